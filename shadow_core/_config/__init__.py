@@ -1,0 +1,1 @@
+"""The models of `shadowlane.yaml`, one module per subject, and their loader."""

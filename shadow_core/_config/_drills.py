@@ -1,0 +1,5 @@
+from shadow_core._config._base import Section
+
+
+class DrillsConfig(Section):
+    pass

@@ -1,0 +1,106 @@
+"""What one version did for one request."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from shadow_core._record import Json, Record
+from shadow_core._turn import Turn
+
+Mode = Literal["live", "shadow"]
+ToolKind = Literal["read", "write", "state"]
+Source = Literal["live", "tape", "simulated"]
+Outcome = Literal[
+    "ok",
+    "rejected",  # returned a value that means failure
+    "raised",
+    "invalid",  # the arguments do not fit the tool's signature
+    "unfinished",  # still running when the run ended
+]
+ErrorKind = Literal[
+    "crash",
+    "timeout",
+    "turn_cap",
+    "status",  # answered with a 5xx
+    "unusable",  # a control that could not be reached, or is not the primary's version
+]
+
+
+def agreed_kind(*declared: ToolKind | None) -> ToolKind:
+    """A tool is a write until declared otherwise, and whenever declarations disagree."""
+    kinds = {kind for kind in declared if kind is not None}
+    return kinds.pop() if len(kinds) == 1 else "write"
+
+
+@dataclass(slots=True)
+class Raised(Record):
+    type: str  # "module:qualified.name"
+    message: str = ""
+
+
+@dataclass(slots=True)
+class Call(Record):
+    """One tool call or handoff. A run lists them in the order in which they began."""
+
+    tool: str
+    arguments: Json = None  # an object by parameter name, unless the model sent something else
+    kind: ToolKind | None = None  # None: the code does not say; see agreed_kind
+    outcome: Outcome = "ok"
+    result: Json = None
+    raised: Raised | None = None
+    source: Source = "live"
+    turn: int | None = None  # index into Run.turns of the turn that asked for it
+    handoff: bool = False  # `tool` then names the agent that took over; never a write
+    impact: str | None = None
+    seconds: float | None = None
+    fault: str | None = None  # the drill's fault that replaced or delayed the result
+
+
+@dataclass(slots=True)
+class Blocked(Record):
+    """A side effect outside any declared tool, which the tripwire stopped."""
+
+    kind: str  # http, smtp, subprocess, file, hosted_tool, ...
+    target: str
+
+
+@dataclass(slots=True)
+class RunError(Record):
+    kind: ErrorKind
+    message: str = ""
+
+
+@dataclass(slots=True)
+class Run(Record):
+    id: str
+    version: str = ""
+    build: str = ""
+    mode: Mode = "live"
+    turns: list[Turn] = field(default_factory=list)
+    calls: list[Call] = field(default_factory=list)
+    blocked: list[Blocked] = field(default_factory=list)
+    answer: str | None = None  # the worker reads it from the HTTP response
+    status: int | None = None
+    error: RunError | None = None
+    seconds: float | None = None
+    tainted: bool = False  # a read ran for real after either side had written
+    limits_hit: list[str] = field(default_factory=list)  # recording limits that cut this run short
+    system_prompt: str | None = None  # only to spot a leak; dropped before a comparison is stored
+
+    @property
+    def tokens(self) -> int | None:
+        """The total, known only if every turn that got an answer reported usage."""
+        counts = [turn.tokens for turn in self.turns if turn.error is None]
+        if not counts or None in counts:
+            return None
+        return sum(count or 0 for count in counts)
+
+    @property
+    def cost(self) -> float | None:
+        costs = [turn.cost for turn in self.turns if turn.error is None]
+        if not costs or None in costs:
+            return None
+        return sum(cost or 0.0 for cost in costs)
+
+    @property
+    def recorded_nothing(self) -> bool:
+        return not self.turns and not self.calls

@@ -1,0 +1,3 @@
+"""The command line, hub, console and demo. Its interface is commands and routes."""
+
+__all__: list[str] = []

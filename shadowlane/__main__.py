@@ -1,0 +1,3 @@
+from shadowlane._cli import main
+
+main()

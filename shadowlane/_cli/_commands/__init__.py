@@ -1,0 +1,1 @@
+"""One module per command. Each imports what it needs inside the command, to start fast."""
