@@ -1,3 +1,5 @@
+from typing import Literal
+
 from pydantic import Field, field_validator
 
 from shadow_core._config._agents import AgentConfig
@@ -15,6 +17,7 @@ _REDIS_SCHEMES = ("redis", "rediss", "unix", "redis+sentinel", "rediss+sentinel"
 
 class Config(Policy):
     name: str = Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,62}$")
+    kind: Literal["agent", "model"] = "agent"
     redis_url: str | None = None
     data_dir: str = ".shadowlane"
     primary: AgentConfig

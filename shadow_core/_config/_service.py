@@ -15,6 +15,7 @@ class WorkerConfig(Section):
     rate: PositiveFloat | None = None  # requests replayed a second, over all workers
     tokens_per_day: PositiveInt | None = None
     run_wait: Duration = 15
+    control_wait: Duration = 30
     deadline: Timeout = 120
     max_turns: PositiveInt = 50
     max_age: Timeout = 3600
@@ -30,7 +31,7 @@ class WorkerConfig(Section):
 class RetentionConfig(Section):
     max_age: Timeout = 7 * 86400
     max_bytes: Size = 256 * 2**20
-    max_text: PositiveInt = 8000  # characters of one stored string
+    max_text: PositiveInt = 32_000  # characters of one stored string
     max_pairs: PositiveInt = 20
     max_findings: PositiveInt = 500
     max_count_keys: PositiveInt = 4000

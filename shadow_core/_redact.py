@@ -1,0 +1,162 @@
+"""Takes secrets, emails and card numbers out of what is stored or sent on."""
+
+import hashlib
+import json
+import re
+from collections.abc import Iterable
+
+from shadow_core._record import Json
+
+REDACTED = "[redacted]"
+CUT = "… [cut]"
+
+# Each pattern comes with text that it cannot match without, since `in` is far faster than `re`.
+_SECRETS = [
+    (hints, re.compile(pattern))
+    for hints, pattern in [
+        (("sk-",), r"\bsk-[A-Za-z0-9_-]{20,}"),
+        (("k_live_", "k_test_"), r"\b[sr]k_(?:live|test)_[A-Za-z0-9]{16,}"),
+        (("AKIA", "ASIA"), r"\b(?:AKIA|ASIA)[A-Z0-9]{16}\b"),
+        (("AIza",), r"\bAIza[A-Za-z0-9_-]{35}"),
+        (("ghp_", "gho_", "ghs_", "github_pat_"), r"\b(?:gh[pos]_|github_pat_)\w{30,}"),
+        (("xox",), r"\bxox[abeprs]-[A-Za-z0-9-]{10,}"),
+        (("whsec_",), r"\bwhsec_[A-Za-z0-9+/=]{20,}"),
+        (("eyJ",), r"(?<![\w-])eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*"),
+        (("earer ",), r"(?<=[Bb]earer )(?=[\w.~+/-]{0,200}\d)[\w.~+/-]{16,}=*"),
+        (("://",), r"(?<=://)[^\s/:@\"]{0,200}:[^\s/@\"]{1,200}(?=@)"),
+        (("PRIVATE KEY",), r"-----BEGIN [A-Z ]*PRIVATE KEY-----[^-]*(?:-----END [A-Z ]*-----)?"),
+    ]
+]
+_SECRET_FIELDS = (
+    "password", "passwd", "passphrase", "secret", "secretkey", "apikey", "privatekey", "token",
+    "authorization", "cookie", "cvv", "cvc", "ssn", "cardnumber",
+)  # fmt: skip
+_SECRET_FIELD_HINTS = ("pass", "secret", "key", "token", "authoriz", "cookie", "cv", "ssn", "card")
+_EMAIL = re.compile(r"(?<![\w.+-])[\w.+-]{1,64}(?:@|%40)[\w-]{1,63}(?:\.[\w-]{1,63}){1,8}")
+_CARD = re.compile(r"[2-6](?<![\w.-][2-6])\d{3}(?:[ -]?\d){9,15}(?![\w-])")
+_DIGITS_AS_ZEROS = bytes.maketrans(b"123456789", b"000000000")
+# `name: value` and `name=value` inside text, such as JSON that a tool returned as a string.
+_ASSIGNMENT = re.compile(
+    r"""(?<![\w-])([\w-]{1,64})(\\?["']?\s{0,4}[:=]\s{0,4})(?=("(?:[^"\\]|\\.)*"|'[^']*'|[^\s,&;}\]]+))"""
+)
+
+
+def find_secrets(text: str) -> list[str]:
+    return [
+        secret
+        for hints, pattern in _SECRETS
+        if any(hint in text for hint in hints)
+        for secret in pattern.findall(text)
+    ]
+
+
+class Redactor:
+    """`patterns` and `fields` add to the built-in ones; longer strings are cut at `max_text`."""
+
+    def __init__(
+        self, patterns: Iterable[str] = (), fields: Iterable[str] = (), max_text: int = 32_000
+    ) -> None:
+        self._patterns = [re.compile(pattern) for pattern in patterns]
+        self._fields = {_plain(field) for field in fields}
+        self._max_text = max_text
+        self.cuts = 0
+
+    def text(self, text: str) -> str:
+        if self._may_hold_field(text):
+            text = self._without_fields(text)
+        for hints, pattern in _SECRETS:
+            for hint in hints:
+                if hint in text:
+                    text = pattern.sub("[secret]", text)
+        for pattern in self._patterns:
+            text = pattern.sub(REDACTED, text)
+        if "@" in text or "%40" in text:
+            text = _EMAIL.sub(_email_label, text)
+        if _may_hold_card(text):
+            text = _CARD.sub(lambda found: "[card]" if _is_card(found[0]) else found[0], text)
+        if len(text) > self._max_text:  # last, so that a cut never hides half a secret
+            self.cuts += 1
+            text = text[: self._max_text] + CUT
+        return text
+
+    def value(self, value: Json) -> Json:
+        """A redacted copy of a JSON value, or the value itself if it has nothing to redact."""
+        if isinstance(value, str):
+            return self.text(value)
+        if isinstance(value, dict | list):
+            return value if self._is_clean(value) else self._walk(value)
+        if isinstance(value, int) and _is_card(str(value)):
+            return "[card]"
+        return value
+
+    def is_secret_field(self, name: str) -> bool:
+        plain = _plain(name)
+        return plain in self._fields or plain.endswith(_SECRET_FIELDS)
+
+    def _walk(self, value: Json) -> Json:
+        if isinstance(value, list):
+            return [self.value(item) for item in value]
+        return {
+            self.text(str(key)): REDACTED if self.is_secret_field(str(key)) else self.value(item)
+            for key, item in value.items()
+        }
+
+    def _is_clean(self, value: Json) -> bool:
+        """One pass over the JSON text clears most values without visiting their strings."""
+        if self._patterns:  # a user's pattern may be anchored, or span an escape
+            return False
+        text = json.dumps(value, ensure_ascii=False, default=str)
+        return not (
+            len(text) > self._max_text
+            or "@" in text
+            or "%40" in text
+            or _may_hold_card(text)
+            or self._may_hold_field(text)
+            or any(hint in text for hints, _ in _SECRETS for hint in hints)
+        )
+
+    def _may_hold_field(self, text: str) -> bool:
+        lowered = text.lower()
+        if not self._fields and not any(hint in lowered for hint in _SECRET_FIELD_HINTS):
+            return False
+        plain = _plain(lowered)
+        return any(name in plain for name in (*_SECRET_FIELDS, *self._fields))
+
+    def _without_fields(self, text: str) -> str:
+        if text.lstrip()[:1] in ("{", "["):
+            try:
+                parsed = json.loads(text)
+                walked = self._walk(parsed)
+                return text if walked == parsed else json.dumps(walked, ensure_ascii=False)
+            except (ValueError, RecursionError):
+                pass
+        kept, position = [], 0
+        for found in _ASSIGNMENT.finditer(text):
+            if found.start() >= position and self.is_secret_field(found[1]):
+                quote = found[3][0] if found[3][0] in "\"'" else ""
+                kept += [text[position : found.end()], quote, REDACTED, quote]
+                position = found.end(3)
+                if found[3].lower() in ("bearer", "basic"):  # the credential is the next word
+                    position += len(re.split(r"(?<=\S)\s", text[position:], maxsplit=1)[0])
+        return "".join(kept) + text[position:]
+
+
+def _plain(name: str) -> str:
+    return name.lower().replace("_", "").replace("-", "")
+
+
+def _email_label(found: re.Match[str]) -> str:
+    # Sixteen bits tell two addresses apart in a diff, and are too few to identify either.
+    digest = hashlib.sha256(found[0].lower().encode(errors="replace")).hexdigest()
+    return f"[email-{digest[:4]}]"
+
+
+def _may_hold_card(text: str) -> bool:
+    return b"0" * 13 in text.encode(errors="replace").translate(_DIGITS_AS_ZEROS, b" -")
+
+
+def _is_card(text: str) -> bool:
+    digits = [int(character) for character in reversed(text) if character.isdigit()]
+    if not 13 <= len(digits) <= 19 or text[0] not in "23456":
+        return False
+    return (sum(digits[::2]) + sum(sum(divmod(2 * d, 10)) for d in digits[1::2])) % 10 == 0

@@ -1,0 +1,76 @@
+"""Lua functions that several scripts begin with."""
+
+# A hash of blobs with a running total of their bytes, in `sizes`.
+BLOBS = """
+local function drop_blob(name, id)
+  local size = redis.call('HSTRLEN', P .. name, id)
+  if size > 0 then
+    redis.call('HDEL', P .. name, id)
+    redis.call('HINCRBY', P .. 'sizes', name, -size)
+  end
+end
+local function put_blob(name, id, blob)
+  drop_blob(name, id)
+  redis.call('HSET', P .. name, id, blob)
+  return redis.call('HINCRBY', P .. 'sizes', name, #blob)
+end
+local function size_of(name)
+  return tonumber(redis.call('HGET', P .. 'sizes', name) or 0)
+end
+local function limit_hit(name)
+  redis.call('HINCRBYFLOAT', P .. 'totals', 'limit|' .. name, 1)
+end
+"""
+
+# XDEL answers 1 exactly once per entry, which is what makes a request count once. It also comes
+# first because Redis, out of memory, lets a script go on once it has written something.
+SETTLE = """
+local function settle(entry, size, run_id)
+  local first = redis.call('XDEL', P .. 'backlog', entry) == 1
+  redis.pcall('XACK', P .. 'backlog', 'workers', entry)
+  if first then
+    redis.call('HINCRBY', P .. 'ledger', 'settled', 1)
+    redis.call('HINCRBY', P .. 'sizes', 'backlog', -size)
+    drop_blob('runs', run_id)
+    redis.call('ZREM', P .. 'runs:order', run_id)
+  end
+  return first
+end
+"""
+
+# A skip also counts against the coverage of the pair that is being shadowed.
+SKIP = """
+local function count_skip(reason, amount)
+  redis.call('HINCRBY', P .. 'ledger', 'skipped:' .. reason, amount)
+  local pair = redis.call('HGET', P .. 'status', 'pair')
+  if pair then redis.call('HINCRBY', P .. 'pair:' .. pair, 'skipped:' .. reason, amount) end
+end
+"""
+
+# Tokens were spent whether or not the request counts.
+SPEND = """
+local function spend(spent)
+  for field, amount in pairs(spent.totals) do
+    redis.call('HINCRBYFLOAT', P .. 'totals', field, amount)
+  end
+  if spent.tokens > 0 then
+    redis.call('INCRBY', P .. 'spent:' .. spent.day, spent.tokens)
+    redis.call('EXPIRE', P .. 'spent:' .. spent.day, 172800)
+  end
+end
+"""
+
+ADD_COUNTS = """
+local function add_counts(pair, counts, most)
+  local key = P .. 'pair:' .. pair .. ':counts'
+  for _, count in ipairs(counts) do
+    local field = count[1]
+    if field ~= count[3] and redis.call('HEXISTS', key, field) == 0
+        and redis.call('HLEN', key) >= most then
+      field = count[3]
+      limit_hit('max_count_keys')
+    end
+    redis.call('HINCRBY', key, field, count[2])
+  end
+end
+"""
