@@ -17,7 +17,7 @@ class Turn(Record):
     """One model call. A count of None is unknown, which is never the same as zero."""
 
     model: str | None = None
-    provider: str | None = None
+    provider: str | None = None  # the host that was asked
     input_tokens: int | None = None  # includes cached tokens
     output_tokens: int | None = None  # includes reasoning tokens
     cached_tokens: int | None = None
@@ -28,6 +28,10 @@ class Turn(Record):
     text: str = ""
     asked: list[AskedCall] = field(default_factory=list)
     error: str | None = None
+    cut_short: bool = False  # the response was closed early, broke off or could not be read
+    retries: int = 0  # failed attempts at the same request, which are not turns of their own
+    api: str | None = None
+    raw: str | None = None  # the response body, uncompressed, if the agent opted to keep it
 
     @property
     def tokens(self) -> int | None:

@@ -1,0 +1,29 @@
+"""Records model calls as turns, by hooking the HTTP clients that providers' SDKs use."""
+
+from collections.abc import Iterable
+
+from dryrun._imports import when_imported
+from dryrun._models import _aiohttp, _httpx
+from dryrun._models._exchange import Interceptor, intercepted, settings
+
+__all__ = ["Interceptor", "install", "intercepted"]
+
+
+def install(
+    endpoints: Iterable[str] | None = None,
+    hosted_tools: Iterable[str] | None = None,
+    keep_responses: bool | None = None,
+    max_response_bytes: int | None = None,
+) -> None:
+    """Hook each client, now or when it is imported. A later call changes only what it names."""
+    if endpoints:
+        settings.set_endpoints(endpoints)
+    if hosted_tools:
+        settings.hosted_tools = frozenset(hosted_tools)
+    settings.keep_responses = keep_responses or settings.keep_responses
+    settings.max_bytes = max_response_bytes or settings.max_bytes
+    if not settings.hooked:
+        settings.hooked = True
+        when_imported("httpx", _httpx.hook)
+        when_imported("httpx2", _httpx.hook)
+        when_imported("aiohttp", _aiohttp.hook)

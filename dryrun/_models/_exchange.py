@@ -1,0 +1,218 @@
+"""One request to a model and its response, whichever HTTP client carries them."""
+
+import contextlib
+import zlib
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Protocol
+from urllib.parse import urlsplit
+
+from dryrun._process import process
+from dryrun._recorder import current
+from dryrun._tripwire import block
+from shadow_core._bodies import decoded_body
+from shadow_core._errors import ConfigError
+from shadow_core._traffic import Request, Response
+from shadow_core._turn import Turn
+from shadow_core._wire import (
+    MAX_BYTES,
+    ModelCall,
+    TurnReader,
+    hosted_writes,
+    model_call,
+    system_prompt,
+)
+
+_MAX_RETRIES = 10  # past it an attempt is a new turn, so the turn cap still ends an endless loop
+
+
+class Interceptor(Protocol):
+    """Sees every model request of the process. What its methods raise reaches the caller.
+
+    A request has no headers and no query, since keys travel there. A response is uncompressed.
+    """
+
+    def answer(self, request: Request, call: ModelCall) -> Response | None:
+        """A response to give in the provider's place, or None to send the request."""
+
+    def observe(self, request: Request, call: ModelCall, response: Response) -> None:
+        """Called with the provider's response, as far as the agent read it."""
+
+
+@dataclass
+class _Settings:
+    hooked: bool = False
+    endpoints: tuple[str, ...] = ()
+    hosted_tools: frozenset[str] = frozenset()
+    keep_responses: bool = False
+    max_bytes: int = MAX_BYTES
+    interceptors: list[Interceptor] = field(default_factory=list)
+
+    def set_endpoints(self, urls: Iterable[str]) -> None:
+        urls = tuple(urls)
+        for url in urls:
+            if not url.startswith(("http://", "https://")):
+                raise ConfigError(
+                    f"model_endpoints: {url!r} is not a base URL: "
+                    "write it like https://api.openai.com/v1"
+                )
+        self.endpoints = tuple(map(_as_prefix, urls))
+
+
+settings = _Settings()
+
+
+def _as_prefix(url: str) -> str:
+    parts = urlsplit(url)
+    port = parts.port or (443 if parts.scheme == "https" else 80)
+    return f"{parts.scheme}://{parts.hostname}:{port}{parts.path.rstrip('/')}/"
+
+
+@contextlib.contextmanager
+def intercepted(interceptor: Interceptor) -> Iterator[None]:
+    """Put `interceptor` before the network, in every thread. The innermost one is asked."""
+    settings.interceptors.append(interceptor)
+    try:
+        yield
+    finally:
+        settings.interceptors.remove(interceptor)
+
+
+def is_watching() -> bool:
+    """False for a live request that is not sampled, which then costs nothing more."""
+    return process.shadow or bool(settings.interceptors) or current() is not None
+
+
+def find_exchange(url: str, body: bytes) -> "Exchange | None":
+    """The exchange that a POST begins, if it is a model call."""
+    parts = urlsplit(url)
+    call = model_call("POST", parts.path, body)
+    if call is None or (settings.endpoints and not _as_prefix(url).startswith(settings.endpoints)):
+        return None
+    return Exchange(call, parts.hostname, Request("POST", parts.path, [], body))
+
+
+class Exchange:
+    """`begin`, then `respond`, `feed` and `end`. Only a refusal or an interceptor raises."""
+
+    def __init__(self, call: ModelCall, host: str | None, request: Request) -> None:
+        self._call = call
+        self._host = host
+        self._request = request
+        # A stream is often read in another task or thread, so the run is fixed here.
+        self._recorder = current() if call.is_turn else None
+        self._interceptor = next(reversed(settings.interceptors), None)
+        self._turn: Turn | None = None
+        self._retries = 0
+        self._reader: TurnReader | None = None
+        self._response: Response | None = None
+        self._inflater: zlib._Decompress | None = None
+        self._late_coding: str | None = None
+        self._kept: bytearray | None = None
+        self._ended = False
+
+    def begin(self) -> Response | None:
+        """Refuse the request, or answer it, or return None to have it sent."""
+        if process.shadow and (names := hosted_writes(self._call, settings.hosted_tools)):
+            advice = f"If it changes nothing real, call dryrun.instrument(hosted_tools={names})"
+            block("hosted_tool", ", ".join(names), advice)
+        self._start_turn()
+        if self._interceptor is None:
+            return None
+        try:
+            answer = self._interceptor.answer(self._request, self._call)
+        except BaseException as error:
+            self.end(error)
+            raise
+        if answer is not None:
+            self._interceptor = None
+        return answer
+
+    def _start_turn(self) -> None:
+        if self._recorder is None:
+            return
+        with process.guard("model request"):
+            failed = self._failed_attempts().pop(hash(self._request.body), None)
+            if failed is not None and failed.retries < _MAX_RETRIES:
+                self._turn, self._retries = failed, failed.retries + 1
+                failed.seconds = None
+            else:
+                self._turn = self._recorder.start_turn()
+            if text := system_prompt(self._call.api, self._call.body):
+                self._recorder.note_system_prompt(text)
+
+    def _failed_attempts(self) -> dict[int, Turn]:
+        assert self._recorder is not None
+        attempts: dict[int, Turn] = self._recorder.scratch.setdefault("failed model calls", {})
+        return attempts
+
+    def respond(self, status: int, content_type: str, coding: str = "") -> None:
+        with process.guard("model response"):
+            if self._turn is not None:
+                self._reader = TurnReader(self._call.api, status, settings.max_bytes)
+            self._response = Response(status, [("content-type", content_type)])
+            coding = coding.strip().lower()
+            if coding in ("gzip", "x-gzip"):
+                self._inflater = zlib.decompressobj(zlib.MAX_WBITS | 16)
+            elif coding not in ("", "identity"):
+                self._late_coding = coding  # rare, so it is read whole at the end
+            if self._late_coding or self._interceptor or (self._reader and settings.keep_responses):
+                self._kept = bytearray()
+
+    def feed(self, chunk: bytes) -> None:
+        if self._ended or (self._reader is None and self._kept is None):
+            return
+        with process.guard("model response"):
+            if self._inflater is not None:
+                inflater, self._inflater = self._inflater, None  # stays off if the data is damaged
+                chunk = inflater.decompress(chunk, settings.max_bytes + 1)
+                self._inflater = inflater
+            self._keep(chunk)
+            if self._reader is not None and self._late_coding is None:
+                self._reader.feed(chunk)
+                if self._reader.ended:
+                    self._record()  # an SDK may stop here and leave the stream open
+
+    def _keep(self, chunk: bytes) -> None:
+        if self._kept is not None:
+            self._kept += chunk
+            if len(self._kept) > settings.max_bytes:
+                self._kept = None
+                process.count("model_responses_too_large_to_keep")
+
+    def end(self, error: BaseException | None = None) -> None:
+        if self._ended:
+            return
+        self._ended = True
+        with process.guard("model response"):
+            if self._late_coding and self._kept is not None:
+                coded, self._kept = bytes(self._kept), None
+                headers = [("content-encoding", self._late_coding)]
+                self._kept = bytearray(decoded_body(headers, coded, settings.max_bytes))
+                if self._reader is not None:
+                    self._reader.feed(bytes(self._kept))
+        with process.guard("model response"):
+            self._record(error)
+        if self._interceptor and self._response and self._kept is not None:
+            self._response.body = bytes(self._kept)
+            self._interceptor.observe(self._request, self._call, self._response)
+
+    def _record(self, error: BaseException | None = None) -> None:
+        turn, self._turn = self._turn, None
+        reader, self._reader = self._reader, None
+        if turn is None or self._recorder is None:
+            return
+        call = self._call
+        parsed = Turn(call.model, self._host, retries=self._retries, api=call.api, cut_short=True)
+        if reader is not None:
+            reader.finish(parsed)
+            if reader.too_large:
+                process.count("model_responses_too_large")
+        # Being cancelled is no Exception: the model did not fail, and its tokens are unknown.
+        if parsed.cut_short and isinstance(error, Exception):
+            parsed.error, parsed.cut_short = type(error).__name__, False
+        if settings.keep_responses and self._kept is not None:
+            parsed.raw = self._kept.decode(errors="replace")
+        self._recorder.finish_turn(turn, parsed)
+        if parsed.error is not None:
+            self._failed_attempts()[hash(self._request.body)] = turn
