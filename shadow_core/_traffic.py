@@ -1,5 +1,6 @@
 """HTTP as the gateway saw it. Header names are lower case; names and values are Latin-1 text."""
 
+import hashlib
 from dataclasses import dataclass, field
 
 from shadow_core._record import Record
@@ -35,3 +36,7 @@ class Mirrored(Record):
 
 def header(headers: Headers, name: str) -> str | None:
     return next((value for key, value in headers if key == name), None)
+
+
+def conversation_digest(key: str) -> str:
+    return hashlib.blake2b(key.encode(errors="replace"), digest_size=12).hexdigest()

@@ -1,0 +1,92 @@
+"""Takes credentials out of headers and query strings before they are mirrored."""
+
+import functools
+import re
+from urllib.parse import unquote_plus
+
+from gateway._http import Field
+from shadow_core._config._gateway import MirrorConfig
+from shadow_core._traffic import Headers
+
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
+_SECRET_NAME = re.compile(
+    r"\b(?:auth|oauth|bearer|jwt|key|otp|oidc|pass|pwd|sig|hmac|sid|cert|assertion)\b|authoriz"
+    r"|authentic|cookie|credential|passw|passphrase|secret|signature|token\b|[cx]srf"
+    r"|(?:api|access|app|auth|private|subscription)key"
+)
+_SESSION_NAME = re.compile(r"session|sessid")
+_HARMLESS_NAME = re.compile(
+    r"(?:x )?(?:idempotency|sort|partition|cache) key|(?:next )?(?:page|next|continuation) token"
+)
+_SECRET_VALUE = re.compile(r"(?i:bearer|basic)[ +]\S{8}|sk-[\w-]{16}|eyJ[\w-]{8,}\.[\w-]{8,}\.")
+_USERINFO = re.compile(r"(?<=://)[^/?#@]*@")
+_PARAMETER = re.compile(r"([?&;#])([^?&;#=]*)=([^&;#?]*)")
+_URL_HEADERS = frozenset(
+    [
+        "referer",
+        "location",
+        "content-location",
+        "x-original-uri",
+        "x-original-url",
+        "x-forwarded-uri",
+        "x-envoy-original-path",
+    ]
+)
+
+
+class Credentials:
+    def __init__(self, config: MirrorConfig) -> None:
+        self._conversation = (config.conversation or "").lower()
+        self._chosen = {
+            f"{place}:{name.lower()}": keep
+            for place, names, keep in (
+                ("header", config.keep_headers, True),
+                ("query", config.keep_query, True),
+                ("header", config.drop_headers, False),
+                ("query", config.drop_query, False),
+                ("header", ["set-cookie", "set-cookie2"], False),
+            )
+            for name in names
+        }
+        self._keeps_name = functools.lru_cache(maxsize=512)(self._judge_name)
+
+    def headers(self, fields: list[Field]) -> Headers:
+        kept = []
+        for lower, sent, raw in fields:
+            value = raw.decode("latin-1").strip()
+            if self._keeps("header", sent.decode("latin-1"), value):
+                name = lower.decode("latin-1")
+                if name in _URL_HEADERS:
+                    value = self.target(_USERINFO.sub("", value))
+                kept.append((name, value))
+        return kept
+
+    def target(self, target: str) -> str:
+        """Without its secret parameters, and otherwise exactly as it was."""
+        if "=" not in target:
+            return target
+        cleaned = _PARAMETER.sub(self._parameter, target)
+        if "\0" not in cleaned:
+            return cleaned
+        cleaned = re.sub(r"[&;#]\0", "", cleaned)
+        return re.sub(r"\?\0[&;]", "?", cleaned).replace("?\0", "")
+
+    def _parameter(self, found: re.Match[str]) -> str:
+        if self._keeps("query", unquote_plus(found[2]), unquote_plus(found[3])):
+            return found[0]
+        return found[1] + "\0"  # marks the gap: no target or header can hold a NUL
+
+    def _keeps(self, place: str, name: str, value: str) -> bool:
+        keeps = self._keeps_name(place, name)
+        return not _SECRET_VALUE.match(value) if keeps is None else keeps
+
+    def _judge_name(self, place: str, name: str) -> bool | None:
+        """None where the name says nothing, and the value decides."""
+        key = f"{place}:{name.lower()}"
+        if key in self._chosen:
+            return self._chosen[key]
+        words = " ".join(_WORD.findall(name)).lower()
+        if _SECRET_NAME.search(words) and not _HARMLESS_NAME.fullmatch(words):
+            return False
+        # A session id may log a user in, but where it names the conversation a replay needs it.
+        return False if _SESSION_NAME.search(words) and key != self._conversation else None

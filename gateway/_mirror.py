@@ -1,0 +1,215 @@
+"""The bounded queue between requests and Redis. Nothing here makes a request wait."""
+
+import asyncio
+import time
+import uuid
+from collections import Counter, deque
+from collections.abc import Awaitable, Callable
+
+import structlog
+
+from gateway._credentials import Credentials
+from gateway._http import Head, RequestHead, ResponseHead
+from gateway._metrics import Metrics
+from shadow_core._config._gateway import MirrorConfig
+from shadow_core._replay import VERSION_HEADER
+from shadow_core._store import Store, StoreError
+from shadow_core._traffic import Mirrored, Request, Response
+
+log = structlog.get_logger()
+
+# Small batches, since requests wait while one is serialised.
+_BATCH_ENTRIES = 64
+_BATCH_BYTES = 2**20
+_GATHER_SECONDS = 0.02
+_PROBE_SECONDS = 5
+_ENTRY_OVERHEAD = 1024
+_FIELD_OVERHEAD = 200
+
+
+class Budget:
+    """Bytes that many requests share."""
+
+    def __init__(self, limit: int) -> None:
+        self.limit = limit
+        self.used = 0
+
+    def reserve(self, size: int) -> bool:
+        if self.used + size > self.limit:
+            return False
+        self.used += size
+        return True
+
+
+class Capture:
+    """A copy of one request and its response, charged to the queue's budget as it grows."""
+
+    response: ResponseHead
+
+    def __init__(self, budget: Budget, max_body: int, request: RequestHead, target: bytes) -> None:
+        self.request = request
+        self.target = target
+        self.request_body = bytearray()
+        self.response_body = bytearray()
+        self.skipped: str | None = None
+        self.size = 0
+        self.run_id = ""
+        self.conversation: str | None = None
+        self.seconds = 0.0
+        self.ended_at = 0.0
+        self._budget = budget
+        self._max_body = max_body
+        # The target is held whole, split, and with the upstream's prefix.
+        self._add_head(request, _ENTRY_OVERHEAD + 3 * len(target))
+
+    def add_response(self, response: ResponseHead) -> None:
+        self.response = response
+        self._add_head(response, 0)
+
+    def add(self, body: bytearray, piece: bytes) -> None:
+        if len(body) + len(piece) > self._max_body:
+            self.abandon("body_too_large")
+        elif self._charge(len(piece)):
+            body += piece
+
+    def abandon(self, reason: str) -> None:
+        self.skipped = self.skipped or reason
+        self.release()
+
+    def release(self) -> None:
+        self._budget.used -= self.size
+        self.size = 0
+        self.request_body.clear()
+        self.response_body.clear()
+
+    def _add_head(self, head: Head, overhead: int) -> None:
+        if (head.length or 0) > self._max_body:
+            self.abandon("body_too_large")
+        self._charge(overhead + head.size + _FIELD_OVERHEAD * len(head.fields))
+
+    def _charge(self, size: int) -> bool:
+        if self.skipped:
+            return False
+        if not self._budget.reserve(size):
+            self.abandon("queue_full")
+            return False
+        self.size += size
+        return True
+
+
+class Mirror:
+    def __init__(self, config: MirrorConfig, store: Store, metrics: Metrics) -> None:
+        self._config = config
+        self._store = store
+        self._metrics = metrics
+        self._credentials = Credentials(config)
+        self._budget = Budget(config.queue_bytes)
+        self._queue: deque[Capture] = deque()  # a batch stays here until Redis has it
+        self._skipped: Counter[str] = Counter()
+        self._redis_up: bool | None = None
+        metrics.gauges["queue_entries"] = lambda: len(self._queue)
+        metrics.gauges["queue_bytes"] = lambda: self._budget.used
+        metrics.gauges["redis_up"] = lambda: bool(self._redis_up)
+
+    @property
+    def unpublished(self) -> int:
+        return len(self._queue) + self._skipped.total()
+
+    def capture(self, request: RequestHead, target: bytes) -> Capture:
+        capture = Capture(self._budget, self._config.max_body, request, target)
+        self._check_room(capture)
+        return capture
+
+    def submit(self, capture: Capture, seconds: float) -> None:
+        self._check_room(capture)
+        if capture.skipped:
+            self.skip(capture.skipped)
+        else:
+            capture.seconds, capture.ended_at = seconds, time.time()
+            self._queue.append(capture)
+
+    def skip(self, reason: str) -> None:
+        self._skipped[reason] += 1
+        self._metrics.count("skipped", reason)
+
+    async def run(self) -> None:
+        sender, sequence = uuid.uuid4().hex, 0
+        probe_at = 0.0
+        while True:
+            if self.unpublished or time.monotonic() > probe_at:
+                sequence += 1
+                is_behind = await self._publish(sender, sequence)
+                probe_at = time.monotonic() + _PROBE_SECONDS
+                if is_behind:
+                    continue
+            await asyncio.sleep(_GATHER_SECONDS)
+
+    def _check_room(self, capture: Capture) -> None:
+        if len(self._queue) >= self._config.queue_entries:
+            capture.abandon("queue_full")
+
+    async def _publish(self, sender: str, sequence: int) -> bool:
+        """Send one batch, and tell whether it was a full one."""
+        entries: list[Mirrored] = []
+        size = 0
+        for capture in self._queue:
+            entries.append(self._mirrored(capture))
+            size += capture.size
+            if len(entries) == _BATCH_ENTRIES or size >= _BATCH_BYTES:
+                break
+        is_full = len(entries) < len(self._queue)
+        skipped = self._skipped.copy()
+        await keep_trying(
+            lambda: self._store.backlog.publish(sender, sequence, entries, skipped),
+            self._note_failure,
+        )
+        if self._redis_up is False:
+            log.info("redis_available")
+        self._redis_up = True
+        self._skipped -= skipped
+        for _ in entries:
+            self._queue.popleft().release()
+        self._metrics.count("mirrored", by=len(entries))
+        return is_full
+
+    def _note_failure(self, error: StoreError) -> None:
+        if self._redis_up is not False:
+            log.warning("redis_unavailable", error=str(error))
+        self._redis_up = False
+        self._metrics.count("publish_failures")
+
+    def _mirrored(self, capture: Capture) -> Mirrored:
+        request, response, clean = capture.request, capture.response, self._credentials
+        version = response.withheld.get(VERSION_HEADER.encode())
+        return Mirrored(
+            id=capture.run_id,
+            at=capture.ended_at,
+            request=Request(
+                request.method.decode(),
+                clean.target(capture.target.decode("latin-1")),
+                clean.headers(request.fields),
+                bytes(capture.request_body),
+            ),
+            response=Response(
+                response.status, clean.headers(response.fields), bytes(capture.response_body)
+            ),
+            seconds=capture.seconds,
+            conversation=capture.conversation,
+            version=None if version is None else version.decode("latin-1"),
+        )
+
+
+async def keep_trying(
+    send: Callable[[], Awaitable[object]], on_failure: Callable[[StoreError], None]
+) -> None:
+    """Repeat an idempotent write until Redis takes it."""
+    pause = 0.05
+    while True:
+        try:
+            await send()
+        except StoreError as error:
+            on_failure(error)
+            await asyncio.sleep(pause)
+            pause = min(2 * pause, 1)
+        else:
+            return

@@ -1,0 +1,199 @@
+"""The gateway process: its two listeners, and its start and drain."""
+
+import asyncio
+import contextlib
+import signal
+import sys
+from collections.abc import Awaitable, Callable
+
+import structlog
+from prometheus_client import CONTENT_TYPE_LATEST
+
+from gateway._connection import Broken, Connection
+from gateway._http import CLOSE_LINE, RequestHead, plain_response, read_head, whole_response
+from gateway._metrics import Metrics
+from gateway._proxy import Proxy
+from shadow_core._config._base import split_listen
+from shadow_core._config._root import Config
+from shadow_core._errors import ConfigError
+from shadow_core._store import Store
+
+log = structlog.get_logger()
+
+# SDKs hang up on a stream's last event, a moment before the response ends. That is not leaving.
+_LEAVING_SECONDS = 0.1
+# A client may be sending on an idle connection just as the drain begins.
+_IDLE_GRACE_SECONDS = 0.5
+
+
+def serve(config: Config) -> None:
+    """Run the gateway until SIGTERM or SIGINT, then finish open requests and empty the queue."""
+    loop_factory = None
+    if sys.platform != "win32":
+        import resource
+
+        import uvloop
+
+        loop_factory = uvloop.new_event_loop
+        # A request needs two sockets, and the usual soft limit is 1,024.
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        wanted = max(soft, 2 * config.gateway.max_connections + 1024)
+        with contextlib.suppress(ValueError, OSError):
+            soft = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
+            resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
+    with asyncio.Runner(loop_factory=loop_factory) as runner:
+        runner.run(_run(config))
+
+
+async def _run(config: Config) -> None:
+    store = Store(config)
+    try:
+        await _Server(config, store).run()
+    finally:
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(store.close(), 1)
+
+
+class _Server:
+    def __init__(self, config: Config, store: Store) -> None:
+        self._config = config.gateway
+        self._metrics = Metrics(config.name)
+        self._proxy = Proxy(config, store, self._metrics)
+        self._loop = asyncio.get_running_loop()
+        self._clients: dict[Connection, asyncio.Task[None]] = {}
+        self._busy: set[Connection] = set()
+        self._admin_tasks: set[asyncio.Task[None]] = set()
+        self._metrics.gauges["in_flight_requests"] = lambda: len(self._busy)
+
+    async def run(self) -> None:
+        stopping = asyncio.Event()
+        for number in (signal.SIGTERM, signal.SIGINT):
+            if sys.platform == "win32":
+                signal.signal(number, lambda *_: self._loop.call_soon_threadsafe(stopping.set))
+            else:
+                self._loop.add_signal_handler(number, stopping.set)
+        background = [asyncio.create_task(_keep_running(job)) for job in self._proxy.jobs]
+        admin = await self._listen("admin_listen", self._accept_admin, reuse_port=False)
+        public = await self._listen("listen", self._accept, self._config.reuse_port)
+        log.info("started", listen=self._config.listen)
+        await stopping.wait()
+        public.close()
+        await self._drain()
+        for task in background:
+            task.cancel()
+        admin.close()
+        log.info("stopped")
+
+    async def _listen(
+        self, key: str, on_open: Callable[[Connection], None], reuse_port: bool
+    ) -> asyncio.Server:
+        address = getattr(self._config, key)
+        try:
+            return await self._loop.create_server(
+                lambda: Connection(self._config.client_timeout, on_open),
+                *split_listen(address),
+                backlog=4096,
+                reuse_port=reuse_port,
+            )
+        except OSError as error:
+            raise ConfigError(f"gateway.{key}: cannot listen on {address}: {error}") from None
+
+    async def _drain(self) -> None:
+        self._proxy.draining = True
+        log.info("draining", requests=len(self._busy))
+        began = self._loop.time()
+        while self._clients and (waited := self._loop.time() - began) < self._config.drain:
+            if waited > _IDLE_GRACE_SECONDS:
+                for client in self._clients.keys() - self._busy:
+                    if not client.buffer:
+                        client.transport.close()
+            await asyncio.sleep(0.02)
+        if self._busy:
+            log.warning("drain_cut_short", requests=len(self._busy))
+        for task in self._clients.values():
+            task.cancel()
+        await asyncio.gather(*self._clients.values(), return_exceptions=True)
+        deadline = self._loop.time() + self._config.flush
+        while self._proxy.unpublished and self._loop.time() < deadline:
+            await asyncio.sleep(0.02)
+        if self._proxy.unpublished:
+            log.warning("queue_lost", requests=self._proxy.unpublished)
+
+    def _accept(self, client: Connection) -> None:
+        if len(self._clients) >= self._config.max_connections:
+            self._metrics.count("limits_hit", "gateway.max_connections")
+            client.write(plain_response(503, "too many connections"))
+            client.close()
+            return
+        task = self._clients[client] = self._loop.create_task(self._serve(client))
+
+        def on_end() -> None:
+            if client in self._busy:
+                self._loop.call_later(_LEAVING_SECONDS, task.cancel)
+
+        client.on_end = on_end
+
+    async def _serve(self, client: Connection) -> None:
+        try:
+            while request := await self._next_request(client):
+                self._busy.add(client)
+                try:
+                    exchange = await self._proxy.handle(client, request)
+                finally:
+                    self._busy.discard(client)
+                if not exchange.keep_alive:
+                    if not exchange.body.ended_cleanly or client.buffer:
+                        await client.linger()
+                    break
+                await client.drain()
+            await client.flush()
+        except Broken:
+            client.transport.abort()
+        finally:
+            del self._clients[client]
+            client.close()
+
+    async def _next_request(self, client: Connection) -> RequestHead | None:
+        try:
+            request = RequestHead(client, await read_head(client, self._config.max_head))
+        except Broken as error:
+            if error.cause == "too_large":
+                self._metrics.count("limits_hit", "gateway.max_head")
+                client.write(plain_response(431, "the request's headers are too large"))
+            elif error.cause == "malformed":
+                client.write(plain_response(400, "this is not a valid HTTP/1.1 request"))
+            else:
+                return None
+            await client.linger()
+            return None
+        return None if client.ended else request
+
+    def _accept_admin(self, client: Connection) -> None:
+        task = self._loop.create_task(self._serve_admin(client))
+        self._admin_tasks.add(task)
+        task.add_done_callback(self._admin_tasks.discard)
+
+    async def _serve_admin(self, client: Connection) -> None:
+        with contextlib.closing(client):
+            request = await self._next_request(client)
+            if request is None:
+                return
+            if request.path == b"/metrics":
+                lines = b"Content-Type: %b\r\n%b" % (CONTENT_TYPE_LATEST.encode(), CLOSE_LINE)
+                client.write(whole_response(200, lines, self._metrics.render(), request.method))
+            elif request.path != b"/healthz":
+                client.write(plain_response(404, "try /metrics or /healthz", request.method))
+            elif self._proxy.draining:
+                client.write(plain_response(503, "draining", request.method))
+            else:
+                client.write(plain_response(200, "ok", request.method))
+
+
+async def _keep_running(job: Callable[[], Awaitable[None]]) -> None:
+    """A fault on the shadow side must not end the process that serves users."""
+    while True:
+        try:
+            await job()
+        except Exception:
+            log.exception("background_task_restarts")
+        await asyncio.sleep(1)

@@ -1,0 +1,15 @@
+import pytest
+
+from tests.proxy.rig import RawUpstream
+
+
+@pytest.fixture(scope="module")
+def shared_upstream():
+    with RawUpstream() as upstream:
+        yield upstream
+
+
+@pytest.fixture
+def upstream(shared_upstream):
+    shared_upstream.reset()
+    return shared_upstream
