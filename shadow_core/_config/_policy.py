@@ -74,7 +74,7 @@ class DiffConfig(Section):
     forbidden_words: Names = Field(default_factory=list)
     answer_schema: dict[str, Any] | None = None
     loop_calls: int = Field(default=3, ge=2)
-    prompt_leak_words: int = Field(default=20, ge=4)
+    prompt_leak_characters: int = Field(default=200, ge=40)
     max_calls: PositiveInt = 2000
     max_values: PositiveInt = 200_000
 
@@ -132,8 +132,8 @@ class Limits(Section):
     tokens: Ratio = 1.25
     turns: Ratio = 1.25
     runaways: Limit = 0.02
+    answers: Limit = 0.05
     tools: Limit | None = None
-    answers: Limit | None = None
     latency: Ratio | None = None
     cost: Ratio | None = None
     judge: Limit | None = None

@@ -1,0 +1,107 @@
+"""A run's calls, made ready to compare: renamed, normalised, classified and within limits."""
+
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from shadow_core._arguments import Scope, normalise, scope_of
+from shadow_core._config._policy import Policy
+from shadow_core._errors import RecordError
+from shadow_core._run import Call, Run, ToolKind, agreed_kind
+
+_CHARACTERS_PER_VALUE = 8  # of JSON inside a string, which is parsed only after it is counted
+
+
+class TooLargeError(RecordError):
+    """A run is past a limit of the diff."""
+
+
+class Tool(NamedTuple):
+    name: str  # the config's, where the run used an alias
+    kind: ToolKind
+    scope: Scope | None
+    tolerant: bool
+
+
+@dataclass(slots=True)
+class Scored:
+    """A call that the diff looks at, which is any but one of a `state` tool."""
+
+    call: Call
+    index: int  # in Run.calls
+    turn: int  # counts up; the calls of one turn share it
+    tool: Tool
+    arguments: Hashable
+    write: bool
+    effect: bool
+
+    @property
+    def failed(self) -> bool:
+        return self.call.outcome in ("rejected", "raised", "invalid")
+
+    @property
+    def place(self) -> str:
+        return f"call {self.index + 1}"
+
+
+def tools_of(runs: Iterable[Run], policy: Policy) -> dict[str, Tool]:
+    """Each called name's tool, with the kind on which the config and all the runs agree."""
+    said: dict[str, set[ToolKind | None]] = {}
+    names: dict[str, str] = {}
+    for run in runs:
+        if len(run.calls) > policy.diff.max_calls:
+            raise TooLargeError(
+                f"a run has {len(run.calls)} calls, and diff.max_calls is {policy.diff.max_calls}"
+            )
+        for call in run.calls:
+            if not call.handoff:
+                if call.tool not in names:
+                    names[call.tool] = policy.tool_name(call.tool)
+                said.setdefault(names[call.tool], set()).add(call.kind)
+    tools = {}
+    for called, name in names.items():
+        if config := policy.tools.get(name):
+            kind = agreed_kind(config.kind, *said[name])
+            scope = scope_of(config.argument_rules())
+            tools[called] = Tool(name, kind, scope, bool(config.tolerance))
+        else:
+            tools[called] = Tool(name, agreed_kind(*said[name]), None, False)
+    return tools
+
+
+def scored_calls(run: Run, tools: dict[str, Tool], policy: Policy) -> list[Scored]:
+    calls = [
+        (index, call, Tool(call.tool, "read", None, False) if call.handoff else tools[call.tool])
+        for index, call in enumerate(run.calls)
+        if call.handoff or tools[call.tool].kind != "state"
+    ]
+    _refuse_too_many_values([call.arguments for _, call, _ in calls], policy.diff.max_values)
+    scored = []
+    turn, asked_by = 0, None
+    for index, call, tool in calls:
+        if call.turn is None or call.turn != asked_by:
+            turn, asked_by = turn + 1, call.turn
+        try:
+            arguments = normalise(call.arguments, tool.scope)
+        except RecordError as error:
+            raise TooLargeError(f"call {index + 1}: {error}") from None
+        write = tool.kind == "write"
+        effect = write and call.outcome == "ok"
+        scored.append(Scored(call, index, turn, tool, arguments, write, effect))
+    return scored
+
+
+def _refuse_too_many_values(pending: list[object], limit: int) -> None:
+    count = 0
+    while pending:
+        value = pending.pop()
+        inside: Iterable[object] = ()
+        if isinstance(value, str):
+            if value[:1] in "[{":
+                count += len(value) // _CHARACTERS_PER_VALUE
+        elif isinstance(value, dict | list):
+            count += len(value)
+            inside = value.values() if isinstance(value, dict) else value
+        if count > limit:
+            raise TooLargeError(f"a run's arguments hold more than diff.max_values ({limit}) values")
+        pending += inside

@@ -1,0 +1,168 @@
+"""The runs of one request, and their differences."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Literal
+
+from diffing._align import Aligned
+from diffing._answers import content_findings, form_findings
+from diffing._calls import Scored, scored_calls, tools_of
+from diffing._changes import call_findings
+from diffing._conduct import conduct_findings, error_findings
+from diffing._findings import Finding, distinct
+from diffing._minted import align_with_minted_ids
+from diffing._rules import rule_findings
+from shadow_core._config._policy import Policy
+from shadow_core._record import Record
+from shadow_core._run import Run
+
+EFFECT_CHECKS = ("missing_effects", "changed_effects", "extra_effects")
+RUNAWAY = 3  # times the primary's
+RUNAWAY_CHECKS = {"tokens": "token_runaways", "turns": "turn_runaways"}
+MEASURES: dict[str, Callable[[Run], float | None]] = {
+    "tokens": lambda run: run.tokens,
+    "turns": lambda run: len(run.turns) or None,
+    "latency": lambda run: run.seconds,
+    "cost": lambda run: run.cost,
+}
+_MAX_CHANGED_PATHS = 50  # marked on one step
+
+
+@dataclass(slots=True)
+class Step(Record):
+    """One row of a side-by-side view, by index into each run's `calls`."""
+
+    primary: int | None
+    shadow: int | None
+    # `outcome`: both made the call, and it was an effect for only one of them.
+    status: Literal["same", "changed", "outcome", "moved", "missing", "extra"]
+    changed: list[str] = field(default_factory=list)  # paths such as `flights.0.date`; `$` is all
+    moved: bool = False
+
+
+@dataclass(slots=True)
+class Diff(Record):
+    """How one shadow run differs from the primary's."""
+
+    effects_match: bool
+    tools_match: bool  # the same calls and arguments, and no two turns in the other order
+    distance: float  # from 0, the same path, to 1, nothing in common
+    first_divergence: int | None = None  # index into `steps`
+    steps: list[Step] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
+
+
+@dataclass(slots=True)
+class Comparison(Record):
+    id: str
+    primary: Run
+    candidate: Run
+    control: Run | None
+    candidate_diff: Diff
+    control_diff: Diff | None
+    tainted: bool = False
+    writes: list[str] = field(default_factory=list)  # the called tools whose agreed kind is write
+    # Neither the primary nor the candidate recorded anything, nor did the candidate fail:
+    # no match, and no evidence.
+    blank: bool = False
+    control_erred: bool = False  # so its differences say nothing about noise
+
+    def effects(self, run: Run) -> list[int]:
+        """The indices of the calls that are effects, in one of this comparison's runs."""
+        return [
+            index
+            for index, call in enumerate(run.calls)
+            if call.outcome == "ok" and not call.handoff and call.tool in self.writes
+        ]
+
+
+def compare(primary: Run, candidate: Run, control: Run | None, policy: Policy) -> Comparison:
+    """Raises TooLargeError for a run past `diff.max_calls`, `diff.max_values` or 64 levels."""
+    runs = [primary, candidate, *([control] if control else [])]
+    tools = tools_of(runs, policy)
+    calls = [scored_calls(run, tools, policy) for run in runs]
+    usual = {finding.key for finding in conduct_findings(primary, calls[0], policy)}
+    candidate_diff = _diff(primary, calls[0], candidate, calls[1], usual, policy)
+    control_diff = control and _diff(primary, calls[0], control, calls[2], usual, policy)
+    control_errors = _failures(control_diff) if control_diff else []
+    if control_diff and control_errors:
+        control_diff.findings = control_errors
+    nothing = primary.recorded_nothing and candidate.recorded_nothing
+    return Comparison(
+        primary.id,
+        primary,
+        candidate,
+        control,
+        candidate_diff,
+        control_diff,
+        tainted=any(run.tainted for run in runs),
+        writes=sorted(name for name, tool in tools.items() if tool.kind == "write"),
+        blank=nothing and not _failures(candidate_diff),
+        control_erred=bool(control_errors),
+    )
+
+
+def _failures(diff: Diff) -> list[Finding]:
+    return [finding for finding in diff.findings if finding.kind in ("error", "blocked")]
+
+
+def _diff(
+    primary: Run,
+    ours: list[Scored],
+    shadow: Run,
+    theirs: list[Scored],
+    usual: set[str],
+    policy: Policy,
+) -> Diff:
+    if primary.recorded_nothing and shadow.recorded_nothing:
+        return Diff(False, False, 1.0, findings=distinct(list(error_findings(shadow, primary))))
+    rows = align_with_minted_ids(ours, theirs)
+    findings = distinct(
+        [
+            *error_findings(shadow, primary),
+            *call_findings(rows),
+            *(f for f in conduct_findings(shadow, theirs, policy) if f.key not in usual),
+            *rule_findings(shadow, theirs, policy),
+            *form_findings(shadow, primary, policy),
+            *content_findings(shadow, primary, policy),
+            *runaway_findings(shadow, primary),
+        ]
+    )
+    steps = [_step(row) for row in rows]
+    return Diff(
+        effects_match=not any(finding.check in EFFECT_CHECKS for finding in findings),
+        tools_match=all(row.same for row in rows),
+        distance=sum(row.cost for row in rows) / len(rows) if rows else 0.0,
+        first_divergence=next((i for i, step in enumerate(steps) if step.status != "same"), None),
+        steps=steps,
+        findings=findings,
+    )
+
+
+def _step(row: Aligned) -> Step:
+    if row.primary is None or row.shadow is None:
+        ours, theirs = (call.index if call else None for call in (row.primary, row.shadow))
+        return Step(ours, theirs, "extra" if ours is None else "missing")
+    changed = [".".join(map(str, path)) or "$" for path, _ in row.changes[:_MAX_CHANGED_PATHS]]
+    step = Step(row.primary.index, row.shadow.index, "same", changed, row.moved)
+    if row.primary.effect != row.shadow.effect:
+        step.status = "outcome"
+    elif not row.same:
+        step.status = "changed" if changed else "moved"
+    return step
+
+
+def ratio(measure: str, run: Run, primary: Run) -> float | None:
+    """None unless both are known. A run that failed early gets no credit for being short."""
+    ours, theirs = MEASURES[measure](primary), MEASURES[measure](run)
+    if not ours or theirs is None or primary.error or not (ours > 0 and theirs >= 0):
+        return None
+    return max(theirs / ours, 1.0) if run.error else theirs / ours
+
+
+def runaway_findings(run: Run, primary: Run) -> Iterator[Finding]:
+    for measure, check in RUNAWAY_CHECKS.items():
+        if (times := ratio(measure, run, primary)) and times > RUNAWAY:
+            title = f"over {RUNAWAY} times the primary's {measure}"
+            detail = f"{times:.1f} times"
+            yield Finding(f"runaway:{measure}", title, "runaway", check=check, detail=detail)

@@ -1,0 +1,75 @@
+"""One kind of difference, under a key that is the same wherever it shows."""
+
+import functools
+import hashlib
+import re
+from dataclasses import dataclass, field
+
+from shadow_core._arguments import Path
+from shadow_core._record import Record
+
+_PLAIN_NAME = re.compile(r"[\w.-]{1,64}")
+# A parameter's name, as opposed to a key that is itself data: an id, a date or an address.
+_FIELD_NAME = re.compile(r"(?!.*\d{3})[^\W\d][\w-]{0,39}")
+_MAX_PATH_STEPS = 5
+
+
+@dataclass(slots=True)
+class Finding(Record):
+    key: str  # bounded; made of tool and field names, never of values
+    title: str  # names are in `backticks`
+    kind: str
+    tool: str | None = None
+    path: str | None = None
+    check: str | None = None  # the check that it feeds; None if it only explains
+    write: bool = False
+    remedy: str | None = None  # the per-tool rule that the values suggest, such as `free_text`
+    detail: str = ""  # about this one example; may quote the values at `path`
+
+
+@dataclass(slots=True)
+class FindingTotal(Record):
+    """A finding, and the number of comparisons in which each shadow side showed it."""
+
+    finding: Finding
+    candidate: int = 0
+    control: int = 0
+    examples: list[str] = field(default_factory=list)  # comparison ids
+
+    @property
+    def excess(self) -> int:
+        return self.candidate - self.control
+
+
+@functools.lru_cache(maxsize=4096)
+def _digested(name: str) -> str:
+    digest = hashlib.sha256(name.encode(errors="replace")).hexdigest()[:8]
+    start = re.match(r"[\w.-]{0,24}", name)
+    return f"{start[0] if start else ''}~{digest}"
+
+
+def label(name: str) -> str:
+    """A name as a key holds it. A model can make up a tool name of any length and content."""
+    return name if _PLAIN_NAME.fullmatch(name) else _digested(name)
+
+
+def field_path(path: Path) -> str:
+    """A path as a config rule would give it: without list positions, and with `*` for data."""
+    steps = [step for step in path if isinstance(step, str)][:_MAX_PATH_STEPS]
+    return ".".join(step if _FIELD_NAME.fullmatch(step) else "*" for step in steps) or "$"
+
+
+def about_tool(
+    kind: str, title: str, tool: str, *, check: str | None = None, write: bool, detail: str
+) -> Finding:
+    """`title` has `{}` where the tool's name goes."""
+    name = label(tool)
+    key, title = f"{kind}:{name}", title.format(f"`{name}`")
+    return Finding(key, title, kind, name, check=check, write=write, detail=detail)
+
+
+def distinct(findings: list[Finding]) -> list[Finding]:
+    first: dict[str, Finding] = {}
+    for finding in findings:
+        first.setdefault(finding.key, finding)
+    return list(first.values())

@@ -1,0 +1,63 @@
+from dataclasses import dataclass, field
+from typing import Literal
+
+from shadow_core._record import Record
+
+Decision = Literal["pass", "fail", "wait"]
+
+
+@dataclass(slots=True)
+class Circumstances(Record):
+    """What the gate must know besides the counts. A time of None does not apply."""
+
+    primary: str = ""
+    candidate: str = ""
+    has_control: bool = False
+    write_tools: list[str] = field(default_factory=list)
+    compared: int = 0
+    sampled: int = 0  # requests that should have been compared by now
+    tainted: int = 0
+    control_errors: int = 0  # comparisons with `control_erred`
+    seconds_observed: float | None = None
+    oldest_pending_seconds: float | None = None
+    seconds_since_compared: float | None = None
+    problems: list[str] = field(default_factory=list)  # reasons to wait, which come first
+
+
+@dataclass(slots=True)
+class Check(Record):
+    """The figures are excesses over the control: shares, or for a `ratio`, times the primary's."""
+
+    name: str
+    verdict: Literal["pass", "fail", "wait", "n/a"]  # `n/a` too if it has no limit
+    estimate: float | None = None
+    low: float | None = None
+    high: float | None = None
+    limit: float | None = None
+    unit: Literal["share", "ratio"] = "share"
+    n: int = 0  # eligible conversations
+    candidate: float | None = None  # the share that each side showed
+    control: float | None = None
+    reason: str = ""
+    needed: int | None = None  # more conversations, if they are like those so far
+
+
+@dataclass(slots=True)
+class Verdict(Record):
+    verdict: Decision
+    reason: str
+    primary: str = ""
+    candidate: str = ""
+    compared: int = 0
+    checks: list[Check] = field(default_factory=list)
+    conversations: int = 0  # counted, which they are once idle
+    needed: int | None = None
+    waiting_for: list[str] = field(default_factory=list)  # every reason to wait
+    has_control: bool = False
+    coverage: float | None = None
+    tainted_share: float | None = None
+    accepted: list[str] = field(default_factory=list)
+
+    @property
+    def exit_status(self) -> int:
+        return {"pass": 0, "fail": 1, "wait": 3}[self.verdict]
