@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal
 
-from shadow_core._wire import Api, system_prompt, text_of
+from shadow_core._wire import Api, offered_tools, system_prompt, text_of
 
 
 @dataclass(frozen=True)
@@ -71,16 +71,7 @@ def read_prompt(
             if role == "user":
                 results.clear()
     system = system_prompt(api, body) or ""
-    return Prompt(api, model, stream, system, messages, results, _tools(body), body, headers)
-
-
-def _tools(body: dict[str, Any]) -> list[str]:
-    names = []
-    for tool in body.get("tools") or ():
-        declared = tool.get("functionDeclarations") or tool.get("function_declarations")
-        for function in declared or [tool.get("function") or tool]:
-            names.append(function.get("name") or function.get("type") or next(iter(function), ""))
-    return names
+    return Prompt(api, model, stream, system, messages, results, offered_tools(body), body, headers)
 
 
 _Entries = Iterator[tuple[str, str, str]]  # role or "call", text or tool name, call id

@@ -1,9 +1,57 @@
-from pydantic import Field
+from typing import Any
+
+from pydantic import Field, JsonValue, field_validator
 
 from shadow_core._config._base import Section, Url
+
+# The keys that only `kind: model` knows, with the sides that may have each.
+_MODEL_KEYS = {
+    "version": ("primary", "candidate"),
+    "model": ("primary", "candidate"),
+    "system_prompt": ("candidate",),
+    "parameters": ("candidate",),
+    "hosted_tools": ("candidate",),
+}
 
 
 class AgentConfig(Section):
     url: Url
     ca_file: str | None = None
     headers: dict[str, str] = Field(default_factory=dict)  # set on requests replayed to this agent
+    version: str | None = Field(default=None, min_length=1, max_length=100)
+    model: str | None = Field(default=None, pattern=r"^\S+$")
+    system_prompt: str | None = None
+    parameters: dict[str, JsonValue] = Field(default_factory=dict)
+    hosted_tools: list[str] = Field(default_factory=list)
+
+    @field_validator("headers")
+    @classmethod
+    def _check_headers(cls, headers: dict[str, str]) -> dict[str, str]:
+        # A key read from a file often ends in a newline. The message leaves the value out.
+        headers = {name: value.strip() for name, value in headers.items()}
+        for name, value in headers.items():
+            if not name or " " in name or ":" in name or not (name + value).isprintable():
+                raise ValueError(f"{name!r} cannot be sent as a header: write Name: one line")
+        return headers
+
+    @field_validator("hosted_tools", mode="before")
+    @classmethod
+    def _one_or_many(cls, names: Any) -> Any:
+        return [names] if isinstance(names, str) else names or []
+
+    def check_keys(self, kind: str, side: str) -> None:
+        """Refuse a key that would be ignored on this side. Raises ValueError."""
+        for key, sides in _MODEL_KEYS.items():
+            if getattr(self, key) in (None, [], {}):
+                continue
+            if kind != "model":
+                raise ValueError(f"`{key}` is for `kind: model`; an agent sets this itself")
+            if side not in sides:
+                raise ValueError(
+                    f"`{key}` belongs under `candidate`: the primary gets each request as it "
+                    "is, and the control is the primary asked again"
+                )
+
+    def as_control(self) -> "AgentConfig":
+        """A model's control: the primary, asked again."""
+        return AgentConfig(url=self.url, ca_file=self.ca_file, headers=self.headers)

@@ -52,6 +52,7 @@ class ModelCall:
     model: str | None
     stream: bool
     body: dict[str, Any]
+    model_in_path: bool = False
 
 
 def is_model_path(target: str) -> bool:
@@ -75,17 +76,19 @@ def model_call(method: str, target: str, body: bytes) -> ModelCall | None:
         fields = obj(loads(body))
         if all(fields.get(key) is None for key in keys):
             return None
-        model = found.groupdict().get("model") or string(fields.get("model"))
+        in_path = found.groupdict().get("model")
+        model = in_path or string(fields.get("model"))
         if not _fits(api, is_turn, path, model, fields):
             return None
         stream = fields.get("stream") is True or ":stream" in found[0]
-        return ModelCall(api, is_turn and model != "count-tokens", model or None, stream, fields)
+        is_turn = is_turn and model != "count-tokens"  # Anthropic's token count on Vertex AI
+        return ModelCall(api, is_turn, model or None, stream, fields, bool(in_path))
     return None
 
 
 def _path(target: str) -> str:
     # Only the colon of Gemini's methods is decoded: an encoded slash is no separator.
-    return re.sub("%3[aA]", ":", target.partition("?")[0])
+    return re.sub("%3[aA]", ":", target.partition("?")[0].partition("#")[0])
 
 
 def _fits(api: Api, is_turn: bool, path: str, model: str, fields: dict[str, Any]) -> bool:
@@ -99,8 +102,10 @@ def _fits(api: Api, is_turn: bool, path: str, model: str, fields: dict[str, Any]
             return True  # servers of one model need no name for it
     if api == "anthropic" and is_turn and model != "count-tokens":
         return bool(model) and isinstance(fields.get("max_tokens"), int)
-    if api == "openai-responses" and not model:
-        return string(obj(fields.get("prompt")).get("id")).startswith("pmpt_")
+    if api == "openai-responses" and string(obj(fields.get("prompt")).get("id"))[:5] == "pmpt_":
+        return True  # a stored prompt names the model
+    if api == "openai-responses" and "input" not in fields and "previous_response_id" not in fields:
+        return False
     return bool(model)
 
 
@@ -118,3 +123,12 @@ def system_prompt(api: Api, body: dict[str, Any]) -> str | None:
         parts = [body.get("instructions")]
         parts += [message.get("content") for message in messages if is_instruction(message)]
     return "\n\n".join(filter(None, map(text_of, parts))) or None
+
+
+def offered_tools(body: dict[str, Any]) -> list[str]:
+    """The names of the functions that a request lets the model ask for."""
+    functions = objects(body.get("functions"))
+    for tool in objects(body.get("tools")):
+        declared = tool.get("functionDeclarations") or tool.get("function_declarations")
+        functions += objects(declared or tool.get("tools")) or [obj(tool.get("function")) or tool]
+    return [name for function in functions if (name := string(function.get("name")))]

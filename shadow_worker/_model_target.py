@@ -1,0 +1,314 @@
+"""`kind: model`: the sides are model APIs, and a run is read from one response."""
+
+import asyncio
+import hashlib
+import json
+import re
+import time
+from urllib.parse import urlsplit
+
+import aiohttp
+from yarl import URL
+
+from shadow_core._bodies import decoded_body
+from shadow_core._config._agents import AgentConfig
+from shadow_core._config._root import Config
+from shadow_core._errors import RecordError
+from shadow_core._replay import (
+    MODE_HEADER,
+    REPLAY_PATH,
+    DeclaredTool,
+    Envelope,
+    Handshake,
+    Replayed,
+)
+from shadow_core._run import Call, Mode, Run, RunError
+from shadow_core._traffic import Headers, Mirrored, Request, Response
+from shadow_core._turn import Turn
+from shadow_core._wire import (
+    MAX_BYTES,
+    ModelCall,
+    hosted_writes,
+    model_call,
+    offered_tools,
+    read_turn,
+    system_prompt,
+)
+from shadow_core._wire._rewrite import for_shadow, merged, with_model, with_system_prompt
+from shadow_worker._agent_target import read_bounded, tls_context
+from shadow_worker._targets import Interrupted, NotReady, Skip, Targets
+
+_CONNECT_SECONDS = 10
+_REFUSED_SECONDS = 30  # before a key that was refused is tried again
+_ATTEMPTS = 3  # at a request that is rate limited
+_MAX_TOOLS = 500
+
+# No dot segment, parameter or encoded slash, which a server might route to another endpoint.
+_PLAIN_PATH = re.compile(r"(?:/(?!\.\.?(?:/|\Z))(?:[\w.~@:-]|%3[aA]|%40)+)+/?", re.ASCII)
+# All that another host needs. The rest may say who the client is, and stays with the primary.
+_PORTABLE_HEADERS = {"accept", "anthropic-version", "anthropic-beta", "openai-beta", "user-agent"}
+_PORTABLE_QUERY = {"alt", "api-version", "beta"}
+_NEVER_REPLAYED = {
+    *("host", "connection", "keep-alive", "te", "upgrade", "expect", "transfer-encoding"),
+    *("content-length", "content-encoding", "accept-encoding", "x-http-method-override"),
+    *("idempotency-key", "x-idempotency-key"),  # would fetch the primary's response again
+}
+
+
+def model_targets(config: Config, session: aiohttp.ClientSession) -> Targets:
+    tools: dict[str, DeclaredTool] = {}  # learned from requests, since no code declares them
+    primary = ModelPrimary(config, tools)
+    candidate = ModelTarget("candidate", config.candidate, config, session, tools)
+    control = config.control and ModelTarget("control", config.control, config, session, tools)
+    return Targets(primary, candidate, control)
+
+
+def _identity(side: str, config: Config) -> tuple[str, str]:
+    """A side's version and build."""
+    agent = config.candidate if side == "candidate" else config.primary
+    parts = urlsplit(agent.url)
+    made_of = [parts.hostname, parts.port, parts.path, agent.model]
+    made_of_too = [agent.system_prompt, agent.parameters]
+    build = hashlib.sha256(json.dumps([made_of, made_of_too], sort_keys=True).encode()).hexdigest()
+    version = agent.version or agent.model or parts.hostname or side
+    if side == "candidate" and not agent.version and version == _identity("primary", config)[0]:
+        version += f"+{build[:6]}"
+    return version, build[:12]
+
+
+def _turn_asked_for(config: Config, request: Request) -> ModelCall:
+    """Raises Skip for all else, so files, batches and deletes are never sent a second time."""
+    path = request.target.partition("?")[0]
+    try:
+        body = decoded_body(request.headers, request.body, config.mirror.max_body)
+    except RecordError:
+        raise Skip("unreadable_request") from None
+    call = model_call(request.method, urlsplit(config.primary.url).path.rstrip("/") + path, body)
+    if call is None or not call.is_turn or not _PLAIN_PATH.fullmatch(path):
+        raise Skip("not_a_turn")
+    return call
+
+
+def _read(call: ModelCall, response: Response, url: str, limit: int) -> Turn:
+    try:
+        body = decoded_body(response.headers, response.body, max(limit, MAX_BYTES))
+    except RecordError:
+        body = b""
+    turn = read_turn(call.api, response.status, body)
+    turn.model, turn.provider = turn.model or call.model, urlsplit(url).hostname
+    return turn
+
+
+def _run(run_id: str, about: Handshake, call: ModelCall, turn: Turn, seconds: float) -> Run:
+    turn.seconds = seconds
+    calls = [
+        Call(
+            asked.tool,
+            asked.arguments,
+            outcome="invalid" if _is_broken_json(asked.arguments) else "ok",
+            source="simulated",
+            turn=0,
+        )
+        for asked in turn.asked
+    ]
+    run = Run(run_id, about.version, about.build, about.mode, [turn], calls, seconds=seconds)
+    run.answer, run.system_prompt = turn.text, system_prompt(call.api, call.body)
+    return run
+
+
+def _is_broken_json(arguments: object) -> bool:
+    # Other text is the input of a custom tool, which takes no JSON.
+    return isinstance(arguments, str) and arguments.lstrip().startswith("{")
+
+
+def _handshake(side: str, config: Config, tools: dict[str, DeclaredTool]) -> Handshake:
+    mode: Mode = "live" if side == "primary" else "shadow"
+    return Handshake(mode, *_identity(side, config), tools, instrumented=True)
+
+
+class ModelPrimary:
+    def __init__(self, config: Config, tools: dict[str, DeclaredTool]) -> None:
+        self._config = config
+        self._about = _handshake("primary", config, tools)
+
+    async def handshake(self) -> Handshake:
+        return self._about
+
+    async def run_of(self, mirrored: Mirrored) -> Run:
+        config = self._config
+        call = _turn_asked_for(config, mirrored.request)
+        if config.primary.model not in (None, call.model):
+            raise Skip("other_model")
+        # Replays use the config's key, which must not be spent on a client that the API refused.
+        if 400 <= mirrored.response.status < 500:
+            raise Skip("primary_refused")
+        if hosted_writes(call, config.candidate.hosted_tools):
+            raise Skip("hosted_tool")
+        turn = _read(call, mirrored.response, config.primary.url, config.mirror.max_body)
+        if turn.error is not None or turn.cut_short:
+            raise Skip("primary_failed" if turn.error else "unreadable_response")
+        for name in offered_tools(call.body):
+            if len(self._about.tools) < _MAX_TOOLS:
+                self._about.tools.setdefault(name[:200], DeclaredTool(None, "offered to the model"))
+        run = _run(mirrored.id, self._about, call, turn, mirrored.seconds)
+        run.status = mirrored.response.status
+        return run
+
+
+class ModelTarget:
+    def __init__(
+        self,
+        side: str,
+        agent: AgentConfig,
+        config: Config,
+        session: aiohttp.ClientSession,
+        tools: dict[str, DeclaredTool],
+    ) -> None:
+        self._side = side
+        self._agent = agent
+        self._config = config
+        self._session = session
+        self._tls = tls_context(side, agent)
+        self._about = _handshake(side, config, tools)
+        self._url = agent.url.rstrip("/")
+        origin = URL(agent.url).origin()
+        self._at_primary = origin == URL(config.primary.url).origin()
+        self._name = f"the {side} at {origin}"
+        # The primary's key serves at the primary's host, and never goes to another.
+        given = (config.primary.headers if self._at_primary else {}), agent.headers
+        self._headers = {name.lower(): value for each in given for name, value in each.items()}
+        self._reached = False
+        self._refusal: tuple[float, str] = (0.0, "")
+
+    async def handshake(self) -> Handshake:
+        """A provider is probed at the start and after a failure, not every few seconds."""
+        until, problem = self._refusal
+        if time.monotonic() < until:
+            raise NotReady(problem)
+        if not self._reached:
+            try:
+                async with self._session.get(
+                    self._url + REPLAY_PATH,
+                    ssl=self._tls,
+                    allow_redirects=False,
+                    timeout=aiohttp.ClientTimeout(_CONNECT_SECONDS),
+                ) as response:
+                    is_agent = MODE_HEADER in response.headers
+            except (aiohttp.ClientError, OSError) as error:
+                raise NotReady(
+                    f"{self._name} is unreachable: {str(error) or 'timed out'}"
+                ) from None
+            if is_agent:
+                raise NotReady(
+                    f"{self._name} is an agent, whose tools a plain request would run: "
+                    f"use `kind: agent`, or correct {self._side}.url"
+                )
+            self._reached = True
+        return self._about
+
+    async def replay(self, envelope: Envelope) -> Replayed:
+        await self.handshake()
+        url, headers, call = self._prepare(envelope.request)
+        give_up = time.monotonic() + envelope.deadline
+        for attempt in range(1, _ATTEMPTS + 1):
+            started = time.monotonic()
+            try:
+                async with asyncio.timeout(envelope.deadline):
+                    response = await self._post(url, headers, call, envelope.max_response_bytes)
+            except TimeoutError:
+                turn = Turn(call.model, cut_short=True)
+                run = _run(envelope.id, self._about, call, turn, time.monotonic() - started)
+                run.error = RunError("timeout", f"no reply within {envelope.deadline:g} s")
+                return Replayed(run)
+            if response.status != 429:
+                seconds = time.monotonic() - started
+                return Replayed(self._run_of(envelope, call, response, seconds), response)
+            pause = _pause(dict(response.headers), attempt)
+            if attempt == _ATTEMPTS or time.monotonic() + pause > give_up:
+                break
+            await asyncio.sleep(pause)
+        raise Skip("rate_limited")  # which says nothing about the model
+
+    def _prepare(self, request: Request) -> tuple[URL, dict[str, str], ModelCall]:
+        agent = self._agent
+        asked = _turn_asked_for(self._config, request)
+        path, _, query = request.target.partition("?")
+        base = URL(self._url)
+        path, body = base.raw_path.rstrip("/") + re.sub("%3[aA]", ":", path), asked.body
+        if agent.model:
+            path, body = with_model(asked, path, agent.model)
+        if agent.system_prompt is not None:
+            body = with_system_prompt(asked, body, agent.system_prompt)
+        body = merged(for_shadow(asked, body), agent.parameters)
+        # Judge what will be sent, since the config may have added to what the client sent.
+        call = model_call("POST", path, json.dumps(body).encode())
+        if call is None or not call.is_turn:
+            raise Skip("not_replayable")
+        if hosted_writes(call, self._config.candidate.hosted_tools):
+            raise Skip("hosted_tool")
+        pairs = query.split("&")
+        if not self._at_primary:
+            pairs = [pair for pair in pairs if pair.partition("=")[0] in _PORTABLE_QUERY]
+        url = URL.build(
+            scheme=base.scheme,
+            authority=base.raw_authority,
+            path=path,
+            query_string="&".join(pairs),
+            encoded=True,
+        )
+        return url, self._kept(request.headers) | self._headers, call
+
+    def _kept(self, headers: Headers) -> dict[str, str]:
+        return {
+            name: value
+            for name, value in headers
+            if name in _PORTABLE_HEADERS or (self._at_primary and name not in _NEVER_REPLAYED)
+        } | {"content-type": "application/json"}
+
+    async def _post(
+        self, url: URL, headers: dict[str, str], call: ModelCall, limit: int
+    ) -> Response:
+        try:
+            async with self._session.post(
+                url,
+                data=json.dumps(call.body).encode(),
+                headers=headers,
+                ssl=self._tls,
+                allow_redirects=False,
+                timeout=aiohttp.ClientTimeout(connect=_CONNECT_SECONDS),
+            ) as response:
+                body = await read_bounded(response, limit)
+        except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
+            self._reached = False
+            raise NotReady(f"{self._name} is unreachable: {error}") from None
+        except (aiohttp.ClientError, ConnectionError) as error:
+            raise Interrupted(f"the connection broke: {type(error).__name__}") from None
+        if response.status == 401:
+            problem = f"{self._name} refused the API key (401): set it in {self._side}.headers"
+            if self._at_primary:
+                problem += " or primary.headers"
+            self._refusal = (time.monotonic() + _REFUSED_SECONDS, problem)
+            raise NotReady(problem)
+        wanted = ("content-type", "retry-after", "retry-after-ms")
+        kept = [(name, response.headers[name]) for name in wanted if name in response.headers]
+        return Response(response.status, kept, body)
+
+    def _run_of(
+        self, envelope: Envelope, call: ModelCall, response: Response, seconds: float
+    ) -> Run:
+        turn = _read(call, response, self._url, envelope.max_response_bytes)
+        run = _run(envelope.id, self._about, call, turn, seconds)
+        run.status = response.status
+        # The primary answered this request, so here a 4xx is an error too.
+        if turn.error is not None:
+            run.error = RunError("status", turn.error)
+        elif turn.cut_short:
+            run.error = RunError("crash", "the response broke off, or is not a model's")
+        return run
+
+
+def _pause(headers: dict[str, str], attempt: int) -> float:
+    for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
+        if re.fullmatch(r"[0-9]{1,9}(\.[0-9]+)?", headers.get(name, "")):
+            return float(headers[name]) * unit
+    return float(2**attempt)
