@@ -35,6 +35,7 @@ def agreed_kind(*declared: ToolKind | None) -> ToolKind:
 class Raised(Record):
     type: str  # "module:qualified.name"
     message: str = ""
+    details: Json = None  # its arguments and plain attributes, only to raise it again
 
 
 @dataclass(slots=True)
@@ -53,6 +54,12 @@ class Call(Record):
     impact: str | None = None
     seconds: float | None = None
     fault: str | None = None  # the drill's fault that replaced or delayed the result
+    saves: bool = False  # of a `state` call: a save, not a load
+    parent: int | None = None  # index into Run.calls of the call that it was made inside
+    ended: int | None = None  # how many calls had begun by its end; None: it overlapped none
+    delegated: bool = False  # a turn or a write happened inside it
+    omitted: bool = False  # the result was past a recording limit
+    types: dict[str, str] | None = None  # by place in `result`: the types that JSON does not have
 
 
 @dataclass(slots=True)

@@ -1,0 +1,201 @@
+import asyncio
+import contextlib
+from collections.abc import Awaitable, Callable, Iterable, MutableMapping
+from typing import Any
+from urllib.parse import quote, unquote
+
+from dryrun._endpoint import TOO_LARGE, Endpoint, Replay, Reply, base_of, note_crash, refusal
+from dryrun._exporter import exporter
+from dryrun._process import process
+from dryrun._recorder import Recorder, current_run, recording
+from shadow_core._errors import RecordError
+from shadow_core._replay import MAX_ENVELOPE_BYTES, RUN_HEADER, VERSION_HEADER, Envelope
+from shadow_core._traffic import Headers
+
+Message = MutableMapping[str, Any]
+Receive = Callable[[], Awaitable[Message]]
+Send = Callable[[Message], Awaitable[None]]
+
+_RUN_HEADER = RUN_HEADER.encode()
+_running: set[asyncio.Task[None]] = set()  # a loop holds its tasks only weakly
+
+
+def _as_text(headers: Iterable[tuple[bytes, bytes]]) -> Headers:
+    return [(name.decode("latin-1"), value.decode("latin-1")) for name, value in headers]
+
+
+def _as_bytes(headers: Headers) -> list[tuple[bytes, bytes]]:
+    return [(k.encode("latin-1", "replace"), v.encode("latin-1", "replace")) for k, v in headers]
+
+
+def _ends_response(message: Message) -> bool:
+    return message["type"] == "http.response.body" and not message.get("more_body")
+
+
+class Middleware(Endpoint):
+    """Wraps an ASGI app. Put it outermost, so that the app's auth sees a replayed request.
+
+    In a live process it records the requests that the gateway samples. In a shadow process it
+    takes replays. For a WSGI app, use `WSGIMiddleware`.
+    """
+
+    async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
+        if scope["type"] == "lifespan":
+            await self.app(scope, receive, _flushing(send))
+        elif scope["type"] != "http":
+            await self.app(scope, receive, send)
+        elif (base := base_of(scope["path"])) is not None:
+            reply = await self._serve(scope, receive, base)
+            headers = _as_bytes(reply.headers)
+            await send({"type": "http.response.start", "status": reply.status, "headers": headers})
+            await send({"type": "http.response.body", "body": reply.body})
+        elif recorder := self._live_recorder(_run_id(scope)):
+            await self._record(recorder, scope, receive, send)
+        elif (leaked := current_run.get()) and leaked.closed:
+            # A server may start a request in the context of the one before it.
+            with recording(None):
+                await self.app(scope, receive, send)
+        else:
+            await self.app(scope, receive, send)
+
+    async def _record(
+        self, recorder: Recorder, scope: Message, receive: Receive, send: Send
+    ) -> None:
+        async def watch(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                recorder.run.status = int(message["status"])
+                version = _as_bytes([(VERSION_HEADER, self._version)])
+                message = {**message, "headers": [*message.get("headers", ()), *version]}
+            elif _ends_response(message):
+                recorder.responded()
+            await send(message)
+
+        try:
+            with recording(recorder):
+                await self.app(scope, receive, watch)
+        except Exception as error:
+            note_crash(recorder, error)
+            raise
+        finally:
+            with process.guard("exporter"):
+                exporter.finish(recorder)
+
+    async def _serve(self, scope: Message, receive: Receive, base: str) -> Reply:
+        headers = dict(_as_text(scope["headers"]))
+        # Only a Unix socket has no peer address.
+        peer = (scope.get("client") or ("",))[0] or "localhost"
+        if reply := self._reply(scope["method"], scope["path"], headers, peer):
+            return reply
+        sealed, more = bytearray(), True
+        while more:
+            message = await receive()
+            sealed += message.get("body", b"")
+            more = message.get("more_body", False)
+            if len(sealed) > MAX_ENVELOPE_BYTES:
+                return TOO_LARGE
+        try:
+            envelope = Envelope.unseal(bytes(sealed))
+        except RecordError as error:
+            return refusal(400, str(error))
+        replay = Replay(envelope, self._recorder(envelope.id, envelope))
+        await _run(
+            self.app, _inner_scope(scope, base, replay, headers.get("host")), replay, receive
+        )
+        return replay.reply()
+
+
+def _run_id(scope: Message) -> str | None:
+    for name, value in scope.get("headers", ()):
+        if name == _RUN_HEADER:
+            return str(value, "latin-1")
+    return None
+
+
+def _flushing(send: Send) -> Send:
+    """uvicorn ends by raising SIGTERM again, so exit handlers never run."""
+
+    async def flush_first(message: Message) -> None:
+        if message["type"].startswith("lifespan.shutdown"):
+            with process.guard("exporter"):
+                await asyncio.to_thread(exporter.flush)
+        await send(message)
+
+    return flush_first
+
+
+def _inner_scope(outer: Message, base: str, replay: Replay, host: str | None) -> Message:
+    request = replay.envelope.request
+    path, _, query = request.target.partition("?")
+    return {
+        **outer,
+        "method": request.method,
+        "path": base + unquote(path),
+        "raw_path": (quote(base) + path).encode("latin-1", "replace"),
+        "query_string": query.encode("latin-1", "replace"),
+        "headers": _as_bytes(replay.request_headers(host)),
+        "extensions": {},  # the server's, such as sending a file by its path, are not on offer
+    }
+
+
+async def _run(app: Any, scope: Message, replay: Replay, from_worker: Receive) -> None:
+    recorder = replay.recorder
+    unread = [{"type": "http.request", "body": replay.envelope.request.body, "more_body": False}]
+    responded = asyncio.Event()
+
+    async def receive() -> Message:
+        if unread:
+            return unread.pop()
+        await responded.wait()
+        return {"type": "http.disconnect"}
+
+    async def send(message: Message) -> None:
+        if message["type"] == "http.response.start":
+            replay.start_response(int(message["status"]), _as_text(message.get("headers", ())))
+        elif message["type"] == "http.response.body":
+            replay.add_body(message.get("body", b""))
+        if _ends_response(message):
+            recorder.responded()
+            responded.set()
+        else:
+            await asyncio.sleep(0)  # an endless stream must not starve the other replays
+
+    async def call() -> None:
+        try:
+            with recording(recorder):
+                await app(scope, receive, send)
+        except BaseException as error:  # sys.exit() too is this replay's crash, not the server's
+            note_crash(recorder, error)
+        else:
+            replay.app_returned(responded.is_set())
+
+    task = asyncio.create_task(call())
+    _running.add(task)
+    task.add_done_callback(_running.discard)
+    worker_left = asyncio.create_task(_disconnect(from_worker))
+    try:
+        await asyncio.wait(
+            (task, worker_left), timeout=recorder.seconds_left, return_when=asyncio.FIRST_COMPLETED
+        )
+        if task.done():
+            await _wait_for_holds(replay)
+    finally:
+        worker_left.cancel()
+        if not task.done():
+            recorder.time_out()
+            # It is not awaited: a sync tool in a thread would keep it, and the reply, waiting.
+            task.cancel()
+
+
+async def _disconnect(receive: Receive) -> None:
+    while (await receive())["type"] != "http.disconnect":
+        # Some in-process clients repeat the request instead of waiting.
+        await asyncio.sleep(1)
+
+
+async def _wait_for_holds(replay: Replay) -> None:
+    loop, released = asyncio.get_running_loop(), asyncio.Event()
+    if replay.recorder.when_released(lambda: loop.call_soon_threadsafe(released.set)):
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(released.wait(), replay.hold_seconds)
+            return
+        replay.give_up_holds()

@@ -1,0 +1,222 @@
+"""What the ASGI and WSGI middlewares share: the handshake, who may ask, and a replay's record."""
+
+import ipaddress
+import json
+import os
+import re
+import sys
+from collections.abc import Mapping
+from http import HTTPStatus
+from typing import Any, NamedTuple
+
+from dryrun import _threads
+from dryrun._build import fingerprint
+from dryrun._errors import RunStopped
+from dryrun._exceptions import describe
+from dryrun._process import process, without_secrets
+from dryrun._recorder import Recorder
+from shadow_core._errors import ConfigError
+from shadow_core._replay import (
+    HEADER_PREFIX,
+    MAX_ENVELOPE_BYTES,
+    MODE_HEADER,
+    PATH_PREFIX,
+    REPLAY_PATH,
+    TOKEN_HEADER,
+    DeclaredTool,
+    Envelope,
+    Handshake,
+    Replayed,
+)
+from shadow_core._run import agreed_kind
+from shadow_core._tokens import matches
+from shadow_core._traffic import Headers, Response
+
+_RUN_ID = re.compile(r"[!-~]{1,128}")
+_RELAYED = ("forwarded", "x-forwarded-for", "x-real-ip", "origin")  # by a proxy, or a browser
+_FRAMING = ("content-length", "transfer-encoding", "connection", "expect")
+
+
+class Reply(NamedTuple):
+    status: int
+    body: bytes
+
+    @property
+    def headers(self) -> Headers:
+        return [
+            ("content-type", "application/json"),
+            ("content-length", str(len(self.body))),
+            ("cache-control", "no-store"),
+            (MODE_HEADER, process.settings.mode),
+        ]
+
+    @property
+    def status_line(self) -> str:
+        return f"{self.status} {HTTPStatus(self.status).phrase}"
+
+
+def refusal(status: int, reason: str) -> Reply:
+    return Reply(status, json.dumps({"error": reason}).encode())
+
+
+TOO_LARGE = refusal(413, f"a replay envelope may have up to {MAX_ENVELOPE_BYTES} bytes")
+
+
+def base_of(path: str) -> str | None:
+    """What comes before PATH_PREFIX, as when the agent's URL has a path. None for other paths."""
+    position = (path + "/").find(PATH_PREFIX + "/")
+    return None if position < 0 else path[:position]
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        address = ipaddress.ip_address(host.strip("[]"))
+    except ValueError:
+        return host == "localhost"
+    return bool((getattr(address, "ipv4_mapped", None) or address).is_loopback)
+
+
+def _announced_hosts() -> list[str]:
+    """Where the command line says to listen: a middleware is never told before a request."""
+    hosts = [os.environ.get(name, "") for name in ("UVICORN_HOST", "FLASK_RUN_HOST")]
+    line = " ".join(sys.argv[1:])
+    hosts += re.findall(r"(?:^| )--host[ =](\S+)", line)
+    binds = re.findall(r"(?:^| )(?:--bind|-b|--listen|runserver)[ =](\S*):\d+(?= |$)", line)
+    return [host for host in hosts if host] + [host or "0.0.0.0" for host in binds]
+
+
+class Endpoint:
+    """The base of both middlewares."""
+
+    def __init__(self, app: Any) -> None:
+        self.app = app
+        settings = process.settings
+        if process.shadow and not settings.token:
+            for host in _announced_hosts():
+                if not _is_loopback(host):
+                    raise ConfigError(
+                        f"a shadow process that listens on {host} needs SHADOWLANE_TOKEN: "
+                        "without one, anyone could replay requests on it"
+                    )
+        self._build = "unknown"
+        with process.guard("fingerprint"):
+            self._build = fingerprint(sys._getframe(1).f_globals.get("__name__", ""))
+        self._version = settings.version or self._build
+        _threads.install()
+
+    def __getattr__(self, name: str) -> Any:
+        # So that `app = dryrun.Middleware(app)` may come before the routes.
+        if name == "app" or name.startswith("__"):
+            raise AttributeError(name)
+        return getattr(self.app, name)
+
+    def _recorder(self, run_id: str, envelope: Envelope | None = None) -> Recorder:
+        recorder = Recorder(run_id, envelope)
+        recorder.run.version, recorder.run.build = self._version, self._build
+        return recorder
+
+    def _live_recorder(self, run_id: str | None) -> Recorder | None:
+        if run_id is None or process.shadow or not _RUN_ID.fullmatch(run_id):
+            return None
+        return self._recorder(run_id)
+
+    def _reply(self, method: str, path: str, headers: Mapping[str, str], peer: str) -> Reply | None:
+        """The reply to a request under PATH_PREFIX, or None if it is a replay to go ahead with."""
+        if token := process.settings.token:
+            if not matches(headers.get(TOKEN_HEADER), token):
+                return refusal(401, f"{TOKEN_HEADER} must hold this agent's SHADOWLANE_TOKEN")
+        elif not _is_loopback(peer) or any(name in headers for name in _RELAYED):
+            return refusal(403, "without SHADOWLANE_TOKEN this agent answers only on loopback")
+        if not path.endswith(REPLAY_PATH):
+            return refusal(404, f"only {REPLAY_PATH} is served here")
+        if method == "GET":
+            return Reply(200, self._handshake().to_json())
+        if method != "POST":
+            return refusal(405, "GET is the handshake and POST is a replay")
+        if not process.shadow:
+            return refusal(409, "this agent is live: replays need SHADOWLANE_MODE=shadow")
+        return None
+
+    def _handshake(self) -> Handshake:
+        tools = dict(process.tools)
+        for name in process.reads:
+            known = tools.get(name, DeclaredTool())
+            origin = ", ".join(filter(None, (known.origin, "instrument(reads=...)")))
+            tools[name] = DeclaredTool(agreed_kind(known.kind, "read"), origin)
+        hub = process.settings.hub
+        return Handshake(
+            mode=process.settings.mode,
+            version=self._version,
+            build=self._build,
+            tools=tools,
+            instrumented=process.instrumented,
+            frameworks=list(process.frameworks),
+            hub=hub and without_secrets(hub),
+            counters=dict(process.counters),
+        )
+
+
+def note_crash(recorder: Recorder, error: BaseException) -> None:
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    with process.guard("recording"):
+        recorder.fail("crash", f"{type(error).__name__}: {describe(error).message}")
+
+
+class Replay:
+    """One envelope on its way through the app."""
+
+    def __init__(self, envelope: Envelope, recorder: Recorder) -> None:
+        self.envelope, self.recorder = envelope, recorder
+        self._response: Response | None = None
+        self._body = bytearray()
+
+    def request_headers(self, host: str | None) -> Headers:
+        request = self.envelope.request
+        lowered = [(name.lower(), value) for name, value in request.headers]
+        kept = [(k, v) for k, v in lowered if k not in _FRAMING and not k.startswith(HEADER_PREFIX)]
+        if host and all(name != "host" for name, _ in kept):
+            kept.append(("host", host))
+        if request.body or request.method not in ("GET", "HEAD"):
+            kept.append(("content-length", str(len(request.body))))
+        return kept
+
+    def start_response(self, status: int, headers: Headers) -> None:
+        self.recorder.check()
+        self._response = Response(status, [(name.lower(), value) for name, value in headers])
+        self.recorder.run.status = status
+
+    def add_body(self, chunk: bytes) -> None:
+        self.recorder.check()
+        room = self.envelope.max_response_bytes - len(self._body)
+        self._body += chunk[:room]
+        if len(chunk) > room:
+            message = f"the response is larger than {self.envelope.max_response_bytes} bytes"
+            self.recorder.hit("max_response_bytes")
+            self.recorder.stop("crash", message)
+            raise RunStopped(message)
+
+    def app_returned(self, complete: bool) -> None:
+        # An app that blocks its event loop cannot be interrupted, but it is late all the same.
+        if self.recorder.seconds_left <= 0:
+            self.recorder.time_out()
+        elif not complete:
+            self.recorder.fail("crash", "the app returned without finishing its response")
+
+    @property
+    def hold_seconds(self) -> float:
+        """How long to wait for work that outlives the response."""
+        if self.recorder.stopped:
+            return 0.0
+        return max(0.0, min(self.recorder.seconds_left, self.recorder.limits.max_hold_seconds))
+
+    def give_up_holds(self) -> None:
+        if not self.recorder.stopped:
+            self.recorder.hit("max_hold_seconds")
+            self.recorder.stopped = True
+
+    def reply(self) -> Reply:
+        run = self.recorder.close()
+        if self._response:
+            self._response.body = bytes(self._body)
+        return Reply(200, Replayed(run, self._response).to_json())

@@ -1,0 +1,176 @@
+"""Sends a live process's runs to the hub, from a bounded queue, on a thread of its own."""
+
+import atexit
+import contextlib
+import os
+import threading
+import time
+from collections import deque
+from typing import Any
+
+from dryrun._process import log, process
+from dryrun._recorder import Recorder
+from dryrun._threads import detached
+from shadow_core._errors import RecordError
+from shadow_core._replay import RunBatch
+from shadow_core._run import Run
+
+_BATCH_RUNS = 100
+_BATCH_BYTES = 2**20
+_RUN_OVERHEAD = 256  # bytes counted for each run, turn and call, beside their values
+_LINGER_SECONDS = 0.02  # one request for many runs, and little delay for the worker that waits
+_PAUSES = (0.0, 0.2, 1.0)  # before each attempt
+_TIMEOUT_SECONDS = 5.0
+_FLUSH_SECONDS = 3.0
+
+
+class Exporter:
+    def __init__(self) -> None:
+        self._reset()
+        atexit.register(self.flush)
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._reset)
+
+    def _reset(self) -> None:
+        """A child has no thread, and leaves the queue and the connection to its parent."""
+        self._changed = threading.Condition()
+        self._queue: deque[tuple[Run, int]] = deque()
+        self._queued_bytes = 0
+        self._held: dict[Recorder, float] = {}  # oldest first, with the time to give up
+        self._sending = False
+        self._thread: threading.Thread | None = None
+        self._transport: Any = None
+
+    def finish(self, recorder: Recorder) -> None:
+        """Send the run, once nothing holds it open."""
+        recorder.responded()
+        with self._changed:
+            if not recorder.when_released(lambda: self._submit(recorder)):
+                self._submit(recorder)
+            elif len(self._held) >= recorder.limits.max_queued_runs:
+                recorder.hit("max_queued_runs")
+                self._submit(recorder)
+            else:
+                self._held[recorder] = time.monotonic() + recorder.limits.max_hold_seconds
+                self._wake()
+
+    def _submit(self, recorder: Recorder) -> None:
+        with process.guard("exporter"), self._changed:
+            self._held.pop(recorder, None)
+            if recorder.closed:
+                return
+            run, limits = recorder.close(), recorder.limits
+            size = recorder.size + _RUN_OVERHEAD * (1 + len(run.calls) + len(run.turns))
+            if process.settings.hub is None:
+                self._drop(1, "no_hub", "SHADOWLANE_HUB is not set")
+            elif (
+                len(self._queue) >= limits.max_queued_runs
+                or self._queued_bytes + size > limits.max_queued_bytes
+            ):
+                self._drop(1, "queue_full", "the hub is not keeping up")
+            else:
+                self._queue.append((run, size))
+                self._queued_bytes += size
+                self._wake()
+
+    def _drop(self, runs: int, reason: str, cause: str) -> None:
+        process.count("runs_dropped", runs)
+        if process.count(f"runs_dropped_{reason}", runs) == runs:
+            log.warning("runs are not reaching Shadowlane: %s", cause)
+
+    def _wake(self) -> None:
+        if self._thread is None:
+            thread = threading.Thread(target=self._serve, name="dryrun-exporter", daemon=True)
+            detached(thread.start)
+            self._thread = thread
+        self._changed.notify_all()
+
+    def flush(self) -> None:
+        """Give what is queued a moment to leave."""
+        with self._changed:
+            self._give_up_holds(float("inf"))
+            self._changed.wait_for(lambda: not self._queue and not self._sending, _FLUSH_SECONDS)
+
+    def _give_up_holds(self, now: float) -> float | None:
+        """The seconds until the next hold is due."""
+        while self._held:
+            recorder, due = next(iter(self._held.items()))
+            if due > now:
+                return due - now
+            recorder.hit("max_hold_seconds")
+            self._submit(recorder)
+        return None
+
+    def _serve(self) -> None:
+        while True:
+            with self._changed:
+                self._sending = False
+                self._changed.notify_all()
+                while True:
+                    due = self._give_up_holds(time.monotonic())
+                    if self._queue:
+                        break
+                    self._changed.wait(due)
+                self._sending = True
+            if len(self._queue) < _BATCH_RUNS and self._queued_bytes < _BATCH_BYTES:
+                time.sleep(_LINGER_SECONDS)
+            with process.guard("exporter"):
+                self._send(self._take())
+
+    def _take(self) -> list[Run]:
+        runs: list[Run] = []
+        taken = 0
+        with self._changed:
+            while self._queue and len(runs) < _BATCH_RUNS and taken < _BATCH_BYTES:
+                run, size = self._queue.popleft()
+                runs.append(run)
+                taken += size
+            self._queued_bytes -= taken
+        return runs
+
+    def _send(self, runs: list[Run]) -> None:
+        try:
+            status = self._post(RunBatch(runs).to_json())
+        except RecordError:
+            status = 400
+        if status is not None and 200 <= status < 300:
+            process.count("runs_sent", len(runs))
+        elif status in (400, 413, 422) and len(runs) > 1:
+            for run in runs:  # one bad run must not take the others with it
+                self._send([run])
+        elif status is None or status >= 500:
+            self._drop(len(runs), "hub_unreachable", "the hub at SHADOWLANE_HUB is down")
+        elif status in (401, 403):
+            self._drop(len(runs), "unauthorized", "the hub refuses SHADOWLANE_TOKEN")
+        else:
+            self._drop(len(runs), "refused", f"the hub answered {status}")
+
+    def _post(self, body: bytes) -> int | None:
+        import httpx
+
+        # A bare transport, because a client would write a line to the agent's log for each batch.
+        self._transport = self._transport or httpx.HTTPTransport()
+        settings = process.settings
+        headers = {"content-type": "application/json"}
+        if settings.ingest_token:
+            headers["authorization"] = f"Bearer {settings.ingest_token}"
+        status = None
+        for pause in _PAUSES:
+            time.sleep(pause)
+            with contextlib.suppress(httpx.HTTPError, httpx.InvalidURL):
+                request = httpx.Request(
+                    "POST",
+                    f"{settings.hub}/v1/runs",
+                    headers=headers,
+                    content=body,
+                    extensions={"timeout": httpx.Timeout(_TIMEOUT_SECONDS).as_dict()},
+                )
+                with contextlib.closing(self._transport.handle_request(request)) as response:
+                    response.read()
+                status = response.status_code
+                if status < 500 and status != 429:
+                    break
+        return status
+
+
+exporter = Exporter()

@@ -1,0 +1,146 @@
+"""Which of the primary's recorded calls answers a call of this run."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from shadow_core._arguments import same_arguments
+from shadow_core._record import Json
+from shadow_core._replay import Envelope, ToolPolicy
+from shadow_core._run import Call, agreed_kind
+
+_NO_POLICY = ToolPolicy()
+
+
+class Tape:
+    """Entries are known by their index. The recorder's lock guards it."""
+
+    def __init__(self, envelope: Envelope) -> None:
+        self.calls = envelope.tape
+        self.held: list[tuple[str, Any]] = []  # this run's saves: name and arguments
+        self.run_wrote = False
+        self._live_reads = envelope.live_reads
+        self._policies = {
+            alias: policy for policy in envelope.tools.values() for alias in policy.aliases
+        } | envelope.tools
+        self._groups = {
+            alias: min(name, *policy.aliases)
+            for name, policy in envelope.tools.items()
+            if policy.aliases
+            for alias in (name, *policy.aliases)
+        }
+        self._by_tool: dict[str, list[int]] = {}
+        self._effects: list[int] = []
+        self._saves: list[int] = []
+        self._declared_writes: set[str] = set()
+        self._used: dict[int, int] = {}  # entry: how many effects this run had made by then
+        self._made: set[int] = set()
+        for index, call in enumerate(self.calls):
+            if not call.handoff:
+                self._list(index, call)
+
+    def _list(self, index: int, call: Call) -> None:
+        self._by_tool.setdefault(self.group(call.tool), []).append(index)
+        kind = agreed_kind(call.kind, self.policy(call.tool).kind)
+        if call.kind == "write":
+            self._declared_writes.add(self.group(call.tool))
+        if kind == "write" and call.outcome == "ok":
+            self._effects.append(index)
+        elif kind == "state" and call.saves:
+            self._saves.append(index)
+
+    def group(self, name: str) -> str:
+        """One name for all of a tool's aliases."""
+        return self._groups.get(name, name)
+
+    def policy(self, name: str) -> ToolPolicy:
+        return self._policies.get(name, _NO_POLICY)
+
+    def shows_write(self, name: str) -> bool:
+        return self.group(name) in self._declared_writes
+
+    @property
+    def anyone_wrote(self) -> bool:
+        return self.run_wrote or bool(self._effects)
+
+    @property
+    def anyone_saved(self) -> bool:
+        return bool(self._saves or self.held)
+
+    def entries(self, name: str) -> list[int]:
+        return self._by_tool.get(self.group(name), [])
+
+    def _matches(self, name: str, arguments: Json) -> list[int]:
+        rules = self.policy(name).rules
+        return [
+            index
+            for index in self.entries(name)
+            if self.calls[index].outcome != "unfinished"
+            and same_arguments(self.calls[index].arguments, arguments, rules)
+        ]
+
+    def _before(self, entries: list[int], index: int) -> list[int]:
+        """Those of `entries` that had ended when the call at `index` began."""
+        return [entry for entry in entries if (self.calls[entry].ended or entry + 1) <= index]
+
+    def is_earned(self, index: int) -> bool:
+        """Whether this run has made every write that the primary had made before that call."""
+        return self._made.issuperset(self._before(self._effects, index))
+
+    def use(self, index: int) -> None:
+        if index in self._effects:
+            self._made.add(index)
+        self._used[index] = len(self._made)
+
+    def _newest(self, matches: list[int], changes: list[int]) -> int:
+        """Of the matches that saw the most changes, the first unused one, or else the last."""
+        seen = {index: len(self._before(changes, index)) for index in matches}
+        most = max(seen.values())
+        newest = [index for index in matches if seen[index] == most]
+        return next((index for index in newest if index not in self._used), newest[-1])
+
+    def find_read(self, name: str, arguments: Json) -> int | None:
+        matches = [index for index in self._matches(name, arguments) if self.is_earned(index)]
+        if not matches:
+            return None
+        index = self._newest(matches, self._effects)
+        # A run that reads again to check its write must not be told that nothing happened. Once
+        # it has made all of the primary's writes, the real world holds the answer.
+        checks_a_write = self._used.get(index, len(self._made)) < len(self._made)
+        if checks_a_write and self._live_reads and len(self._made) == len(self._effects):
+            return None
+        return index
+
+    def find_write(self, name: str, arguments: Json) -> int | None:
+        """Each recorded write answers once: a repeat is a new write."""
+        return next((i for i in self._matches(name, arguments) if i not in self._used), None)
+
+    def find_load(self, name: str, arguments: Json, *, earliest: bool) -> int | None:
+        matches = self._matches(name, arguments)
+        reached = [index for index in matches if self.saves_before(index) <= len(self.held)]
+        if earliest or not reached:
+            return matches[0] if matches else None
+        return self._newest(reached, self._saves)
+
+    def find_save(self, name: str) -> int | None:
+        """By order alone: what is saved holds the model's words, which seldom match."""
+        unused = (index for index in self.entries(name) if index not in self._used)
+        return next((index for index in unused if self.calls[index].outcome == "ok"), None)
+
+    def saves_before(self, index: int) -> int:
+        return len(self._before(self._saves, index))
+
+    def was_loaded(self, name: str, arguments: Json) -> bool:
+        return any(index in self._used for index in self._matches(name, arguments))
+
+    def saved_alike(self, index: int, own_saves: list[Call]) -> bool:
+        """Whether this run has saved just what the primary had saved before that call."""
+        theirs = [self.calls[entry] for entry in self._before(self._saves, index)]
+        return len(theirs) == len(own_saves) and all(
+            same_arguments(a.arguments, b.arguments, self.policy(a.tool).rules)
+            for a, b in zip(theirs, own_saves, strict=True)
+        )
+
+    def inside(self, parent: int) -> Iterator[int]:
+        """The entries made directly inside another."""
+        later = range(parent + 1, len(self.calls))
+        return (index for index in later if self.calls[index].parent == parent)

@@ -1,0 +1,141 @@
+"""When the tripwire is armed, and what it lets through."""
+
+import contextlib
+import fnmatch
+import functools
+import os
+import posixpath
+import sys
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from types import FrameType
+from typing import Any, NoReturn
+from urllib.parse import SplitResult, unquote, urlsplit
+
+from dryrun._errors import SideEffectBlocked
+from dryrun._process import log, process
+from dryrun._recorder import current, enclosing_call
+from shadow_core._errors import ConfigError
+
+_PORTS = {"http": 80, "https": 443, "smtp": 25}
+_FORMS = "a host, an http(s):// or smtp:// URL, a path that starts with / or ./, or exec:PROGRAM"
+
+is_permitted: ContextVar[bool] = ContextVar("dryrun_permitted", default=False)
+
+
+@dataclass
+class Allowlist:
+    urls: list[SplitResult] = field(default_factory=list)
+    paths: list[str] = field(default_factory=list)
+    programs: list[str] = field(default_factory=list)
+
+    def has_url(self, url: str) -> bool:
+        parts = urlsplit(url)
+        path = posixpath.normpath(unquote(parts.path) or "/")
+        return any(
+            fnmatch.fnmatchcase(parts.hostname or "", entry.hostname or "")
+            and entry.scheme in ("", parts.scheme)
+            and _port(entry) in (None, _port(parts))
+            and is_under(path, entry.path, "/")
+            for entry in self.urls
+        )
+
+
+allowlist = Allowlist()
+
+
+def _port(url: SplitResult) -> int | None:
+    return url.port or _PORTS.get(url.scheme)
+
+
+def is_under(path: str, folder: str, separator: str = os.sep) -> bool:
+    return (path + separator).startswith(folder.rstrip(separator) + separator)
+
+
+def allow(entry: str | os.PathLike[str]) -> None:
+    if not isinstance(entry, str) or os.path.isabs(entry) or entry.startswith((".", "~")):
+        allowlist.paths.append(os.path.realpath(os.path.expanduser(entry)))
+    elif entry.startswith("exec:") and entry != "exec:":
+        allowlist.programs.append(entry.removeprefix("exec:"))
+    else:
+        try:
+            url = urlsplit(entry if "://" in entry else f"//{entry}")
+            usable = url.hostname and url.scheme in ("", *_PORTS) and url.port != 0
+        except ValueError:
+            usable = False
+        if not usable:
+            raise ConfigError(f"instrument(allow=...) got {entry!r}: an entry is {_FORMS}")
+        allowlist.urls.append(url)
+
+
+@contextlib.contextmanager
+def permitted() -> Iterator[None]:
+    """Let what is inside through, with the tasks and threads that it starts."""
+    token = is_permitted.set(True)
+    try:
+        yield
+    finally:
+        is_permitted.reset(token)
+
+
+def is_armed() -> bool:
+    if not (process.instrumented and process.shadow) or is_permitted.get():
+        return False
+    invocation = enclosing_call()
+    return invocation is None or invocation.writes or invocation.call.source != "live"
+
+
+def called_from(*modules: str) -> bool:
+    """Whether one of these modules is on the stack, short of an import that it set off."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame and frame.f_code.co_name != "<module>":
+        if frame.f_globals.get("__name__") in modules:
+            return True
+        frame = frame.f_back
+    return False
+
+
+def block(kind: str, target: str, advice: str = "") -> NoReturn:
+    """Records first, because frameworks swallow exceptions."""
+    if recorder := current():
+        recorder.note_blocked(kind, target)
+    elif process.count("blocked_outside_a_run") == 1:
+        log.warning("stopped a side effect outside any run (%s): %r", kind, target)
+    advice = advice or "move it into a declared tool, or list it in dryrun.instrument(allow=[...])"
+    raise SideEffectBlocked(f"a shadow process stopped a side effect ({kind}: {target}): {advice}")
+
+
+def check_before(owner: Any, name: str, check: Callable[..., None]) -> None:
+    """Call `check` with a method's arguments before the method, whenever the tripwire is armed."""
+    original = getattr(owner, name)
+
+    @functools.wraps(original)
+    def checked(*args: Any, **kwargs: Any) -> Any:
+        if is_armed():
+            check(*args, **kwargs)
+        return original(*args, **kwargs)
+
+    setattr(owner, name, checked)
+
+
+def check_before_async(owner: Any, name: str, check: Callable[..., None]) -> None:
+    original = getattr(owner, name)
+
+    @functools.wraps(original)
+    async def checked(*args: Any, **kwargs: Any) -> Any:
+        if is_armed():
+            check(*args, **kwargs)
+        return await original(*args, **kwargs)
+
+    setattr(owner, name, checked)
+
+
+def check_events(checks: dict[str, Callable[..., None]]) -> None:
+    """Call a check with an audit event's arguments, whenever the tripwire is armed."""
+
+    def hook(event: str, args: tuple[Any, ...]) -> None:
+        if event in checks and is_armed():
+            checks[event](*args)
+
+    sys.addaudithook(hook)

@@ -1,0 +1,52 @@
+"""SQLite writes its files from C, out of sight of audit hooks, but it asks an authorizer first."""
+
+import contextlib
+import functools
+import os
+from typing import Any
+
+from dryrun._errors import SideEffectBlocked
+from dryrun._imports import when_imported
+from dryrun._recorder import current
+from dryrun._tripwire._files import may_write
+from dryrun._tripwire._rules import block, is_armed
+
+_CACHE_POSITION = 6  # of `cached_statements` among connect()'s parameters
+
+
+def _cover(sqlite3: Any) -> None:
+    original = sqlite3.connect
+    changes = {
+        sqlite3.SQLITE_INSERT,
+        sqlite3.SQLITE_UPDATE,
+        sqlite3.SQLITE_DELETE,
+        sqlite3.SQLITE_DROP_TABLE,
+        sqlite3.SQLITE_ALTER_TABLE,
+    }
+
+    def authorize(path: str, action: int, first: Any, second: Any, database: Any, _: Any) -> Any:
+        table = second if action == sqlite3.SQLITE_ALTER_TABLE else first
+        # `CREATE TABLE IF NOT EXISTS`, which apps run as they connect, asks about sqlite_master.
+        if action not in changes or database == "temp" or table.startswith("sqlite_"):
+            return sqlite3.SQLITE_OK
+        if not current() or not is_armed() or may_write(path):
+            return sqlite3.SQLITE_OK
+        with contextlib.suppress(SideEffectBlocked):  # SQLite raises its own error instead
+            block("sqlite", f"{path}: {table}")
+        return sqlite3.SQLITE_DENY
+
+    @functools.wraps(original)
+    def connect(*args: Any, **kwargs: Any) -> Any:
+        if len(args) <= _CACHE_POSITION:
+            kwargs["cached_statements"] = 0  # a cached statement is not authorized again
+        connection = original(*args, **kwargs)
+        cursor = sqlite3.Cursor(connection)
+        if path := cursor.execute("PRAGMA database_list").fetchall()[0][2]:
+            connection.set_authorizer(functools.partial(authorize, os.path.realpath(path)))
+        return connection
+
+    sqlite3.connect = sqlite3.dbapi2.connect = connect
+
+
+def install() -> None:
+    when_imported("sqlite3", _cover)
