@@ -1,10 +1,136 @@
-"""Covers agent frameworks, so that their tools, handoffs and memory pass through dryrun."""
+"""Covers agent frameworks, so that their tools, handoffs and memory pass through dispatch.
+
+Every patch is on a class or a module, never on one agent: hooks on an agent miss the agents that
+it hands off or delegates to.
+"""
+
+import functools
+import importlib
+import re
+import sys
+from collections.abc import Collection
+from typing import Any, NamedTuple
+
+from dryrun._imports import when_imported
+from dryrun._process import log, process
+from shadow_core._errors import ShadowlaneError
 
 
-def install() -> None:
-    """Cover each framework that is imported, now or later."""
+class _Framework(NamedTuple):
+    distribution: str
+    oldest: tuple[int, ...]
+    next_major: int  # from here on, tools may run by a path that no patch is on
+    covers: dict[str, str]  # the framework's module: "our module:function" that patches it
 
 
-def covered() -> list[str]:
-    """The frameworks in use, with their versions."""
-    return []
+_FRAMEWORKS = (
+    _Framework("openai-agents", (0, 28), 1, {"agents": "_openai_agents:cover"}),
+    _Framework(
+        "pydantic-ai-slim",
+        (2, 0),
+        3,
+        {
+            "pydantic_ai": "_pydantic_ai:cover",
+            "pydantic_ai.conversation_store": "_conversation_stores:cover",
+        },
+    ),
+    _Framework(
+        "langchain-core",
+        (1, 0),
+        2,
+        {
+            "langchain_core.tools.base": "_langchain:cover",
+            "langchain_core.chat_history": "_langchain_memory:cover_histories",
+            "langchain_core.runnables.history": "_langchain_memory:cover_history_runnable",
+            "langchain_core.caches": "_langchain_memory:cover_model_caches",
+            "langchain_core.callbacks.manager": "_langchain:stop_tracing",
+        },
+    ),
+    _Framework(
+        "langgraph-checkpoint",
+        (3, 0),
+        5,
+        {
+            "langgraph.checkpoint.base": "_checkpointers:cover",
+            "langgraph.store.base": "_langgraph_stores:cover",
+            "langgraph.cache.base": "_langchain_memory:cover_node_caches",
+        },
+    ),
+    _Framework(
+        "mcp",
+        (2, 0),
+        3,
+        {
+            "mcp.client.session": "_mcp:cover",
+            "mcp.client.stdio": "_mcp_servers:cover_stdio",
+            "mcp.client.sse": "_mcp_servers:cover_sse",
+            "mcp.client.streamable_http": "_mcp_servers:cover_http",
+        },
+    ),
+)
+
+trusted_mcp_servers: set[str] = set()
+_watched: set[str] = set()
+_refusals: list[ShadowlaneError] = []
+
+
+def install(trusted_mcp: Collection[str] = ()) -> None:
+    """Cover each framework that the agent imports, whether it already has or does so later."""
+    trusted_mcp_servers.update(trusted_mcp)
+    if _refusals:
+        raise _refusals[0]
+    for framework in _FRAMEWORKS:
+        for name in framework.covers:
+            if name not in _watched:
+                _watched.add(name)
+                when_imported(name, functools.partial(_cover, framework))
+
+
+def _cover(framework: _Framework, module: Any) -> None:
+    # Many projects have a package of their own called `agents`.
+    if module.__name__ == "agents" and not hasattr(module, "FunctionTool"):
+        return
+    version = _version(framework.distribution)
+    label = f"{framework.distribution} {version or '(version unknown)'}"
+    try:
+        _check_version(framework, version)
+        adapter, _, function = framework.covers[module.__name__].partition(":")
+        getattr(importlib.import_module(f"{__name__}.{adapter}"), function)(module)
+    except Exception as error:
+        _give_up(framework, label, module.__name__, error)
+    else:
+        if label not in process.frameworks:
+            process.frameworks.append(label)
+
+
+@functools.cache
+def _version(distribution: str) -> str | None:
+    from importlib import metadata
+
+    try:
+        return metadata.version(distribution)
+    except metadata.PackageNotFoundError:  # vendored or frozen: the patches' own checks remain
+        return None
+
+
+def _check_version(framework: _Framework, version: str | None) -> None:
+    numbers = tuple(map(int, re.findall(r"\d+", version or "")))
+    if numbers and not framework.oldest <= numbers < (framework.next_major,):
+        raise LookupError("this release does not know that version")
+
+
+def _give_up(framework: _Framework, label: str, module: str, error: Exception) -> None:
+    oldest = ".".join(map(str, framework.oldest))
+    problem = (
+        f"dryrun cannot cover {label}: {error}. Install "
+        f"'{framework.distribution}>={oldest},<{framework.next_major}', or upgrade Shadowlane"
+    )
+    if not process.shadow:
+        if process.count(f"uncovered_{framework.distribution}") == 1:
+            log.warning("%s. The agent is unaffected, but its runs may lack tool calls", problem)
+        return
+    # Python keeps the submodules of a failed import, and importing one of those would succeed.
+    for name in [name for name in sys.modules if name.startswith(f"{module}.")]:
+        del sys.modules[name]
+    _refusals.append(ShadowlaneError(f"{problem}. A write could run, so shadow mode is refused"))
+    raise _refusals[-1] from None

@@ -1,0 +1,80 @@
+"""Pydantic AI's ConversationStore, as state. Its other methods are built on these."""
+
+import copy
+import dataclasses
+from typing import Any
+
+from dryrun._frameworks._state import Access, Key, Operation, cover_backends
+
+
+def _conversation(_: Any, /, conversation_id: str, *__: Any, **___: Any) -> Key:
+    return {"conversation_id": conversation_id}
+
+
+async def _read_record(access: Access, /, conversation_id: str) -> Any:
+    records = access.held("conversations")
+    if conversation_id not in records:
+        records[conversation_id] = await access.load()
+    return copy.deepcopy(records[conversation_id])
+
+
+async def _read_entry(access: Access, /, entry_id: str) -> Any:
+    return copy.deepcopy(access.held("entries").get(entry_id)) or await access.load()
+
+
+async def _read_history(access: Access, /, head_id: str | None, *, limit: int | None = None) -> Any:
+    entries = access.held("entries")
+    own: list[Any] = []
+    while head_id in entries:
+        own.insert(0, copy.deepcopy(entries[head_id]))
+        head_id = own[0].parent_id
+    stored = []
+    if head_id is not None:
+        key = {"head_id": head_id, "limit": limit}
+        taped = [other for other in access.taped_keys() if other["head_id"] == head_id]
+        access.args, access.kwargs = (head_id,), {"limit": limit}
+        stored = await access.load(key if key in taped or not taped else taped[0])
+    history = [*stored, *own]
+    return history if limit is None else history[max(0, len(history) - limit) :]
+
+
+async def _write_record(access: Access, /, record: Any, *, new_entries: Any = (), **_: Any) -> None:
+    access.held("conversations")[record.conversation_id] = copy.deepcopy(record)
+    access.held("entries").update({entry.id: copy.deepcopy(entry) for entry in new_entries})
+
+
+async def _write_details(access: Access, /, conversation_id: str, details: Any, **_: Any) -> Any:
+    record = dataclasses.replace(await access.backend.read_record(conversation_id), **details)
+    access.held("conversations")[conversation_id] = copy.deepcopy(record)
+    return record
+
+
+async def _delete_record(access: Access, /, conversation_id: str, **_: Any) -> None:
+    access.held("conversations")[conversation_id] = None
+
+
+_OPERATIONS = {
+    operation.name.partition(".")[2]: operation
+    for operation in (
+        Operation("conversations.read_record", _conversation, _read_record),
+        Operation("conversations.read_records", lambda _, **filters: filters),
+        Operation("conversations.read_entry", lambda _, entry_id: {"id": entry_id}, _read_entry),
+        Operation(
+            "conversations.read_history",
+            lambda _, head_id, limit=None: {"head_id": head_id, "limit": limit},
+            _read_history,
+        ),
+        Operation(
+            "conversations.write_record",
+            lambda _, record, **__: {"conversation_id": record.conversation_id},
+            _write_record,
+            saves=True,
+        ),
+        Operation("conversations.write_details", _conversation, _write_details, saves=True),
+        Operation("conversations.delete_record", _conversation, _delete_record, saves=True),
+    )
+}
+
+
+def cover(module: Any) -> None:
+    cover_backends(module.ConversationStore, _OPERATIONS, "read_record", "write_record")

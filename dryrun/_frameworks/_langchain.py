@@ -1,0 +1,184 @@
+"""LangChain's tools, whoever calls them: an agent, a ToolNode or a graph node's own code.
+
+A call is taken at `_run`, so callbacks, validation and error handling work as they always do.
+"""
+
+import importlib
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+from dryrun._decorators import declared
+from dryrun._dispatch import acall_tool, call_tool, is_watched
+from dryrun._frameworks._graph_values import is_command, mapped, portable, restored
+from dryrun._frameworks._patching import closure_of, each_instance, each_subclass, patch, require
+from dryrun._frameworks._tools import list_tool, mentions, offered_as, return_type
+from dryrun._plausible import plausible
+from dryrun._process import process
+from dryrun._recorder import current
+from dryrun._tool import Tool
+
+_MCP_ADAPTERS = ("langchain.mcp.tools", "langchain_mcp_adapters.tools")
+# Their tools change nothing but the graph's state.
+_BOOKKEEPING = (
+    "langchain.agents.middleware.todo",
+    "langchain.agents.middleware.tool_search",
+    "langgraph_supervisor.handoff",
+    "langgraph_swarm.handoff",
+)
+
+
+def cover(module: Any) -> None:
+    base = require(module, "BaseTool")
+    require(base, "_filter_injected_args")
+    each_subclass(base, _cover_class)
+    patch(base, "run", _run, "tool_call_id")
+    patch(base, "arun", _arun, "tool_call_id")
+    each_instance(base, "__init__", _list_tool)
+
+
+def stop_tracing(_: Any) -> None:
+    """Shadow runs would show up among production's traces, and the POST trips the tripwire."""
+    if process.shadow:
+        patch(
+            importlib.import_module("langsmith.utils"), "tracing_is_enabled", lambda *_, **__: False
+        )
+
+
+def _cover_class(cls: Any) -> None:
+    patch(cls, "_run", _body)
+    patch(cls, "_arun", _async_body)
+
+
+def _function_of(tool: Any, body: Any) -> Any:
+    """The user's function that `body`, a `_run` or `_arun`, ends in."""
+    if body.__module__ not in ("langchain_core.tools.structured", "langchain_core.tools.simple"):
+        return tool._run if body.__module__ == "langchain_core.tools.base" else body
+    return (tool.coroutine or tool.func) if body.__name__ == "_arun" else tool.func
+
+
+def _is_graph(function: Any) -> bool:
+    """Whether it is `graph.as_tool()`: a sub-agent, whose own tools are covered."""
+    if getattr(function, "__module__", None) != "langchain_core.tools.convert":
+        return False
+    cell = closure_of(function).get("runnable")
+    runnable = cell and getattr(cell.cell_contents, "bound", cell.cell_contents)
+    return isinstance(runnable, getattr(sys.modules.get("langgraph.pregel"), "Pregel", ()))
+
+
+def _runs_in_shadow(function: Any) -> bool:
+    module = getattr(function, "__module__", None)
+    return module in _MCP_ADAPTERS or module in _BOOKKEEPING or _is_graph(function)
+
+
+def _list_tool(tool: Any) -> None:
+    function = _function_of(tool, tool._arun)
+    if not _runs_in_shadow(function):
+        list_tool(tool.name, function, "a LangChain tool")
+
+
+def _described(tool: Any, function: Any) -> Tool:
+    returns = return_type(function)
+    if mentions(returns, "Command", "ToolMessage"):
+        returns = Any
+    return Tool(
+        tool.name,
+        returns=returns,
+        encode=portable,
+        failed=lambda result: getattr(result, "type", "") == "tool" and result.status == "error",
+    )
+
+
+def _arguments(tool: Any, body: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    base = sys.modules["langchain_core.tools.base"]
+    arguments = tool._filter_injected_args(kwargs)
+    arguments.pop(base._get_runnable_config_param(body), None)
+    if args:  # a tool called with a bare string gets it by position
+        arguments |= dict(zip(tool.args, args, strict=False))
+    return arguments
+
+
+def _shaped(tool: Any, result: Any) -> Any:
+    if not process.shadow:
+        return result
+    result = restored(result)
+    wants_pair = tool.response_format == "content_and_artifact"
+    return (result, None) if wants_pair and not isinstance(result, tuple) else result
+
+
+def _body(body: Any, tool: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def run() -> Any:
+        return body(tool, *args, **kwargs)
+
+    if not is_watched():
+        return run()
+    function = _function_of(tool, body)
+    if function is None or declared(function) or _runs_in_shadow(function):
+        return _shaped(tool, run())
+    arguments = _arguments(tool, body, args, kwargs)
+    return _shaped(tool, call_tool(_described(tool, function), arguments, run))
+
+
+async def _async_body(body: Any, tool: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def run() -> Any:
+        return body(tool, *args, **kwargs)
+
+    if not is_watched():
+        return await run()
+    function = _function_of(tool, body)
+    if declared(function) or _runs_in_shadow(function):
+        with offered_as(tool.name if function.__module__ in _MCP_ADAPTERS else ""):
+            return _shaped(tool, await run())
+    arguments = _arguments(tool, body, args, kwargs)
+    return _shaped(tool, await acall_tool(_described(tool, function), arguments, run))
+
+
+def _run(original: Any, tool: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return _finished(tool, original(tool, *args, **kwargs), kwargs.get("tool_call_id"))
+
+
+async def _arun(original: Any, tool: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return _finished(tool, await original(tool, *args, **kwargs), kwargs.get("tool_call_id"))
+
+
+def _finished(tool: Any, result: Any, call_id: str | None) -> Any:
+    if recorder := current():
+        with process.guard("handoff"):
+            for node in _destinations(result):
+                recorder.handoff(node)
+    return _addressed(tool, result, call_id) if process.shadow and call_id else result
+
+
+def _destinations(result: Any) -> Iterator[str]:
+    for command in filter(is_command, result if isinstance(result, list) else [result]):
+        for target in command.goto if isinstance(command.goto, list | tuple) else [command.goto]:
+            if (node := getattr(target, "node", target)) != "__end__":
+                yield str(node)
+
+
+def _addressed(tool: Any, result: Any, call_id: str) -> Any:
+    """A ToolMessage from the tape answers the primary's call, which had another id."""
+    messages = importlib.import_module("langchain_core.messages")
+    ids: list[str] = []
+
+    def note(value: Any) -> Any:
+        if isinstance(value, messages.ToolMessage):
+            ids.append(value.tool_call_id)
+        return value
+
+    def readdress(value: Any) -> Any:
+        if isinstance(value, messages.ToolMessage) and value.tool_call_id == ids[-1]:
+            return value.model_copy(update={"tool_call_id": call_id})
+        if isinstance(value, messages.AIMessage):
+            calls = [
+                call | {"id": call_id} if call["id"] == ids[-1] else call
+                for call in value.tool_calls
+            ]
+            return value.model_copy(update={"tool_calls": calls})
+        return value
+
+    mapped(result, note)
+    if is_command(result) and not (result.update or result.goto or result.resume):
+        # Made up from the annotation. A ToolNode needs an answer to the call.
+        return messages.ToolMessage(plausible(str), tool_call_id=call_id, name=tool.name)
+    return mapped(result, readdress) if ids and call_id not in ids else result

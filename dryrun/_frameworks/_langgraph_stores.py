@@ -1,0 +1,117 @@
+"""LangGraph's stores, as state.
+
+`get`, `put` and the rest all end in `batch`, but an async store gets there through a queue that
+all requests share. So each method is covered, while the caller's run is still known.
+"""
+
+import copy
+import datetime
+import importlib
+from typing import Any
+
+from dryrun._frameworks._graph_values import portable, restored
+from dryrun._frameworks._state import Access, Key, Operation, cover_backends, with_async
+
+
+def _base() -> Any:
+    return importlib.import_module("langgraph.store.base")
+
+
+def _item_key(_: Any, /, namespace: Any, key: Any, *__: Any, **___: Any) -> Key:
+    return {"namespace": list(namespace), "key": str(key)}
+
+
+def _query_key(_: Any, /, *prefix: Any, refresh_ttl: Any = None, **options: Any) -> Key:
+    return {"namespace": list(prefix[0]) if prefix else None, **options}
+
+
+def _is_scratch(access: Access) -> bool:
+    """An InMemoryStore that is filled at start-up is this process's own."""
+    return access.recorder is None and type(access.backend).__module__ == "langgraph.store.memory"
+
+
+async def _stored(access: Access) -> Any:
+    if getattr(access.backend, "ttl_config", None):
+        access.kwargs["refresh_ttl"] = False  # that would extend a real item's life
+    return await access.load()
+
+
+async def _get(access: Access, /, namespace: Any, key: Any, **_: Any) -> Any:
+    held, place = access.held("store"), (tuple(namespace), str(key))
+    return copy.deepcopy(held[place]) if place in held else await _stored(access)
+
+
+async def _search(access: Access, prefix: Any, /, **options: Any) -> Any:
+    """The run's own items are not ranked, and only filters on equality are applied to them."""
+    held, wanted = access.held("store"), (options.get("filter") or {}).items()
+    found = [item for item in await _stored(access) if (item.namespace, item.key) not in held]
+    own = [
+        _base().SearchItem(**copy.deepcopy(item.dict()))
+        for item in held.values()
+        if item is not None
+        and item.namespace[: len(prefix)] == tuple(prefix)
+        and all(item.value.get(name) == value for name, value in wanted)
+    ]
+    return (found if options.get("offset") else found + own)[: options.get("limit", 10)]
+
+
+async def _put(
+    access: Access, /, namespace: Any, key: Any, value: Any = None, *_: Any, **__: Any
+) -> None:
+    if _is_scratch(access):
+        await access.real()
+        return
+    now, place = datetime.datetime.now(datetime.UTC), (tuple(namespace), str(key))
+    fields = {"namespace": place[0], "key": place[1], "created_at": now, "updated_at": now}
+    item = None if value is None else _base().Item(value=copy.deepcopy(dict(value)), **fields)
+    access.held("store")[place] = item
+
+
+def _batch_key(_: Any, /, ops: Any) -> Key:
+    # Any other iterable may be good for one pass only.
+    listed = ops if isinstance(ops, list | tuple) else ()
+    return {"reads": [list(op) for op in listed if not isinstance(op, _base().PutOp)]}
+
+
+async def _batch(access: Access, /, ops: Any) -> list[Any]:
+    ops, put = list(ops), _base().PutOp
+    access.args, access.kwargs = (ops,), {}
+    if _is_scratch(access):
+        return list(await access.real())
+    reads = [
+        op._replace(refresh_ttl=False) if hasattr(op, "refresh_ttl") else op
+        for op in ops
+        if not isinstance(op, put)
+    ]
+    access.args = (reads,)
+    # On the tape, a put has a None among the results. A live read of the rest has not.
+    results = await access.load() if reads else []
+    if len(results) != len(reads):
+        results = [got for op, got in zip(ops, results, strict=True) if not isinstance(op, put)]
+    answers, held = iter(results), access.held("store")
+    results = [None if isinstance(op, put) else next(answers) for op in ops]
+    for index, op in enumerate(ops):
+        if isinstance(op, _base().GetOp) and (op.namespace, op.key) in held:
+            results[index] = copy.deepcopy(held[op.namespace, op.key])
+    for op in ops:
+        if isinstance(op, put):
+            await _put(access, op.namespace, op.key, op.value)
+    return results
+
+
+def _load(name: str, key: Any, *in_shadow: Any, **options: Any) -> Operation:
+    return Operation(f"store.{name}", key, *in_shadow, encode=portable, restore=restored, **options)
+
+
+_OPERATIONS = with_async(
+    get=_load("get", _item_key, _get),
+    search=_load("search", _query_key, _search),
+    list_namespaces=_load("list_namespaces", _query_key),
+    put=Operation("store.put", _item_key, _put, saves=True),
+    delete=Operation("store.delete", _item_key, _put, saves=True),
+    batch=_load("batch", _batch_key, _batch, may_save=True),
+)
+
+
+def cover(module: Any) -> None:
+    cover_backends(module.BaseStore, _OPERATIONS, "batch", "abatch")

@@ -1,0 +1,144 @@
+"""The MCP client. Every framework's MCP tools end up in ClientSession, so they are covered here."""
+
+import importlib
+import json
+from typing import Any
+
+from dryrun._dispatch import acall_tool, is_watched
+from dryrun._frameworks._mcp_servers import is_trusted, tools_of
+from dryrun._frameworks._patching import patch, require
+from dryrun._frameworks._schemas import instance_of, validator_for
+from dryrun._frameworks._tools import offered_name
+from dryrun._process import process
+from dryrun._tool import Tool
+
+_FIRST_WITH_RESULT_TYPE = "2026-07-28"
+_MAX_PAGES = 100
+# Any other method is an extension's, and so a write until declared otherwise.
+_HARMLESS = frozenset(
+    {
+        "completion/complete",
+        "initialize",
+        "logging/setLevel",
+        "ping",
+        "prompts/get",
+        "prompts/list",
+        "resources/list",
+        "resources/read",
+        "resources/subscribe",
+        "resources/templates/list",
+        "resources/unsubscribe",
+        "server/discover",
+        "subscriptions/listen",
+        "tasks/get",
+        "tasks/list",
+        "tasks/result",
+        "tools/list",
+    }
+)
+
+
+class _InvalidArguments(Exception):
+    pass
+
+
+def cover(module: Any) -> None:
+    session = require(module, "ClientSession")
+    patch(session, "_request_raw", _request, "data")
+    patch(session, "_absorb_tool_listing", _note_tools, "result")
+
+
+def _kind(session: Any, listed: Any) -> Any:
+    hint = listed is not None and listed.annotations and listed.annotations.read_only_hint
+    return "read" if hint and is_trusted(session) else None
+
+
+def _note_tools(original: Any, session: Any, /, *args: Any, **kwargs: Any) -> Any:
+    result = original(session, *args, **kwargs)
+    with process.guard("listing_tools"):
+        for listed in result.tools:
+            tools_of(session)[listed.name] = listed
+            kind = _kind(session, listed)
+            origin = "readOnlyHint of a trusted MCP server" if kind else "an MCP server's tool"
+            process.register(listed.name, kind, origin)
+    return result
+
+
+async def _listed(session: Any, name: str) -> Any:
+    """A live process makes no request of its own, so it may not know the tool."""
+    tools, params = tools_of(session), None
+    for _ in range(_MAX_PAGES if process.shadow and name not in tools else 0):
+        try:
+            page = await session.list_tools(params=params)
+        except Exception:  # the tape may still answer
+            process.count("mcp_listing_failed")
+            break
+        if name in tools or page.next_cursor is None:
+            break
+        params = importlib.import_module("mcp.types").PaginatedRequestParams(
+            cursor=page.next_cursor
+        )
+    return tools.get(name)
+
+
+async def _request(original: Any, session: Any, data: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def send() -> Any:
+        return original(session, data, *args, **kwargs)
+
+    if data["method"] in _HARMLESS or not is_watched():
+        return await send()
+    params = data.get("params") or {}
+    if data["method"] != "tools/call":
+        arguments = {name: value for name, value in params.items() if name != "_meta"}
+        tool = Tool(data["method"], simulate=lambda _: _complete(session, {}))
+        return await acall_tool(tool, arguments, send)
+    name, offered = params.get("name", ""), offered_name()
+    listed = await _listed(session, name)
+    tool = Tool(
+        # A prefix is what tells two servers' tools of one name apart.
+        offered if offered.endswith(name) else name,
+        _kind(session, listed),
+        simulate=lambda arguments: _complete(session, _simulated(listed, arguments)),
+        validate=lambda arguments: _validate(listed, arguments),
+        failed=_failed,
+    )
+    try:
+        return await acall_tool(tool, params.get("arguments") or {}, send)
+    except _InvalidArguments as error:
+        return _complete(session, {"content": [_text(str(error))], "isError": True})
+
+
+def _failed(result: dict[str, Any]) -> bool:
+    """A call that asks for input has done nothing yet: it is sent again with the answer."""
+    return bool(result.get("isError")) or result.get("resultType") == "input_required"
+
+
+def _complete(session: Any, result: dict[str, Any]) -> dict[str, Any]:
+    modern = (session.protocol_version or "") >= _FIRST_WITH_RESULT_TYPE
+    return result | {"resultType": "complete"} if modern else result
+
+
+def _text(text: str) -> dict[str, str]:
+    return {"type": "text", "text": text}
+
+
+def _validate(listed: Any, arguments: Any) -> None:
+    try:
+        errors = list(validator_for(listed.input_schema).iter_errors(arguments)) if listed else []
+    except Exception:  # a schema that cannot be applied proves nothing about the call
+        return
+    for error in errors:
+        # Servers commonly take "7" for 7, and an effect must not be missed for that.
+        if not (error.validator in ("type", "anyOf") and isinstance(error.instance, str)):
+            raise _InvalidArguments(f"Invalid arguments for {listed.name}: {error.message}")
+
+
+def _simulated(listed: Any, arguments: Any) -> dict[str, Any]:
+    if listed is None or listed.output_schema is None:
+        return {"content": [_text("ok")], "isError": False}
+    value = shown = instance_of(listed.output_schema, arguments)
+    # Python servers wrap a plain value in {"result": ...}, and show it bare.
+    if isinstance(value, dict) and list(value) == ["result"]:
+        shown = value["result"]
+    text = shown if isinstance(shown, str) else json.dumps(shown)
+    return {"content": [_text(text)], "structuredContent": value, "isError": False}

@@ -1,0 +1,92 @@
+"""MCP transports: which server a session talks to, and their way through the tripwire.
+
+Every message is a POST or goes to a subprocess. That is safe to permit, since the session has by
+then held back each request that could write.
+"""
+
+import contextlib
+import shlex
+import weakref
+from collections.abc import AsyncIterator, Callable
+from typing import Any
+
+from dryrun._frameworks import trusted_mcp_servers
+from dryrun._frameworks._patching import closure_of, patch, require
+from dryrun._process import process, without_secrets
+from dryrun._tripwire import permitted
+
+# By the id of an open transport's write stream: its address, then other names for it.
+_names: dict[int, tuple[str, ...]] = {}
+_by_address: dict[str, dict[str, Any]] = {}
+_by_session: "weakref.WeakKeyDictionary[Any, dict[str, Any]]" = weakref.WeakKeyDictionary()
+_MAX_ADDRESSES = 256
+
+
+def _names_of(session: Any) -> tuple[str, ...]:
+    return _names.get(id(getattr(session._dispatcher, "_write_stream", None)), ())
+
+
+def is_trusted(session: Any) -> bool:
+    """By address, never by the name that a server gives itself."""
+    return any(name.rstrip("/") in _names_of(session) for name in trusted_mcp_servers)
+
+
+def tools_of(session: Any) -> dict[str, Any]:
+    """What its server has listed. Frameworks cache a listing and then open new sessions."""
+    if session not in _by_session:
+        names = _names_of(session) if is_trusted(session) else ()
+        shared = names and (names[0] in _by_address or len(_by_address) < _MAX_ADDRESSES)
+        _by_session[session] = _by_address.setdefault(names[0], {}) if shared else {}
+    return _by_session[session]
+
+
+def _name_streams(opener: Any, names: Callable[..., tuple[str, ...]]) -> None:
+    # Changed inside the context manager, since frameworks have already imported it by name.
+    cell = closure_of(opener).get("func")
+    if cell is None:
+        raise LookupError(f"{opener.__name__} is no longer made by asynccontextmanager")
+    original = contextlib.asynccontextmanager(cell.cell_contents)
+
+    async def opened(*args: Any, **kwargs: Any) -> AsyncIterator[Any]:
+        async with original(*args, **kwargs) as streams:
+            with process.guard("mcp_server"):
+                _names[id(streams[1])] = names(*args, **kwargs)
+            try:
+                yield streams
+            finally:
+                _names.pop(id(streams[1]), None)
+
+    cell.cell_contents = opened
+
+
+def _url_names(url: Any, *_: Any, **__: Any) -> tuple[str, ...]:
+    return str(url).rstrip("/"), without_secrets(str(url)).rstrip("/")
+
+
+def _command_names(server: Any, *_: Any, **__: Any) -> tuple[str, ...]:
+    words = [str(word) for word in (server.command, *server.args)]
+    return shlex.join(words), *words
+
+
+async def _let_through(original: Any, /, *args: Any, **kwargs: Any) -> Any:
+    with permitted():
+        return await original(*args, **kwargs)
+
+
+def cover_stdio(module: Any) -> None:
+    _name_streams(require(module, "stdio_client"), _command_names)
+    if process.shadow:
+        patch(module, "_create_platform_compatible_process", _let_through)
+
+
+def cover_sse(module: Any) -> None:
+    _name_streams(require(module, "sse_client"), _url_names)
+    if process.shadow:
+        patch(module, "request_within_origin", _let_through)
+
+
+def cover_http(module: Any) -> None:
+    _name_streams(require(module, "streamable_http_client"), _url_names)
+    if process.shadow:
+        for name in ("_handle_post_request", "terminate_session"):
+            patch(module.StreamableHTTPTransport, name, _let_through)

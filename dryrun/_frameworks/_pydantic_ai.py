@@ -1,0 +1,149 @@
+"""Pydantic AI: toolsets and output functions."""
+
+import copy
+import functools
+import importlib
+import os
+from typing import Any
+
+from dryrun._decorators import declared
+from dryrun._dispatch import acall_tool, is_watched, kind_of
+from dryrun._frameworks._patching import each_instance, each_subclass, patch, require
+from dryrun._frameworks._schemas import instance_of
+from dryrun._frameworks._tools import (
+    list_tool,
+    mentions,
+    offered_as,
+    offered_name,
+    return_type,
+)
+from dryrun._plausible import plausible
+from dryrun._process import process
+from dryrun._recorder import recording
+from dryrun._tool import Tool
+
+# Their toolsets only pass a call on, or find and load tools. MCP is covered in its client.
+_ROUTERS = (
+    "pydantic_ai.capabilities.",
+    "pydantic_ai.durable_exec.",
+    "pydantic_ai.mcp",
+    "pydantic_ai.toolsets.",
+    "pydantic_ai._output",
+)
+
+
+def _module(name: str) -> Any:
+    return importlib.import_module(f"pydantic_ai.{name}")
+
+
+def cover(pydantic_ai: Any) -> None:
+    output, toolsets = _module("_output"), _module("toolsets")
+    patch(_module("tool_manager").ToolManager, "execute_tool_call", _execute, "validated")
+    require(toolsets.AbstractToolset, "call_tool", "name", "tool_args", "ctx", "tool")
+    each_subclass(toolsets.AbstractToolset, _cover_toolset)
+    patch(output, "execute_output_function", _output_function, "run_context", "args")
+    if hasattr(output, "execute_choice_action"):
+        patch(output, "execute_choice_action", _choice_action, "action")
+    each_instance(toolsets.FunctionToolset, "add_tool", _list_tools)
+    each_instance(output.ObjectOutputProcessor, "__init__", _list_output_function)
+    if process.shadow:
+        # The check writes a cache file from a thread, which trips the tripwire.
+        os.environ.setdefault("PYDANTIC_AI_NO_VERSION_CHECK", "1")
+
+
+def _list_tools(toolset: Any) -> None:
+    for name, tool in toolset.tools.items():
+        list_tool(name, tool.function, "a Pydantic AI tool")
+
+
+def _list_output_function(processor: Any) -> None:
+    if schema := processor._function_schema:
+        list_tool(_name_of(schema.function), schema.function, "a Pydantic AI output function")
+
+
+def _cover_toolset(cls: Any) -> None:
+    """Calls are taken where they end, so that wrappers such as approval still have their say."""
+    module = cls.call_tool.__module__ or ""
+    if module == "pydantic_ai.toolsets.function" or not module.startswith(_ROUTERS):
+        patch(cls, "call_tool", _call_tool)
+
+
+async def _execute(original: Any, manager: Any, validated: Any, **kwargs: Any) -> Any:
+    with offered_as(validated.call.tool_name):
+        return await original(manager, validated, **kwargs)
+
+
+def _passes_on(toolset: Any, tool: Any) -> bool:
+    """Whether a user's toolset only stands in front of the one that has the tool."""
+    toolsets = _module("toolsets")
+    if isinstance(toolset, toolsets.WrapperToolset | toolsets.CombinedToolset):
+        return tool.toolset is not toolset
+    return any(cls.__module__ == "pydantic_ai.mcp" for cls in type(toolset).__mro__)
+
+
+def _described(name: str, function: Any) -> Tool:
+    returns = return_type(function)
+    return Tool(name, returns=Any if mentions(returns, "ToolReturn") else returns)
+
+
+async def _call_tool(original: Any, toolset: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def run() -> Any:
+        return original(toolset, *args, **kwargs)
+
+    if not is_watched():
+        return await run()
+    name, arguments, _, tool = _ordered(args, kwargs)
+    schema = getattr(getattr(tool, "call_func", None), "__self__", None)
+    function = getattr(schema, "function", None)
+    if declared(function) or _passes_on(toolset, tool):
+        return await run()
+    described = _described(offered_name() or name, function)
+    if described.returns is Any and (fits := getattr(tool.tool_def, "return_schema", None)):
+        described.simulate = functools.partial(instance_of, fits)
+    list_tool(described.name, None, "a Pydantic AI tool")
+    # Its body may call a toolset or an MCP server, and those calls have names of their own.
+    with offered_as(""):
+        return await acall_tool(described, arguments, run)
+
+
+def _ordered(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
+    return (*args, *(kwargs[name] for name in ("name", "tool_args", "ctx", "tool")[len(args) :]))
+
+
+def _name_of(function: Any) -> str:
+    while isinstance(function, functools.partial):
+        function = function.func
+    return str(getattr(function, "__name__", type(function).__name__))
+
+
+async def _output_function(original: Any, schema: Any, /, **kwargs: Any) -> Any:
+    function, arguments = schema.function, kwargs["args"]
+    if not is_watched():
+        return await original(schema, **kwargs)
+    tool = declared(function) or _described(_name_of(function), function)
+    if kwargs["run_context"].partial_output:
+        # Streaming calls it for every partial output. Only the last call counts as an effect.
+        if process.shadow and kind_of(tool) != "read":
+            return plausible(return_type(function), arguments)
+        with recording(None):
+            return await original(schema, **kwargs)
+    if declared(function):
+        return await original(schema, **kwargs)
+
+    # Taken inside, where a ModelRetry is still in a form that the tape can hold.
+    async def call(args: dict[str, Any], context: Any) -> Any:
+        return await acall_tool(tool, arguments, lambda: schema.call(args, context))
+
+    covered = copy.copy(schema)
+    covered.call = call
+    return await original(covered, **kwargs)
+
+
+async def _choice_action(original: Any, action: Any) -> Any:
+    if declared(action):
+        return await original(action)
+    arguments = {}
+    if isinstance(action, functools.partial):
+        arguments = {"args": list(action.args), **action.keywords}
+    tool = _described(_name_of(action), action)
+    return await acall_tool(tool, arguments, lambda: original(action))
