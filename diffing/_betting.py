@@ -60,7 +60,13 @@ class Below:
 
     def growth_needed(self, limit: float) -> float | None:
         """How many times the values so far would show the claim, if more were like them."""
-        winnings = self._log_winnings(limit)
+        mean, size = self.mean, self.size
+        if mean >= limit:
+            return None
+        # A gap to the limit that is within the noise would promise an absurd wait.
+        variance = sum(weight * (value - mean) ** 2 for value, weight in self.weights.items()) / size
+        likely = min(mean + math.sqrt(variance / size), (limit + self.top) / 2)
+        winnings = self._log_winnings(max(limit, likely))
         if not self._wins(winnings, _MOST_GROWTH):
             return None
         low, high = 1.0, _MOST_GROWTH

@@ -7,11 +7,12 @@ from collections.abc import Hashable, Iterator
 from diffing._align import Aligned
 from diffing._calls import Scored
 from diffing._findings import Finding, about_tool, field_path, label
-from shadow_core._arguments import Difference, Mark, Near, Path, Unordered
+from diffing._minted import stated_values
+from shadow_core._arguments import Difference, Mark, Near, Path, Unordered, unwrapped
 
 _MAX_FIELDS = 12  # of one call; past that, the call as a whole differs
 _MAX_QUOTED = 200
-_PROSE_WORDS = 3
+_PROSE = re.compile(r"[^\W\d] [^\W\d]{1,30} [^\W\d]|[\u3040-\u9fff]{8}")  # CJK has no spaces
 _GENERATED = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d.*|(?:\w+[_-])?[0-9a-fA-F-]{16,}")
 
 
@@ -55,18 +56,32 @@ def _changed(ours: Scored, theirs: Scored, changes: list[Difference]) -> Iterato
     if len(fields) > _MAX_FIELDS:
         fields = {("$", False): Difference((), "value")}
     tool = label(ours.tool.name)
-    noun, check = ("effect", "changed_effects") if ours.effect else ("call", "tools")
+    counts = ours.effect and not _backend_ignored_the_order(ours, theirs, changes)
+    noun, check = ("effect", "changed_effects") if counts else ("call", "tools")
     for (path, drifted), change in fields.items():
         kind = f"retyped_{noun}" if drifted else f"changed_{noun}"
         subject = "the input" if path == "$" else f"`{path}`"
         title = f"`{tool}`: {subject} {'has another type' if drifted else 'differs'}"
-        if ours.write and not ours.effect:
-            title += " in a failed attempt"
+        if ours.write and not counts:
+            title += " in order only, to the same result" if ours.effect else " in a failed attempt"
         a, b = _at(ours.arguments, change.path), _at(theirs.arguments, change.path)
         remedy = "unordered" if change.how == "order" else _remedy(a, b)
         detail = f"{theirs.place}: {_quoted(a)} became {_quoted(b)}"
         key = f"{kind}:{tool}:{path}"
         yield Finding(key, title, kind, tool, path, check, ours.write, remedy, detail)
+
+
+def _backend_ignored_the_order(ours: Scored, theirs: Scored, changes: list[Difference]) -> bool:
+    """Both writes really ran, and the backend spelled out the same items for either order."""
+    if not changes or any(change.how != "order" for change in changes):
+        return False
+    if {ours.call.source, theirs.call.source} != {"live"}:
+        return False
+    if unwrapped(ours.call.result) != unwrapped(theirs.call.result):
+        return False
+    stated = set(stated_values(ours.call.result))
+    lists = (_at(ours.arguments, change.path) for change in changes)
+    return any(all(str(item) in stated for item in items) for items in lists if type(items) is tuple)
 
 
 def _at(value: Hashable, path: Path) -> Hashable:
@@ -85,7 +100,7 @@ def _remedy(a: Hashable, b: Hashable) -> str | None:
         return "case_insensitive"
     if _GENERATED.fullmatch(a) and _GENERATED.fullmatch(b):
         return "ignore"
-    return "free_text" if max(a.count(" "), b.count(" ")) + 1 >= _PROSE_WORDS else None
+    return "free_text" if _PROSE.search(a) or _PROSE.search(b) else None
 
 
 def _quoted(value: Hashable) -> str:

@@ -101,12 +101,13 @@ def _first_known(calls: list[Scored]) -> dict[str, int]:
     known: dict[str, int] = {}
     for call in calls:
         for index, part in ((call.index, call.call.arguments), (call.index + 1, call.call.result)):
-            for value in _values(part, None, 0):
+            for value in stated_values(part):
                 known.setdefault(value, index)
     return known
 
 
-def _values(value: Json, field: str | None, depth: int) -> Iterator[str]:
+def stated_values(value: Json, field: str | None = None, depth: int = 0) -> Iterator[str]:
+    """The texts, words and numeric ids in a value."""
     value = unwrapped(value)
     if isinstance(value, str):
         yield value
@@ -116,10 +117,10 @@ def _values(value: Json, field: str | None, depth: int) -> Iterator[str]:
         yield str(value)
     elif isinstance(value, dict) and depth <= MAX_DEPTH:
         for key, item in value.items():
-            yield from _values(item, str(key), depth + 1)
+            yield from stated_values(item, str(key), depth + 1)
     elif isinstance(value, list) and depth <= MAX_DEPTH:
         for item in value:
-            yield from _values(item, field, depth + 1)
+            yield from stated_values(item, field, depth + 1)
 
 
 def _translated(
@@ -127,7 +128,7 @@ def _translated(
 ) -> Scored:
     if row.primary and not row.changes:
         return now
-    expected = set(_values(row.primary.call.arguments, None, 0)) if row.primary else set()
+    expected = set(stated_values(row.primary.call.arguments)) if row.primary else set()
 
     def primary_id(value: Id) -> Id:
         options = [ours for index, ours in minted.get(value, ()) if index < call.index]

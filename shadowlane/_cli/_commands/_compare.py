@@ -1,0 +1,52 @@
+import gc
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from shadowlane._reports import FormatOption, JsonOption, chosen_format, show
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(compare)
+
+
+def compare(
+    primary: Annotated[Path, typer.Argument(help="The primary's transcripts or exported runs.")],
+    candidate: Annotated[Path, typer.Argument(help="The candidate's, with the same ids.")],
+    control: Annotated[
+        Path | None, typer.Option(help="A second set by the primary's version, to measure noise.")
+    ] = None,
+    config: Annotated[
+        Path | None,
+        typer.Option("--config", "-c", help="Needs only `tools`. Without it every tool is a write."),
+    ] = None,
+    accept: Annotated[
+        list[str] | None,
+        typer.Option(metavar="KEY", help="A finding that is intended. May be repeated."),
+    ] = None,
+    form: FormatOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Run the diff and the gate on files. Status: 0 pass, 1 fail, 3 wait, 2 bad input."""
+    from shadow_core._config._load import load_policy
+    from shadow_core._config._policy import Policy
+    from shadowlane._compare._evaluate import compare_files, report_on
+    from shadowlane._compare._files import read_runs
+
+    form = chosen_format(form, as_json)
+    policy = load_policy(config) if config else Policy()
+    # All that is read stays in use, so the collector would only walk it again and again.
+    gc.disable()
+    try:
+        files = (
+            read_runs(primary, policy),
+            read_runs(candidate, policy),
+            read_runs(control, policy) if control else None,
+        )
+        comparisons = compare_files(*files, policy)
+        report = report_on(comparisons, *files, policy, frozenset(accept or ()))
+    finally:
+        gc.enable()
+    show(report, form)
+    raise typer.Exit(report.verdict.exit_status)

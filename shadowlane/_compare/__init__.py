@@ -1,0 +1,1 @@
+"""The diff and the gate on files of transcripts, with no server."""

@@ -1,0 +1,155 @@
+"""What the worker, the store and the hub do for live traffic, done in memory."""
+
+import difflib
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Set
+
+import diffing
+from diffing._calls import scored_calls, tools_of
+from diffing._ranking import add_findings
+from shadow_core import RecordError
+from shadow_core._config._policy import Policy
+from shadow_core._record import Json
+from shadowlane._compare._files import RunFile
+from shadowlane._reports import Report
+
+_NAMED = 5  # ids or tools in one note
+
+
+def compare_files(
+    primary: RunFile, candidate: RunFile, control: RunFile | None, policy: Policy
+) -> list[diffing.Comparison]:
+    comparisons = []
+    for run_id, ours in primary.runs.items():
+        if theirs := candidate.runs.get(run_id):
+            usual = control.runs.get(run_id) if control else None
+            try:
+                comparisons.append(
+                    diffing.compare(ours.run, theirs.run, usual.run if usual else None, policy)
+                )
+            except diffing.TooLargeError as error:
+                files = [file for file in (primary, candidate, control) if file]
+                raise RecordError(f"{_place_too_large(run_id, files, policy)}: {error}") from None
+    return comparisons
+
+
+def _place_too_large(run_id: str, files: list[RunFile], policy: Policy) -> str:
+    for file in files:
+        if filed := file.runs.get(run_id):
+            try:
+                scored_calls(filed.run, tools_of([filed.run], policy), policy)
+            except diffing.TooLargeError:
+                return f"{file.path}, line {filed.line}"
+    return f"id {run_id!r}"
+
+
+def report_on(
+    comparisons: list[diffing.Comparison],
+    primary: RunFile,
+    candidate: RunFile,
+    control: RunFile | None,
+    policy: Policy,
+    accepted: Set[str] = frozenset(),
+) -> Report:
+    compared = [comparison for comparison in comparisons if not comparison.blank]
+    totals: dict[str, diffing.FindingTotal] = {}
+    conversations = defaultdict(list)
+    for comparison in compared:
+        add_findings(totals, comparison)
+        conversation = primary.runs[comparison.id].conversation
+        key = (conversation, None if conversation else comparison.id)
+        conversations[key].append(diffing.observe(comparison, policy))
+    counts: Counter[str] = Counter()
+    for observations in conversations.values():
+        for count in diffing.tally(observations):
+            counts[count.key] += count.amount
+    called_writes = {name for comparison in compared for name in comparison.writes}
+    declared_writes = {name for name, tool in policy.tools.items() if tool.kind == "write"}
+    circumstances = diffing.Circumstances(
+        primary.version,
+        candidate.version,
+        has_control=control is not None,
+        write_tools=sorted(called_writes | declared_writes),
+        compared=len(compared),
+        sampled=len(primary.runs),
+        tainted=sum(comparison.tainted for comparison in compared),
+        control_errors=sum(comparison.control_erred for comparison in compared),
+        problems=[] if comparisons else ["the primary and the candidate have no id in common"],
+    )
+    findings = list(totals.values())
+    unpaired = {
+        "primary": _only_in(primary, candidate),
+        "candidate": _only_in(candidate, primary),
+        "control": _only_in(control, primary) if control else [],
+        "without_control": [c.id for c in comparisons if control and c.control is None],
+    }
+    notes = [
+        *_notes_on_ids(unpaired, [c.id for c in comparisons if c.blank]),
+        *_notes_on_tools(compared, policy),
+        *(_note_on_unseen(key, totals) for key in sorted(accepted - totals.keys())),
+    ]
+    return Report(
+        diffing.decide(counts, findings, accepted & totals.keys(), circumstances, policy),
+        diffing.rank(findings, accepted, counts),
+        diffing.suggestions(findings, policy, counts),
+        notes,
+        {
+            "unpaired": {side: len(ids) for side, ids in unpaired.items()},
+            "unpaired_ids": unpaired,
+            "comparisons": [_summary(comparison) for comparison in comparisons],
+        },
+    )
+
+
+def _only_in(file: RunFile, other: RunFile) -> list[str]:
+    return [run_id for run_id in file.runs if run_id not in other.runs]
+
+
+def _some(names: list[str]) -> str:
+    more = f" and {len(names) - _NAMED:,} more" if len(names) > _NAMED else ""
+    return ", ".join(name[:80] for name in names[:_NAMED]) + more
+
+
+def _notes_on_ids(unpaired: dict[str, list[str]], blank: list[str]) -> Iterator[str]:
+    for ids, what in (
+        (unpaired["primary"], "unpaired, with no run by the candidate"),
+        (unpaired["candidate"], "unpaired, only in the candidate's file"),
+        (unpaired["control"], "unpaired, only in the control's file"),
+        (unpaired["without_control"], "compared with no run by the control"),
+        (blank, "not compared, since neither run recorded anything"),
+    ):
+        if ids:
+            yield f"{len(ids):,} {'id is' if len(ids) == 1 else 'ids are'} {what}: {_some(ids)}."
+
+
+def _notes_on_tools(comparisons: list[diffing.Comparison], policy: Policy) -> Iterator[str]:
+    undeclared = {
+        call.tool
+        for comparison in comparisons
+        for call in (*comparison.primary.calls, *comparison.candidate.calls)
+        if call.kind is None and not call.handoff and call.tool in comparison.writes
+    }
+    kinds = {name: tool.kind for name, tool in policy.tools.items()}
+    if names := sorted(name for name in undeclared if kinds.get(policy.tool_name(name)) is None):
+        yield f"Counted as writes, since no kind is given under `tools`: {_some(names)}."
+
+
+def _note_on_unseen(key: str, totals: dict[str, diffing.FindingTotal]) -> str:
+    close = difflib.get_close_matches(key, totals, n=1)
+    hint = f"; the nearest is {close[0]}" if close else ""
+    return f"No finding has the accepted key {key}{hint}."
+
+
+def _summary(comparison: diffing.Comparison) -> dict[str, Json]:
+    def side(diff: diffing.Diff) -> dict[str, Json]:
+        first = None if diff.first_divergence is None else diff.steps[diff.first_divergence]
+        return {
+            "effects_match": diff.effects_match,
+            "tools_match": diff.tools_match,
+            "distance": round(diff.distance, 4),
+            "first_divergence": first and first.to_dict(),
+            "findings": [finding.key for finding in diff.findings],
+        }
+
+    control = comparison.control_diff and side(comparison.control_diff)
+    return {"id": comparison.id, **side(comparison.candidate_diff), "control": control}
