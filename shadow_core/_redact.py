@@ -33,7 +33,7 @@ _SECRET_FIELDS = (
 )  # fmt: skip
 _SECRET_FIELD_HINTS = ("pass", "secret", "key", "token", "authoriz", "cookie", "cv", "ssn", "card")
 _EMAIL = re.compile(r"(?<![\w.+-])[\w.+-]{1,64}(?:@|%40)[\w-]{1,63}(?:\.[\w-]{1,63}){1,8}")
-_CARD = re.compile(r"[2-6](?<![\w.-][2-6])\d{3}(?:[ -]?\d){9,15}(?![\w-])")
+_DIGIT_GROUPS = re.compile(r"(?<![\w.])\d(?:[ -]?\d){12,}(?!\w)")
 _DIGITS_AS_ZEROS = bytes.maketrans(b"123456789", b"000000000")
 # `name: value` and `name=value` inside text, such as JSON that a tool returned as a string.
 _ASSIGNMENT = re.compile(
@@ -73,7 +73,7 @@ class Redactor:
         if "@" in text or "%40" in text:
             text = _EMAIL.sub(_email_label, text)
         if _may_hold_card(text):
-            text = _CARD.sub(lambda found: "[card]" if _is_card(found[0]) else found[0], text)
+            text = _DIGIT_GROUPS.sub(_without_cards, text)
         if len(text) > self._max_text:  # last, so that a cut never hides half a secret
             self.cuts += 1
             text = text[: self._max_text] + CUT
@@ -153,6 +153,18 @@ def _email_label(found: re.Match[str]) -> str:
 
 def _may_hold_card(text: str) -> bool:
     return b"0" * 13 in text.encode(errors="replace").translate(_DIGITS_AS_ZEROS, b" -")
+
+
+def _without_cards(found: re.Match[str]) -> str:
+    """A card number may have other numbers beside it, such as its expiry date."""
+    parts = re.split(r"([ -])", found[0])  # groups of digits, at the even places
+    kept, start = [], 0
+    while start < len(parts):
+        ends = range(min(start + 9, len(parts)), start, -2) if len(parts[start]) >= 4 else ()
+        end = next((end for end in ends if _is_card("".join(parts[start:end]))), None)
+        kept.append(parts[start] if end is None else "[card]")
+        start = start + 1 if end is None else end
+    return "".join(kept)
 
 
 def _is_card(text: str) -> bool:

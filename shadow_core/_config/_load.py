@@ -50,7 +50,7 @@ def parse_yaml(
     expand: bool = True,
     skip: frozenset[str] = frozenset(),
 ) -> Model:
-    """Validate `text` as `model`. `expand` fills in `${VAR}`; `skip` names top keys to pass over."""
+    """Validate `text` as `model`. `expand` fills in `${VAR}`; `skip` names top keys to omit."""
     document = _Document(text, source, expand, skip)
     try:
         return model.model_validate(document.value)

@@ -1,6 +1,6 @@
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import Field, field_validator
+from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from shadow_core._config._agents import AgentConfig
 from shadow_core._config._alerts import AlertsConfig
@@ -34,6 +34,24 @@ class Config(Policy):
     drills: DrillsConfig = DrillsConfig()
     judge: JudgeConfig | None = None
     smoke: SmokeConfig | None = None
+
+    @property
+    def sides(self) -> tuple[str, ...]:
+        return ("primary", "candidate", "control") if self.control else ("primary", "candidate")
+
+    @field_validator("primary", "candidate", "control")
+    @classmethod
+    def _check_agent(cls, agent: AgentConfig | None, info: ValidationInfo) -> AgentConfig | None:
+        if agent is not None:
+            agent.check_keys(info.data.get("kind", "agent"), info.field_name or "")
+        return agent
+
+    @model_validator(mode="after")
+    def _ask_a_model_again(self) -> Self:
+        """A model's control is the primary, unless `control: null` turns it off."""
+        if self.kind == "model" and "control" not in self.model_fields_set:
+            self.__dict__["control"] = self.primary.as_control()
+        return self
 
     @field_validator("redis_url")
     @classmethod

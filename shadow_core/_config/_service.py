@@ -36,6 +36,7 @@ class RetentionConfig(Section):
     max_findings: PositiveInt = 500
     max_count_keys: PositiveInt = 4000
     max_effects: PositiveInt = 100_000
+    max_effect_text: PositiveInt = 2000  # characters of an effect's arguments, and of its result
     backlog_entries: PositiveInt = 100_000
     backlog_bytes: Size = 256 * 2**20
     runs_bytes: Size = 256 * 2**20

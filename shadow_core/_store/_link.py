@@ -32,7 +32,7 @@ class Link:
         # The braces keep one agent's keys in one slot, which its scripts need.
         self.prefix = f"shadowlane:{{{config.name}}}:"
         # No silent retries: only the caller knows whether a command may run twice.
-        self.redis: Any = connect(
+        self.redis: Any = _connect(
             self.url, redis.asyncio, redis.asyncio.retry.Retry(NoBackoff(), 0)
         )
 
@@ -75,19 +75,19 @@ def address(url: str) -> str:
     return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
 
 
-def blocking_client(config: Config) -> Any:
-    """A client for rq, which waits on its queue for minutes at a time and sets its own timeout."""
-    return connect(redis_url(config), redis, redis.retry.Retry(NoBackoff(), 0), timeout=None)
+def blocking_client(url: str) -> Any:
+    """A client for rq, which is not async."""
+    return _connect(url, redis, redis.retry.Retry(NoBackoff(), 0))
 
 
-def connect(url: str, library: Any, retry: Any, timeout: float | None = _SOCKET_TIMEOUT) -> Any:
+def _connect(url: str, library: Any, retry: Any) -> Any:
     parts = urlsplit(url)
     # Reply shapes depend on the protocol, so the URL may not choose it.
     query = {key: value for key, value in parse_qsl(parts.query) if key != "protocol"}
     options: dict[str, Any] = {
         "protocol": 2,
         "retry": retry,
-        "socket_timeout": timeout,
+        "socket_timeout": _SOCKET_TIMEOUT,
         "socket_connect_timeout": _SOCKET_TIMEOUT,
         "max_connections": 10_000,
     }
@@ -115,9 +115,7 @@ def _through_sentinel(
     sentinels = [urlsplit(f"//{host}") for host in hosts.split(",")]
     sentinel = library.Sentinel(
         [(each.hostname, each.port or _SENTINEL_PORT) for each in sentinels],
-        sentinel_kwargs=options
-        | tls
-        | {"password": query.get("sentinel_password"), "socket_timeout": _SOCKET_TIMEOUT},
+        sentinel_kwargs=options | tls | {"password": query.get("sentinel_password")},
     )
     return sentinel.master_for(
         service,

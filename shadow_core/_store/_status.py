@@ -82,6 +82,7 @@ class State:
     paused: bool
     epoch: int
     primary_version: str | None
+    rules: str | None  # the fingerprint of the workers' config
     agents: dict[str, AgentStatus]  # by side
     tokens_today: int
     workers: int
@@ -110,10 +111,11 @@ class Status:
             paused=fields.get("paused") == "1",
             epoch=int(fields.get("epoch", 0)),
             primary_version=fields.get("primary"),
+            rules=fields.get("rules"),
             agents={
-                key.removeprefix("agent:"): AgentStatus.from_json(value)
-                for key, value in fields.items()
-                if key.startswith("agent:")
+                side: AgentStatus.from_json(fields[f"agent:{side}"])
+                for side in link.config.sides
+                if f"agent:{side}" in fields
             },
             tokens_today=int(tokens or 0),
             workers=workers,
@@ -132,7 +134,7 @@ class Status:
         fields: dict[str, str | bytes] = {f"agent:{k}": v.to_json() for k, v in agents.items()}
         pipeline = link.redis.pipeline(transaction=False)
         if pair is not None:
-            fields |= {"pair": pair.id, "primary": pair.primary}
+            fields |= {"pair": pair.id, "primary": pair.primary, "rules": pair.rules}
             pipeline.hsetnx(link.key("pair", pair.id), "about", pair.to_json())
             pipeline.zadd(link.key("pairs"), {pair.id: now})
         pipeline.hset(self._key, mapping=fields).hsetnx(self._key, "format", LAYOUT_FORMAT)
