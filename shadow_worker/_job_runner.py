@@ -1,0 +1,147 @@
+"""The `jobs` role: an rq worker per queue, and the clock for periodic jobs and retries."""
+
+import asyncio
+import contextlib
+import contextvars
+import importlib
+import pkgutil
+import threading
+from typing import Any
+
+import structlog
+from rq import SimpleWorker
+from rq.exceptions import StopRequested
+from rq.scheduler import RQScheduler
+from rq.serializers import JSONSerializer
+from rq.timeouts import BaseDeathPenalty
+
+from shadow_core._config._root import Config
+from shadow_core._record import Json
+from shadow_core._store import Store, StoreError
+from shadow_core._store._link import blocking_client, redis_url
+from shadow_core._store._queues import QUEUES, QueueName, queue
+from shadow_worker import _jobs
+from shadow_worker._job import JOBS
+from shadow_worker._lifecycle import sleep_unless, stop_on_signals
+
+log = structlog.get_logger()
+
+_TICK_SECONDS = 0.25
+_config: contextvars.ContextVar[Config] = contextvars.ContextVar("config")
+
+
+def perform(name: str, payload: dict[str, Json]) -> None:
+    """What rq calls for every job."""
+
+    async def run() -> None:
+        async with Store(_config.get()) as store, asyncio.timeout(JOBS[name].timeout):
+            await JOBS[name].body(store, **payload)
+
+    asyncio.run(run())
+
+
+class _TimedByAsyncio(BaseDeathPenalty):
+    def setup_death_penalty(self) -> None:
+        """`perform` cancels a job that runs too long; rq's own way needs the main thread."""
+
+    def cancel_death_penalty(self) -> None:
+        """There is nothing to undo."""
+
+
+class _ThreadWorker(SimpleWorker):
+    """Runs on a thread, and stops between jobs once `stopping` is set."""
+
+    death_penalty_class: Any = _TimedByAsyncio
+    max_connection_wait_time = 2.0
+    stopping: threading.Event
+    _has_job = False
+
+    @property
+    def dequeue_timeout(self) -> int:
+        return 1
+
+    def heartbeat(self, *args: Any, **kwargs: Any) -> None:
+        if self.stopping.is_set() and self.get_state() == "idle" and not self._has_job:
+            raise StopRequested
+        super().heartbeat(*args, **kwargs)
+
+    def reorder_queues(self, *args: Any, **kwargs: Any) -> None:
+        self._has_job = True  # rq calls this once it has popped a job, which must then be run
+
+    def execute_job(self, *args: Any, **kwargs: Any) -> None:
+        super().execute_job(*args, **kwargs)
+        self._has_job = False
+
+    def _install_signal_handlers(self) -> None:
+        """The main thread has them."""
+
+    def subscribe(self) -> None:
+        """Takes no remote commands: with redis-py 8 that thread can stall an exit for a minute."""
+
+
+def _work(config: Config, name: QueueName, stopping: threading.Event) -> None:
+    _config.set(config)
+    while not stopping.is_set():
+        try:
+            with contextlib.closing(blocking_client(redis_url(config))) as connection:
+                worker = _ThreadWorker(
+                    [queue(config, name, connection)],
+                    connection=connection,
+                    serializer=JSONSerializer,
+                    maintenance_interval=30,  # how soon a dead runner's job is retried
+                )
+                worker.stopping = stopping
+                worker.work(logging_level="WARNING")
+        except Exception as error:  # rq gives up on some Redis errors; this role never does
+            log.warning("job_worker_restarts", queue=name, error=str(error))
+        stopping.wait(1)
+
+
+async def _keep_time(store: Store, stop: asyncio.Event) -> None:
+    config = store.config
+    queues = [queue(config, name) for name in QUEUES]
+    scheduler = RQScheduler(queues, queues[0].connection, serializer=JSONSerializer)
+    scheduler._connection = queues[0].connection  # its own copy would lose Sentinel's pool
+    periods = {job: period for job in JOBS.values() if job.every and (period := job.every(config))}
+
+    def enqueue_retries() -> None:
+        for each in queues:
+            if each.scheduled_job_registry.get_job_count(cleanup=False):
+                scheduler._acquired_locks = {each.name}
+                scheduler.prepare_registries([each.name])
+                scheduler.enqueue_scheduled_jobs()
+
+    while not stop.is_set():
+        try:
+            for job, period in periods.items():
+                if await store.status.lease(f"job:{job.name}", period):
+                    await job.enqueue(store)
+            # A lease in place of rq's lock, which outlives a killed runner by a minute.
+            if await store.status.lease("retries", 1):
+                await store.link.call(asyncio.to_thread(enqueue_retries))
+        except StoreError as error:
+            log.warning("redis_unavailable", error=str(error))
+            await sleep_unless(stop, 1)
+        await sleep_unless(stop, _TICK_SECONDS)
+
+
+async def run_jobs(config: Config) -> None:
+    """Until SIGTERM, after which the jobs that have begun may finish."""
+    for module in pkgutil.iter_modules(_jobs.__path__):
+        importlib.import_module(f"{_jobs.__name__}.{module.name}")
+    stopping = threading.Event()
+    threads = [
+        threading.Thread(target=_work, args=(config, name, stopping), name=name, daemon=True)
+        for name in QUEUES
+    ]
+    async with Store(config) as store:
+        stop = stop_on_signals()
+        for thread in threads:
+            thread.start()
+        log.info("started", jobs=sorted(JOBS))
+        await _keep_time(store, stop)
+    stopping.set()
+    deadline = asyncio.get_running_loop().time() + config.worker.drain
+    for thread in threads:
+        thread.join(max(0.0, deadline - asyncio.get_running_loop().time()))
+    log.info("stopped")

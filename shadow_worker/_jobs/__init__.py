@@ -1,0 +1,1 @@
+"""Slow, retried and scheduled work, carried by rq. One module per subject defines its jobs."""

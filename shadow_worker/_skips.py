@@ -1,0 +1,58 @@
+"""Why a request was not compared."""
+
+from collections.abc import Mapping
+
+# Requests that nobody meant to compare, which therefore leave no gap in the evidence.
+_CHOSEN = {
+    "not_sampled": "outside mirror.sample",
+    "excluded": "left out by the include and exclude rules",
+    "websocket": "WebSockets are not mirrored",
+    "canary": "served by the new version",
+    "paused": "shadowing was paused",
+    "bad_request": "not valid HTTP, so it never reached the primary",
+    "refused_by_primary": "the primary answered with an error, and neither version ran the agent",
+    "not_a_turn": "a request to the model's API that is no turn, such as for embeddings",
+    "other_model": "a request for another model than primary.model",
+}
+_MISSED = {
+    "body_too_large": "a body was over mirror.max_body",
+    "queue_full": "the gateway's queue was full, because Redis was away or slow",
+    "client_left": "the client left before the response ended",
+    "primary_unreachable": "the gateway could not reach the primary",
+    "primary_timeout": "the primary did not answer in time",
+    "primary_broken": "the primary's response broke off",
+    "shutdown": "the gateway stopped before the response ended",
+    "backlog_full": "the backlog was full; add workers or lower mirror.sample",
+    "trimmed": "something other than Shadowlane deleted them from the stream",
+    "too_old": "they waited longer than worker.max_age; add workers or lower mirror.sample",
+    "budget_spent": "worker.tokens_per_day was spent; raise it or lower mirror.sample",
+    "primary_not_instrumented": "the primary did not record them; wrap its app in dryrun.Middleware",
+    "no_primary_run": "the primary's run never arrived; check its SHADOWLANE_HUB and token",
+    "primary_run_cut_short": "the primary's run was past a recording limit",
+    "nothing_recorded": (
+        "neither run recorded a turn or a tool call; call dryrun.instrument(), "
+        "or list paths that do not run the agent in mirror.exclude"
+    ),
+    "credentials_refused": (
+        "the shadow agents refused the request's credentials, which are missing or expired; "
+        "set candidate.headers and control.headers"
+    ),
+    "hosted_tool": "they would write through a provider's own tools or stored conversations",
+    "rate_limited": "the model's API refused the replay with 429; set worker.rate",
+    "primary_failed": "the primary model answered with a 5xx",
+    "not_replayable": "the request cannot be put to the candidate model",
+    "envelope_too_large": "the request and its tape were too large for the middleware",
+    "too_large_to_diff": "the primary's run was past diff.max_calls or diff.max_values",
+    "corrupt": "the stream entry or the primary's run was unreadable, and was set aside",
+    "newer_format": "a later release wrote them, and they were set aside; upgrade the workers",
+    "kept_failing": "no worker finished them in worker.max_attempts, and they were set aside",
+}
+SKIP_REASONS = _CHOSEN | _MISSED
+
+
+def explain_skip(reason: str) -> str:
+    return SKIP_REASONS.get(reason, reason.replace("_", " "))
+
+
+def against_coverage(skipped: Mapping[str, int]) -> dict[str, int]:
+    return {reason: count for reason, count in skipped.items() if reason not in _CHOSEN}

@@ -1,0 +1,177 @@
+"""Comparisons and effects in the form in which they are kept: redacted and bounded."""
+
+import json
+from dataclasses import dataclass, field, replace
+from urllib.parse import parse_qsl, urlencode
+
+from diffing import Comparison, Diff
+from shadow_core._bodies import decoded_body
+from shadow_core._config._root import Config
+from shadow_core._errors import RecordError
+from shadow_core._record import Json, Record
+from shadow_core._redact import REDACTED, Redactor
+from shadow_core._run import Blocked, Call, Raised, Run, Source
+from shadow_core._store._status import Pair
+from shadow_core._traffic import Headers, Mirrored, Request, header
+from shadow_core._turn import AskedCall, Turn
+
+# They describe the body as it was sent, and it is stored decoded.
+_BODY_HEADERS = ("content-encoding", "content-length", "transfer-encoding")
+
+
+@dataclass(slots=True)
+class StoredRequest(Record):
+    method: str
+    target: str
+    headers: Headers = field(default_factory=list)
+    body: str | None = ""  # None if it is not text, which cannot be redacted and so is not kept
+
+
+@dataclass(slots=True)
+class StoredComparison(Record):
+    id: str
+    at: float
+    pair: Pair
+    request: StoredRequest
+    comparison: Comparison
+    conversation: str | None = None
+    cut: bool = False  # some text was longer than retention.max_text
+
+
+@dataclass(slots=True)
+class Effect(Record):
+    """A write that a shadow process pretended had succeeded."""
+
+    at: float
+    comparison: str
+    pair: str
+    side: str
+    version: str
+    order: int  # among the run's effects, from 1
+    tool: str
+    arguments: Json
+    result: Json
+    source: Source
+    impact: str | None = None
+
+
+def redactor_of(config: Config) -> Redactor:
+    return Redactor(config.redact.patterns, config.redact.fields, config.retention.max_text)
+
+
+class Scrubber:
+    """Makes redacted copies for one comparison, whose runs repeat much of each other's text."""
+
+    def __init__(self, redactor: Redactor, max_body: int) -> None:
+        self._redactor = redactor
+        self._max_body = max_body
+        self._cuts_before = redactor.cuts
+        self._seen: dict[str, str] = {"": ""}
+
+    def stored(self, comparison: Comparison, mirrored: Mirrored, pair: Pair) -> StoredComparison:
+        request, redacted = self._request(mirrored.request), self.comparison(comparison)
+        cut = self._redactor.cuts > self._cuts_before
+        return StoredComparison(
+            mirrored.id, mirrored.at, pair, request, redacted, mirrored.conversation, cut
+        )
+
+    def comparison(self, comparison: Comparison) -> Comparison:
+        return replace(
+            comparison,
+            primary=self.run(comparison.primary),
+            candidate=self.run(comparison.candidate),
+            control=comparison.control and self.run(comparison.control),
+            candidate_diff=self._diff(comparison.candidate_diff),
+            control_diff=comparison.control_diff and self._diff(comparison.control_diff),
+        )
+
+    def run(self, run: Run) -> Run:
+        return replace(
+            run,
+            turns=[self._turn(turn) for turn in run.turns],
+            calls=[self._call(call) for call in run.calls],
+            blocked=[Blocked(each.kind, self._text(each.target)) for each in run.blocked],
+            answer=run.answer and self._text(run.answer),
+            error=run.error and replace(run.error, message=self._text(run.error.message)),
+            system_prompt=None,
+        )
+
+    def _text(self, text: str) -> str:
+        if (redacted := self._seen.get(text)) is None:
+            redacted = self._seen[text] = self._redactor.text(text)
+        return redacted
+
+    def _value(self, value: Json) -> Json:
+        return self._text(value) if isinstance(value, str) else self._redactor.value(value)
+
+    def _turn(self, turn: Turn) -> Turn:
+        text, error = self._text(turn.text), turn.error and self._text(turn.error)
+        asked = [AskedCall(each.tool, self._value(each.arguments), each.id) for each in turn.asked]
+        if text == turn.text and error == turn.error and asked == turn.asked and not turn.raw:
+            return turn
+        # A stream splits a secret over events, where it cannot be found, so keep only clean ones.
+        clean = text == turn.text and asked == turn.asked and self._value(turn.raw) == turn.raw
+        return replace(turn, text=text, error=error, asked=asked, raw=turn.raw if clean else None)
+
+    def _call(self, call: Call) -> Call:
+        return replace(
+            call,
+            arguments=self._value(call.arguments),
+            result=self._value(call.result),
+            raised=call.raised and Raised(call.raised.type, self._text(call.raised.message)),
+            impact=call.impact and self._text(call.impact),
+        )
+
+    def _diff(self, diff: Diff) -> Diff:
+        findings = [
+            replace(finding, detail=self._detail(finding.path, finding.detail))
+            for finding in diff.findings
+        ]
+        steps = [
+            replace(step, changed=[*map(self._text, step.changed)]) if step.changed else step
+            for step in diff.steps
+        ]
+        return replace(diff, findings=findings, steps=steps)
+
+    def _detail(self, path: str | None, detail: str) -> str:
+        """A detail quotes the values at its path, without the field's name beside them."""
+        if path and any(map(self._redactor.is_secret_field, path.split("."))):
+            return REDACTED
+        return self._text(detail)
+
+    def _request(self, request: Request) -> StoredRequest:
+        headers = [
+            (name, REDACTED if self._redactor.is_secret_field(name) else self._text(value))
+            for name, value in request.headers
+            if name not in _BODY_HEADERS
+        ]
+        path, mark, query = request.target.partition("?")
+        target = self._text(path) + mark + self._form(query)
+        return StoredRequest(request.method, target, headers, self._body(request))
+
+    def _body(self, request: Request) -> str | None:
+        try:
+            text = decoded_body(request.headers, request.body, self._max_body).decode()
+        except (RecordError, UnicodeDecodeError):
+            return None
+        try:
+            parsed = json.loads(text)
+            redacted = self._value(parsed)
+            return text if redacted == parsed else json.dumps(redacted, ensure_ascii=False)
+        except RecursionError:
+            return None
+        except ValueError:
+            is_form = "urlencoded" in (header(request.headers, "content-type") or "")
+            return self._form(text) if is_form else self._text(text)
+
+    def _form(self, query: str) -> str:
+        """Percent-encoding would hide a card number or a key from the patterns."""
+        fields = parse_qsl(query, keep_blank_values=True)
+        redacted = [
+            (
+                self._text(name),
+                REDACTED if self._redactor.is_secret_field(name) else self._text(value),
+            )
+            for name, value in fields
+        ]
+        return query if redacted == fields else urlencode(redacted)
