@@ -1,0 +1,42 @@
+from fastapi import APIRouter, Request
+
+from shadow_core._errors import RecordError
+from shadow_core._replay import RunBatch
+from shadowlane._hub._context import HubStore
+
+router = APIRouter()
+
+_MAX_ID = 128
+_BODY = {
+    "requestBody": {
+        "required": True,
+        "content": {
+            "application/json": {
+                "schema": {
+                    "type": "object",
+                    "required": ["runs"],
+                    "properties": {
+                        "runs": {
+                            "type": "array",
+                            "items": {
+                                "type": "object",
+                                "required": ["id"],
+                                "properties": {"id": {"type": "string", "maxLength": _MAX_ID}},
+                            },
+                        }
+                    },
+                }
+            }
+        },
+    }
+}
+
+
+@router.post("/v1/runs", status_code=202, openapi_extra=_BODY)
+async def post_runs(request: Request, store: HubStore) -> dict[str, int]:
+    """Where a live agent's middleware sends its runs."""
+    runs = RunBatch.from_json(await request.body()).runs
+    if any(len(run.id) > _MAX_ID for run in runs):
+        raise RecordError(f"a run's id is longer than {_MAX_ID} characters")
+    await store.runs.put(runs)
+    return {"accepted": len(runs)}
