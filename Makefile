@@ -1,0 +1,36 @@
+PYTHON ?= python3
+BIN := .venv/bin
+# Stamps, so that each install runs only when the dependencies have changed.
+BASE := .venv/.installed
+DEV := .venv/.installed-dev
+
+.PHONY: install demo test test-slow lint dashboards bench chaos
+
+install: $(BASE)
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Shadowlane needs Python 3.11 or later: try make PYTHON=python3.12")'
+	$(PYTHON) -m venv .venv
+
+$(BASE): pyproject.toml constraints.txt | $(BIN)/python
+	$(BIN)/python -m pip install --quiet -c constraints.txt -e .
+	@touch $@
+
+$(DEV): pyproject.toml constraints.txt | $(BIN)/python
+	$(BIN)/python -m pip install --quiet -c constraints.txt -e '.[dev]'
+	@touch $@ $(BASE)
+
+demo: $(BASE)
+	$(BIN)/shadowlane demo $(ARGS)
+
+test: $(DEV)
+	$(BIN)/pytest -n 3 --dist loadfile -m 'not slow' $(ARGS)
+
+test-slow: $(DEV)
+	$(BIN)/pytest -n 2 --dist loadfile -m slow $(ARGS)
+
+lint: $(DEV)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports

@@ -1,0 +1,133 @@
+"""Starts the demo's processes in one folder: the model, the agents and `shadowlane up`."""
+
+import contextlib
+import os
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import Any, Self
+
+import yaml
+
+from shadow_core._errors import ShadowlaneError
+from shadowlane import _children
+from shadowlane._demo import _orders
+
+PRIMARY_VERSION = "v1"
+_START_SECONDS = 120
+_USUAL_PORTS = {"gateway": 8080, "admin": 8081, "hub": 8090}
+
+
+class Stage:
+    def __init__(self, folder: Path, model_url: str | None, model: str) -> None:
+        self.folder = folder
+        self.store = folder / "shop.db"
+        self.config_path = folder / "shadowlane.yaml"
+        self.scripted = model_url is None
+        self._ports = _free_ports(
+            [*_USUAL_PORTS, "model", "primary", "candidate", "control", "canary"]
+        )
+        self._model_env = {
+            "DEMO_MODEL_URL": model_url or self.url("model") + "/v1",
+            "DEMO_MODEL": model,
+        }
+        self._running: dict[str, subprocess.Popen[bytes]] = {}
+
+    def url(self, name: str) -> str:
+        return f"http://{self._listen(name)}"
+
+    def _listen(self, name: str) -> str:
+        return f"127.0.0.1:{self._ports[name]}"
+
+    def start(self, version: str, prompt: str, extra_config: dict[str, Any]) -> None:
+        """Everything but a canary, with the candidate at `version`. Returns once all of it listens."""
+        _orders.create(self.store)
+        self.config_path.write_text(yaml.safe_dump(self._config() | extra_config, sort_keys=False))
+        if self.scripted:
+            port = str(self._ports["model"])
+            self._spawn("model", [sys.executable, "-P", "-m", "shadowlane._demo._model", port])
+        self._spawn("gateway", _children.shadowlane("up", "-c", str(self.config_path)))
+        self.start_agent("primary", "live", PRIMARY_VERSION, "careful")
+        self.start_agent("control", "shadow", PRIMARY_VERSION, "careful")
+        self.start_agent("candidate", "shadow", version, prompt)
+        self.wait_for(*self._running, "hub")
+
+    def start_agent(self, side: str, mode: str, version: str, prompt: str) -> None:
+        server = [sys.executable, "-P", "-m", "uvicorn", "shadowlane._demo._agent:app"]
+        options = ["--port", str(self._ports[side]), "--log-level", "warning"]
+        env = self._model_env | {
+            "SHADOWLANE_MODE": mode,
+            "SHADOWLANE_VERSION": version,
+            "SHADOWLANE_HUB": self.url("hub"),
+            "DEMO_STORE": str(self.store),
+            "DEMO_PROMPT": prompt,
+        }
+        self._spawn(side, server + options, env)
+
+    def wait_for(self, *names: str) -> None:
+        deadline = time.monotonic() + _START_SECONDS
+        for name in names:
+            while not _is_listening(self._ports[name]):
+                self.check_running()
+                if time.monotonic() > deadline:
+                    raise ShadowlaneError(f"the demo's {name} did not start in {_START_SECONDS} s")
+                time.sleep(0.05)
+
+    def check_running(self) -> None:
+        for name, process in self._running.items():
+            if process.poll() is not None:
+                raise ShadowlaneError(f"the demo's {name} stopped:\n{self.log_tail(name)}")
+
+    def log_tail(self, name: str) -> str:
+        return "\n".join((self.folder / f"{name}.log").read_text("latin-1").splitlines()[-3:])
+
+    def _config(self) -> dict[str, Any]:
+        return {
+            "name": "support-agent",
+            "data_dir": str(self.folder / "data"),
+            "gateway": {"listen": self._listen("gateway"), "admin_listen": self._listen("admin")},
+            "hub": {"listen": self._listen("hub")},
+            **{side: {"url": self.url(side)} for side in ("primary", "candidate", "control")},
+            "mirror": {"conversation": "header:X-Conversation-Id"},
+            "worker": {"concurrency": 8, "conversation_idle": "2s" if self.scripted else "60s"},
+            "tools": {
+                "refund": {"kind": "write", "critical": True, "ignore": ["reason"]},
+                "open_ticket": {"kind": "write", "ignore": ["summary"]},
+            },
+        }
+
+    def _spawn(self, name: str, command: list[str], env: dict[str, str] | None = None) -> None:
+        # The demo's own traffic never leaves this machine, whatever proxy the shell names.
+        no_proxy = ",".join(filter(None, (os.environ.get("no_proxy"), "127.0.0.1")))
+        with open(self.folder / f"{name}.log", "ab") as log:
+            self._running[name] = _children.spawn(
+                command, {"no_proxy": no_proxy} | (env or {}), log
+            )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        service = self._running.pop("gateway", None)
+        _children.stop(filter(None, [service]), 60)
+        _children.stop(self._running.values(), 10)
+
+
+def _free_ports(names: list[str]) -> dict[str, int]:
+    """The usual port where it is free, so that `shadowlane check` finds the hub unaided."""
+    ports = {}
+    with contextlib.ExitStack() as held:
+        for name in names:
+            try:
+                listener = socket.create_server(("127.0.0.1", _USUAL_PORTS.get(name, 0)))
+            except OSError:
+                listener = socket.create_server(("127.0.0.1", 0))
+            ports[name] = held.enter_context(listener).getsockname()[1]
+    return ports
+
+
+def _is_listening(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
