@@ -59,7 +59,9 @@ def model_targets(config: Config, session: aiohttp.ClientSession) -> Targets:
     tools: dict[str, DeclaredTool] = {}  # learned from requests, since no code declares them
     primary = ModelPrimary(config, tools)
     candidate = ModelTarget("candidate", config.candidate, config, session, tools)
-    control = config.control and ModelTarget("control", config.control, config, session, tools)
+    if config.control is None:
+        return Targets(primary, candidate, None)
+    control = ModelTarget("control", config.control, config, session, tools)
     return Targets(primary, candidate, control)
 
 
@@ -67,9 +69,9 @@ def _identity(side: str, config: Config) -> tuple[str, str]:
     """A side's version and build."""
     agent = config.candidate if side == "candidate" else config.primary
     parts = urlsplit(agent.url)
-    made_of = [parts.hostname, parts.port, parts.path, agent.model]
-    made_of_too = [agent.system_prompt, agent.parameters]
-    build = hashlib.sha256(json.dumps([made_of, made_of_too], sort_keys=True).encode()).hexdigest()
+    place = [parts.hostname, parts.port, parts.path]
+    made_of = [*place, agent.model, agent.system_prompt, agent.parameters]
+    build = hashlib.sha256(json.dumps(made_of, sort_keys=True).encode()).hexdigest()
     version = agent.version or agent.model or parts.hostname or side
     if side == "candidate" and not agent.version and version == _identity("primary", config)[0]:
         version += f"+{build[:6]}"

@@ -178,7 +178,7 @@ class Exchange:
             self._kept += chunk
             if len(self._kept) > settings.max_bytes:
                 self._kept = None
-                process.count("model_responses_too_large_to_keep")
+                process.count("limit_max_model_response_kept")
 
     def end(self, error: BaseException | None = None) -> None:
         if self._ended:
@@ -207,7 +207,7 @@ class Exchange:
         if reader is not None:
             reader.finish(parsed)
             if reader.too_large:
-                process.count("model_responses_too_large")
+                process.count("limit_max_model_response")
         # Being cancelled is no Exception: the model did not fail, and its tokens are unknown.
         if parsed.cut_short and isinstance(error, Exception):
             parsed.error, parsed.cut_short = type(error).__name__, False

@@ -90,7 +90,7 @@ def _chat(answer: Answer) -> Document:
 
 
 def _chat_events(answer: Answer) -> Iterator[Document]:
-    whole = _chat(answer) | {"object": "chat.completion.chunk"}
+    whole: Document = {**_chat(answer), "object": "chat.completion.chunk"}
     usage = whole.pop("usage", None)
 
     def chunk(delta: Document, reason: str | None = None) -> Document:
@@ -152,7 +152,7 @@ def _responses_events(answer: Answer) -> Iterator[Document]:
 
 
 def _responses_steps(whole: Document) -> Iterator[tuple[str, Document]]:
-    begun = {"response": whole | {"status": "in_progress", "output": [], "usage": None}}
+    begun: Document = {"response": whole | {"status": "in_progress", "output": [], "usage": None}}
     yield "created", begun
     yield "in_progress", begun
     for index, item in enumerate(whole["output"]):
@@ -206,7 +206,7 @@ def _anthropic(answer: Answer) -> Document:
 def _anthropic_events(answer: Answer) -> Iterator[Document]:
     whole = _anthropic(answer)
     so_far = whole["usage"] and whole["usage"] | {"output_tokens": 1}
-    begun = whole | {"content": [], "stop_reason": None, "usage": so_far}
+    begun: Document = whole | {"content": [], "stop_reason": None, "usage": so_far}
     yield {"type": "message_start", "message": begun}
     arguments = {call_id: text for call_id, _, text in answer.calls}
     for index, block in enumerate(whole["content"]):

@@ -1,6 +1,6 @@
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import Field, JsonValue, field_validator
+from pydantic import AfterValidator, Field, JsonValue, field_validator
 
 from shadow_core._config._base import Section, Url
 
@@ -14,25 +14,27 @@ _MODEL_KEYS = {
 }
 
 
+def _check_headers(headers: dict[str, str]) -> dict[str, str]:
+    # A key read from a file often ends in a newline. The message leaves the value out.
+    headers = {name: value.strip() for name, value in headers.items()}
+    for name, value in headers.items():
+        if not name or " " in name or ":" in name or not (name + value).isprintable():
+            raise ValueError(f"{name!r} cannot be sent as a header: write Name: one line")
+    return headers
+
+
+HeaderValues = Annotated[dict[str, str], AfterValidator(_check_headers)]
+
+
 class AgentConfig(Section):
     url: Url
     ca_file: str | None = None
-    headers: dict[str, str] = Field(default_factory=dict)  # set on requests replayed to this agent
+    headers: HeaderValues = Field(default_factory=dict)  # set on requests replayed to this agent
     version: str | None = Field(default=None, min_length=1, max_length=100)
     model: str | None = Field(default=None, pattern=r"^\S+$")
     system_prompt: str | None = None
     parameters: dict[str, JsonValue] = Field(default_factory=dict)
     hosted_tools: list[str] = Field(default_factory=list)
-
-    @field_validator("headers")
-    @classmethod
-    def _check_headers(cls, headers: dict[str, str]) -> dict[str, str]:
-        # A key read from a file often ends in a newline. The message leaves the value out.
-        headers = {name: value.strip() for name, value in headers.items()}
-        for name, value in headers.items():
-            if not name or " " in name or ":" in name or not (name + value).isprintable():
-                raise ValueError(f"{name!r} cannot be sent as a header: write Name: one line")
-        return headers
 
     @field_validator("hosted_tools", mode="before")
     @classmethod

@@ -1,3 +1,4 @@
+import itertools
 import json
 
 import pytest
@@ -30,7 +31,7 @@ def delta(**fields):
 def read_in_pieces(api, body, cuts, **options):
     reader = TurnReader(api, **options)
     edges = sorted({0, len(body), *(cut % (len(body) + 1) for cut in cuts)})
-    for start, end in zip(edges, edges[1:], strict=False):
+    for start, end in itertools.pairwise(edges):
         reader.feed(body[start:end])
     return reader.finish()
 
