@@ -1,0 +1,41 @@
+"""Where a view points: to the hub's pages, or to places in one file."""
+
+import hashlib
+from collections.abc import Set
+from dataclasses import dataclass
+from urllib.parse import quote, urlencode
+
+
+def url(path: str, **query: object) -> str:
+    given = {name: value for name, value in query.items() if value}
+    return f"{path}?{urlencode(given)}" if given else path
+
+
+def anchor(kind: str, name: str) -> str:
+    """An element's id for a name that may hold any character."""
+    return f"{kind}-{hashlib.sha256(name.encode(errors='replace')).hexdigest()[:12]}"
+
+
+@dataclass(frozen=True)
+class HubLinks:
+    pair: str | None = None
+
+    def finding(self, key: str) -> str:
+        return url("/findings", pair=self.pair, key=key)
+
+    def comparison(self, id: str) -> str:
+        return f"/comparisons/{quote(id, safe='')}"
+
+
+@dataclass(frozen=True)
+class FileLinks:
+    """Gives None for what the file leaves out."""
+
+    findings: Set[str]
+    comparisons: Set[str]
+
+    def finding(self, key: str) -> str | None:
+        return f"#{anchor('finding', key)}" if key in self.findings else None
+
+    def comparison(self, id: str) -> str | None:
+        return f"#{anchor('comparison', id)}" if id in self.comparisons else None

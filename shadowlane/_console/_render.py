@@ -1,0 +1,72 @@
+"""The templates, and the policy that lets a page use its own style and script and nothing else."""
+
+import base64
+import functools
+import hashlib
+import time
+from importlib import resources
+from typing import Any
+
+import jinja2
+from markupsafe import Markup
+
+from shadow_core._arguments import unwrapped
+from shadow_worker._skips import explain_skip
+from shadowlane._console import _charts, _words
+from shadowlane._console._links import anchor, url
+from shadowlane._console._marks import MAX_CHANGED
+from shadowlane._console._side_by_side import side_by_side
+from shadowlane._reports._content import SUGGESTION_LEAD, figure
+
+
+@functools.cache
+def _asset(name: str) -> Markup:
+    return Markup((resources.files(__package__) / "templates" / name).read_text("utf-8"))
+
+
+def _source(asset: str) -> str:
+    digest = hashlib.sha256(_asset(asset).encode()).digest()
+    return f"'sha256-{base64.b64encode(digest).decode()}'"
+
+
+# Style and script are inline, so that the sign-in page and a report need no second request.
+_CLOSED = f"default-src 'none'; style-src {_source('console.css')}; img-src data:; base-uri 'none'"
+FILE_POLICY = f"{_CLOSED}; form-action 'none'"
+PAGE_POLICY = (
+    f"{_CLOSED}; script-src {_source('console.js')}; connect-src 'self'; form-action 'self'; "
+    "frame-ancestors 'none'"
+)
+
+
+@functools.cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__),
+        autoescape=True,
+        finalize=_words.visible,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+    )
+    filters = (
+        *(_words.ago, _words.as_text, _words.cut, _words.dollars, _words.duration),
+        *(_words.moment, _words.number, _words.plural, _words.share, explain_skip, unwrapped),
+    )
+    environment.filters |= {each.__name__: each for each in filters} | {"n": _words.count}
+    environment.globals.update(
+        anchor=anchor,
+        asset=_asset,
+        charts=_charts,
+        figure=figure,
+        now=time.time,
+        side_by_side=side_by_side,
+        url=url,
+        MAX_TEXT=MAX_CHANGED,
+        SUGGESTION_LEAD=SUGGESTION_LEAD,
+    )
+    return environment
+
+
+def render(template: str, **values: Any) -> str:
+    return _environment().get_template(f"{template}.html").render(values)

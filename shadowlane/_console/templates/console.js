@@ -1,0 +1,75 @@
+"use strict";
+// Every page works without this script. It refreshes live pages, and remembers who is signing.
+const REFRESH_MS = 5000;
+const TIMEOUT_MS = 20000;
+
+function isInUse(part) {
+  const selection = getSelection();
+  return part.querySelector(".action[open]") || (!selection.isCollapsed && selection.containsNode(part, true));
+}
+
+function replace(part, fresh) {
+  for (const details of fresh.querySelectorAll("details[id]")) {
+    details.open = document.getElementById(details.id)?.open ?? false;
+  }
+  // A selection or a half-written note may hold back details, but never a change of verdict.
+  if (part.isEqualNode(fresh) || (isInUse(part) && part.className === fresh.className)) return;
+  const focusable = (root) => [...root.querySelectorAll("a, summary, button")];
+  const focused = focusable(part).indexOf(document.activeElement);
+  part.replaceWith(fresh);
+  focusable(fresh)[focused]?.focus({ preventScroll: true });
+}
+
+async function fetchPage() {
+  const signal = AbortSignal.timeout(TIMEOUT_MS);
+  const response = await fetch(location.href, { signal }).catch(() => null);
+  if (!response) throw new Error("The hub does not answer.");
+  if (response.status === 401) throw new Error("The session has ended: reload to sign in.");
+  const page = new DOMParser().parseFromString(await response.text(), "text/html");
+  if (response.ok && page.querySelector("main[data-at]")) return page;
+  throw new Error(page.querySelector("#problem h1")?.textContent ?? `The hub answered ${response.status}.`);
+}
+
+async function refresh() {
+  const main = document.querySelector("main");
+  const stale = document.getElementById("stale");
+  try {
+    const page = await fetchPage();
+    if (document.getElementById("problem")) return location.reload();
+    for (const part of document.querySelectorAll("[data-live]")) {
+      const fresh = page.getElementById(part.id);
+      if (fresh) replace(part, fresh);
+    }
+    document.title = page.title;
+    main.dataset.at = page.querySelector("main").dataset.at;
+    stale.hidden = true;
+  } catch (error) {
+    // An old `pass` must not look like a current one.
+    stale.textContent = `${error.message} This page is as of ${main.dataset.at} UTC.`;
+    stale.hidden = Boolean(document.getElementById("problem"));
+  }
+  document.body.classList.toggle("stale", !stale.hidden);
+}
+
+async function keepFresh() {
+  for (;;) {
+    await new Promise((wake) => {
+      setTimeout(wake, REFRESH_MS);
+      document.onvisibilitychange = wake;
+    });
+    if (!document.hidden) await refresh();
+  }
+}
+
+if (document.querySelector("main[data-at]")) keepFresh();
+
+document.addEventListener("click", ({ target }) => {
+  for (const action of document.querySelectorAll(".action")) {
+    if (!action.contains(target)) action.open = false;
+    else if (!action.open) action.querySelector("[name=by]").value ||= localStorage.by ?? "";
+  }
+});
+
+document.addEventListener("submit", ({ target }) => {
+  if (target.elements.by) localStorage.by = target.elements.by.value;
+});
