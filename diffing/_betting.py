@@ -64,7 +64,9 @@ class Below:
         if mean >= limit:
             return None
         # A gap to the limit that is within the noise would promise an absurd wait.
-        variance = sum(weight * (value - mean) ** 2 for value, weight in self.weights.items()) / size
+        variance = (
+            sum(weight * (value - mean) ** 2 for value, weight in self.weights.items()) / size
+        )
         likely = min(mean + math.sqrt(variance / size), (limit + self.top) / 2)
         winnings = self._log_winnings(max(limit, likely))
         if not self._wins(winnings, _MOST_GROWTH):

@@ -103,5 +103,7 @@ def _refuse_too_many_values(pending: list[object], limit: int) -> None:
             count += len(value)
             inside = value.values() if isinstance(value, dict) else value
         if count > limit:
-            raise TooLargeError(f"a run's arguments hold more than diff.max_values ({limit}) values")
+            raise TooLargeError(
+                f"a run's arguments hold more than diff.max_values ({limit}) values"
+            )
         pending += inside

@@ -81,7 +81,9 @@ def _backend_ignored_the_order(ours: Scored, theirs: Scored, changes: list[Diffe
         return False
     stated = set(stated_values(ours.call.result))
     lists = (_at(ours.arguments, change.path) for change in changes)
-    return any(all(str(item) in stated for item in items) for items in lists if type(items) is tuple)
+    return any(
+        all(str(item) in stated for item in items) for items in lists if type(items) is tuple
+    )
 
 
 def _at(value: Hashable, path: Path) -> Hashable:

@@ -8,7 +8,14 @@ from dataclasses import dataclass
 from diffing._betting import FAIL_BETS, PASS_BETS, Below
 from diffing._comparison import EFFECT_CHECKS, MEASURES, RUNAWAY_CHECKS
 from diffing._counts import CONVERSATIONS, UNLISTED, critical_tools
-from diffing._evidence import Entry, Evidence, entries_by_check, ratio_evidence, share_evidence
+from diffing._evidence import (
+    Entry,
+    Evidence,
+    entries_by_check,
+    failures_alone,
+    ratio_evidence,
+    share_evidence,
+)
 from diffing._findings import Finding
 from diffing._verdict import Check, Circumstances
 from shadow_core._config._policy import Policy
@@ -86,7 +93,11 @@ class Examiner:
             return self._unmeasured(check, plan)
         evidence = self._evidence(plan, entries)
         offset = 1.0 if is_ratio else 0.0
-        below = Below(evidence.to_pass, evidence.span, ALPHA, PASS_BETS)
+        samples = [evidence.to_pass]
+        if plan.name == "errors":  # a rule that the control breaks must not pay for a crash
+            samples.append(self._evidence(plan, failures_alone(entries)).to_pass)
+        claims = [Below(sample, evidence.span, ALPHA, PASS_BETS) for sample in samples]
+        below = max(claims, key=Below.bound) if claims[1:] else claims[0]
         negated = {-value: weight for value, weight in evidence.to_fail.items()}
         above = Below(negated, evidence.span, fail_alpha, FAIL_BETS)
         estimate = evidence.excess / evidence.size
@@ -106,13 +117,14 @@ class Examiner:
         can_fail = bool(negated) and (self.circumstances.has_control or self._fails_alone(plan))
         if can_fail and above.shown(-limit):
             check.verdict, check.reason = "fail", self._cause(check, entries, evidence)
-        elif below.shown(limit):
+        elif all(claim.shown(limit) for claim in claims):
             check.verdict = "pass"
         else:
             growth = below.growth_needed(limit) or (above.growth_needed(-limit) if can_fail else 0)
             if growth:
                 check.needed = math.ceil((growth - 1) * self.counts.get(CONVERSATIONS, check.n))
-            check.reason = self._why_undecided(check, plan, entries, evidence, estimate > limit)
+            over = below.mean > limit
+            check.reason = self._why_undecided(check, plan, entries, evidence, over)
         return check
 
     def _evidence(self, plan: _Plan, entries: list[Entry]) -> Evidence:
@@ -191,8 +203,8 @@ class Examiner:
             remedy = "" if self._fails_alone(plan) else f", or set gate.limits.{plan.setting}"
             return f"{cause}, which cannot be told from noise: add a control{remedy}"
         if evidence.controlled < evidence.size:
-            return f"{cause}, but the control's run is missing or failed too often to tell why"
-        return f"{cause}, which is too near the limit of {check.name} to decide"
+            return f"{cause}, and the control's run is missing or failed too often to tell why"
+        return f"{cause}, so {check.name} can neither pass nor fail"
 
 
 def _rounded(value: float) -> float:

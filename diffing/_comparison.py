@@ -6,7 +6,7 @@ from typing import Literal
 
 from diffing._align import Aligned
 from diffing._answers import content_findings, form_findings
-from diffing._calls import Scored, scored_calls, tools_of
+from diffing._calls import Scored, TooLargeError, scored_calls, tools_of
 from diffing._changes import call_findings
 from diffing._conduct import conduct_findings, error_findings
 from diffing._findings import Finding, distinct
@@ -78,6 +78,13 @@ class Comparison(Record):
 
 def compare(primary: Run, candidate: Run, control: Run | None, policy: Policy) -> Comparison:
     """Raises TooLargeError for a run past `diff.max_calls`, `diff.max_values` or 64 levels."""
+    try:
+        return _compare(primary, candidate, control, policy)
+    except RecursionError:
+        raise TooLargeError("a tool's result is nested too deeply to compare") from None
+
+
+def _compare(primary: Run, candidate: Run, control: Run | None, policy: Policy) -> Comparison:
     runs = [primary, candidate, *([control] if control else [])]
     tools = tools_of(runs, policy)
     calls = [scored_calls(run, tools, policy) for run in runs]

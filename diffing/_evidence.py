@@ -14,6 +14,8 @@ from diffing._counts import ABSENT, SUSPECT, UNLISTED, WEIGHT
 
 Entry = tuple[str, str, float]  # the candidate's part of a key, the control's, and conversations
 
+_FAILURES = ("error:", "blocked:", UNLISTED)
+
 
 def _weights() -> dict[float, float]:
     return defaultdict(float)
@@ -66,6 +68,15 @@ def share_evidence(
         evidence.to_fail[surely - control] += weight
     evidence.excess = evidence.candidate - evidence.control
     return evidence
+
+
+def failures_alone(entries: list[Entry]) -> list[Entry]:
+    """Of the `errors` check: the candidate's crashes and blocked effects, not offset."""
+
+    def failures(side: str) -> str:
+        return ",".join(key for key in side.split(",") if key.startswith(_FAILURES))
+
+    return [(failures(ours), ABSENT, weight) for ours, _, weight in entries]
 
 
 def ratio_evidence(entries: list[Entry], limit: float, *, uncontrolled_fails: bool) -> Evidence:

@@ -128,5 +128,7 @@ def _too_little(seen: Circumstances, policy: Policy) -> Iterator[str]:
 
 
 def _duration(seconds: float) -> str:
-    unit, size = next((u, s) for u, s in (("h", 3600), ("m", 60), ("s", 0)) if seconds >= s or not s)
+    unit, size = next(
+        (u, s) for u, s in (("h", 3600), ("m", 60), ("s", 0)) if seconds >= s or not s
+    )
     return f"{round(seconds / (size or 1), 1):g}{unit}"

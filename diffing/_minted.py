@@ -26,7 +26,9 @@ def align_with_minted_ids(primary: list[Scored], shadow: list[Scored]) -> list[A
     rows = align(primary, shadow)
     current = shadow
     for _ in range(_PASSES):
-        if not any(row.changes for row in rows) or not (minted := _minted(rows, primary, shadow)):
+        if not any(row.changes for row in rows):
+            break
+        if not (minted := _minted(rows, primary, shadow)):
             break
         partners = {row.shadow.index: row for row in rows if row.shadow}
         translated = [
@@ -44,14 +46,19 @@ def _minted(
     rows: list[Aligned], primary: list[Scored], shadow: list[Scored]
 ) -> dict[Id, list[tuple[int, Id]]]:
     """For each of the shadow's ids: the calls that minted it, and the primary's id there."""
+    last_unlike = max(row.shadow.index for row in rows if row.shadow and not row.same)
     found = [
         (row.primary.index, ours, row.shadow.index, theirs)
         for row in rows
         if row.primary and row.shadow and row.primary.effect and row.shadow.effect
-        if row.primary.call.result != row.shadow.call.result
+        if row.shadow.index < last_unlike and row.primary.call.result != row.shadow.call.result
         for ours, theirs in _differing_ids(row.primary.call.result, row.shadow.call.result, None, 0)
     ]
     minted: dict[Id, list[tuple[int, Id]]] = defaultdict(list)
+    if found:
+        calls = (row.shadow.call for row in rows if row.shadow)
+        used = {value for call in calls for value in stated_values(call.arguments)}
+        found = [entry for entry in found if str(entry[3]) in used]
     if found:
         # An id that a write only echoes, such as that of the wrong order, is a real difference.
         ours_known, theirs_known = _first_known(primary), _first_known(shadow)
@@ -66,7 +73,7 @@ def _minted(
 def _differing_ids(
     ours: Json, theirs: Json, field: str | None, depth: int
 ) -> Iterator[tuple[Id, Id]]:
-    if depth > MAX_DEPTH:
+    if depth > MAX_DEPTH or ours == theirs:
         return
     ours, theirs = unwrapped(ours), unwrapped(theirs)
     if isinstance(ours, dict) and isinstance(theirs, dict):
@@ -76,7 +83,7 @@ def _differing_ids(
     elif isinstance(ours, list) and isinstance(theirs, list):
         for pair in zip(ours, theirs, strict=False):
             yield from _differing_ids(*pair, field, depth + 1)
-    elif type(ours) in (str, int) and type(theirs) in (str, int) and ours != theirs:
+    elif type(ours) in (str, int) and type(theirs) in (str, int):
         our_words, their_words = _WORD.findall(str(ours)), _WORD.findall(str(theirs))
         bare = field is None and len(our_words) == len(their_words) == 1
         if ours != "" and theirs != "" and (bare or _ID_FIELD.search(field or "")):
@@ -126,7 +133,7 @@ def stated_values(value: Json, field: str | None = None, depth: int = 0) -> Iter
 def _translated(
     call: Scored, now: Scored, row: Aligned, minted: dict[Id, list[tuple[int, Id]]]
 ) -> Scored:
-    if row.primary and not row.changes:
+    if row.primary and not row.changes:  # equal as it is, or by an earlier pass
         return now
     expected = set(stated_values(row.primary.call.arguments)) if row.primary else set()
 

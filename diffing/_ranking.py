@@ -65,7 +65,15 @@ def rank(
         gates = finding.check not in (None, "tools")
         tier = 0 if finding.write and finding.check != "tools" else 1 if gates else 2
         done = finding.key in accepted
-        return done, total.excess <= 0, tier, -total.excess, not gates, -total.candidate, finding.key
+        return (
+            done,
+            total.excess <= 0,
+            tier,
+            -total.excess,
+            not gates,
+            -total.candidate,
+            finding.key,
+        )
 
     return sorted((total for total in totals if total.candidate and stands(total)), key=order)
 

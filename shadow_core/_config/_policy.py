@@ -20,6 +20,9 @@ from shadow_core._replay import ToolPolicy
 from shadow_core._rules import ArgumentRules
 from shadow_core._run import ToolKind
 
+# Raise it when counts come to mean something else, so that older evidence is not added to.
+_COUNTS_FORMAT = 1
+
 
 def _as_list(value: Any) -> Any:
     return [] if value is None else [value] if isinstance(value, str | dict) else value
@@ -195,4 +198,5 @@ class Policy(Section):
         """A digest of what decides the counts. Limits only read them, so they are left out."""
         counted = {"tools", "diff", "rules"}
         rules = self.model_dump(mode="json", include=counted, exclude_defaults=True)
-        return hashlib.sha256(json.dumps(rules, sort_keys=True).encode()).hexdigest()[:12]
+        text = json.dumps([_COUNTS_FORMAT, rules], sort_keys=True)
+        return hashlib.sha256(text.encode()).hexdigest()[:12]

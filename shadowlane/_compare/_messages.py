@@ -61,14 +61,15 @@ class _Builder:
             found = f"the role is {role[:40]!r}" if role else "there is no `role`"
             raise RecordError(f"{found}: use one of {', '.join(_ROLES)}")
         content = message.get("content")
-        blocks = [obj(part) for part in (content if isinstance(content, list) else [content])]
+        parts = content if isinstance(content, list) else [content]
+        blocks = [] if isinstance(content, str) else list(map(obj, parts))
         if role == "assistant":
             self._add_turn(message, blocks)
         elif role == "user":
             self._add_user()
         elif role in ("system", "developer"):
             self.instructions.append(_text(content))
-        results = [block for block in blocks if block.get("type") in _RESULT_BLOCKS]
+        results = blocks and [block for block in blocks if block.get("type") in _RESULT_BLOCKS]
         for result in results or ([message] if role in ("tool", "function") else []):
             self._add_result(result)
 
@@ -82,24 +83,24 @@ class _Builder:
     def _add_turn(self, message: Message, blocks: list[Message]) -> None:
         text = _text(message.get("content")) or string(message.get("refusal"))
         turn = Turn(model=string(message.get("model")) or None, text=text)
-        _read_usage(turn, obj(message.get("usage")))
-        listed = unwrapped(message.get("tool_calls")) or []
-        if not isinstance(listed, list):
+        if usage := message.get("usage"):
+            _read_usage(turn, obj(usage))
+        # Some exports give each call both under `tool_calls` and as a block.
+        entries = (
+            unwrapped(message.get("tool_calls"))
+            or [block for block in blocks if block.get("type") in _CALL_BLOCKS]
+            or ([message["function_call"]] if message.get("function_call") else [])
+        )
+        if not isinstance(entries, list):
             raise RecordError("`tool_calls` is not a list")
-        entries = [*(block for block in blocks if block.get("type") in _CALL_BLOCKS), *listed]
-        if not entries and message.get("function_call"):
-            entries = [message["function_call"]]
-        turn.asked = [_asked(entry) for entry in entries]
-        # Some exports give each call both as a block and under `tool_calls`.
-        in_blocks = {asked.id for asked in turn.asked[: len(entries) - len(listed)] if asked.id}
-        if listed and in_blocks == {asked.id for asked in turn.asked}:
-            turn.asked = turn.asked[: len(entries) - len(listed)]
-        calls = [Call(a.tool, a.arguments, turn=len(self.run.turns)) for a in turn.asked]
-        for asked, call in reversed(list(zip(turn.asked, calls, strict=True))):
-            self._unanswered.setdefault(asked.id or "", []).append(call)
-        self.run.calls += calls
+        if entries:
+            turn.asked = list(map(_asked, entries))
+            calls = [Call(a.tool, a.arguments, turn=len(self.run.turns)) for a in turn.asked]
+            for asked, call in zip(reversed(turn.asked), reversed(calls), strict=True):
+                self._unanswered.setdefault(asked.id or "", []).append(call)
+            self.run.calls += calls
         self.run.turns.append(turn)
-        if text or not calls:
+        if text or not entries:
             self.run.answer = text
 
     def _add_result(self, result: Message) -> None:
@@ -113,9 +114,8 @@ class _Builder:
         call = waiting.pop(named[-1] if named else -1)
         content = result.get("content")
         call.result = _text(content) or content
-        flagged = any(_is_set(result.get(flag)) for flag in ("is_error", "isError", "error"))
         if (
-            flagged
+            _is_set(result.get("is_error") or result.get("isError") or result.get("error"))
             or result.get("status") == "error"
             or self._error_pattern.search(_result_text(call.result).lstrip())
         ):
@@ -143,7 +143,7 @@ def _asked(entry: Json) -> AskedCall:
     call = obj(obj(entry).get("function") or obj(entry).get("custom") or entry)
     if not (name := string(call.get("name"))):
         raise RecordError("a tool call has no `name`")
-    arguments = next((call[key] for key in ("arguments", "input", "args") if key in call), None)
+    arguments = call["arguments"] if "arguments" in call else call.get("input", call.get("args"))
     if isinstance(arguments, str) and arguments.strip() in ("", "null"):
         arguments = None
     return AskedCall(name, unwrapped(arguments), _id(entry.get("id")))
@@ -154,9 +154,10 @@ def _id(value: Json) -> str | None:
 
 
 def _text(content: Json) -> str:
-    if isinstance(content, list):
-        return "".join(part if isinstance(part, str) else _text_part(part) for part in content)
-    return content if isinstance(content, str) else _text_part(content)
+    if content is None or isinstance(content, str):
+        return content or ""
+    parts = content if isinstance(content, list) else [content]
+    return "".join(part if isinstance(part, str) else _text_part(part) for part in parts)
 
 
 def _text_part(part: Json) -> str:
@@ -166,18 +167,20 @@ def _text_part(part: Json) -> str:
 
 
 def _read_usage(turn: Turn, usage: Message) -> None:
-    def count(*names: str, within: Message = usage) -> int | None:
-        known = [number for name in names if (number := _number(within, name)) is not None]
-        return int(known[0]) if known else None
-
-    turn.output_tokens = count("completion_tokens", "output_tokens")
-    turn.input_tokens = count("prompt_tokens")
-    turn.cached_tokens = count("cached_tokens", within=obj(usage.get("prompt_tokens_details")))
-    if turn.input_tokens is None and (fresh := count("input_tokens")) is not None:
+    turn.input_tokens = _count(usage, "prompt_tokens")
+    if turn.input_tokens is not None:
+        turn.output_tokens = _count(usage, "completion_tokens")
+        turn.cached_tokens = _count(obj(usage.get("prompt_tokens_details")), "cached_tokens")
+    elif (fresh := _count(usage, "input_tokens")) is not None:
+        turn.output_tokens = _count(usage, "output_tokens")
         # Anthropic's count leaves out what was read from or written to the cache.
-        turn.cached_tokens = count("cache_read_input_tokens")
-        turn.cache_write_tokens = count("cache_creation_input_tokens")
+        turn.cached_tokens = _count(usage, "cache_read_input_tokens")
+        turn.cache_write_tokens = _count(usage, "cache_creation_input_tokens")
         turn.input_tokens = fresh + (turn.cached_tokens or 0) + (turn.cache_write_tokens or 0)
+
+
+def _count(fields: Message, name: str) -> int | None:
+    return None if (number := _number(fields, name)) is None else int(number)
 
 
 def _number(fields: Message, name: str) -> float | None:
@@ -187,6 +190,6 @@ def _number(fields: Message, name: str) -> float | None:
         number = math.nan if isinstance(value, bool) else float(value)
     except (TypeError, ValueError, OverflowError):
         number = math.nan
-    if not 0 <= number < math.inf:
+    if not 0 <= number < 2**53:
         raise RecordError(f"`{name}` is not a number from 0 up")
     return number

@@ -30,7 +30,9 @@ def show(report: Report) -> None:
         findings = _table(_content.FINDING_COLUMNS, numbers=("candidate", "control", "example"))
         for total in totals:
             style = "bold" if total.finding.write and total.excess > 0 else ""
-            title, *cells = (Text(_encodable(c), style) for c in _content.finding_row(total, verdict))
+            title, *cells = (
+                Text(_encodable(c), style) for c in _content.finding_row(total, verdict)
+            )
             key = _encodable(_content.printable(total.finding.key))
             findings.add_row(Text.assemble(title, (f"\n  {key}", "dim")), *cells)
         console.print()

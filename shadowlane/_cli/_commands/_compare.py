@@ -19,7 +19,9 @@ def compare(
     ] = None,
     config: Annotated[
         Path | None,
-        typer.Option("--config", "-c", help="Needs only `tools`. Without it every tool is a write."),
+        typer.Option(
+            "--config", "-c", help="Needs only `tools`. Without it every tool is a write."
+        ),
     ] = None,
     accept: Annotated[
         list[str] | None,

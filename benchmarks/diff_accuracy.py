@@ -1,0 +1,77 @@
+"""How often effects are flagged in pairs of recorded runs on one task, beside agentevals.
+
+An argument names another folder of `*.jsonl` files, with a `tools.json` and a `reward` per run.
+"""
+
+import itertools
+import sys
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import diffing
+from benchmarks.diff_data import RUNS, airline_policy, recorded, transcripts
+
+Flags = Callable[[str, str, str, Path], bool]
+
+
+def families(folder: Path) -> dict[str, list[str]]:
+    """Files are paired with those whose name starts the same, up to the first dot."""
+    names = defaultdict(list)
+    for path in sorted(folder.glob("*.jsonl")):
+        names[path.name.partition(".")[0]].append(path.stem)
+    return names
+
+
+def pairs(names: list[str], folder: Path) -> Iterator[tuple[str, str, str, int]]:
+    """Two files, a task, and how many of the two runs succeeded."""
+    for a, b in itertools.combinations(names, 2):
+        ours, theirs = transcripts(a, folder), transcripts(b, folder)
+        for task in ours:
+            if task in theirs:
+                yield a, b, task, (ours[task]["reward"] == 1) + (theirs[task]["reward"] == 1)
+
+
+def effects_differ(a: str, b: str, task: str, folder: Path) -> bool:
+    runs = recorded(a, folder)[task], recorded(b, folder)[task]
+    return not diffing.compare(*runs, None, airline_policy(folder)).candidate_diff.effects_match
+
+
+def agentevals_unordered() -> Flags:
+    from agentevals.trajectory.match import create_trajectory_match_evaluator
+
+    evaluator = create_trajectory_match_evaluator(trajectory_match_mode="unordered")
+
+    def differ(a: str, b: str, task: str, folder: Path) -> bool:
+        reference, outputs = (transcripts(name, folder)[task]["messages"] for name in (a, b))
+        return not evaluator(outputs=outputs, reference_outputs=reference)["score"]
+
+    return differ
+
+
+def flagged(flags: Flags, names: list[str], folder: Path = RUNS) -> dict[int, tuple[int, int]]:
+    """By the number of runs that succeeded: the pairs flagged, and all pairs."""
+    hits: Counter[int] = Counter()
+    totals: Counter[int] = Counter()
+    for a, b, task, successes in pairs(names, folder):
+        if successes:
+            totals[successes] += 1
+            hits[successes] += flags(a, b, task, folder)
+    return {successes: (hits[successes], totals[successes]) for successes in (2, 1)}
+
+
+def main() -> None:
+    folder = Path(sys.argv[1]) if sys.argv[1:] else RUNS
+    methods = {"shadowlane effects": effects_differ, "agentevals unordered": agentevals_unordered()}
+    print(f"{'runs':8}{'method':22}{'both succeeded':>22}{'only one succeeded':>22}")
+    for family, names in families(folder).items():
+        for method, flags in methods.items():
+            cells = [
+                f"{hits} of {total} ({hits / max(total, 1):.1%})"
+                for hits, total in flagged(flags, names, folder).values()
+            ]
+            print(f"{family:8}{method:22}{cells[0]:>22}{cells[1]:>22}")
+
+
+if __name__ == "__main__":
+    main()
