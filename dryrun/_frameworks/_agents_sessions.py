@@ -1,12 +1,11 @@
 """The OpenAI Agents SDK's sessions, as state."""
 
-import contextlib
 import copy
 import importlib
 from typing import Any
 
 from dryrun._dispatch import is_watched
-from dryrun._frameworks._patching import each_subclass, patch, require
+from dryrun._frameworks._patching import each_subclass, harmless_if_live, patch, require
 from dryrun._frameworks._state import Access, Key, Operation, cover_methods, nothing
 from dryrun._process import process
 
@@ -40,7 +39,8 @@ def _history(access: Access) -> _History:
 
 async def _get_items(access: Access, /, *_: Any, **__: Any) -> list[Any]:
     history, key, session = _history(access), access.key, access.backend
-    if not (history.loaded and history.changed):
+    # Loading a provider-side conversation that has no id yet would create one.
+    if key["session_id"] is not None and not (history.loaded and history.changed):
         taped = [other for other in access.taped_keys() if other["session_id"] == key["session_id"]]
         # With another limit than the primary's, the store is still the wrong place to look: by
         # now it holds the primary's answer to this very request.
@@ -119,7 +119,7 @@ def _cover_class(cls: Any) -> None:
 def _run(original: Any, /, *args: Any, **kwargs: Any) -> Any:
     """A session needs no base class, so the runner is the first to see some."""
     if (session := kwargs.get("session")) is not None and is_watched():
-        with contextlib.nullcontext() if process.shadow else process.guard("covering"):
+        with harmless_if_live("covering"):
             _cover_class(type(session))
     return original(*args, **kwargs)
 

@@ -3,6 +3,7 @@
 A call is taken at `_run`, so callbacks, validation and error handling work as they always do.
 """
 
+import functools
 import importlib
 import sys
 from collections.abc import Iterator
@@ -11,7 +12,14 @@ from typing import Any
 from dryrun._decorators import declared
 from dryrun._dispatch import acall_tool, call_tool, is_watched
 from dryrun._frameworks._graph_values import is_command, mapped, portable, restored
-from dryrun._frameworks._patching import closure_of, each_instance, each_subclass, patch, require
+from dryrun._frameworks._patching import (
+    closure_of,
+    each_instance,
+    each_subclass,
+    harmless_if_live,
+    patch,
+    require,
+)
 from dryrun._frameworks._tools import list_tool, mentions, offered_as, return_type
 from dryrun._plausible import plausible
 from dryrun._process import process
@@ -106,31 +114,32 @@ def _shaped(tool: Any, result: Any) -> Any:
     return (result, None) if wants_pair and not isinstance(result, tuple) else result
 
 
-def _body(body: Any, tool: Any, /, *args: Any, **kwargs: Any) -> Any:
-    def run() -> Any:
-        return body(tool, *args, **kwargs)
+def _plan(body: Any, tool: Any, args: Any, kwargs: Any) -> tuple[Tool, Any] | None:
+    """What to dispatch, or None if the call is covered further in or needs no cover."""
+    with harmless_if_live("langchain"):
+        function = _function_of(tool, body)
+        if not (declared(function) or _runs_in_shadow(function)):
+            return _described(tool, function), _arguments(tool, body, args, kwargs)
+    return None
 
+
+def _body(body: Any, tool: Any, /, *args: Any, **kwargs: Any) -> Any:
+    run = functools.partial(body, tool, *args, **kwargs)
     if not is_watched():
         return run()
-    function = _function_of(tool, body)
-    if function is None or declared(function) or _runs_in_shadow(function):
-        return _shaped(tool, run())
-    arguments = _arguments(tool, body, args, kwargs)
-    return _shaped(tool, call_tool(_described(tool, function), arguments, run))
+    plan = _plan(body, tool, args, kwargs)
+    return _shaped(tool, call_tool(*plan, run) if plan else run())
 
 
 async def _async_body(body: Any, tool: Any, /, *args: Any, **kwargs: Any) -> Any:
-    def run() -> Any:
-        return body(tool, *args, **kwargs)
-
+    run = functools.partial(body, tool, *args, **kwargs)
     if not is_watched():
         return await run()
-    function = _function_of(tool, body)
-    if declared(function) or _runs_in_shadow(function):
-        with offered_as(tool.name if function.__module__ in _MCP_ADAPTERS else ""):
-            return _shaped(tool, await run())
-    arguments = _arguments(tool, body, args, kwargs)
-    return _shaped(tool, await acall_tool(_described(tool, function), arguments, run))
+    if plan := _plan(body, tool, args, kwargs):
+        return _shaped(tool, await acall_tool(*plan, run))
+    from_mcp = getattr(getattr(tool, "coroutine", None), "__module__", None) in _MCP_ADAPTERS
+    with offered_as(tool.name if from_mcp else ""):
+        return _shaped(tool, await run())
 
 
 def _run(original: Any, tool: Any, /, *args: Any, **kwargs: Any) -> Any:

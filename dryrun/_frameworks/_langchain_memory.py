@@ -3,6 +3,7 @@
 import types
 from typing import Any
 
+from dryrun._dispatch import is_watched
 from dryrun._frameworks._patching import each_subclass, patch
 from dryrun._frameworks._state import (
     Key,
@@ -28,42 +29,35 @@ def cover_histories(module: Any) -> None:
     cover_backends(module.BaseChatMessageHistory, saves, "add_messages", "clear")
 
 
-class _Loader:
-    """`messages` is an attribute in one history and a property in the next."""
+class _History:
+    """Stands in for a history, whose `messages` may be an attribute as well as a property."""
 
     def __init__(self, history: Any) -> None:
-        self.history = history
+        self._history = history
 
-    def load(self) -> Any:
-        return self.history.messages
+    def __getattr__(self, name: str) -> Any:
+        history = object.__getattribute__(self, "_history")
+        return self.get_messages() if name == "messages" else getattr(history, name)
 
-    async def aload(self) -> Any:
-        return await self.history.aget_messages()
+    def get_messages(self) -> Any:
+        return self._history.messages
 
-
-cover_methods(
-    _Loader, with_async(load=Operation("history.messages", lambda loader: _session(loader.history)))
-)
-
-
-def _enter(original: Any, runnable: Any, value: Any, config: Any) -> Any:
-    messages = _Loader(config["configurable"]["message_history"]).load()
-    return original(runnable, value, _with_history(config, messages=messages))
+    async def aget_messages(self) -> Any:
+        return await self._history.aget_messages()
 
 
-def _aenter(original: Any, runnable: Any, value: Any, config: Any) -> Any:
-    load = _Loader(config["configurable"]["message_history"]).aload
-    return original(runnable, value, _with_history(config, aget_messages=load))
-
-
-def _with_history(config: Any, **history: Any) -> Any:
-    loaded = {"message_history": types.SimpleNamespace(**history)}
-    return config | {"configurable": config["configurable"] | loaded}
+def _merge_configs(original: Any, /, *args: Any, **kwargs: Any) -> Any:
+    config = original(*args, **kwargs)
+    if is_watched():
+        config["configurable"]["message_history"] = _History(
+            config["configurable"]["message_history"]
+        )
+    return config
 
 
 def cover_history_runnable(module: Any) -> None:
-    patch(module.RunnableWithMessageHistory, "_enter_history", _enter, "config")
-    patch(module.RunnableWithMessageHistory, "_aenter_history", _aenter, "config")
+    cover_methods(_History, with_async(get_messages=Operation("history.messages", _session)))
+    patch(module.RunnableWithMessageHistory, "_merge_configs", _merge_configs)
 
 
 def _switch_off(base: Any, **results: Any) -> None:

@@ -1,6 +1,5 @@
 """The OpenAI Agents SDK: tools of every local type, and handoffs."""
 
-import copy
 import functools
 import importlib
 import types
@@ -14,6 +13,7 @@ from dryrun._frameworks._patching import (
     closure_of,
     each_instance,
     each_subclass,
+    harmless_if_live,
     patch,
     require,
     wrapped,
@@ -49,6 +49,7 @@ def cover(agents: Any) -> None:
     computer = require(_module("run_internal.tool_actions"), "ComputerAction")
     patch(computer, "_execute_action_and_capture", _use_computer, "tool_call")
     patch(resolution, "execute_handoffs", _execute_handoffs, "run_handoffs")
+    _check_private_details(agents)
     _agents_sessions.cover(agents)
     each_instance(agents.Agent, "__post_init__", _list_tools)
     if process.shadow:
@@ -57,6 +58,18 @@ def cover(agents: Any) -> None:
         for name in ("export", "_export_with_deadline"):
             if hasattr(exporter, name):
                 patch(exporter, name, lambda *_, **__: None)
+
+
+def _check_private_details(agents: Any) -> None:
+    """What the patches read as a call passes must be missed now, not in the middle of a run."""
+    probe = agents.Agent("probe")
+    tool = probe.as_tool("probe", "")
+    if not (tool._is_agent_tool and tool.on_invoke_tool._function_tool is tool):
+        raise LookupError("its function tools are built in a new way")
+    if not (callable(tool.on_invoke_tool._invoke_tool_impl) and tool.qualified_name):
+        raise LookupError("its function tools are invoked in a new way")
+    if _callback_of(agents.handoff(probe, on_handoff=lambda _: None)) is None:
+        raise LookupError("a handoff's callback cannot be found")
 
 
 def _list_tools(agent: Any) -> None:
@@ -130,11 +143,18 @@ async def _call(tool: Any, body: Any, context: Any, text: str) -> Any:
 
 async def _get_all_tools(original: Any, agent: Any, /, *args: Any, **kwargs: Any) -> Any:
     """The runner calls these tools' handlers directly, so each tool is changed in place."""
-    tools, agents = await original(agent, *args, **kwargs), _module("tool")
+    tools = await original(agent, *args, **kwargs)
     if not is_watched():
         return tools
     with process.guard("listing_tools"):
         _list_tools(agent)
+    with harmless_if_live("openai_agents"):
+        _cover_handlers(tools)
+    return tools
+
+
+def _cover_handlers(tools: list[Any]) -> None:
+    agents = _module("tool")
     for tool in tools:
         if isinstance(tool, agents.ShellTool | agents.LocalShellTool) and tool.executor:
             tool.executor = _handler(tool.name, tool.executor, _shell_arguments)
@@ -142,7 +162,6 @@ async def _get_all_tools(original: Any, agent: Any, /, *args: Any, **kwargs: Any
             tool.on_invoke_tool = _handler(tool.name, tool.on_invoke_tool, _custom_arguments)
         elif isinstance(tool, agents.ApplyPatchTool) and not isinstance(tool.editor, _Editor):
             tool.editor = _Editor(tool.name, tool.editor)
-    return tools
 
 
 def _shell_arguments(request: Any) -> dict[str, Any]:
@@ -160,10 +179,13 @@ def _patch_arguments(operation: Any) -> dict[str, Any]:
 
 def _handler(name: str, handler: Any, arguments: Callable[..., Any]) -> Any:
     def around(original: Any, /, *args: Any) -> Any:
-        if not is_watched():
+        given = None
+        with harmless_if_live("openai_agents"):
+            given = arguments(*args) if is_watched() else None
+        if given is None:
             return original(*args)
         tool = Tool(name, failed=lambda result: getattr(result, "status", None) == "failed")
-        return acall_tool(tool, arguments(*args), lambda: settled(original(*args)))
+        return acall_tool(tool, given, lambda: settled(original(*args)))
 
     return handler if declared(handler) else wrapped(handler, around)
 
@@ -179,9 +201,12 @@ class _Editor:
 
 
 async def _use_computer(original: Any, cls: Any, computer: Any, tool_call: Any) -> Any:
-    if not is_watched():
+    actions = None
+    with harmless_if_live("openai_agents"):
+        if is_watched():
+            actions = [dict(cls._serialize_action_payload(a)) for a in cls._iter_actions(tool_call)]
+    if actions is None:
         return await original(cls, computer, tool_call)
-    actions = [cls._serialize_action_payload(action) for action in cls._iter_actions(tool_call)]
     # Looking at the screen changes nothing, and would otherwise be scored as an effect.
     looks = all(action.get("type") in ("screenshot", "wait") for action in actions)
     tool = Tool("computer.screenshot", "read") if looks else Tool("computer")
@@ -227,11 +252,14 @@ def _covered_invoke(handoff: Any) -> Any:
 
 def _execute_handoffs(original: Any, /, *, run_handoffs: list[Any], **kwargs: Any) -> Any:
     if is_watched():
-        run_handoffs = [copy.copy(asked) for asked in run_handoffs]
-        for asked in run_handoffs:
-            invoke = functools.partial(_hand_off, _covered_invoke(asked.handoff))
-            asked.handoff = _twin(asked.handoff, on_invoke_handoff=invoke)
+        with harmless_if_live("openai_agents"):
+            run_handoffs = [_covered_handoff(asked) for asked in run_handoffs]
     return original(run_handoffs=run_handoffs, **kwargs)
+
+
+def _covered_handoff(asked: Any) -> Any:
+    invoke = functools.partial(_hand_off, _covered_invoke(asked.handoff))
+    return _twin(asked, handoff=_twin(asked.handoff, on_invoke_handoff=invoke))
 
 
 async def _hand_off(invoke: Any, *args: Any) -> Any:

@@ -1,5 +1,6 @@
 """Patches that fail loudly when a framework has changed."""
 
+import contextlib
 import functools
 import gc
 import inspect
@@ -12,6 +13,11 @@ from dryrun._process import process
 Around = Callable[..., Any]  # takes the original function, then the call's arguments
 
 _wrappers: "weakref.WeakSet[Any]" = weakref.WeakSet()
+
+
+def harmless_if_live(where: str) -> contextlib.AbstractContextManager[None]:
+    """A fault of ours costs a live process a record. In shadow, going on could run a write."""
+    return contextlib.nullcontext() if process.shadow else process.guard(where)
 
 
 def require(owner: Any, name: str, *parameters: str) -> Any:
@@ -63,12 +69,8 @@ def each_subclass(base: Any, cover: Callable[[Any], None]) -> None:
 
     def __init_subclass__(cls: type, /, **options: Any) -> None:
         (own.__get__(None, cls) if own else super(base, cls).__init_subclass__)(**options)
-        try:
+        with harmless_if_live("covering"):
             cover(cls)
-        except Exception:
-            if process.shadow:
-                raise
-            process.fault("covering")
 
     base.__init_subclass__ = classmethod(__init_subclass__)
     for cls in list(_family(base)):

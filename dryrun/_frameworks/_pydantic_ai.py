@@ -8,7 +8,13 @@ from typing import Any
 
 from dryrun._decorators import declared
 from dryrun._dispatch import acall_tool, is_watched, kind_of
-from dryrun._frameworks._patching import each_instance, each_subclass, patch, require
+from dryrun._frameworks._patching import (
+    each_instance,
+    each_subclass,
+    harmless_if_live,
+    patch,
+    require,
+)
 from dryrun._frameworks._schemas import instance_of
 from dryrun._frameworks._tools import (
     list_tool,
@@ -87,23 +93,28 @@ def _described(name: str, function: Any) -> Tool:
 
 
 async def _call_tool(original: Any, toolset: Any, /, *args: Any, **kwargs: Any) -> Any:
-    def run() -> Any:
-        return original(toolset, *args, **kwargs)
-
-    if not is_watched():
+    run = functools.partial(original, toolset, *args, **kwargs)
+    plan = None
+    with harmless_if_live("pydantic_ai"):
+        plan = _plan(toolset, *_ordered(args, kwargs)) if is_watched() else None
+    if plan is None:
         return await run()
-    name, arguments, _, tool = _ordered(args, kwargs)
+    # Its body may call a toolset or an MCP server, and those calls have names of their own.
+    with offered_as(""):
+        return await acall_tool(*plan, run)
+
+
+def _plan(toolset: Any, name: str, arguments: Any, _: Any, tool: Any) -> tuple[Tool, Any] | None:
+    """What to dispatch, or None if the call is covered further in."""
     schema = getattr(getattr(tool, "call_func", None), "__self__", None)
     function = getattr(schema, "function", None)
     if declared(function) or _passes_on(toolset, tool):
-        return await run()
+        return None
     described = _described(offered_name() or name, function)
     if described.returns is Any and (fits := getattr(tool.tool_def, "return_schema", None)):
         described.simulate = functools.partial(instance_of, fits)
     list_tool(described.name, None, "a Pydantic AI tool")
-    # Its body may call a toolset or an MCP server, and those calls have names of their own.
-    with offered_as(""):
-        return await acall_tool(described, arguments, run)
+    return described, arguments
 
 
 def _ordered(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
