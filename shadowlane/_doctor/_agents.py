@@ -1,0 +1,67 @@
+"""Each agent's mode and version, by the same handshake that a worker makes."""
+
+import asyncio
+from collections.abc import Awaitable
+
+import aiohttp
+
+from shadow_core._config._agents import AgentConfig
+from shadow_core._config._root import Config
+from shadow_core._replay import Handshake
+from shadow_core._store import Store
+from shadow_worker._agent_target import AgentTarget
+from shadow_worker._targets import NotReady
+from shadow_worker._worker import targets_of
+from shadowlane._doctor._examination import Examination
+from shadowlane._listen import hub_url
+
+
+async def examine_agents(
+    config: Config, session: aiohttp.ClientSession, out: Examination
+) -> dict[str, Handshake]:
+    async with Store(config) as store:
+        targets = {side: each for side, each in vars(targets_of(store, session)).items() if each}
+    if config.canary is not None and config.kind == "agent":
+        targets["canary"] = AgentTarget(
+            "canary", AgentConfig(url=config.canary.url), session, "live"
+        )
+    replies = await asyncio.gather(*(_attempt(each.handshake()) for each in targets.values()))
+    handshakes = {}
+    for side, reply in zip(targets, replies, strict=True):
+        if isinstance(reply, NotReady):
+            out.problem(side, str(reply))
+            continue
+        handshakes[side] = reply
+        covers = f", covering {', '.join(reply.frameworks)}" if reply.frameworks else ""
+        out.ok(side, f"{reply.mode}, version {reply.version}, build {reply.build}{covers}")
+        if config.kind == "agent":
+            _settings(config, side, reply, out)
+    _versions(config, handshakes, out)
+    return handshakes
+
+
+async def _attempt(handshake: Awaitable[Handshake]) -> Handshake | NotReady:
+    try:
+        return await handshake
+    except NotReady as error:
+        return error
+
+
+def _settings(config: Config, side: str, handshake: Handshake, out: Examination) -> None:
+    if not handshake.instrumented:
+        out.note(side, "no tripwire, and no model call is recorded: call dryrun.instrument()")
+    if handshake.mode == "live" and not handshake.hub:
+        out.problem(side, f"it sends its runs nowhere: set SHADOWLANE_HUB={hub_url(config)}")
+    if counted := ", ".join(f"{name} {count:,}" for name, count in handshake.counters.items()):
+        out.note(side, f"it has counted: {counted}")
+
+
+def _versions(config: Config, handshakes: dict[str, Handshake], out: Examination) -> None:
+    versions = {side: handshake.version for side, handshake in handshakes.items()}
+    primary = versions.get("primary")
+    if config.control is None:
+        out.note("control", "none, so noise cannot be told from a difference: add control.url")
+    if primary and versions.get("control", primary) != primary:
+        out.problem("control", f"it must be the primary's version: run {primary} there")
+    if primary and versions.get("candidate") == primary:
+        out.note("candidate", "it has the primary's version: give it its own SHADOWLANE_VERSION")

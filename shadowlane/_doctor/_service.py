@@ -1,0 +1,70 @@
+"""Redis, and Shadowlane's own roles."""
+
+import aiohttp
+
+from shadow_core._config._root import Config
+from shadow_core._errors import ShadowlaneError
+from shadow_core._store import Store
+from shadow_core._store._link import address
+from shadow_core._tokens import token
+from shadow_worker._skips import against_coverage, explain_skip
+from shadow_worker._verdict import assess
+from shadowlane._doctor._examination import Examination
+from shadowlane._hub._app import require_token
+from shadowlane._listen import hub_url, local_url
+
+_START = "start it with `shadowlane up`"
+_OLDEST_REDIS = 7
+
+
+async def examine_service(config: Config, session: aiohttp.ClientSession, out: Examination) -> None:
+    await _redis(config, out)
+    try:
+        require_token(config)
+    except ShadowlaneError as error:
+        out.problem("hub", str(error))
+    headers = {"authorization": f"Bearer {secret}"} if (secret := token()) else {}
+    for role, url, path in (
+        ("hub", hub_url(config), "/v1/verdict"),
+        ("gateway", local_url(config.gateway.admin_listen), "/healthz"),
+    ):
+        try:
+            timeout = aiohttp.ClientTimeout(total=5)
+            sent = headers if role == "hub" else {}
+            async with session.get(url + path, headers=sent, timeout=timeout) as response:
+                status = response.status
+        except (aiohttp.ClientError, TimeoutError):
+            out.note(role, f"not running at {url}: {_START}")
+            continue
+        if status == 200:
+            out.ok(role, url if role == "hub" else local_url(config.gateway.listen))
+        elif status == 401:
+            out.problem(role, f"{url} refused the token: set SHADOWLANE_TOKEN to the hub's")
+        else:
+            out.problem(role, f"{url}{path} answered {status}: is another program on that port?")
+
+
+async def _redis(config: Config, out: Examination) -> None:
+    try:
+        async with Store(config) as store:
+            info, assessment = await store.server_info(), await assess(store)
+    except ShadowlaneError as error:
+        if config.redis_url is None:
+            out.note("redis", f"the embedded Valkey is not running: {_START}")
+        else:
+            out.problem("redis", f"{error} Check redis_url, and that the server is up.")
+        return
+    version = str(info.get("valkey_version") or info.get("redis_version"))
+    out.ok("redis", f"version {version} at {address(store.link.url)}")
+    if int(version.partition(".")[0]) < _OLDEST_REDIS:
+        out.problem("redis", f"it is too old: use Redis {_OLDEST_REDIS} or later, or Valkey")
+    if info.get("maxmemory") and info.get("maxmemory_policy") != "noeviction":
+        out.problem("redis", "it may evict evidence: set `maxmemory-policy noeviction`")
+    if not info.get("aof_enabled"):
+        out.note("redis", "a restart loses recent evidence: set `appendonly yes`")
+    if workers := assessment.state.workers:
+        out.ok("workers", f"{workers} running")
+    else:
+        out.note("workers", f"none is running: {_START}")
+    for reason, count in against_coverage(assessment.evidence.skipped).items():
+        out.note("requests", f"{count:,} skipped as {reason}: {explain_skip(reason)}")

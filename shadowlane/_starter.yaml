@@ -1,0 +1,51 @@
+# Shadowlane's config. Only name, primary and candidate are required.
+# ${VAR} and ${VAR:-default} are read from the environment.
+# Next: start the agents, run `shadowlane up`, and check it all with `shadowlane doctor`.
+name: @NAME@
+
+# Without redis_url, `shadowlane up` starts an embedded Valkey in data_dir.
+# redis_url: redis://127.0.0.1:6379/0
+data_dir: .shadowlane
+
+gateway:
+  listen: 127.0.0.1:8080          # send production traffic here
+  admin_listen: 127.0.0.1:8081    # /metrics and /healthz
+hub:
+  listen: 127.0.0.1:8090          # console and API; off loopback it needs SHADOWLANE_TOKEN
+
+# The version that serves users. Start it with
+#   SHADOWLANE_VERSION=v1 SHADOWLANE_HUB=http://127.0.0.1:8090
+primary:
+  url: @PRIMARY@
+
+# The new version. Start it with
+#   SHADOWLANE_VERSION=v2 SHADOWLANE_MODE=shadow
+candidate:
+  url: @CANDIDATE@
+  # Users' credentials are not mirrored. If the app needs some, set them for replays:
+  # headers: {Authorization: "Bearer ${SHADOW_API_KEY}"}
+
+# The primary's version in a shadow process, which measures how much the agent differs from
+# itself. Without it, a noisy agent may never reach a verdict. Start it with
+#   SHADOWLANE_VERSION=v1 SHADOWLANE_MODE=shadow
+@CONTROL@
+
+mirror:
+  sample: 100%
+  # Requests of one conversation are sampled together and counted once.
+  # conversation: header:X-Conversation-Id    # or json:PATH, cookie:NAME
+  exclude: [/healthz, /favicon.ico]           # paths that do not run the agent
+
+# A tool is a write, and is stopped in a shadow process, until the code or this list says otherwise.
+tools:
+  # get_order: {kind: read}
+  # refund: {kind: write, critical: true, ignore: [reason]}
+
+# Replays spend model tokens.
+worker:
+  concurrency: 16
+  # rate: 5                       # requests a second
+  # tokens_per_day: 5000000
+
+gate:
+  min_duration: 24h               # so that a pass has seen a whole day's traffic
