@@ -41,7 +41,7 @@ class Service:
         sides = ["primary", "candidate", *(["control"] if control else [])]
         defaults = {side: {"url": self.url(side)} for side in sides} | {
             "name": f"agent-{uuid.uuid4().hex[:8]}",
-            "redis_url": redis_url or f"redis://127.0.0.1:{self.ports['redis']}/0",
+            "redis_url": f"redis://{self.listen('redis')}/0" if self.valkey else redis_url,
             "gateway": {"listen": self.listen("gateway"), "admin_listen": self.listen("admin")},
             "hub": {"listen": self.listen("hub")},
             "worker": QUICK,

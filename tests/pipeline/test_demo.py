@@ -1,0 +1,17 @@
+import pytest
+
+from tests.support.processes import run_cli
+
+
+def test_the_demo_fails_the_bad_candidate():
+    result = run_cli("demo", "--exit")
+    assert result.returncode == 1, result.stdout + result.stderr
+    assert "FAIL: extra refund" in result.stdout
+    assert "Real writes by shadow processes: 0" in result.stdout
+
+
+@pytest.mark.slow
+def test_the_demo_passes_the_good_candidate():
+    result = run_cli("demo", "--exit", "--candidate", "good")
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert "Real writes by shadow processes: 0" in result.stdout
