@@ -1,3 +1,4 @@
+import os
 import uuid
 
 import pytest
@@ -6,7 +7,11 @@ from hypothesis import HealthCheck, settings
 from tests.support.processes import SHARED_DATA, Processes, find_program, free_port
 
 settings.register_profile(
-    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
 
@@ -48,3 +53,12 @@ def shared_data():
 def program():
     """`program("promtool")` is its path, or skips the test."""
     return lambda name: find_program(name) or pytest.skip(f"{name} is not installed")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and os.environ.get("SHADOWLANE_TESTS_MAY_NOT_SKIP"):
+        report.outcome = "failed"
+        report.longrepr = f"no test may be skipped here: {report.longrepr}"
+    return report
