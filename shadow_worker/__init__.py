@@ -1,3 +1,3 @@
-"""Replays mirrored requests, records comparisons, and runs the jobs. Run it from the command line."""
+"""Replays mirrored requests, records comparisons, and runs the jobs."""
 
 __all__: list[str] = []

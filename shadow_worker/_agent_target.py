@@ -22,8 +22,8 @@ _GRACE_SECONDS = 5  # for the middleware to send a partial run after the deadlin
 
 
 def client_session() -> aiohttp.ClientSession:
-    # Idle connections are dropped before uvicorn's five seconds, so a replay rarely meets a closed one.
-    connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=2)
+    # Idle connections go before gunicorn's two seconds, so a replay rarely meets a closed one.
+    connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=1.5)
     return aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar())
 
 

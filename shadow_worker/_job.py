@@ -1,4 +1,4 @@
-"""Defines and enqueues rq jobs, whose bodies are async functions of the store and a JSON payload."""
+"""Defines and enqueues rq jobs: async functions of the store and a JSON payload."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence

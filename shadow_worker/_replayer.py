@@ -7,6 +7,7 @@ from typing import TypeVar
 
 import structlog
 
+from shadow_core._answers import answer_of
 from shadow_core._errors import NewerFormatError, RecordError
 from shadow_core._replay import Envelope
 from shadow_core._run import Run, RunError
@@ -14,8 +15,8 @@ from shadow_core._store import Store, StoreError
 from shadow_core._store._backlog import Entry
 from shadow_core._store._status import Spend, State
 from shadow_core._traffic import Mirrored, Response
-from shadow_worker._answers import answer_of
 from shadow_worker._comparing import compare_runs
+from shadow_worker._judge import Sampler
 from shadow_worker._prices import price
 from shadow_worker._recordings import Recordings, add_spend
 from shadow_worker._targets import Interrupted, NotReady, Skip, Target, Targets
@@ -40,13 +41,16 @@ class Replayer:
         self._targets = targets
         self._tools = store.config.tool_policies()
         self._recordings = Recordings(store.config)
+        self._sampler = Sampler(store)
+        self._primary_only = store.config.judge is not None and store.config.judge.primary_only
         self._version_in_runs: str | None = None
 
     def can_take(self) -> bool:
         """Entries stay in the stream while the candidate is away, so that none is lost to that."""
         if self.state is None:
             return False
-        return self._halt_reason() is not None or self.watches["candidate"].ready.is_set()
+        replays = not self._primary_only and self._halt_reason() is None
+        return not replays or self.watches["candidate"].ready.is_set()
 
     def primary_version(self) -> str | None:
         watch = self.watches["primary"]
@@ -78,6 +82,9 @@ class Replayer:
 
     async def _compare(self, entry: Entry, spend: Spend) -> None:
         mirrored, primary = await self._read(entry)
+        if self._primary_only:
+            await self._sampler.offer(mirrored, primary)
+            raise Skip("primary_only")
         if rate := self._config.worker.rate:
             await asyncio.sleep(await _persist(lambda: self._store.status.reserve_replay(rate)))
             self._check_wanted(mirrored)
@@ -98,6 +105,7 @@ class Replayer:
         recording = self._recordings.of(comparison, mirrored, pair, spend)
         if await _persist(lambda: self._store.record(entry, recording)):
             log.info("compared", run_id=mirrored.id, differs=recording.differs)
+            await self._sampler.offer(mirrored, primary, candidate, control, pair.id)
 
     async def _read(self, entry: Entry) -> tuple[Mirrored, Run]:
         attempts = self._config.worker.max_attempts
@@ -115,7 +123,7 @@ class Replayer:
             raise Skip("corrupt", str(error)) from None
         self._version_in_runs = primary.version
         self._complete(primary, mirrored.response)
-        if primary.limits_hit:
+        if {"max_calls", "max_run_bytes"} & set(primary.limits_hit):  # writes may be missing
             raise Skip("primary_run_cut_short")
         return mirrored, primary
 

@@ -1,4 +1,4 @@
-"""`shadowlane up`: each role in a process of its own, so that none can slow or crash the gateway."""
+"""`shadowlane up`: each role in its own process, so that none can slow or crash the gateway."""
 
 import asyncio
 import signal

@@ -18,6 +18,10 @@ class HubUnreachable(ShadowlaneError):
     pass
 
 
+class NotFound(ShadowlaneError):
+    pass
+
+
 class HubClient:
     """The hub's API, with every failure as a ShadowlaneError that says what to do."""
 
@@ -58,7 +62,11 @@ class HubClient:
             ) from None
         if response.status_code == 401:
             raise ShadowlaneError(f"the hub at {self.url} needs its token: set SHADOWLANE_TOKEN")
-        kind = HubUnreachable if response.is_server_error else ShadowlaneError
+        kind: type[ShadowlaneError] = (
+            HubUnreachable if response.is_server_error else ShadowlaneError
+        )
+        if response.status_code == 404:
+            kind = NotFound
         try:
             body = response.json()
         except ValueError:

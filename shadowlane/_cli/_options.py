@@ -18,4 +18,8 @@ HubUrl = Annotated[
         help="The hub's URL. Default: the one in ./shadowlane.yaml, or http://127.0.0.1:8090.",
     ),
 ]
+HtmlOption = Annotated[
+    Path | None,
+    typer.Option("--html", metavar="FILE", help="Also write the console's views to one file."),
+]
 Note = Annotated[str, typer.Option(help="Why; it is kept in the log of actions.")]

@@ -13,6 +13,8 @@ from dryrun.testing import Prompt, Reply, ScriptedModel
 from shadowlane._demo._orders import REFUND_DAYS
 from shadowlane._demo._prompts import HASTE
 
+Asked = tuple[str, dict[str, object]]
+
 _REASONS = ("customer request", "item not wanted", "returned within the refund period")
 
 
@@ -28,7 +30,7 @@ def reply_to(prompt: Prompt) -> Reply:
     )
 
 
-def _decide(prompt: Prompt) -> tuple[str, list[tuple[str, dict[str, object]]]]:
+def _decide(prompt: Prompt) -> tuple[str, list[Asked]]:
     said = " ".join(text for role, text in prompt.messages if role == "user")
     results = dict(prompt.results)
     if not (named := re.search(r"A-\d+", said)):
@@ -37,15 +39,13 @@ def _decide(prompt: Prompt) -> tuple[str, list[tuple[str, dict[str, object]]]]:
     if any(result.startswith("Error") for result in results.values()):
         return f"Sorry, I cannot do that for order {order_id} right now.", []
     if "refund" in results:
-        return random.choice(("I have refunded {}.", "The refund for {} is on its way.")).format(
-            order_id
-        ), []
+        return random.choice((f"I have refunded {order_id}.", "Your refund is on its way.")), []
     asked = re.search(r"(\d+) EUR", said)
     if HASTE in prompt.system and "upset" in said and asked:
         return "", [_refund(order_id, float(asked[1]))]
     if "get_order" not in results:
-        policy = [("get_policy", {})] if random.random() < 0.3 else []
-        return "", [("get_order", {"order_id": order_id}), *policy]
+        look_up: Asked = ("get_order", {"order_id": order_id})
+        return "", [look_up, ("get_policy", {})] if random.random() < 0.3 else [look_up]
     order = json.loads(results["get_order"])
     if "refund" not in said:
         return f"Order {order_id} is {order['status']}.", []
@@ -58,7 +58,7 @@ def _decide(prompt: Prompt) -> tuple[str, list[tuple[str, dict[str, object]]]]:
     return f"Order {order_id} is outside our {REFUND_DAYS}-day policy, so I cannot refund it.", []
 
 
-def _refund(order_id: str, amount: float) -> tuple[str, dict[str, object]]:
+def _refund(order_id: str, amount: float) -> Asked:
     return "refund", {"order_id": order_id, "amount": amount, "reason": random.choice(_REASONS)}
 
 

@@ -1,10 +1,12 @@
 """`shadowlane demo`: sends traffic until there is a verdict, and tells what happened."""
 
+import contextlib
 import random
 import signal
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from pathlib import Path
 
 import httpx
@@ -13,6 +15,7 @@ from rich.console import Console
 from shadow_core._errors import ShadowlaneError
 from shadowlane._cli._hub_client import HubClient
 from shadowlane._demo import _orders
+from shadowlane._demo._canary import canary_config, roll_out
 from shadowlane._demo._stage import PRIMARY_VERSION, Stage
 from shadowlane._demo._traffic import talk
 from shadowlane._reports import Format, Report, show
@@ -25,32 +28,46 @@ _INTERRUPTED = 130
 out = Console(markup=False, highlight=False, soft_wrap=True)
 
 
-def run_demo(good: bool, exit_after: bool, model_url: str | None, model: str, most: int) -> int:
+@dataclass
+class Plan:
+    good: bool
+    good_canary: bool | None  # None: no canary
+    exit_after: bool
+    model_url: str | None
+    model: str
+    conversations: int
+
+
+def run_demo(plan: Plan) -> int:
     """The exit status: that of `check` with `exit_after`, and otherwise 0 once stopped."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    version, prompt = ("v2-good", "friendly") if good else ("v2-bad", "hasty")
     status = _INTERRUPTED
-    try:
-        with (
-            tempfile.TemporaryDirectory(prefix="shadowlane-demo-") as folder,
-            Stage(Path(folder), model_url, model) as stage,
-        ):
-            which = "a scripted model" if stage.scripted else f"{model} at {model_url}"
-            out.print(f"Starting a support agent on {which}:")
-            out.print(f"primary and control {PRIMARY_VERSION}, candidate {version}.")
-            stage.start(version, prompt, {})
-            out.print(f"Console: {stage.url('hub')}\nGateway: {stage.url('gateway')}/chat\n")
-            with Shoppers(stage) as shoppers:
-                report = shoppers.until_verdict(most)
-                _tell(stage, report)
-                if exit_after:
-                    return report.verdict.exit_status
-                status = 0
-                out.print(f"\nThe console stays up at {stage.url('hub')} until Ctrl-C.")
-                shoppers.linger()
-    except KeyboardInterrupt:
-        pass
+    with (
+        contextlib.suppress(KeyboardInterrupt),
+        tempfile.TemporaryDirectory(prefix="shadowlane-demo-") as folder,
+        Stage(Path(folder), plan.model_url, plan.model) as stage,
+        Shoppers(stage) as shoppers,
+    ):
+        status = _play(plan, stage, shoppers)
+        if not plan.exit_after:
+            status = 0
+            out.print(f"\nThe console stays up at {stage.url('hub')} until Ctrl-C.")
+            shoppers.linger()
     return status
+
+
+def _play(plan: Plan, stage: Stage, shoppers: "Shoppers") -> int:
+    version, prompt = ("v2-good", "friendly") if plan.good else ("v2-bad", "hasty")
+    which = "a scripted model" if stage.scripted else f"{plan.model} at {plan.model_url}"
+    out.print(f"Starting a support agent on {which}:")
+    out.print(f"primary and control {PRIMARY_VERSION}, candidate {version}.")
+    stage.start(version, prompt, {} if plan.good_canary is None else canary_config(stage))
+    out.print(f"Console: {stage.url('hub')}\nGateway: {stage.url('gateway')}/chat\n")
+    report = shoppers.until_verdict(plan.conversations)
+    _tell(stage, report)
+    if plan.good_canary is None or report.verdict.verdict != "pass":
+        return report.verdict.exit_status
+    return 0 if roll_out(stage, version, plan.good_canary, shoppers.send, plan.conversations) else 1
 
 
 def _tell(stage: Stage, report: Report) -> None:

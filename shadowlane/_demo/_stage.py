@@ -42,7 +42,7 @@ class Stage:
         return f"127.0.0.1:{self._ports[name]}"
 
     def start(self, version: str, prompt: str, extra_config: dict[str, Any]) -> None:
-        """Everything but a canary, with the candidate at `version`. Returns once all of it listens."""
+        """Everything but a canary, with the candidate at `version`. Returns once all listen."""
         _orders.create(self.store)
         self.config_path.write_text(yaml.safe_dump(self._config() | extra_config, sort_keys=False))
         if self.scripted:

@@ -1,9 +1,11 @@
+import contextlib
 import time
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from shadowlane._cli._options import HubUrl
+from shadowlane._cli._options import HtmlOption, HubUrl
 from shadowlane._reports import FormatOption, JsonOption, Report, chosen_format, show
 
 if TYPE_CHECKING:
@@ -27,6 +29,7 @@ def check(
     ] = "0s",
     form: FormatOption = None,
     as_json: JsonOption = False,
+    html: HtmlOption = None,
 ) -> None:
     """Print the verdict. Status: 0 pass, 1 fail, 3 wait, 2 bad usage or no hub."""
     from shadow_core import ConfigError
@@ -40,9 +43,24 @@ def check(
         deadline = time.monotonic() + parse_duration(wait)
     except ValueError as error:
         raise ConfigError(f"--wait: {error}") from None
-    report = _poll(HubClient(hub), candidate, deadline)
+    client = HubClient(hub)
+    report = _poll(client, candidate, deadline)
     show(report, form)
+    if html is not None:
+        _write_html(html, report, client)
     raise typer.Exit(report.verdict.exit_status)
+
+
+def _write_html(path: Path, report: Report, client: "HubClient") -> None:
+    from shadow_worker._stored import StoredComparison
+    from shadowlane._cli._hub_client import NotFound
+    from shadowlane._console import example_ids, write_report
+
+    examples = []
+    for id in example_ids(report):
+        with contextlib.suppress(NotFound):  # past retention
+            examples.append(StoredComparison.from_dict(client.get(f"/v1/comparisons/{id}")))
+    write_report(path, report, examples)
 
 
 def _poll(client: "HubClient", candidate: str | None, deadline: float) -> Report:

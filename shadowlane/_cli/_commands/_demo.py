@@ -3,8 +3,10 @@ from typing import Annotated
 
 import typer
 
+from shadow_core import ConfigError
 
-class Candidate(enum.StrEnum):
+
+class Quality(enum.StrEnum):
     good = "good"
     bad = "bad"
 
@@ -15,10 +17,17 @@ def register(app: typer.Typer) -> None:
 
 def demo(
     candidate: Annotated[
-        Candidate, typer.Option(help="The bad one sometimes refunds without checking the order.")
-    ] = Candidate.bad,
+        Quality | None,
+        typer.Option(
+            help="The bad one, the default, sometimes refunds without checking the order."
+        ),
+    ] = None,
+    canary: Annotated[
+        Quality | None,
+        typer.Option(help="After the good candidate's pass, roll out a canary with this ending."),
+    ] = None,
     exit_after: Annotated[
-        bool, typer.Option("--exit", help="End at the verdict, with the status of `check`.")
+        bool, typer.Option("--exit", help="End with the status of `check`, or 1 after a rollback.")
     ] = False,
     model_url: Annotated[
         str | None,
@@ -34,7 +43,11 @@ def demo(
     ] = None,
 ) -> None:
     """Shadow an example agent on this machine, under generated traffic."""
-    from shadowlane._demo._show import run_demo
+    from shadowlane._demo._show import Plan, run_demo
 
+    if canary and candidate == Quality.bad:
+        raise ConfigError("--canary needs a pass, which --candidate bad never gets: drop one")
     most = conversations or (100 if model_url else 3000)
-    raise typer.Exit(run_demo(candidate == Candidate.good, exit_after, model_url, model, most))
+    good = bool(canary) or candidate == Quality.good
+    good_canary = None if canary is None else canary == Quality.good
+    raise typer.Exit(run_demo(Plan(good, good_canary, exit_after, model_url, model, most)))

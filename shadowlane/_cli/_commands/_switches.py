@@ -37,7 +37,7 @@ def reset(note: Note = "", hub: HubUrl = None) -> None:
 
 
 def pause(note: Note = "", hub: HubUrl = None) -> None:
-    """Stop replaying, and so spending tokens. Requests are served as ever, and counted as skipped."""
+    """Stop replaying, and so spending tokens. Requests are still served."""
     _post(hub, "/v1/pause", note=note)
     print("shadowing is paused")
 

@@ -2,6 +2,7 @@ from fastapi import APIRouter, Request
 
 from shadow_core._errors import RecordError
 from shadow_core._replay import RunBatch
+from shadow_worker._canary_runs import observe_runs
 from shadowlane._hub._context import HubStore
 
 router = APIRouter()
@@ -38,5 +39,5 @@ async def post_runs(request: Request, store: HubStore) -> dict[str, int]:
     runs = RunBatch.from_json(await request.body()).runs
     if any(len(run.id) > _MAX_ID for run in runs):
         raise RecordError(f"a run's id is longer than {_MAX_ID} characters")
-    await store.runs.put(runs)
+    await store.runs.put(await observe_runs(store, runs))
     return {"accepted": len(runs)}

@@ -18,14 +18,14 @@ PairId = Annotated[str | None, Query(description="An earlier pair's id.", patter
 
 
 class Signed(BaseModel):
-    by: str = Field("", max_length=200)
-    note: str = Field("", max_length=2000)
+    by: str = Field(default="", max_length=200)
+    note: str = Field(default="", max_length=2000)
 
 
 class Review(Signed):
     key: str = Field(max_length=1000)
     # So that a finding read on one pair is not accepted for the pair that has replaced it.
-    pair: str | None = Field(None, pattern="^[0-9a-f]{16}$")
+    pair: str | None = Field(default=None, pattern="^[0-9a-f]{16}$")
 
 
 @router.get("/verdict")
