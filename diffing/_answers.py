@@ -39,7 +39,7 @@ def _misfit(answer: str, schema: dict[str, object]) -> str | None:
         error = next(validator.iter_errors(unwrapped(answer)), None)
     except (RecursionError, Unresolvable):
         return "it cannot be checked"
-    return error and "it breaks " + ".".join(map(str, error.absolute_schema_path))
+    return "it breaks " + ".".join(map(str, error.absolute_schema_path)) if error else None
 
 
 def content_findings(run: Run, primary: Run | None, policy: Policy) -> Iterator[Finding]:

@@ -1,6 +1,6 @@
 """A run's calls, made ready to compare: renamed, normalised, classified and within limits."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Container, Hashable, Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -25,7 +25,7 @@ class Tool(NamedTuple):
 
 @dataclass(slots=True)
 class Scored:
-    """A call that the diff looks at, which is any but one of a `state` tool."""
+    """A call that the diff looks at, so not one of a `state` tool, nor one inside an effect."""
 
     call: Call
     index: int  # in Run.calls
@@ -69,11 +69,28 @@ def tools_of(runs: Iterable[Run], policy: Policy) -> dict[str, Tool]:
     return tools
 
 
+def is_effect(call: Call, writes: Container[str]) -> bool:
+    return call.outcome == "ok" and not call.handoff and call.tool in writes
+
+
+def inside_effects(run: Run, writes: Container[str]) -> set[int]:
+    """Calls that are only how a write did its work, which a simulated write does not make."""
+    inner: set[int] = set()
+    for index, call in enumerate(run.calls):
+        if call.parent is None or not 0 <= call.parent < index:
+            continue
+        if call.parent in inner or is_effect(run.calls[call.parent], writes):
+            inner.add(index)
+    return inner
+
+
 def scored_calls(run: Run, tools: dict[str, Tool], policy: Policy) -> list[Scored]:
+    writes = {name for name, tool in tools.items() if tool.kind == "write"}
+    inner = inside_effects(run, writes)
     calls = [
         (index, call, Tool(call.tool, "read", None, False) if call.handoff else tools[call.tool])
         for index, call in enumerate(run.calls)
-        if call.handoff or tools[call.tool].kind != "state"
+        if index not in inner and (call.handoff or tools[call.tool].kind != "state")
     ]
     _refuse_too_many_values([call.arguments for _, call, _ in calls], policy.diff.max_values)
     scored = []
@@ -86,8 +103,7 @@ def scored_calls(run: Run, tools: dict[str, Tool], policy: Policy) -> list[Score
         except RecordError as error:
             raise TooLargeError(f"call {index + 1}: {error}") from None
         write = tool.kind == "write"
-        effect = write and call.outcome == "ok"
-        scored.append(Scored(call, index, turn, tool, arguments, write, effect))
+        scored.append(Scored(call, index, turn, tool, arguments, write, is_effect(call, writes)))
     return scored
 
 

@@ -6,7 +6,7 @@ from typing import Literal
 
 from diffing._align import Aligned
 from diffing._answers import content_findings, form_findings
-from diffing._calls import Scored, TooLargeError, scored_calls, tools_of
+from diffing._calls import Scored, TooLargeError, inside_effects, is_effect, scored_calls, tools_of
 from diffing._changes import call_findings
 from diffing._conduct import conduct_findings, error_findings
 from diffing._findings import Finding, distinct
@@ -69,11 +69,9 @@ class Comparison(Record):
 
     def effects(self, run: Run) -> list[int]:
         """The indices of the calls that are effects, in one of this comparison's runs."""
-        return [
-            index
-            for index, call in enumerate(run.calls)
-            if call.outcome == "ok" and not call.handoff and call.tool in self.writes
-        ]
+        inner = inside_effects(run, self.writes)
+        made = (i for i, call in enumerate(run.calls) if is_effect(call, self.writes))
+        return [index for index in made if index not in inner]
 
 
 def compare(primary: Run, candidate: Run, control: Run | None, policy: Policy) -> Comparison:
@@ -90,7 +88,7 @@ def _compare(primary: Run, candidate: Run, control: Run | None, policy: Policy) 
     calls = [scored_calls(run, tools, policy) for run in runs]
     usual = {finding.key for finding in conduct_findings(primary, calls[0], policy)}
     candidate_diff = _diff(primary, calls[0], candidate, calls[1], usual, policy)
-    control_diff = control and _diff(primary, calls[0], control, calls[2], usual, policy)
+    control_diff = _diff(primary, calls[0], control, calls[2], usual, policy) if control else None
     control_errors = _failures(control_diff) if control_diff else []
     if control_diff and control_errors:
         control_diff.findings = control_errors

@@ -68,13 +68,13 @@ def observe(comparison: Comparison, policy: Policy) -> Observation:
     primary, candidate = comparison.primary, comparison.candidate
     control = None if comparison.control_erred else comparison.control
     shown = _by_check(comparison.candidate_diff, policy)
-    noise = comparison.control_diff and _by_check(comparison.control_diff, policy)
+    noise = _by_check(comparison.control_diff, policy) if comparison.control_diff else {}
     suspect = set() if control else _suspect_checks(comparison, policy)
     observation = Observation()
     for check in _eligible(comparison, shown, policy):
         # Reads differ in too many ways to list, unless a limit makes accepting them matter.
         most = 0 if check == "tools" and policy.gate.limits.tools is None else _MAX_LISTED
-        if control and noise is not None:
+        if control:
             other = _listed(noise.get(check, []), most)
         else:
             other = SUSPECT if check in suspect else ABSENT

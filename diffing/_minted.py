@@ -1,9 +1,10 @@
 """Ids that a write made up. Two runs' ids cannot agree, so later uses of them are translated."""
 
 import dataclasses
+import math
 import re
-from collections import defaultdict
 from collections.abc import Iterator
+from itertools import chain, repeat
 
 from diffing._align import Aligned, align
 from diffing._calls import Scored
@@ -11,6 +12,8 @@ from shadow_core._arguments import MAX_DEPTH, normalise, unwrapped
 from shadow_core._record import Json
 
 Id = str | int
+# For each of the shadow's ids: the calls that minted it, and the primary's id at each.
+Minted = dict[Id, list[tuple[int, Id]]]
 
 _ID_FIELD = re.compile(
     r"(?:^|[_\W]|(?<=[a-z])(?=[A-Z]))"
@@ -42,31 +45,30 @@ def align_with_minted_ids(primary: list[Scored], shadow: list[Scored]) -> list[A
     return rows
 
 
-def _minted(
-    rows: list[Aligned], primary: list[Scored], shadow: list[Scored]
-) -> dict[Id, list[tuple[int, Id]]]:
-    """For each of the shadow's ids: the calls that minted it, and the primary's id there."""
+def _minted(rows: list[Aligned], primary: list[Scored], shadow: list[Scored]) -> Minted:
     last_unlike = max(row.shadow.index for row in rows if row.shadow and not row.same)
     found = [
-        (row.primary.index, ours, row.shadow.index, theirs)
+        (row.primary, ours, row.shadow, theirs)
         for row in rows
         if row.primary and row.shadow and row.primary.effect and row.shadow.effect
-        if row.shadow.index < last_unlike and row.primary.call.result != row.shadow.call.result
+        if row.shadow.index < last_unlike
         for ours, theirs in _differing_ids(row.primary.call.result, row.shadow.call.result, None, 0)
     ]
-    minted: dict[Id, list[tuple[int, Id]]] = defaultdict(list)
     if found:
-        calls = (row.shadow.call for row in rows if row.shadow)
-        used = {value for call in calls for value in stated_values(call.arguments)}
+        used = {value for call in shadow for value in stated_values(call.call.arguments)}
         found = [entry for entry in found if str(entry[3]) in used]
-    if found:
-        # An id that a write only echoes, such as that of the wrong order, is a real difference.
-        ours_known, theirs_known = _first_known(primary), _first_known(shadow)
-        for our_index, ours, their_index, theirs in sorted(found, key=lambda entry: entry[2]):
-            if ours_known.get(str(ours), our_index + 1) > our_index and (
-                theirs in minted or theirs_known.get(str(theirs), their_index + 1) > their_index
-            ):
-                minted[theirs].append((their_index, ours))
+    if not found:
+        return {}
+    # An id that a write only echoes, such as that of the wrong order, is a real difference.
+    ours_known, theirs_known = _first_known(primary), _first_known(shadow)
+    minted: Minted = {}
+    for our_call, ours, their_call, theirs in sorted(found, key=lambda entry: entry[2].index):
+        # A simulated write may make up any value, even one that the run has seen.
+        made_up = their_call.call.source == "simulated" or theirs in minted
+        if ours_known.get(str(ours), math.inf) > our_call.index and (
+            made_up or theirs_known.get(str(theirs), math.inf) > their_call.index
+        ):
+            minted.setdefault(theirs, []).append((their_call.index, ours))
     return minted
 
 
@@ -104,59 +106,67 @@ def _looks_minted(word: str) -> bool:
 
 
 def _first_known(calls: list[Scored]) -> dict[str, int]:
-    """The index of the first call by which the run could have known each value."""
+    """The index of the first call by which the run could have known each value as an id."""
     known: dict[str, int] = {}
     for call in calls:
         for index, part in ((call.index, call.call.arguments), (call.index + 1, call.call.result)):
-            for value in stated_values(part):
+            for value in stated_values(part, any_number=False):
                 known.setdefault(value, index)
     return known
 
 
-def stated_values(value: Json, field: str | None = None, depth: int = 0) -> Iterator[str]:
-    """The texts, words and numeric ids in a value."""
-    value = unwrapped(value)
-    if isinstance(value, str):
-        yield value
-        if not value.isalnum():
-            yield from _WORD.findall(value)
-    elif type(value) is int and (field is None or _ID_FIELD.search(field)):
-        yield str(value)
-    elif isinstance(value, dict) and depth <= MAX_DEPTH:
-        for key, item in value.items():
-            yield from stated_values(item, str(key), depth + 1)
-    elif isinstance(value, list) and depth <= MAX_DEPTH:
-        for item in value:
-            yield from stated_values(item, field, depth + 1)
+def stated_values(value: Json, any_number: bool = True) -> Iterator[str]:
+    """The texts, words and whole numbers in a value; or of the numbers, only those of id fields."""
+    pending: list[tuple[str | None, Json]] = [(None, value)]
+    while pending:
+        field, item = pending.pop()
+        item = unwrapped(item)
+        if isinstance(item, str):
+            yield item
+            if not item.isalnum():
+                yield from _WORD.findall(item)
+        elif isinstance(item, dict):
+            pending += item.items()
+        elif isinstance(item, list):
+            pending += [(field, inner) for inner in item]
+        elif type(item) is int and (any_number or field is None or _ID_FIELD.search(str(field))):
+            yield str(item)
 
 
-def _translated(
-    call: Scored, now: Scored, row: Aligned, minted: dict[Id, list[tuple[int, Id]]]
-) -> Scored:
+def _translated(call: Scored, now: Scored, row: Aligned, minted: Minted) -> Scored:
     if row.primary and not row.changes:  # equal as it is, or by an earlier pass
         return now
-    expected = set(stated_values(row.primary.call.arguments)) if row.primary else set()
+    partner = row.primary.call.arguments if row.primary else None
+    expected = set(stated_values(partner))
 
-    def primary_id(value: Id) -> Id:
-        options = [ours for index, ours in minted.get(value, ()) if index < call.index]
+    def options(value: Id) -> list[Id]:
+        return [ours for index, ours in minted.get(value, ()) if index < call.index]
+
+    def likeliest(value: Id) -> Id:
         # A simulated write may return one placeholder every time.
-        fitting = [ours for ours in options if str(ours) in expected]
-        return (fitting or options or [value])[-1]
+        fitting = [ours for ours in options(value) if str(ours) in expected]
+        return (fitting or options(value) or [value])[-1]
 
     def inside_text(word: re.Match[str]) -> str:
-        return str(primary_id(word[0])) if len(word[0]) >= _SHORTEST_EMBEDDED else word[0]
+        return str(likeliest(word[0])) if len(word[0]) >= _SHORTEST_EMBEDDED else word[0]
 
-    def walk(value: Json, field: str, depth: int) -> Json:
-        value = unwrapped(value)
-        if isinstance(value, dict) and depth <= MAX_DEPTH:
-            return {key: walk(item, str(key), depth + 1) for key, item in value.items()}
-        if isinstance(value, list) and depth <= MAX_DEPTH:
-            return [walk(item, field, depth + 1) for item in value]
-        # A small number is an id only where the field says so: 1 is also a quantity.
+    def walk(value: Json, other: Json, field: str, depth: int) -> Json:
+        value, other = unwrapped(value), unwrapped(other)
+        if depth > MAX_DEPTH or value == other:
+            return value
+        if isinstance(value, dict):
+            fields = other if isinstance(other, dict) else {}
+            return {k: walk(v, fields.get(k), str(k), depth + 1) for k, v in value.items()}
+        if isinstance(value, list):
+            items = chain(other if isinstance(other, list) else (), repeat(None))
+            return [walk(a, b, field, depth + 1) for a, b in zip(value, items, strict=False)]
         if type(value) in (str, int) and value in minted:
-            distinctive = isinstance(value, str) and not value.isdecimal()
-            return primary_id(value) if distinctive or _ID_FIELD.search(field) else value
+            if other in options(value):
+                return other
+            # Otherwise a number is an id only where the field says so: 1 is also a quantity.
+            is_id = not str(value).isdecimal() or _ID_FIELD.search(field)
+            return likeliest(value) if is_id else value
         return _WORD.sub(inside_text, value) if isinstance(value, str) else value
 
-    arguments = normalise(walk(call.call.arguments, "", 0), call.tool.scope)
+    arguments = normalise(walk(call.call.arguments, partner, "", 0), call.tool.scope)
     return dataclasses.replace(call, arguments=arguments)

@@ -122,9 +122,10 @@ def normalise(arguments: Json, scope: Scope | None = None) -> Hashable:
     return _normal(arguments, scope, 0)
 
 
-def _normal(value: Json, scope: Scope | None, depth: int) -> Hashable:
+def _normal(value: object, scope: Scope | None, depth: int) -> Hashable:
     if isinstance(value, str):
-        text, value = value, unwrapped(value)
+        text: str = value
+        value = unwrapped(text)
         if value is text:
             if scope is None:
                 return text

@@ -3,6 +3,7 @@
 import difflib
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Set
+from dataclasses import replace
 
 import diffing
 from diffing._calls import scored_calls, tools_of
@@ -10,6 +11,8 @@ from diffing._ranking import add_findings
 from shadow_core import RecordError
 from shadow_core._config._policy import Policy
 from shadow_core._record import Json
+from shadow_core._redact import REDACTED
+from shadowlane._compare._config import Settings
 from shadowlane._compare._files import RunFile
 from shadowlane._reports import Report
 
@@ -48,7 +51,7 @@ def report_on(
     primary: RunFile,
     candidate: RunFile,
     control: RunFile | None,
-    policy: Policy,
+    policy: Settings,
     accepted: Set[str] = frozenset(),
 ) -> Report:
     compared = [comparison for comparison in comparisons if not comparison.blank]
@@ -77,6 +80,13 @@ def report_on(
         problems=[] if comparisons else ["the primary and the candidate have no id in common"],
     )
     findings = list(totals.values())
+    redactor = policy.redactor()
+    for total in findings:
+        finding = total.finding
+        secret = any(map(redactor.is_secret_field, (finding.path or "").split(".")))
+        total.finding = replace(
+            finding, detail=REDACTED if secret else redactor.text(finding.detail)
+        )
     unpaired = {
         "primary": _only_in(primary, candidate),
         "candidate": _only_in(candidate, primary),

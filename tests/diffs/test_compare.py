@@ -298,3 +298,15 @@ def test_a_run_past_a_limit_ends_with_status_2_and_its_place(tmp_path):
     assert (
         done.stderr == "error: c, line 2: call 1: arguments are nested more than 64 levels deep\n"
     )
+
+
+def test_json_and_html_reports_are_redacted(compare, tmp_path):
+    primary, candidate = (
+        [openai(1, ("refund", {"password": f"hunter{n}", "to": f"ann{n}@example.com"}, "ok"))]
+        for n in (1, 2)
+    )
+    output = compare(primary, candidate, "--json", "--html", tmp_path / "report.html").output
+    for text in (output, (tmp_path / "report.html").read_text("utf-8")):
+        assert "password" in text
+        assert "hunter" not in text
+        assert "@example.com" not in text

@@ -250,3 +250,21 @@ def test_noisy_fields_are_offered_as_config_that_ends_their_findings():
     )
     configured = gate_on(triples, Policy(tools=yaml.safe_load(suggestion.line)))
     assert list(configured.totals) == ["changed_effect:refund:sum"]
+
+
+def test_a_simulated_id_of_1_is_told_from_a_quantity_of_1():
+    def ticket(minted, source):
+        created = call("refund", result={"id": minted}, source=source, order_id=1)
+        return run(created, call("email", ticket=minted, order_id=1, copies=1))
+
+    assert diff(ticket(1041, "live"), ticket(1, "simulated")).tools_match
+
+
+def test_a_call_inside_an_effect_is_not_an_effect_of_its_own():
+    def nested(outcome):
+        return run(call("refund", outcome, id=1), Call("email", {}, parent=0))
+
+    comparison = diffing.compare(nested("ok"), run(REFUND), None, policy())
+    assert comparison.candidate_diff.tools_match
+    assert comparison.effects(comparison.primary) == [0]
+    assert "missing_effect:email" in keys(diff(nested("raised"), run()))

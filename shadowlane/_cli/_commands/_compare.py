@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from shadowlane._reports import FormatOption, JsonOption, chosen_format, show
+from shadowlane._reports import FormatOption, HtmlOption, JsonOption, chosen_format, show
 
 
 def register(app: typer.Typer) -> None:
@@ -29,15 +29,15 @@ def compare(
     ] = None,
     form: FormatOption = None,
     as_json: JsonOption = False,
+    html: HtmlOption = None,
 ) -> None:
     """Run the diff and the gate on files. Status: 0 pass, 1 fail, 3 wait, 2 bad input."""
-    from shadow_core._config._load import load_policy
-    from shadow_core._config._policy import Policy
+    from shadowlane._compare._config import load_settings
     from shadowlane._compare._evaluate import compare_files, report_on
     from shadowlane._compare._files import read_runs
 
     form = chosen_format(form, as_json)
-    policy = load_policy(config) if config else Policy()
+    policy = load_settings(config)
     # All that is read stays in use, so the collector would only walk it again and again.
     gc.disable()
     try:
@@ -51,4 +51,8 @@ def compare(
     finally:
         gc.enable()
     show(report, form)
+    if html is not None:
+        from shadowlane._console import write_report
+
+        write_report(html, report, comparisons, policy.redactor())
     raise typer.Exit(report.verdict.exit_status)
