@@ -20,7 +20,8 @@ _HARMLESS_NAME = re.compile(
 )
 _SECRET_VALUE = re.compile(r"(?i:bearer|basic)[ +]\S{8}|sk-[\w-]{16}|eyJ[\w-]{8,}\.[\w-]{8,}\.")
 _USERINFO = re.compile(r"(?<=://)[^/?#@]*@")
-_PARAMETER = re.compile(r"([?&;#])([^?&;#=]*)=([^&;#?]*)")
+_IN_PATH = re.compile(r"([&;#])([^&;#/=]*)=([^&;#/]*)")
+_IN_QUERY = re.compile(r"([?&;#])([^?&;#=]*)=([^&;#]*)")
 _URL_HEADERS = frozenset(
     [
         "referer",
@@ -65,7 +66,8 @@ class Credentials:
         """Without its secret parameters, and otherwise exactly as it was."""
         if "=" not in target:
             return target
-        cleaned = _PARAMETER.sub(self._parameter, target)
+        path, mark, query = target.partition("?")
+        cleaned = _IN_PATH.sub(self._parameter, path) + _IN_QUERY.sub(self._parameter, mark + query)
         if "\0" not in cleaned:
             return cleaned
         cleaned = re.sub(r"[&;#]\0", "", cleaned)

@@ -43,6 +43,7 @@ class Exchange:
         self.skipped: str | None = None  # why it is not mirrored
         self.run_id: str | None = None  # set if the agent is to record its run
         self.served_by = "none"
+        self.failed: set[str] = set()  # the upstreams that gave no whole response
         self.response_lines = b""  # header lines that the gateway adds
         self.status: int | None = None  # set once the client has been sent one
         self.keep_alive = False
@@ -80,7 +81,7 @@ class Exchange:
 
     async def hold_body(self, limit: int) -> bytes | None:
         """The whole request body, if it fits. What was read is forwarded either way."""
-        if (self.request.length or 0) > limit:
+        if self.known_length > limit:
             return None
         while not self.body.done:
             if len(self._held) > limit or self._reserved < len(self._held):

@@ -83,7 +83,8 @@ class RequestHead(Head):
         line = _REQUEST_LINE.match(raw)
         if not line:
             raise Broken(connection, "malformed")
-        self.method, self.target = line[1], line[2]
+        self.method: bytes = line[1]
+        self.target: bytes = line[2]
         self.is_old = line[3] == b"0"
         self._parse(connection, raw[line.end() :], self.is_old)
         if not self.target.startswith(b"/") and self.target != b"*":

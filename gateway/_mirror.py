@@ -46,9 +46,8 @@ class Capture:
 
     response: ResponseHead
 
-    def __init__(self, budget: Budget, max_body: int, request: RequestHead, target: bytes) -> None:
+    def __init__(self, budget: Budget, max_body: int, request: RequestHead) -> None:
         self.request = request
-        self.target = target
         self.request_body = bytearray()
         self.response_body = bytearray()
         self.skipped: str | None = None
@@ -59,8 +58,7 @@ class Capture:
         self.ended_at = 0.0
         self._budget = budget
         self._max_body = max_body
-        # The target is held whole, split, and with the upstream's prefix.
-        self._add_head(request, _ENTRY_OVERHEAD + 3 * len(target))
+        self._add_head(request, _ENTRY_OVERHEAD + len(request.target))  # held whole and split
 
     def add_response(self, response: ResponseHead) -> None:
         self.response = response
@@ -115,8 +113,8 @@ class Mirror:
     def unpublished(self) -> int:
         return len(self._queue) + self._skipped.total()
 
-    def capture(self, request: RequestHead, target: bytes) -> Capture:
-        capture = Capture(self._budget, self._config.max_body, request, target)
+    def capture(self, request: RequestHead) -> Capture:
+        capture = Capture(self._budget, self._config.max_body, request)
         self._check_room(capture)
         return capture
 
@@ -186,7 +184,7 @@ class Mirror:
             at=capture.ended_at,
             request=Request(
                 request.method.decode(),
-                clean.target(capture.target.decode("latin-1")),
+                clean.target(request.target.decode("latin-1")),
                 clean.headers(request.fields),
                 bytes(capture.request_body),
             ),

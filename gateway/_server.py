@@ -73,6 +73,7 @@ class _Server:
             else:
                 self._loop.add_signal_handler(number, stopping.set)
         background = [asyncio.create_task(_keep_running(job)) for job in self._proxy.jobs]
+        await self._proxy.ready()
         admin = await self._listen("admin_listen", self._accept_admin, reuse_port=False)
         public = await self._listen("listen", self._accept, self._config.reuse_port)
         log.info("started", listen=self._config.listen)

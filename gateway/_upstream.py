@@ -7,7 +7,14 @@ from collections import deque
 from urllib.parse import quote, urlsplit
 
 from gateway._connection import Connection
-from gateway._http import CHUNKED, CHUNKED_LINE, WEBSOCKET_LINES, RequestHead, header_lines
+from gateway._http import (
+    CHUNKED,
+    CHUNKED_LINE,
+    CLOSE_LINE,
+    WEBSOCKET_LINES,
+    RequestHead,
+    header_lines,
+)
 from shadow_core._config._gateway import GatewayConfig
 from shadow_core._errors import ConfigError
 
@@ -15,24 +22,16 @@ from shadow_core._errors import ConfigError
 class Upstream:
     def __init__(self, name: str, url: str, ca_file: str | None, config: GatewayConfig) -> None:
         parts = urlsplit(url)
-        if parts.username or parts.password or parts.query:
-            raise ConfigError(
-                f"{name}.url has credentials or a query: the gateway sends only what the client "
-                "sent, so remove them"
-            )
         self.name = name
         self._config = config
         self._tls = tls_context(name, ca_file) if parts.scheme == "https" else None
         self._address = (parts.hostname or "", parts.port or (443 if self._tls else 80))
         self._prefix = quote(parts.path.rstrip("/"), safe="/%:@!$&'()*+,;=").encode()
-        self._host_line = b"Host: %b\r\n" % parts.netloc.encode("idna")
+        self._host_line = b"Host: %b\r\n" % parts.netloc.rpartition("@")[2].encode("idna")
         self._preserve_host = (
             self._tls is None if config.preserve_host is None else config.preserve_host
         )
         self._idle: deque[tuple[float, Connection]] = deque()
-
-    def target(self, request: RequestHead) -> bytes:
-        return request.target if request.target == b"*" else self._prefix + request.target
 
     def head_for(self, request: RequestHead, added_lines: bytes) -> bytes:
         if self._preserve_host and request.get(b"host") is not None:
@@ -43,8 +42,15 @@ class Upstream:
             lines += CHUNKED_LINE
         elif request.is_websocket:
             lines += WEBSOCKET_LINES
-        first_line = b"%b %b HTTP/1.1\r\n" % (request.method, self.target(request))
+        target = request.target if request.target == b"*" else self._prefix + request.target
+        first_line = b"%b %b HTTP/1.1\r\n" % (request.method, target)
         return first_line + lines + added_lines + b"\r\n"
+
+    def own_head(self, method: bytes, path: bytes, lines: bytes, length: int) -> bytes:
+        """For a request of the gateway's own, on a connection that is used once."""
+        first_line = b"%b %b HTTP/1.1\r\n" % (method, self._prefix + path)
+        lines += b"Content-Length: %d\r\n" % length
+        return first_line + self._host_line + lines + CLOSE_LINE + b"\r\n"
 
     async def connect(self) -> Connection:
         """An open connection, or OSError, in which case nothing has been sent.

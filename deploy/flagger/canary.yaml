@@ -1,0 +1,40 @@
+# Lets Flagger begin and promote only on `pass`, and roll back on `fail`. Fill in both variables
+# when you deploy, with Flux's postBuild.substituteFrom or envsubst. See docs/rollout-tools.md.
+apiVersion: flagger.app/v1beta1
+kind: Canary
+metadata:
+  name: support-agent
+spec:
+  targetRef:
+    apiVersion: apps/v1
+    kind: Deployment
+    name: support-agent
+  service:
+    port: 8000
+  analysis:
+    interval: 1m
+    threshold: 5
+    stepWeights: [1, 5, 25]
+    webhooks:
+      - name: shadowlane-before-traffic
+        type: confirm-rollout
+        url: http://shadowlane-hub.shadowlane.svc:8090/v1/hooks/flagger/promote
+        timeout: 30s
+        metadata:
+          token: "${SHADOWLANE_TOKEN}"
+          candidate: "${SHADOWLANE_VERSION}"
+      - name: shadowlane-before-promotion
+        type: confirm-promotion
+        url: http://shadowlane-hub.shadowlane.svc:8090/v1/hooks/flagger/promote
+        timeout: 30s
+        metadata:
+          token: "${SHADOWLANE_TOKEN}"
+          candidate: "${SHADOWLANE_VERSION}"
+      # Flagger rolls back when this hook succeeds.
+      - name: shadowlane-rollback
+        type: rollback
+        url: http://shadowlane-hub.shadowlane.svc:8090/v1/hooks/flagger/rollback
+        timeout: 30s
+        metadata:
+          token: "${SHADOWLANE_TOKEN}"
+          candidate: "${SHADOWLANE_VERSION}"
