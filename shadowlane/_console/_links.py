@@ -1,9 +1,18 @@
 """Where a view points: to the hub's pages, or to places in one file."""
 
 import hashlib
+import re
 from collections.abc import Set
 from dataclasses import dataclass
 from urllib.parse import quote, urlencode
+
+# Browsers read `//host` and `/\host` as another site, and drop tabs and line breaks first.
+_LOCAL_PATH = re.compile(r"/(?!/)[!-\[\]-~]*")
+
+
+def local_path(target: str) -> str | None:
+    """`target`, if it cannot lead away from this hub."""
+    return target if _LOCAL_PATH.fullmatch(target) else None
 
 
 def url(path: str, **query: object) -> str:
