@@ -5,7 +5,7 @@ import json
 import typing
 from typing import Any
 
-from dryrun._codec import Encoder, revive
+from dryrun._codec import OPAQUE, Encoder, revive
 from shadow_core._record import Json
 
 
@@ -56,7 +56,7 @@ def decode(data: Json, types: dict[str, str] | None, annotation: Any) -> Any:
     try:
         value = revive(data, types or {}, declared)
     except LookupError:
-        if annotation is Any or "opaque" in (types or {}).values():
+        if annotation is Any or OPAQUE in (types or {}).values():
             raise
         # The class is gone from this version, and the annotation says what replaced it.
         return _adapter(annotation).validate_json(json.dumps([data]))[0]

@@ -39,6 +39,8 @@ class Middleware(Endpoint):
     takes replays. For a WSGI app, use `WSGIMiddleware`.
     """
 
+    _wraps_wsgi = False
+
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
             await self.app(scope, receive, _flushing(send))
@@ -49,7 +51,7 @@ class Middleware(Endpoint):
             headers = _as_bytes(reply.headers)
             await send({"type": "http.response.start", "status": reply.status, "headers": headers})
             await send({"type": "http.response.body", "body": reply.body})
-        elif recorder := self._live_recorder(_run_id(scope)):
+        elif recorder := self._live_recorder(_take_run_id(scope)):
             await self._record(recorder, scope, receive, send)
         elif (leaked := current_run.get()) and leaked.closed:
             # A server may start a request in the context of the one before it.
@@ -104,9 +106,11 @@ class Middleware(Endpoint):
         return replay.reply()
 
 
-def _run_id(scope: Message) -> str | None:
+def _take_run_id(scope: Message) -> str | None:
+    """The app never sees it, so it cannot pass it on to a second agent or a second middleware."""
     for name, value in scope.get("headers", ()):
         if name == _RUN_HEADER:
+            scope["headers"] = [header for header in scope["headers"] if header[0] != name]
             return str(value, "latin-1")
     return None
 

@@ -23,11 +23,19 @@ from typing import Any
 from shadow_core._record import Json
 
 MAX_DEPTH = 48
-_OPAQUE = "opaque"
+OPAQUE = "opaque"
 _INT_KEYS = "int-keys"
 _NODE_BYTES = 8
+_FIELD_BYTES = 16
+_SCALARS = frozenset({int, bool, type(None)})
+_PLAIN_BASES: list[tuple[Any, Any]] = [
+    (Mapping, dict),
+    (str, str.__str__),
+    (int, int),
+    (list, list),
+]
 
-Place = tuple[str | int, ...]
+Place = tuple["Place", str | int] | None  # the parent's place and the step from there
 
 # A subclass comes before its base: datetime before date.
 _AS_TEXT: list[tuple[type, Callable[[Any], str], Callable[[Any, str], Any]]] = [
@@ -62,11 +70,13 @@ def imported_class(name: str) -> type | None:
 
 def _is_model(cls: type) -> bool:
     pydantic = sys.modules.get("pydantic.main")
-    return pydantic is not None and issubclass(cls, pydantic.BaseModel)
+    return getattr(pydantic, "BaseModel", None) in cls.__mro__
 
 
 def _key(place: Place) -> str:
-    return "".join("/" + str(step).replace("~", "~0").replace("/", "~1") for step in place)
+    if place is None:
+        return ""
+    return _key(place[0]) + "/" + str(place[1]).replace("~", "~0").replace("/", "~1")
 
 
 class Encoder:
@@ -79,83 +89,95 @@ class Encoder:
         self.size = 0
         self.types: dict[str, str] = {}
 
-    def encode(self, value: Any, place: Place = ()) -> Json:
-        cls = type(value)
-        self.size += len(value) + _NODE_BYTES if cls is str else _NODE_BYTES
-        if self.size > self.limit or len(place) > MAX_DEPTH:
+    def encode(self, value: Any, place: Place = None, depth: int = 0) -> Json:
+        """This is most of what recording costs, so scalars inside a container take no call."""
+        cls, size = type(value), _NODE_BYTES
+        if depth > MAX_DEPTH:
             raise TooLarge
-        if cls is str or cls is int or cls is bool or value is None:
-            return value
         if cls is dict:
-            return self._object(value, place)
-        if cls is list:
-            return [self.encode(item, (*place, index)) for index, item in enumerate(value)]
-        if isinstance(value, float) and math.isfinite(value):
-            return float(value)
-        return self._typed(value, place)
-
-    def _object(self, value: Mapping[Any, Any], place: Place) -> Json:
-        copy = {}
-        for key, item in value.items():
-            if type(key) is not str:
-                key = self._text_key(key, value, place)
-            # Most fields are text or whole numbers, and a call for each would double the cost.
-            if type(item) is str:
-                self.size += len(key) + len(item) + _NODE_BYTES
-            elif type(item) is int or item is None:
-                self.size += len(key) + _NODE_BYTES
-            else:
-                self.size += len(key)
-                item = self.encode(item, (*place, key))
-            if self.size > self.limit:
+            copy = value.copy()
+            for key, item in copy.items():
+                if type(key) is not str:
+                    return self.encode(self._with_text_keys(value, place), place, depth)
+                kind = type(item)
+                if kind is str:
+                    size += len(item)
+                elif kind not in _SCALARS and (kind is not float or item - item):  # nan, inf
+                    copy[key] = self.encode(item, (place, key), depth + 1)
+            size += len(copy) * _FIELD_BYTES
+        elif cls is list:
+            size += len(value) * _NODE_BYTES
+            if size > self.limit:
                 raise TooLarge
-            copy[key] = item
+            copy = [
+                item if type(item) in _SCALARS else self.encode(item, (place, index), depth + 1)
+                for index, item in enumerate(value)
+            ]
+        elif cls is str:
+            copy, size = value, len(value)
+        elif cls in _SCALARS:
+            copy = value
+        elif issubclass(cls, float) and math.isfinite(value):
+            copy = float(value)
+        else:
+            copy = self._typed(value, place, depth)
+        self.size += size
+        if self.size > self.limit:
+            raise TooLarge
         return copy
 
-    def _text_key(self, key: Any, value: Mapping[Any, Any], place: Place) -> str:
-        if not isinstance(key, str) and _key(place) not in self.types:
-            whole = all(type(other) is int for other in value)
-            self.types[_key(place)] = _INT_KEYS if whole else _OPAQUE
-        return str(Encoder(self.limit).encode(key))
+    def _with_text_keys(self, value: dict[Any, Any], place: Place) -> dict[str, Any]:
+        if not all(isinstance(key, str) for key in value):
+            whole = all(type(key) is int for key in value)
+            self.types[_key(place)] = _INT_KEYS if whole else OPAQUE
+        return {str(Encoder(self.limit).encode(key)): item for key, item in value.items()}
 
-    def _typed(self, value: Any, place: Place) -> Json:
-        cls, key = type(value), _key(place)
-        if isinstance(value, Mapping):
-            return self._object(value, place)
-        if isinstance(value, enum.Enum):
+    def _typed(self, value: Any, place: Place, depth: int) -> Json:
+        # Not isinstance, which would make a lazy proxy load its object.
+        cls: Any = type(value)
+        key = _key(place)
+        if _is_model(cls):
+            self.types[key] = name_of(cls)
+            return self._model(value, key, depth)
+        if issubclass(cls, enum.Enum):
             self.types[key] = name_of(cls)
             return Encoder(self.limit).encode(value.value)
-        for plain in (str, int, list):
-            if isinstance(value, plain):
-                return self.encode(plain(value), place)
+        for base, plain in _PLAIN_BASES:
+            if issubclass(cls, base):
+                return self.encode(plain(value), place, depth)
         self.types[key] = name_of(cls)
-        if _is_model(cls):
-            # A model restores its own fields, so their types need no note.
-            inner = Encoder(self.limit - self.size)
-            copy = inner.encode(_model_as_json(value), place)
-            self.size += inner.size
-            return copy
         if dataclasses.is_dataclass(cls):
             names = (field.name for field in dataclasses.fields(cls))
-            return self._object({name: getattr(value, name, None) for name in names}, place)
-        if isinstance(value, set | frozenset):
-            return self.encode(sorted(value, key=repr), place)
-        if isinstance(value, tuple | deque):
-            return self.encode(list(value), place)
+            return self.encode({name: getattr(value, name, None) for name in names}, place, depth)
+        if issubclass(cls, set | frozenset):
+            return self.encode(sorted(value, key=repr), place, depth)
+        if issubclass(cls, tuple | deque):
+            return self.encode(list(value), place, depth)
         for base, to_text, _ in _AS_TEXT:
-            if isinstance(value, base):
-                return self.encode(to_text(value), place)
+            if issubclass(cls, base):
+                return self.encode(to_text(value))
         # Its repr could hold a secret or an address that differs in every process.
-        self.types[key] = _OPAQUE
+        self.types[key] = OPAQUE
         return f"<{cls.__qualname__}>"
 
+    def _model(self, model: Any, key: str, depth: int) -> Json:
+        """A model restores its own fields, so their types need no note."""
+        from pydantic_core import from_json
 
-def _model_as_json(model: Any) -> Any:
-    options = {"by_alias": True, "round_trip": True, "warnings": False}
-    try:
-        return model.model_dump(mode="json", **options)
-    except ValueError:  # a field of a type that pydantic cannot write
-        return model.model_dump(**options)
+        options = {"by_alias": True, "round_trip": True, "warnings": False}
+        try:
+            text = model.model_dump_json(**options)
+        except ValueError:  # a field of a type that pydantic cannot write
+            inner = Encoder(self.limit - self.size)
+            copy = inner.encode(model.model_dump(**options), None, depth)
+            self.size += inner.size
+            if OPAQUE in inner.types.values():
+                self.types[key] = OPAQUE
+            return copy
+        self.size += len(text)
+        if self.size > self.limit:
+            raise TooLarge
+        return from_json(text)
 
 
 def to_json(value: Any) -> Json:
@@ -173,7 +195,7 @@ def digest(value: Any, limit: int) -> str:
 
 
 def revive(
-    data: Json, types: Mapping[str, str], declared: Mapping[str, type], place: Place = ()
+    data: Json, types: Mapping[str, str], declared: Mapping[str, type], place: Place = None
 ) -> Any:
     """A fresh value from an Encoder's output. Raises if a type cannot be had here.
 
@@ -181,9 +203,9 @@ def revive(
     to a function or has moved to another module.
     """
     if isinstance(data, dict):
-        data = {key: revive(item, types, declared, (*place, key)) for key, item in data.items()}
+        data = {key: revive(item, types, declared, (place, key)) for key, item in data.items()}
     elif isinstance(data, list):
-        data = [revive(item, types, declared, (*place, i)) for i, item in enumerate(data)]
+        data = [revive(item, types, declared, (place, i)) for i, item in enumerate(data)]
     name = types.get(_key(place)) if types else None
     if name is None:
         return data

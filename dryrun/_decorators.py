@@ -154,7 +154,7 @@ class _State:
     def load(self, function: F, /) -> F: ...
     @overload
     def load(
-        self, *, name: str | None = None, merge: Callback = None, omit: Collection[str] = ()
+        self, /, *, name: str | None = None, merge: Callback = None, omit: Collection[str] = ()
     ) -> Callable[[F], F]: ...
     def load(
         self,
@@ -175,7 +175,9 @@ class _State:
     @overload
     def save(self, function: F, /) -> F: ...
     @overload
-    def save(self, *, name: str | None = None, omit: Collection[str] = ()) -> Callable[[F], F]: ...
+    def save(
+        self, /, *, name: str | None = None, omit: Collection[str] = ()
+    ) -> Callable[[F], F]: ...
     def save(
         self, function: Any = None, /, *, name: str | None = None, omit: Collection[str] = ()
     ) -> Any:

@@ -68,6 +68,7 @@ def begin(tool: Tool, arguments: Any) -> tuple[Invocation, Answer]:
     call = Call(tool.name, None, code and kind, "unfinished", saves=tool.saves)
     invocation = Invocation(tool, arguments, kind, call, None, enclosing)
     if enclosing and _is_part_of(enclosing, invocation):
+        invocation.open = False  # whatever it calls is inside `enclosing` too
         return invocation, _LIVE
     if recorder:
         try:
@@ -117,7 +118,7 @@ def _record_start(invocation: Invocation, recorder: Recorder) -> None:
 def _copy_arguments(arguments: Any, recorder: Recorder) -> Json:
     encoder = Encoder(max(recorder.room(), _SMALL_ARGUMENT))
     try:
-        copy = encoder.encode(arguments)
+        copy = encoder.encode(dict(arguments) if isinstance(arguments, dict) else arguments)
     except TooLarge:
         recorder.hit(recorder.tightest_limit())
         most = _DIGESTED_VALUES * recorder.limits.max_value_bytes
@@ -139,7 +140,7 @@ def end(invocation: Invocation, answer: Answer, value: Any, error: BaseException
     invocation.open = False
     recorder = invocation.recorder
     # A call that was cancelled or stopped stays unfinished.
-    if recorder is None or recorder.closed or not isinstance(error, Exception | None):
+    if recorder is None or recorder.closed or not (error is None or isinstance(error, Exception)):
         return
     call = invocation.call
     call.seconds = time.perf_counter() - invocation.started

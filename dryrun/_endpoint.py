@@ -1,5 +1,6 @@
 """What the ASGI and WSGI middlewares share: the handshake, who may ask, and a replay's record."""
 
+import inspect
 import ipaddress
 import json
 import os
@@ -7,7 +8,7 @@ import re
 import sys
 from collections.abc import Mapping
 from http import HTTPStatus
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from dryrun import _threads
 from dryrun._build import fingerprint
@@ -15,7 +16,7 @@ from dryrun._errors import RunStopped
 from dryrun._exceptions import describe
 from dryrun._process import process, without_secrets
 from dryrun._recorder import Recorder
-from shadow_core._errors import ConfigError
+from shadow_core._errors import ConfigError, RecordError
 from shadow_core._replay import (
     HEADER_PREFIX,
     MAX_ENVELOPE_BYTES,
@@ -85,10 +86,22 @@ def _announced_hosts() -> list[str]:
     return [host for host in hosts if host] + [host or "0.0.0.0" for host in binds]
 
 
+def _is_wsgi(app: Any) -> bool:
+    """Only for the frameworks that can be told for sure."""
+    owner = type(getattr(app, "__self__", app))
+    return any(cls.__name__ in ("Flask", "WSGIHandler") for cls in owner.__mro__)
+
+
 class Endpoint:
     """The base of both middlewares."""
 
+    _wraps_wsgi: ClassVar[bool]
+
     def __init__(self, app: Any) -> None:
+        if _is_wsgi(app) and not self._wraps_wsgi:
+            raise TypeError("this is a WSGI app: wrap it in dryrun.WSGIMiddleware")
+        if self._wraps_wsgi and inspect.iscoroutinefunction(type(app).__call__):
+            raise TypeError("this is an ASGI app: wrap it in dryrun.Middleware")
         self.app = app
         settings = process.settings
         if process.shadow and not settings.token:
@@ -219,4 +232,7 @@ class Replay:
         run = self.recorder.close()
         if self._response:
             self._response.body = bytes(self._body)
-        return Reply(200, Replayed(run, self._response).to_json())
+        try:
+            return Reply(200, Replayed(run, self._response).to_json())
+        except RecordError as error:
+            return refusal(500, str(error))

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from types import SimpleNamespace
 from typing import Any
 
-from dryrun._codec import Encoder, TooLarge, imported_class, name_of, revive
+from dryrun._codec import OPAQUE, Encoder, TooLarge, imported_class, name_of, revive
 from shadow_core._run import Raised
 
 _MAX_CHARACTERS = 16_384
@@ -19,10 +19,10 @@ def describe(error: BaseException) -> Raised:
     public = {name: value for name, value in vars(error).items() if not name.startswith("_")}
     details: dict[str, Any] = {
         "bases": [name_of(base) for base in type(error).__mro__[1:-2]],
-        "attributes": _plain({"args": list(error.args), **public}),
+        "attributes": _encoded({"args": list(error.args), **public}),
     }
     if isinstance(error, OSError) and error.errno is not None:
-        details["attributes"] |= _plain({"errno": error.errno, "strerror": error.strerror})
+        details["attributes"] |= _encoded({"errno": error.errno, "strerror": error.strerror})
     # HTTP clients' errors are told apart by their response, which is itself no plain value.
     response = public.get("response")
     if isinstance(status := getattr(response, "status_code", None), int):
@@ -30,14 +30,22 @@ def describe(error: BaseException) -> Raised:
     return Raised(name_of(type(error)), message, details)
 
 
-def _plain(values: dict[str, Any]) -> dict[str, Any]:
+def _encoded(values: dict[str, Any]) -> dict[str, Any]:
     kept = {}
     for name, value in values.items():
         encoder = Encoder(_MAX_CHARACTERS)
         with contextlib.suppress(TooLarge):
             copy = encoder.encode(value)
-            if not encoder.types:
-                kept[name] = copy
+            if OPAQUE not in encoder.types.values():
+                kept[name] = [copy, encoder.types]
+    return kept
+
+
+def _revived(attributes: dict[str, Any]) -> dict[str, Any]:
+    kept = {}
+    for name, (copy, types) in attributes.items():
+        with contextlib.suppress(Exception):  # its class may be gone from this version
+            kept[name] = revive(copy, types, {})
     return kept
 
 
@@ -45,7 +53,7 @@ def rebuild(raised: Raised) -> Exception:
     """No constructor runs and nothing is imported. A class that is gone becomes a stand-in with
     the same name, under the nearest base that this process has."""
     details = raised.details if isinstance(raised.details, dict) else {}
-    attributes = {"args": [raised.message]} | revive(details.get("attributes", {}), {}, {})
+    attributes = {"args": [raised.message]} | _revived(details.get("attributes", {}))
     if status := details.get("status_code"):
         attributes["response"] = SimpleNamespace(status_code=status, text="", headers={})
     own = _find(raised.type)

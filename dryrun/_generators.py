@@ -38,7 +38,7 @@ class _Stream:
             return
         items, self._items = self._items, None
         try:
-            items.append(self._encoder.encode(item, (len(items),)))
+            items.append(self._encoder.encode(item, (None, len(items))))
         except TooLarge:
             recorder.hit(recorder.tightest_limit())
         except Exception:

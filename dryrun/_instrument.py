@@ -49,5 +49,5 @@ def instrument(
         keep_responses=keep_responses,
         max_response_bytes=max_model_response,
     )
-    _frameworks.install(**({"trusted_mcp": _listed(trusted_mcp)} if trusted_mcp else {}))
+    _frameworks.install(trusted_mcp=_listed(trusted_mcp))
     process.instrumented = True

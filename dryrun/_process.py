@@ -108,13 +108,14 @@ class Process:
         """Read at first use, so that `load_dotenv()` may follow `import dryrun`, then fixed."""
         return _read_settings()
 
-    @property
+    @functools.cached_property
     def shadow(self) -> bool:
         return self.settings.mode == "shadow"
 
     def reset(self) -> None:
         """For tests: read the environment again. Declared tools stay declared."""
-        vars(self).pop("settings", None)
+        for cached in ("settings", "shadow"):
+            vars(self).pop(cached, None)
         self.reads.clear()
         self.counters.clear()
         self.instrumented = False

@@ -32,7 +32,7 @@ class Recorder:
     def __init__(self, run_id: str, envelope: Envelope | None = None) -> None:
         self.run = Run(run_id, mode=process.settings.mode)
         self.envelope = envelope
-        self.tape = envelope and Tape(envelope)
+        self.tape = Tape(envelope) if envelope else None
         self.faults = Faults(envelope) if envelope and envelope.faults else None
         self.limits = process.settings.limits
         self.scratch: dict[Any, Any] = {}
@@ -107,6 +107,10 @@ class Recorder:
                 self.hit(self.tightest_limit())
                 turn.text = turn.text[:room]
             self.size += len(turn.text)
+            if turn.raw and len(turn.raw) > self.room():
+                self.hit(self.tightest_limit())
+                turn.raw = None
+            self.size += len(turn.raw or "")
 
     def note_system_prompt(self, text: str | None) -> None:
         if text and self.run.system_prompt is None and not self.closed:
@@ -115,7 +119,8 @@ class Recorder:
 
     def room(self) -> int:
         """The bytes that the next value may take."""
-        return max(0, min(self.limits.max_value_bytes, self.limits.max_run_bytes - self.size))
+        left, most = self.limits.max_run_bytes - self.size, self.limits.max_value_bytes
+        return most if left >= most else max(0, left)
 
     def tightest_limit(self) -> str:
         return "max_run_bytes" if self.room() < self.limits.max_value_bytes else "max_value_bytes"
@@ -137,11 +142,13 @@ class Recorder:
 
     def _turn_that_asked(self, tool: str) -> int | None:
         turns = self.run.turns
+        if not turns:
+            return None
         for index in reversed(range(max(0, len(turns) - _TURNS_SEARCHED), len(turns))):
             for asked in turns[index].asked:
                 if asked.tool == tool:
                     return index
-        return len(turns) - 1 if turns else None
+        return len(turns) - 1
 
     def handoff(self, agent: str) -> None:
         self.add(Call(agent, {}, "read", handoff=True))

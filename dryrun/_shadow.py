@@ -73,7 +73,7 @@ class _Replay:
 
     def answer(self) -> Answer:
         fault = self._fault()
-        self.call.fault = fault and fault.kind
+        self.call.fault = fault.kind if fault else None
         if fault and (error := error_of(fault, self.tool.name)):
             return Answer("simulated", error=error)
         if fault and fault.kind == "empty":
@@ -107,7 +107,8 @@ class _Replay:
         like = next((type(result) for result in results if result is not None), str)
         if self.tool.decode is None:
             return empty(like if self.tool.returns is Any else self.tool.returns)
-        for nothing in (empty(like), "", {}, []):
+        shapes: list[Any] = [empty(like), "", {}, []]
+        for nothing in shapes:
             with contextlib.suppress(Exception):
                 return self.tool.decode(nothing)
         return None
@@ -131,9 +132,12 @@ class _Replay:
         return answer
 
     def _read(self) -> Answer:
+        # Turns and writes inside a read are the agent's own behaviour, which is under test. A
+        # sub-agent reads through tools of its own, and each of those misses or taints for itself.
+        if self.tape.shows_sub_agent(self.tool.name):
+            return Answer("live")
         index = self.tape.find_read(self.tool.name, self.call.arguments)
         always_runs = not (self.tool.tape and self.tape.policy(self.tool.name).tape)
-        # Turns and writes inside a read are the agent's own behaviour, which is under test.
         delegated = index is not None and self.tape.calls[index].delegated
         if not (self.live_reads and (always_runs or delegated)) and (answer := self._served(index)):
             return answer

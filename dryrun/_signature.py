@@ -35,6 +35,10 @@ class Signature:
         self.parameters = parameters = self._signature.parameters
         kinds = {parameter.kind: key for key, parameter in parameters.items()}
         self._var_keyword = kinds.get(_Parameter.VAR_KEYWORD)
+        self._positional = [k for k, p in parameters.items() if p.kind <= p.POSITIONAL_OR_KEYWORD]
+        self._defaults = {k: p.default for k, p in parameters.items() if p.default is not p.empty}
+        plain = kinds.keys() <= {_Parameter.POSITIONAL_OR_KEYWORD, _Parameter.KEYWORD_ONLY}
+        self._plain_names = set(parameters) if plain else None
         if not self._var_keyword and (unknown := set(omit) - set(parameters)):
             raise TypeError(f"{name} has no parameter {min(unknown)!r} to omit")
         self._omitted = {*omit, *({"self", "cls"} & set(list(parameters)[:1]))} | {
@@ -44,18 +48,20 @@ class Signature:
     def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
         """Defaults are filled in, so that leaving one out is the same call as spelling it out."""
         mismatch = None
-        try:
-            bound = self._signature.bind(*args, **kwargs)
-        except TypeError as error:
-            mismatch = TypeError(f"{self._name}() {error}")
-            everything = dict(zip(self.parameters, args, strict=False)) | kwargs
-        else:
-            if len(bound.arguments) < len(self.parameters):
+        given = dict(zip(self._positional, args, strict=False), **kwargs)
+        everything = given.copy()
+        for key, default in self._defaults.items():
+            everything.setdefault(key, default)
+        # Signature.bind would be a third of all that recording costs, so plain calls skip it.
+        if len(given) != len(args) + len(kwargs) or everything.keys() != self._plain_names:
+            try:
+                bound = self._signature.bind(*args, **kwargs)
+            except TypeError as error:
+                mismatch, everything = TypeError(f"{self._name}() {error}"), given
+            else:
                 bound.apply_defaults()
-            everything = bound.arguments
-            if self._var_keyword:
-                more = everything.pop(self._var_keyword)
-                everything = everything | more
+                more = bound.arguments.pop(self._var_keyword or "", {})
+                everything = bound.arguments | more
         arguments = Arguments()
         for key, value in everything.items():
             if key not in self._omitted and type(value).__name__ not in _CONTEXT_CLASSES:

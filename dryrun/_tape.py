@@ -1,14 +1,24 @@
 """Which of the primary's recorded calls answers a call of this run."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable
 from typing import Any
 
-from shadow_core._arguments import same_arguments
+from shadow_core._arguments import normalise, same_arguments, scope_of
+from shadow_core._errors import RecordError
 from shadow_core._record import Json
 from shadow_core._replay import Envelope, ToolPolicy
+from shadow_core._rules import ArgumentRules
 from shadow_core._run import Call, agreed_kind
 
 _NO_POLICY = ToolPolicy()
+
+
+def _key(arguments: Json, rules: ArgumentRules) -> Hashable:
+    """Equal for the same arguments, or None where only a comparison can tell."""
+    try:
+        return None if rules.tolerance else normalise(arguments, scope_of(rules))
+    except RecordError:
+        return None
 
 
 class Tape:
@@ -29,12 +39,16 @@ class Tape:
             for alias in (name, *policy.aliases)
         }
         self._by_tool: dict[str, list[int]] = {}
+        self._alike: dict[str, dict[Hashable, list[int]]] = {}
+        self._inside: dict[int, list[int]] = {}
         self._effects: list[int] = []
         self._saves: list[int] = []
         self._declared_writes: set[str] = set()
         self._used: dict[int, int] = {}  # entry: how many effects this run had made by then
         self._made: set[int] = set()
         for index, call in enumerate(self.calls):
+            if call.parent is not None and call.parent < index:
+                self._inside.setdefault(call.parent, []).append(index)
             if not call.handoff:
                 self._list(index, call)
 
@@ -58,6 +72,9 @@ class Tape:
     def shows_write(self, name: str) -> bool:
         return self.group(name) in self._declared_writes
 
+    def shows_sub_agent(self, name: str) -> bool:
+        return any(self.calls[i].delegated and self.inside(i) for i in self.entries(name))
+
     @property
     def anyone_wrote(self) -> bool:
         return self.run_wrote or bool(self._effects)
@@ -71,12 +88,17 @@ class Tape:
 
     def _matches(self, name: str, arguments: Json) -> list[int]:
         rules = self.policy(name).rules
-        return [
-            index
-            for index in self.entries(name)
-            if self.calls[index].outcome != "unfinished"
-            and same_arguments(self.calls[index].arguments, arguments, rules)
-        ]
+        if name not in self._alike:
+            self._alike[name] = {}
+            for index in self.entries(name):
+                if self.calls[index].outcome != "unfinished":
+                    key = _key(self.calls[index].arguments, rules)
+                    self._alike[name].setdefault(key, []).append(index)
+        key = _key(arguments, rules)
+        alike = self._alike[name].get(key, [])
+        if key is not None:
+            return alike
+        return [i for i in alike if same_arguments(self.calls[i].arguments, arguments, rules)]
 
     def _before(self, entries: list[int], index: int) -> list[int]:
         """Those of `entries` that had ended when the call at `index` began."""
@@ -140,7 +162,6 @@ class Tape:
             for a, b in zip(theirs, own_saves, strict=True)
         )
 
-    def inside(self, parent: int) -> Iterator[int]:
+    def inside(self, parent: int) -> list[int]:
         """The entries made directly inside another."""
-        later = range(parent + 1, len(self.calls))
-        return (index for index in later if self.calls[index].parent == parent)
+        return self._inside.get(parent, [])

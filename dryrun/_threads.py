@@ -33,7 +33,8 @@ def detached(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
 
 @functools.cache
 def install() -> None:
-    start, submit = threading.Thread.start, ThreadPoolExecutor.submit
+    start = threading.Thread.start
+    submit: Any = ThreadPoolExecutor.submit
 
     @functools.wraps(start)
     def start_in_run(thread: Any) -> None:
@@ -57,4 +58,4 @@ def install() -> None:
         return detached(submit, pool, functools.partial(_within, values, function), *args, **kwargs)
 
     threading.Thread.start = start_in_run  # type: ignore[method-assign,assignment]
-    ThreadPoolExecutor.submit = submit_in_run  # type: ignore[method-assign,assignment]
+    ThreadPoolExecutor.submit = submit_in_run  # type: ignore[method-assign]

@@ -28,12 +28,14 @@ _RUN_KEY = _key(RUN_HEADER)
 class WSGIMiddleware(Endpoint):
     """`Middleware` for a WSGI app, such as Flask's `app.wsgi_app` or Django's `application`."""
 
+    _wraps_wsgi = True
+
     def __call__(self, environ: Environ, start_response: StartResponse) -> Iterable[bytes]:
         if (base := base_of(environ.get("PATH_INFO", ""))) is not None:
             reply = self._serve(environ, base)
             start_response(reply.status_line, reply.headers)
             return [reply.body]
-        if recorder := self._live_recorder(environ.get(_RUN_KEY)):
+        if recorder := self._live_recorder(environ.pop(_RUN_KEY, None)):
             return self._record(recorder, environ, start_response)
         body: Iterable[bytes] = self.app(environ, start_response)
         return body

@@ -64,7 +64,7 @@ def allow(entry: str | os.PathLike[str]) -> None:
             usable = url.hostname and url.scheme in ("", *_PORTS) and url.port != 0
         except ValueError:
             usable = False
-        if not usable:
+        if not usable or entry.endswith(":"):
             raise ConfigError(f"instrument(allow=...) got {entry!r}: an entry is {_FORMS}")
         allowlist.urls.append(url)
 

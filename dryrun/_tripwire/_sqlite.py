@@ -4,6 +4,7 @@ import contextlib
 import functools
 import os
 from typing import Any
+from urllib.parse import unquote, urlsplit
 
 from dryrun._errors import SideEffectBlocked
 from dryrun._imports import when_imported
@@ -12,6 +13,14 @@ from dryrun._tripwire._files import may_write
 from dryrun._tripwire._rules import block, is_armed
 
 _CACHE_POSITION = 6  # of `cached_statements` among connect()'s parameters
+
+
+def _file_of(database: Any) -> str | None:
+    name = os.fsdecode(database)
+    if name.startswith("file:"):
+        uri = urlsplit(name)
+        name = "" if "mode=memory" in uri.query else unquote(uri.path)
+    return None if name in ("", ":memory:") else os.path.realpath(name)
 
 
 def _cover(sqlite3: Any) -> None:
@@ -40,9 +49,8 @@ def _cover(sqlite3: Any) -> None:
         if len(args) <= _CACHE_POSITION:
             kwargs["cached_statements"] = 0  # a cached statement is not authorized again
         connection = original(*args, **kwargs)
-        cursor = sqlite3.Cursor(connection)
-        if path := cursor.execute("PRAGMA database_list").fetchall()[0][2]:
-            connection.set_authorizer(functools.partial(authorize, os.path.realpath(path)))
+        if path := _file_of(args[0] if args else kwargs["database"]):
+            connection.set_authorizer(functools.partial(authorize, path))
         return connection
 
     sqlite3.connect = sqlite3.dbapi2.connect = connect
