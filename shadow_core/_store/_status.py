@@ -137,7 +137,9 @@ class Status:
             fields |= {"pair": pair.id, "primary": pair.primary, "rules": pair.rules}
             pipeline.hsetnx(link.key("pair", pair.id), "about", pair.to_json())
             pipeline.zadd(link.key("pairs"), {pair.id: now})
-        pipeline.hset(self._key, mapping=fields).hsetnx(self._key, "format", LAYOUT_FORMAT)
+        if fields:
+            pipeline.hset(self._key, mapping=fields)
+        pipeline.hsetnx(self._key, "format", LAYOUT_FORMAT)
         pipeline.zadd(link.key("workers"), {worker: now + alive_seconds})
         pipeline.zremrangebyscore(link.key("workers"), 0, now)
         await link.call(pipeline.execute())
