@@ -143,7 +143,7 @@ class ModelPrimary:
             raise Skip("other_model")
         # Replays use the config's key, which must not be spent on a client that the API refused.
         if 400 <= mirrored.response.status < 500:
-            raise Skip("primary_refused")
+            raise Skip("refused_by_primary")
         if hosted_writes(call, config.candidate.hosted_tools):
             raise Skip("hosted_tool")
         turn = _read(call, mirrored.response, config.primary.url, config.mirror.max_body)

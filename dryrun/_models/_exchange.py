@@ -162,7 +162,7 @@ class Exchange:
     def feed(self, chunk: bytes) -> None:
         if self._ended or (self._reader is None and self._kept is None):
             return
-        with process.guard("model response"):
+        try:  # cheaper than `guard`, and this runs for every chunk
             if self._inflater is not None:
                 inflater, self._inflater = self._inflater, None  # stays off if the data is damaged
                 chunk = inflater.decompress(chunk, settings.max_bytes + 1)
@@ -172,6 +172,8 @@ class Exchange:
                 self._reader.feed(chunk)
                 if self._reader.ended:
                     self._record()  # an SDK may stop here and leave the stream open
+        except Exception:
+            process.fault("model response")
 
     def _keep(self, chunk: bytes) -> None:
         if self._kept is not None:

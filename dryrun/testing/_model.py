@@ -180,10 +180,10 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_header("content-type", "text/event-stream")
         self.send_header("transfer-encoding", "chunked")
         self.end_headers()
-        for index, event in enumerate(events):
-            if index and pace:
-                self.server.stopped.wait(pace)
+        for event in events:
             self.wfile.write(b"%x\r\n%b\r\n" % (len(event), event))
+            if pace:
+                self.server.stopped.wait(pace)
         self.wfile.write(b"0\r\n\r\n")
 
     def log_message(self, format: str, *args: Any) -> None:

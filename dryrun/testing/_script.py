@@ -24,7 +24,7 @@ class Reply:
     status: int = 200  # 400 or more: an error in the provider's form, with `text` as its message
     retry_after: float = 0.01  # seconds, sent with an error so that an SDK's retry is quick
     delay: float = 0  # seconds before the first byte
-    pace: float = 0  # seconds between streamed events
+    pace: float = 0  # seconds after each streamed event
     # "output": text and arguments stop halfway, as at a token limit. "body": the response does.
     truncate: Literal["output", "body"] | None = None
 

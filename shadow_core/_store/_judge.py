@@ -39,7 +39,10 @@ return {name, redis.call('HGET', P .. 'judge:samples', name) or ''}
 
 _SPEND = f"""
 local key = P .. 'judge:spent:' .. ARGV[1]
-if ARGV[3] and (redis.call('GET', key) or 0) + ARGV[2] > tonumber(ARGV[3]) then return 0 end
+if ARGV[3] and (redis.call('GET', key) or 0) + ARGV[2] > tonumber(ARGV[3]) then
+  redis.call('SET', key .. ':refused', ARGV[3], 'EX', {_KEEP_SECONDS})
+  return 0
+end
 redis.call('INCRBY', key, ARGV[2])
 redis.call('EXPIRE', key, {2 * _KEEP_SECONDS})
 return 1
@@ -109,6 +112,7 @@ class Quality:
 class JudgeState:
     waiting: int
     tokens_today: int
+    budget_spent: bool  # a sample was turned away today, under the present budget
     totals: Mapping[str, float]
 
 
@@ -155,10 +159,12 @@ class Judgements:
     async def state(self) -> JudgeState:
         link = self._link
         pipeline = link.redis.pipeline(transaction=False)
-        pipeline.zcard(link.key("judge", "waiting")).get(link.key("judge", "spent", _today()))
-        waiting, spent = await link.call(pipeline.execute())
-        totals = await link.hash("judge", "totals")
-        return JudgeState(waiting, int(spent or 0), {k: float(v) for k, v in totals.items()})
+        today = link.key("judge", "spent", _today())
+        pipeline.zcard(link.key("judge", "waiting")).get(today).get(f"{today}:refused")
+        waiting, spent, refused_at = await link.call(pipeline.execute())
+        totals = {key: float(value) for key, value in (await link.hash("judge", "totals")).items()}
+        budget_spent = int(refused_at or 0) >= self._config.tokens_per_day
+        return JudgeState(waiting, int(spent or 0), budget_spent, totals)
 
     async def quality(self) -> list[Quality]:
         config, link = self._config, self._link

@@ -26,9 +26,10 @@ class ChatDraft(Draft):
                 continue  # of several choices, an agent goes on with the first
             whole = obj(choice.get("message"))
             message = obj(choice.get("delta")) or whole
-            self.say(text_of(message.get("content")))
-            self.say(message.get("refusal"))
-            self.say(choice.get("text"))  # the older completions endpoint
+            # `text` is the older completions endpoint's.
+            self.say(
+                text_of(message.get("content") or message.get("refusal") or choice.get("text"))
+            )
             for call in objects(message.get("tool_calls")):
                 function = obj(call.get("function")) or obj(call.get("custom"))
                 key = self.next_key() if message is whole else self._key(call)

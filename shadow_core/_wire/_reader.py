@@ -81,6 +81,9 @@ class TurnReader:
         if self._after_return:
             chunk = chunk.removeprefix(b"\n")  # the other half of a CRLF
         self._after_return = chunk.endswith(b"\r")
+        if self._is_one_whole_event(chunk):
+            self._add_event(chunk[5:])
+            return
         for line in chunk.splitlines(keepends=True):
             content = line.rstrip(b"\r\n")
             self._hold(content)
@@ -88,6 +91,16 @@ class TurnReader:
                 self._end_line()
                 if self.ended:
                     return
+
+    def _is_one_whole_event(self, chunk: bytes) -> bool:
+        """As most chunks are, which then need no buffer."""
+        return (
+            not (self._pending or self._data)
+            and chunk.startswith(b"data:")
+            and chunk.find(b"\n") == len(chunk) - 2 < self._max_bytes
+            and chunk.endswith(b"\n")
+            and b"\r" not in chunk
+        )
 
     def _hold(self, data: bytes) -> None:
         if len(self._pending) + len(self._data) + len(data) > self._max_bytes:
@@ -107,15 +120,18 @@ class TurnReader:
 
     def _end_event(self) -> None:
         data, self._data = self._data, bytearray()
+        self._add_event(data)
+
+    def _add_event(self, data: bytes | bytearray) -> None:
         if data.strip() == b"[DONE]":
             self._draft.ended = True
             self._draft.complete |= self._api == "openai-chat"
         elif data:
             self._add(data)
 
-    def _add(self, data: bytearray) -> None:
+    def _add(self, data: bytes | bytearray) -> None:
         parsed = loads(data.decode(errors="replace"))
-        for event in objects(parsed if isinstance(parsed, list) else [parsed]):
+        for event in [parsed] if isinstance(parsed, dict) else objects(parsed):
             self._draft.add(event)
 
     def _give_up(self) -> None:

@@ -1,5 +1,6 @@
 import itertools
 import json
+import re
 
 import pytest
 from hypothesis import given
@@ -101,6 +102,22 @@ def test_a_long_stream_of_small_events_is_within_the_limit():
     body = body_of("openai-chat", Reply("word " * 100), stream=True)
     assert len(body) > 10_000
     assert read_in_pieces("openai-chat", body, [], max_bytes=1000).text == "word " * 100
+
+
+@every_api
+def test_a_stream_reads_the_same_when_each_chunk_is_one_event(api):
+    body = body_of(api, Reply("one two", calls=[("a", {"b": 1})]), stream=True)
+    ends = [found.end() for found in re.finditer(b"\n\n", body)]
+    assert read_in_pieces(api, body, ends) == read_turn(api, 200, body)
+
+
+@pytest.mark.parametrize("depth", [70, 300, 100_000])
+def test_arguments_nested_too_deeply_to_store_are_kept_as_text(depth):
+    nested = "[" * depth + "]" * depth
+    turn = read_turn(
+        "openai-chat", 200, body_of("openai-chat", Reply(calls=[("a", nested)]), False)
+    )
+    assert Turn.from_json(turn.to_json()).asked[0].arguments == nested
 
 
 def test_arguments_that_are_not_json_are_kept_as_text():

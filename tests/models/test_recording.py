@@ -12,6 +12,7 @@ import httpx2
 import openai
 import pytest
 import zstandard
+from google import genai
 
 from dryrun import _models
 from dryrun._errors import RunStopped
@@ -130,6 +131,22 @@ def test_azures_paths_are_recorded(model):
     with turns() as recorded:
         client.chat.completions.create(**CHAT)
     assert_is_the_reply(*recorded)
+
+
+def test_vertex_ais_and_bedrocks_paths_are_recorded(model):
+    model.then(REPLY, REPLY, REPLY)
+    google = genai.Client(vertexai=True, api_key="key", http_options={"base_url": model.url})
+    vertex = anthropic.AnthropicVertex(
+        region="global", project_id="p", access_token="key", base_url=model.url
+    )
+    bedrock = anthropic.AnthropicBedrock(api_key="key", aws_region="us-east-1", base_url=model.url)
+    said = {"messages": CHAT["messages"], "max_tokens": 9}
+    with turns() as recorded:
+        google.models.generate_content(model="gemini", contents="hi")
+        vertex.messages.create(model="claude@1", **said)
+        bedrock.messages.create(model="us.anthropic.claude-v1:0", **said)
+    assert [turn.model for turn in recorded] == ["gemini", "claude@1", "us.anthropic.claude-v1:0"]
+    assert [turn.tokens for turn in recorded] == [110] * 3
 
 
 @both_clients
