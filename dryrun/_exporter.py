@@ -21,7 +21,7 @@ _RUN_OVERHEAD = 256  # bytes counted for each run, turn and call, beside their v
 _LINGER_SECONDS = 0.02  # one request for many runs, and little delay for the worker that waits
 _PAUSES = (0.0, 0.2, 1.0)  # before each attempt
 _TIMEOUT_SECONDS = 5.0
-_FLUSH_SECONDS = 3.0
+_FLUSH_SECONDS = 5.0
 
 
 class Exporter:

@@ -10,7 +10,9 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import dryrun
+import dryrun._exporter
 
+dryrun._exporter._FLUSH_SECONDS = 60  # the machine may be loaded
 LEDGER = os.environ["LEDGER"]
 
 

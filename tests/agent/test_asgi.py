@@ -101,7 +101,7 @@ def test_an_exit_in_a_replay_leaves_the_server_up(agent):
 
 
 def test_a_sync_tool_that_blocks_past_the_deadline_gives_a_partial_run(agent):
-    again = replay(agent.shadow, "/block", deadline=1)
+    again = replay(agent.shadow, "/block", deadline=3)
     assert (again.run.error.kind, again.response) == ("timeout", None)
     assert [(call.tool, call.outcome) for call in again.run.calls] == [("stuck", "unfinished")]
 

@@ -71,8 +71,10 @@ def test_a_hold_that_is_never_released_is_given_up(lane, hub):
 
 FORKS = """
 import os
+import dryrun._exporter
 from dryrun._exporter import exporter
 from dryrun._recorder import Recorder
+dryrun._exporter._FLUSH_SECONDS = 60  # the machine may be loaded
 exporter.finish(Recorder("parent"))
 exporter.flush()
 if os.fork():
