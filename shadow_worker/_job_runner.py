@@ -16,11 +16,13 @@ from rq.serializers import JSONSerializer
 from rq.timeouts import BaseDeathPenalty
 
 from shadow_core._config._root import Config
+from shadow_core._errors import ShadowlaneError
 from shadow_core._record import Json
 from shadow_core._store import Store, StoreError
 from shadow_core._store._link import blocking_client, redis_url
 from shadow_core._store._queues import QUEUES, QueueName, queue
 from shadow_worker import _jobs
+from shadow_worker._alive import mark_alive
 from shadow_worker._job import JOBS
 from shadow_worker._lifecycle import sleep_unless, stop_on_signals
 
@@ -32,12 +34,24 @@ _config: contextvars.ContextVar[Config] = contextvars.ContextVar("config")
 
 def perform(name: str, payload: dict[str, Json]) -> None:
     """What rq calls for every job."""
+    if (job := JOBS.get(name)) is None:
+        log.error("job_unknown", job=name, error="a later release enqueued it; upgrade the jobs")
+        raise LookupError(name)
 
     async def run() -> None:
-        async with Store(_config.get()) as store, asyncio.timeout(JOBS[name].timeout):
-            await JOBS[name].body(store, **payload)
+        async with Store(_config.get()) as store, asyncio.timeout(job.timeout):
+            await job.body(store, **payload)
 
-    asyncio.run(run())
+    try:
+        asyncio.run(run())
+    except Exception as error:
+        if isinstance(error, ShadowlaneError | TimeoutError):
+            log.warning("job_failed", job=name, error=str(error) or "timed out")
+        else:
+            log.exception("job_failed", job=name)
+        # A periodic job comes again anyway, and rq would keep each of its failures for a day.
+        if job.every is None:
+            raise
 
 
 class _TimedByAsyncio(BaseDeathPenalty):
@@ -71,6 +85,9 @@ class _ThreadWorker(SimpleWorker):
     def execute_job(self, *args: Any, **kwargs: Any) -> None:
         super().execute_job(*args, **kwargs)
         self._has_job = False
+
+    def handle_exception(self, *args: Any, **kwargs: Any) -> None:
+        """`perform` has logged it."""
 
     def _install_signal_handlers(self) -> None:
         """The main thread has them."""
@@ -136,11 +153,13 @@ async def run_jobs(config: Config) -> None:
     ]
     async with Store(config) as store:
         stop = stop_on_signals()
+        mark_alive()
         for thread in threads:
             thread.start()
         log.info("started", jobs=sorted(JOBS))
         await _keep_time(store, stop)
     stopping.set()
+    log.info("stopping")
     deadline = asyncio.get_running_loop().time() + config.worker.drain
     for thread in threads:
         thread.join(max(0.0, deadline - asyncio.get_running_loop().time()))

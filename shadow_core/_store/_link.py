@@ -1,12 +1,16 @@
 """The connection to Redis, and the naming of keys."""
 
+import os
+import re
 from collections.abc import Awaitable, Callable
 from typing import Any
-from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
+from urllib.parse import SplitResult, parse_qsl, unquote, urlencode, urlsplit
 
 import redis
 import redis.asyncio
 import redis.asyncio.retry
+import redis.asyncio.sentinel
+import redis.connection
 import redis.retry
 from redis.backoff import NoBackoff
 
@@ -16,7 +20,10 @@ from shadow_core._store._embedded import socket_path
 
 # Longer than any BLOCK that the store uses.
 _SOCKET_TIMEOUT = 5.0
+_SENTINEL_TIMEOUT = 2.0  # before the next sentinel is asked
 _SENTINEL_PORT = 26379
+_FIXED_OPTIONS = ("protocol", "decode_responses")  # the shapes of replies depend on them
+_FILE_OPTIONS = ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile")
 
 Script = Callable[..., Awaitable[Any]]
 
@@ -81,9 +88,6 @@ def blocking_client(url: str) -> Any:
 
 
 def _connect(url: str, library: Any, retry: Any) -> Any:
-    parts = urlsplit(url)
-    # Reply shapes depend on the protocol, so the URL may not choose it.
-    query = {key: value for key, value in parse_qsl(parts.query) if key != "protocol"}
     options: dict[str, Any] = {
         "protocol": 2,
         "retry": retry,
@@ -91,37 +95,72 @@ def _connect(url: str, library: Any, retry: Any) -> Any:
         "socket_connect_timeout": _SOCKET_TIMEOUT,
         "max_connections": 10_000,
     }
+    parts = _split(url)
+    query = {key: value for key, value in parse_qsl(parts.query) if key not in _FIXED_OPTIONS}
+    for key, value in query.items():
+        if key.startswith("ssl_") and not parts.scheme.startswith("rediss"):
+            raise ConfigError(f"redis_url: {key} needs TLS: begin the URL with rediss")
+        if key in _FILE_OPTIONS and not os.path.isfile(value):
+            raise ConfigError(f"redis_url: {key}: {value} does not exist")
     try:
         if parts.scheme.endswith("+sentinel"):
-            return _through_sentinel(url, query, library, options)
-        return library.Redis.from_url(f"{url.partition('?')[0]}?{urlencode(query)}", **options)
-    except (ValueError, TypeError) as error:
-        raise ConfigError(f"redis_url: {error}") from None
+            client = _through_sentinel(parts, query, library, options)
+        else:
+            plain = f"{url.partition('?')[0]}?{urlencode(query)}"
+            client = library.Redis.from_url(plain, **options)
+        # An unknown option would otherwise surface as a TypeError at the first command.
+        pool = client.connection_pool
+        pool.connection_class(**pool.connection_kwargs)
+    except (ValueError, TypeError, redis.RedisError) as error:
+        problem = re.sub(r".*unexpected keyword argument", "unknown option", str(error))
+        raise ConfigError(f"redis_url: {problem}") from None
+    return client
+
+
+def _split(url: str) -> SplitResult:
+    """Refuses a password that was not encoded, which later messages would quote as the host."""
+    try:
+        parts = urlsplit(url)
+        cut_short = parts.scheme != "unix" and "@" in parts.path + parts.query + parts.fragment
+    except ValueError:
+        cut_short = True
+    if cut_short:
+        raise ConfigError(
+            "redis_url: percent-encode the / ? # @ [ ] in a password, such as %2F for /"
+        )
+    return parts
+
+
+class _SentinelPool(redis.asyncio.sentinel.SentinelConnectionPool):
+    async def aclose(self) -> None:
+        """redis-py leaves the connections to the sentinels open, and each job makes its own."""
+        await super().aclose()
+        for sentinel in self.sentinel_manager.sentinels:
+            await sentinel.aclose()
 
 
 def _through_sentinel(
-    url: str, query: dict[str, str], library: Any, options: dict[str, Any]
+    parts: SplitResult, query: dict[str, str], library: Any, options: dict[str, Any]
 ) -> Any:
     """`redis+sentinel://[[user]:password@]host:port,host:port/service[/db]`"""
-    parts = urlsplit(url)
     credentials, _, hosts = parts.netloc.rpartition("@")
     user, _, password = credentials.partition(":")
     service, _, database = parts.path.strip("/").partition("/")
     if not service:
         raise ValueError("name the service, as in redis+sentinel://host:26379/mymaster")
-    tls: dict[str, Any] = {key: value for key, value in query.items() if key.startswith("ssl_")}
+    own = {key: query.pop(f"sentinel_{key}", None) for key in ("username", "password")}
+    given: dict[str, Any] = dict(redis.connection.parse_url(f"redis://?{urlencode(query)}"))
+    tls = {key: value for key, value in given.items() if key.startswith("ssl_")}
     if parts.scheme.startswith("rediss"):
         tls["ssl"] = True
+    quick = dict.fromkeys(("socket_timeout", "socket_connect_timeout"), _SENTINEL_TIMEOUT)
     sentinels = [urlsplit(f"//{host}") for host in hosts.split(",")]
     sentinel = library.Sentinel(
         [(each.hostname, each.port or _SENTINEL_PORT) for each in sentinels],
-        sentinel_kwargs=options | tls | {"password": query.get("sentinel_password")},
+        sentinel_kwargs=options | quick | tls | own,
     )
+    login = {"username": unquote(user) or None, "password": unquote(password) or None}
+    pool = {"connection_pool_class": _SentinelPool} if library is redis.asyncio else {}
     return sentinel.master_for(
-        service,
-        username=unquote(user) or None,
-        password=unquote(password) or None,
-        db=int(database or 0),
-        **options,
-        **tls,
+        unquote(service), **pool | options | login | {"db": int(database or 0)} | given | tls
     )

@@ -1,0 +1,1 @@
+"""Each module has `async def firing(store) -> list[Alert]`, which returns what holds now."""

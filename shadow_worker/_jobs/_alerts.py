@@ -1,0 +1,28 @@
+import time
+from functools import partial
+
+from shadow_core._store import Store
+from shadow_core._store._alerts import Alerts
+from shadow_worker._alerts._mailing import LOST_AFTER_SECONDS, attempt, due
+from shadow_worker._alerts._watching import watch
+from shadow_worker._job import job
+
+
+# Not on the deliveries' queue, where a receiver that hangs would hold it up.
+@job("watch_alerts", "steps", timeout=30, every=lambda config: config.alerts.every)
+async def watch_alerts(store: Store) -> None:
+    config, firing = store.config.alerts, await watch(store)
+    for receiver in config.receivers:
+        plan = partial(due, firing=firing, receiver=receiver, config=config, now=time.time())
+        if delivery := await Alerts(store.link).change_mailbox(receiver.name, plan):
+            await deliver_alerts.enqueue(
+                store, retry_after=config.backoff, receiver=receiver.name, delivery=delivery
+            )
+
+
+@job("deliver_alerts", "alerts", timeout=LOST_AFTER_SECONDS - 10)
+async def deliver_alerts(store: Store, receiver: str, delivery: str) -> None:
+    """The payload only names the receiver, so that its URL and keys never reach Redis."""
+    for each in store.config.alerts.receivers:
+        if each.name == receiver:
+            await attempt(store, each, delivery)
