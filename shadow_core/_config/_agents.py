@@ -36,6 +36,13 @@ class AgentConfig(Section):
     parameters: dict[str, JsonValue] = Field(default_factory=dict)
     hosted_tools: list[str] = Field(default_factory=list)
 
+    @field_validator("version", "model", mode="before")
+    @classmethod
+    def _not_a_decimal(cls, name: Any) -> Any:
+        if isinstance(name, float):
+            raise ValueError("put it in quotes, or YAML reads 2.10 as the number 2.1")
+        return name
+
     @field_validator("hosted_tools", mode="before")
     @classmethod
     def _one_or_many(cls, names: Any) -> Any:

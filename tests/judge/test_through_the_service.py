@@ -7,6 +7,8 @@ from tests.judge.judges import fair
 from tests.support.processes import wait_for
 from tests.support.service import Service
 
+pytestmark = pytest.mark.slow
+
 REQUESTS = 30
 
 
@@ -50,8 +52,8 @@ def test_the_judge_fails_a_candidate_that_effects_cannot_see(serve):
         assert service.metric("shadowlane_judge_low_quality", **labels) == low
 
 
-@pytest.mark.slow
 def test_the_primary_can_be_scored_with_no_candidate_running(serve):
     service, model = serve(candidate_url="http://127.0.0.1:1", primary_only=True)
     assert service.metric("shadowlane_judge_score_count", side="primary") == REQUESTS
     assert model.calls == REQUESTS
+    assert service.verdict()["verdict"] == "wait"

@@ -183,3 +183,8 @@ def test_a_key_that_would_be_ignored_is_refused():
         config({"system_prompt": "x"})
     with pytest.raises(ValidationError, match="is for `kind: model`"):
         Config(name="a", primary={"url": NOWHERE}, candidate={"url": NOWHERE, "model": "m"})
+
+
+def test_a_version_that_yaml_took_for_a_decimal_is_refused():
+    with pytest.raises(ValidationError, match="quotes"):
+        config(version=2.10)
