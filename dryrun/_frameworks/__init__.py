@@ -24,10 +24,10 @@ class _Framework(NamedTuple):
 
 
 _FRAMEWORKS = (
-    _Framework("openai-agents", (0, 28), 1, {"agents": "_openai_agents:cover"}),
+    _Framework("openai-agents", (0, 22), 1, {"agents": "_openai_agents:cover"}),
     _Framework(
         "pydantic-ai-slim",
-        (2, 0),
+        (2, 45),
         3,
         {
             "pydantic_ai": "_pydantic_ai:cover",
@@ -36,7 +36,7 @@ _FRAMEWORKS = (
     ),
     _Framework(
         "langchain-core",
-        (1, 0),
+        (1, 2),
         2,
         {
             "langchain_core.tools.base": "_langchain:cover",

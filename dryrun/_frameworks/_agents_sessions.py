@@ -108,7 +108,7 @@ def _no_snapshot(original: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 def _cover_class(cls: Any) -> None:
     get_items = getattr(cls, "get_items", None)
-    cover_methods(cls, _PROTOCOL | _OTHER_SAVES, waits=True)
+    cover_methods(cls, _PROTOCOL | _OTHER_SAVES)
     # The SDK tests whether the two are the same function.
     if get_items and getattr(cls, "_windowed_get_items", None) is get_items is not cls.get_items:
         cls._windowed_get_items = cls.get_items

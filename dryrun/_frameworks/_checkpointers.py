@@ -12,6 +12,7 @@ from dryrun._frameworks._state import (
     Key,
     Operation,
     cover_backends,
+    from_tape,
     nothing,
     with_async,
 )
@@ -141,8 +142,8 @@ async def _delta_history(access: Access, /, *, config: Any, channels: Any) -> An
     return history
 
 
-def _load(name: str, key: Any, *in_shadow: Any) -> Operation:
-    return Operation(f"checkpointer.{name}", key, *in_shadow, encode=portable, restore=restored)
+def _load(name: str, key: Any, in_shadow: Any = from_tape) -> Operation:
+    return Operation(f"checkpointer.{name}", key, in_shadow, encode=portable, restore=restored)
 
 
 def _save(name: str, in_shadow: Any = nothing, key: Any = lambda *_, **__: {}) -> Operation:

@@ -10,7 +10,7 @@ import importlib
 from typing import Any
 
 from dryrun._frameworks._graph_values import portable, restored
-from dryrun._frameworks._state import Access, Key, Operation, cover_backends, with_async
+from dryrun._frameworks._state import Access, Key, Operation, cover_backends, from_tape, with_async
 
 
 def _base() -> Any:
@@ -99,8 +99,8 @@ async def _batch(access: Access, /, ops: Any) -> list[Any]:
     return results
 
 
-def _load(name: str, key: Any, *in_shadow: Any, **options: Any) -> Operation:
-    return Operation(f"store.{name}", key, *in_shadow, encode=portable, restore=restored, **options)
+def _load(name: str, key: Any, in_shadow: Any = from_tape, **options: Any) -> Operation:
+    return Operation(f"store.{name}", key, in_shadow, encode=portable, restore=restored, **options)
 
 
 _OPERATIONS = with_async(

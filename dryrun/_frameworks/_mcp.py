@@ -1,12 +1,13 @@
 """The MCP client. Every framework's MCP tools end up in ClientSession, so they are covered here."""
 
+import functools
 import importlib
 import json
 from typing import Any
 
 from dryrun._dispatch import acall_tool, is_watched
 from dryrun._frameworks._mcp_servers import is_trusted, tools_of
-from dryrun._frameworks._patching import patch, require
+from dryrun._frameworks._patching import harmless_if_live, patch, require
 from dryrun._frameworks._schemas import instance_of, validator_for
 from dryrun._frameworks._tools import offered_name
 from dryrun._process import process
@@ -44,7 +45,9 @@ class _InvalidArguments(Exception):
 
 def cover(module: Any) -> None:
     session = require(module, "ClientSession")
-    patch(session, "_request_raw", _request, "data")
+    patch(session, "send_request", _send_request, "request", "result_type")
+    if hasattr(session, "request"):
+        patch(session, "request", _request, "method", "params")
     patch(session, "_absorb_tool_listing", _note_tools, "result")
 
 
@@ -81,36 +84,68 @@ async def _listed(session: Any, name: str) -> Any:
     return tools.get(name)
 
 
-async def _request(original: Any, session: Any, data: Any, /, *args: Any, **kwargs: Any) -> Any:
-    def send() -> Any:
-        return original(session, data, *args, **kwargs)
+def _as_json(model: Any) -> Any:
+    if not hasattr(model, "model_dump"):
+        return model
+    return model.model_dump(mode="json", by_alias=True, exclude_unset=True)
 
-    if data["method"] in _HARMLESS or not is_watched():
+
+async def _send_request(
+    original: Any, session: Any, /, request: Any, result_type: Any, *args: Any, **kwargs: Any
+) -> Any:
+    send = functools.partial(original, session, request, result_type, *args, **kwargs)
+    return await _dispatch(session, request.method, request.params, result_type, send)
+
+
+async def _request(original: Any, session: Any, /, method: Any, params: Any, **kwargs: Any) -> Any:
+    send = functools.partial(original, session, method, params, **kwargs)
+    return await _dispatch(session, method.name, params, method.result_type, send)
+
+
+async def _dispatch(session: Any, method: str, params: Any, result_type: Any, send: Any) -> Any:
+    plan = None
+    if method not in _HARMLESS and is_watched():
+        with harmless_if_live("mcp"):
+            plan = await _plan(session, method, _as_json(params) or {}, result_type)
+    if plan is None:
         return await send()
-    params = data.get("params") or {}
-    if data["method"] != "tools/call":
+    try:
+        result = await acall_tool(*plan, send)
+    except _InvalidArguments as error:
+        result = _complete(session, {"content": [_text(str(error))], "isError": True})
+    if not isinstance(result, dict):
+        return result
+    build = getattr(result_type, "validate_python", None) or result_type.model_validate
+    return build(result, by_name=False)
+
+
+async def _plan(session: Any, method: str, params: Any, result_type: Any) -> tuple[Tool, Any]:
+    if method != "tools/call":
+
+        def simulate(given: Any) -> Any:
+            schema = getattr(result_type, "json_schema", None) or result_type.model_json_schema
+            return _complete(session, instance_of(schema(), given))
+
         arguments = {name: value for name, value in params.items() if name != "_meta"}
-        tool = Tool(data["method"], simulate=lambda _: _complete(session, {}))
-        return await acall_tool(tool, arguments, send)
-    name, offered = params.get("name", ""), offered_name()
+        return Tool(method, encode=_as_json, simulate=simulate), arguments
+    name = params["name"]
     listed = await _listed(session, name)
     tool = Tool(
         # A prefix is what tells two servers' tools of one name apart.
-        offered if offered.endswith(name) else name,
+        offered_name(name),
         _kind(session, listed),
+        encode=_as_json,
         simulate=lambda arguments: _complete(session, _simulated(listed, arguments)),
         validate=lambda arguments: _validate(listed, arguments),
         failed=_failed,
     )
-    try:
-        return await acall_tool(tool, params.get("arguments") or {}, send)
-    except _InvalidArguments as error:
-        return _complete(session, {"content": [_text(str(error))], "isError": True})
+    return tool, params.get("arguments") or {}
 
 
-def _failed(result: dict[str, Any]) -> bool:
+def _failed(result: Any) -> bool:
     """A call that asks for input has done nothing yet: it is sent again with the answer."""
-    return bool(result.get("isError")) or result.get("resultType") == "input_required"
+    fields = _as_json(result)
+    return bool(fields.get("isError")) or fields.get("resultType") == "input_required"
 
 
 def _complete(session: Any, result: dict[str, Any]) -> dict[str, Any]:

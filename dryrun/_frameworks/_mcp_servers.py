@@ -51,6 +51,8 @@ def _name_streams(opener: Any, names: Callable[..., tuple[str, ...]]) -> None:
         async with original(*args, **kwargs) as streams:
             with process.guard("mcp_server"):
                 _names[id(streams[1])] = names(*args, **kwargs)
+            if process.shadow:
+                patch(type(streams[1]), "send", _send)
             try:
                 yield streams
             finally:
@@ -73,6 +75,12 @@ async def _let_through(original: Any, /, *args: Any, **kwargs: Any) -> Any:
         return await original(*args, **kwargs)
 
 
+async def _send(original: Any, stream: Any, message: Any) -> Any:
+    """A transport posts each message in the context of its sender."""
+    with permitted() if id(stream) in _names else contextlib.nullcontext():
+        return await original(stream, message)
+
+
 def cover_stdio(module: Any) -> None:
     _name_streams(require(module, "stdio_client"), _command_names)
     if process.shadow:
@@ -81,12 +89,9 @@ def cover_stdio(module: Any) -> None:
 
 def cover_sse(module: Any) -> None:
     _name_streams(require(module, "sse_client"), _url_names)
-    if process.shadow:
-        patch(module, "request_within_origin", _let_through)
 
 
 def cover_http(module: Any) -> None:
     _name_streams(require(module, "streamable_http_client"), _url_names)
     if process.shadow:
-        for name in ("_handle_post_request", "terminate_session"):
-            patch(module.StreamableHTTPTransport, name, _let_through)
+        patch(module.StreamableHTTPTransport, "terminate_session", _let_through)

@@ -59,7 +59,8 @@ def patch(owner: Any, name: str, around: Around, *parameters: str) -> None:
 
 def _family(base: type) -> Iterator[type]:
     yield base
-    for child in type.__subclasses__(base):
+    children: list[type] = type.__subclasses__(base)
+    for child in children:
         yield from _family(child)
 
 

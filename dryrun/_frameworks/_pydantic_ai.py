@@ -28,14 +28,8 @@ from dryrun._process import process
 from dryrun._recorder import recording
 from dryrun._tool import Tool
 
-# Their toolsets only pass a call on, or find and load tools. MCP is covered in its client.
-_ROUTERS = (
-    "pydantic_ai.capabilities.",
-    "pydantic_ai.durable_exec.",
-    "pydantic_ai.mcp",
-    "pydantic_ai.toolsets.",
-    "pydantic_ai._output",
-)
+# Besides the wrappers, these toolsets only pass a call on. MCP is covered in its client.
+_ROUTERS = {"AbstractToolset", "CombinedToolset", "DynamicToolset", "MCPToolset", "OutputToolset"}
 
 
 def _module(name: str) -> Any:
@@ -69,13 +63,15 @@ def _list_output_function(processor: Any) -> None:
 
 def _cover_toolset(cls: Any) -> None:
     """Calls are taken where they end, so that wrappers such as approval still have their say."""
-    module = cls.call_tool.__module__ or ""
-    if module == "pydantic_ai.toolsets.function" or not module.startswith(_ROUTERS):
+    owner = next(base for base in cls.__mro__ if "call_tool" in vars(base))
+    routes = owner.__name__ in _ROUTERS or issubclass(owner, _module("toolsets").WrapperToolset)
+    if not (routes and owner.__module__.startswith("pydantic_ai.")):
         patch(cls, "call_tool", _call_tool)
 
 
 async def _execute(original: Any, manager: Any, validated: Any, **kwargs: Any) -> Any:
-    with offered_as(validated.call.tool_name):
+    # Wrappers rename and copy a tool, but they all keep its validator.
+    with offered_as(validated.call.tool_name, getattr(validated.tool, "args_validator", None)):
         return await original(manager, validated, **kwargs)
 
 
@@ -94,27 +90,29 @@ def _described(name: str, function: Any) -> Tool:
 
 async def _call_tool(original: Any, toolset: Any, /, *args: Any, **kwargs: Any) -> Any:
     run = functools.partial(original, toolset, *args, **kwargs)
-    plan = None
+    tool = None
     with harmless_if_live("pydantic_ai"):
-        plan = _plan(toolset, *_ordered(args, kwargs)) if is_watched() else None
-    if plan is None:
+        name, arguments, _, found = _ordered(args, kwargs)
+        if is_watched() and not _passes_on(toolset, found):
+            tool = _tool_of(name, found)
+    if tool is None:
         return await run()
     # Its body may call a toolset or an MCP server, and those calls have names of their own.
     with offered_as(""):
-        return await acall_tool(*plan, run)
+        return await (run() if declared(_function_of(found)) else acall_tool(tool, arguments, run))
 
 
-def _plan(toolset: Any, name: str, arguments: Any, _: Any, tool: Any) -> tuple[Tool, Any] | None:
-    """What to dispatch, or None if the call is covered further in."""
+def _function_of(tool: Any) -> Any:
     schema = getattr(getattr(tool, "call_func", None), "__self__", None)
-    function = getattr(schema, "function", None)
-    if declared(function) or _passes_on(toolset, tool):
-        return None
-    described = _described(offered_name() or name, function)
+    return getattr(schema, "function", None)
+
+
+def _tool_of(name: str, tool: Any) -> Tool:
+    described = _described(offered_name(name, tool.args_validator), _function_of(tool))
     if described.returns is Any and (fits := getattr(tool.tool_def, "return_schema", None)):
         described.simulate = functools.partial(instance_of, fits)
-    list_tool(described.name, None, "a Pydantic AI tool")
-    return described, arguments
+    list_tool(described.name, _function_of(tool), "a Pydantic AI tool")
+    return described
 
 
 def _ordered(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:

@@ -23,7 +23,7 @@ Key = dict[str, Any]
 _working: ContextVar[bool] = ContextVar("dryrun_state_working", default=False)
 
 
-async def _from_tape(access: "Access", /, *_: Any, **__: Any) -> Any:
+async def from_tape(access: "Access", /, *_: Any, **__: Any) -> Any:
     return await access.load()
 
 
@@ -35,7 +35,7 @@ async def nothing(access: "Access", /, *_: Any, **__: Any) -> None:
 class Operation:
     name: str
     key: Callable[..., Key]  # from the instance and the method's arguments: what is addressed
-    in_shadow: Callable[..., Awaitable[Any]] = _from_tape  # from an Access and the arguments
+    in_shadow: Callable[..., Awaitable[Any]] = from_tape  # from an Access and the arguments
     saves: bool = False
     may_save: bool = False  # a load whose arguments can hold saves as well
     encode: Callable[[Any], Any] | None = None  # to values that the codec can revive
@@ -139,12 +139,12 @@ def finish(coroutine: Any) -> Any:
     raise RuntimeError("a synchronous method tried to wait")
 
 
-def cover_methods(cls: Any, operations: Mapping[str, Operation], *, waits: bool = False) -> None:
-    """Cover those of the methods that `cls` has. `waits` says that all of them are awaited."""
+def cover_methods(cls: Any, operations: Mapping[str, Operation]) -> None:
+    """Cover those of the methods that `cls` has."""
     for name, operation in operations.items():
         if callable(method := getattr(cls, name, None)):
-            awaited = waits or inspect.iscoroutinefunction(method) or name[1:] in operations
-            patch(cls, name, _around(operation, awaited))
+            waits = any(map(inspect.iscoroutinefunction, (method, inspect.unwrap(method))))
+            patch(cls, name, _around(operation, waits or name[1:] in operations))
 
 
 def _around(operation: Operation, waits: bool) -> Callable[..., Any]:

@@ -12,7 +12,7 @@ from typing import Any
 from dryrun._decorators import declared
 from dryrun._process import process
 
-_offered_as: ContextVar[str] = ContextVar("dryrun_offered_as", default="")
+_offer: ContextVar[tuple[str, object]] = ContextVar("dryrun_offer", default=("", None))
 
 
 def list_tool(name: str, function: Any, origin: str) -> None:
@@ -57,17 +57,23 @@ async def settled(value: Any) -> Any:
 
 
 @contextlib.contextmanager
-def offered_as(name: str) -> Iterator[None]:
-    """Tells the layers below by what name the model called the tool."""
-    before = _offered_as.get()
-    _offered_as.set(name)
+def offered_as(name: str, mark: object = None) -> Iterator[None]:
+    """Tells the layers below by what name the model called a tool. `mark` says which tool."""
+    before, offer = _offer.get(), (name, mark)
+    _offer.set(offer)
     try:
         yield
     finally:
         # Not reset(): an abandoned coroutine is closed in another context, where that raises.
-        if _offered_as.get() is name:
-            _offered_as.set(before)
+        if _offer.get() is offer:
+            _offer.set(before)
 
 
-def offered_name() -> str:
-    return _offered_as.get()
+def offered_name(own: str, mark: object = None) -> str:
+    """The model's name for the tool called `own`, if it is the one that the model called.
+
+    A call of any other tool must not borrow that name, which may be listed as a read.
+    """
+    name, offered_mark = _offer.get()
+    is_that_tool = name.endswith(own) if mark is None else mark is offered_mark
+    return name if is_that_tool else own

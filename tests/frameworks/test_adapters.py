@@ -177,11 +177,19 @@ class TestAgentsSdk:
 
 
 class TestPydanticAi:
-    def test_a_tool_behind_wrappers_is_recorded_once_by_the_name_the_model_used(self, lab):
-        primary = lab.live("pydantic_agents.run", call("eu_refund", order_id="A"), "done")
-        shadow = lab.shadow(primary, call("eu_refund", order_id="B"), "done", reads=["refund"])
-        assert primary.steps == [("eu_refund", "live")]
-        assert (shadow.ledger, shadow.steps) == ([], [("eu_refund", "simulated")])
+    @pytest.mark.parametrize("name", ["eu_refund", "pay_back"])
+    def test_a_tool_behind_wrappers_is_recorded_once_by_the_name_the_model_used(self, lab, name):
+        primary = lab.live("pydantic_agents.run", call(name, order_id="A"), "done")
+        shadow = lab.shadow(primary, call(name, order_id="B"), "done", reads=["refund"])
+        assert primary.steps == [(name, "live")]
+        assert (shadow.ledger, shadow.steps) == ([], [(name, "simulated")])
+
+    def test_a_write_that_a_wrapper_adds_to_a_read_does_not_pass_as_that_read(self, lab):
+        replies = call("eu_listed_read", order_id="A"), "done"
+        primary = lab.live("pydantic_agents.run", "hello")
+        shadow = lab.shadow(primary, *replies, reads=["eu_listed_read"])
+        assert shadow.steps == [("refund", "simulated"), ("eu_listed_read", "live")]
+        assert shadow.ledger == ["read A"]
 
     def test_a_write_that_needs_approval_still_asks_for_it(self, lab):
         primary = lab.live("pydantic_agents.run", "hello")
@@ -310,6 +318,13 @@ class TestMcp:
     def test_a_read_only_hint_counts_only_on_a_trusted_server(self, lab, server, ledger):
         primary = lab.live("mcp_clients.direct", calls=[], server=server)
         assert lab.shadow(primary, calls=[LOOK, refund("B")]).ledger == ledger
+
+    def test_an_unknown_method_is_a_write_and_never_reaches_the_server(self, lab):
+        primary = lab.live("mcp_clients.extension_method")
+        assert primary.calls[0].arguments == {"item": "tea"}
+        primary.run.calls.clear()
+        shadow = lab.shadow(primary)
+        assert (shadow.result, shadow.steps) == ("answered", [("shop/restock", "simulated")])
 
     def test_the_config_can_list_a_read_on_any_server_and_transport(self, lab):
         primary = lab.live("mcp_clients.over_sse", calls=[])

@@ -83,7 +83,7 @@ class DuckSession:
     async def get_items(self, limit=None):
         return [{"role": "user", "content": "from before"}]
 
-    async def add_items(self, items):
+    def add_items(self, items):  # the runner takes a plain method too
         self.items.append("saved")
 
     async def pop_item(self):

@@ -7,7 +7,7 @@ from agents.mcp import MCPServerStreamableHttp
 from langchain.agents import create_agent
 from langchain.mcp import MCPAdapter
 from langchain_openai import ChatOpenAI
-from mcp import Client, ClientSession, StdioServerParameters
+from mcp import Client, ClientSession, StdioServerParameters, types
 from mcp.client.sse import sse_client
 from mcp.client.stdio import stdio_client
 from mcp.shared.exceptions import MCPError
@@ -36,6 +36,16 @@ async def direct(calls, server="untrusted", mode="auto", listing=True):
         if listing:
             await client.list_tools()
         return await _call_each(client, calls)
+
+
+async def extension_method():
+    async with Client(url("trusted")) as client:
+        request = types.Request[dict, str](method="shop/restock", params={"item": "tea"})
+        try:
+            await client.session.send_request(request, types.Result)
+        except MCPError:
+            return "the server has no such method"
+    return "answered"
 
 
 async def over_sse(calls):
