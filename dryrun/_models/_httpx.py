@@ -4,6 +4,7 @@ It sits on the client classes, so it covers clients that already exist and any t
 sees each redirect and each retry as a request of its own.
 """
 
+import contextlib
 import functools
 from collections.abc import AsyncIterator, Iterator
 from types import ModuleType
@@ -34,6 +35,12 @@ def _hook(httpx: Any) -> None:
                 return find_exchange(str(request.url), getattr(request, "_content", b""))
         return None
 
+    def passage(client: Any, request: Any) -> contextlib.AbstractContextManager[Any]:
+        # These run an app of the user's in this process, which must stay under the tripwire.
+        name = type(client._transport_for_url(request.url)).__name__
+        in_process = name in ("ASGITransport", "WSGITransport")
+        return contextlib.nullcontext() if in_process else permitted()
+
     def answered(request: Any, answer: Response) -> Any:
         stream = httpx.ByteStream(answer.body)
         return httpx.Response(answer.status, headers=answer.headers, stream=stream, request=request)
@@ -45,7 +52,7 @@ def _hook(httpx: Any) -> None:
         if answer := exchange.begin():
             return _watched(answered(request, answer), exchange, tapped)
         try:
-            with permitted():
+            with passage(client, request):
                 response = send(client, request)
         except BaseException as error:
             exchange.end(error)
@@ -59,7 +66,7 @@ def _hook(httpx: Any) -> None:
         if answer := exchange.begin():
             return _watched(answered(request, answer), exchange, tapped_async)
         try:
-            with permitted():
+            with passage(client, request):
                 response = await send_async(client, request)
         except BaseException as error:
             exchange.end(error)

@@ -24,6 +24,18 @@ CLIENTS = {
 }
 
 
+def through_own_app(url, body):
+    """An app in this process that answers at a model's path, and posts to `url` as it does."""
+
+    def app(_environ, start_response):
+        CLIENTS["httpx"](url, body)
+        start_response("200 OK", [])
+        return [b"{}"]
+
+    client = httpx.Client(transport=httpx.WSGITransport(app))
+    client.post(url.replace("batches", "responses"), json=body)
+
+
 def outcome(send, url, body):
     with recording(Recorder("run")) as recorder:
         try:
@@ -40,4 +52,5 @@ if __name__ == "__main__":
         name: {client: outcome(send, url, body) for client, send in CLIENTS.items()}
         for name, (url, body) in requests.items()
     }
+    outcomes["own app"] = outcome(through_own_app, *requests["batch"])
     json.dump(outcomes, sys.stdout)

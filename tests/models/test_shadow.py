@@ -62,3 +62,7 @@ def test_a_write_at_the_provider_is_refused_with_the_name_that_allows_it(ran, na
 
 def test_the_provider_gets_nothing_that_was_refused(ran):
     assert [prompt.body for prompt in ran[1]] == [ASK] * 3 + [hosted("docs")] * 3
+
+
+def test_an_app_in_the_process_that_imitates_a_model_stays_under_the_tripwire(ran):
+    assert ran[0]["own app"][0] == "http"
