@@ -91,7 +91,9 @@ def waiting_for(rollout: Rollout, counts: Counts, checks: list[CanaryCheck]) -> 
     stage = rollout.current
     served, baseline = traffic(rollout, counts), traffic(rollout, counts, "primary")
     if served < stage.min_traffic:
-        return f"traffic: {served} of {stage.min_traffic} conversations"
+        tried = size(counts.get((rollout.stage, "canary", "errors"), {}))
+        rest = f" (the primary had to serve {tried - served} more)" if tried > served else ""
+        return f"traffic: {served} of {stage.min_traffic} conversations{rest}"
     wanted = math.ceil(stage.min_traffic * min(1, stage.baseline_share / stage.share) / 2)
     if baseline < wanted:
         return f"the primary's traffic: {baseline} of {wanted} conversations"

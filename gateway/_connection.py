@@ -74,11 +74,12 @@ class Connection(asyncio.Protocol):
         self.buffer = self.buffer[len(data) :]
         return data
 
-    async def receive(self) -> None:
+    async def receive(self, renew_timeout: bool = True) -> None:
         """Wait until the buffer has grown."""
         had = len(self.buffer)
         self.keep_reading()
-        self.extend()
+        if renew_timeout:
+            self.extend()
         while not self.ended and len(self.buffer) == had:
             left = None if self.timeout is None else self._deadline - self._loop.time()
             if left is not None and left <= 0:

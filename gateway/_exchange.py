@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import socket
 from collections.abc import Callable
 
 from gateway._connection import Broken, Connection
@@ -132,6 +133,8 @@ class Exchange:
                 upload.cancel()
             if is_reusable and self.body.done and not connection.transport.get_write_buffer_size():
                 upstream.release(connection)
+            elif self.status == 101:
+                connection.close()
             else:
                 connection.transport.abort()
 
@@ -198,8 +201,12 @@ class Exchange:
         self.status = response.status
         lines = header_lines(response.fields) + WEBSOCKET_LINES
         self.client.write(response.first_line + lines + b"\r\n")
-        # The two ends keep a WebSocket alive, or close it, by themselves.
+        # A WebSocket may be silent for hours, so only TCP's keep-alive looks for a dead peer.
         self.client.timeout = connection.timeout = self.client.on_end = None
+        for side in (self.client, connection):
+            with contextlib.suppress(OSError, AttributeError):  # it may have closed already
+                sock = side.transport.get_extra_info("socket")
+                sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
         pipes = [
             asyncio.create_task(_pipe(self.client, connection)),
             asyncio.create_task(_pipe(connection, self.client)),

@@ -123,12 +123,13 @@ def has_body(method: bytes, status: int) -> bool:
 
 
 async def read_head(connection: Connection, limit: int) -> bytes:
+    connection.extend()
     while (end := connection.buffer.find(b"\r\n\r\n", 0, limit)) < 0:
         if len(connection.buffer) >= limit:
             raise Broken(connection, "too_large")
         if b"\n\n" in connection.buffer:
             raise Broken(connection, "malformed")
-        await connection.receive()
+        await connection.receive(renew_timeout=False)  # or a trickle could go on for days
     return connection.take(end + 4).lstrip(b"\r\n")
 
 

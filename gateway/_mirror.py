@@ -1,6 +1,7 @@
 """The bounded queue between requests and Redis. Nothing here makes a request wait."""
 
 import asyncio
+import re
 import time
 import uuid
 from collections import Counter, deque
@@ -25,6 +26,7 @@ _GATHER_SECONDS = 0.02
 _PROBE_SECONDS = 5
 _ENTRY_OVERHEAD = 1024
 _FIELD_OVERHEAD = 200
+_LAST_EVENT = re.compile(rb"^data: ?\[DONE\]\s*\Z", re.MULTILINE)
 
 
 class Budget:
@@ -69,6 +71,11 @@ class Capture:
             self.abandon("body_too_large")
         elif self._charge(len(piece)):
             body += piece
+
+    @property
+    def has_last_event(self) -> bool:
+        """SDKs hang up on a stream's last event, without waiting for the response to end."""
+        return _LAST_EVENT.search(self.response_body[-64:]) is not None
 
     def abandon(self, reason: str) -> None:
         self.skipped = self.skipped or reason

@@ -69,7 +69,8 @@ class Proxy:
         except Broken as error:
             self._client_failed(exchange, error)
         except asyncio.CancelledError:
-            exchange.skip("client_left" if client.ended else "shutdown")
+            if not (exchange.capture and exchange.capture.has_last_event):
+                exchange.skip("client_left" if client.ended else "shutdown")
             raise
         except Exception:
             log.exception("request_failed_in_gateway", run_id=exchange.run_id)

@@ -20,7 +20,7 @@ from shadow_core._store import Store
 
 log = structlog.get_logger()
 
-# SDKs hang up on a stream's last event, a moment before the response ends. That is not leaving.
+# A client may hang up on what it knows to be the last event, a moment before the response ends.
 _LEAVING_SECONDS = 0.1
 # A client may be sending on an idle connection just as the drain begins.
 _IDLE_GRACE_SECONDS = 0.5

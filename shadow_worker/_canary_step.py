@@ -49,7 +49,8 @@ async def _judge(
     )
     if found := harm(checks):
         return progress, "rollback", found
-    verdict = (await assess(store, candidate=rollout.version)).verdict
+    assessment = await assess(store, candidate=rollout.version)
+    verdict = assessment.verdict
     if verdict.verdict == "fail" and not rollout.forced:
         return progress, "rollback", f"the shadow verdict has turned to fail: {verdict.reason}"
     unreachable = None
@@ -67,6 +68,14 @@ async def _judge(
         lacking = _shadow_lacks(rollout, progress.traffic, verdict)
     else:
         lacking = waiting_for(rollout, counts, checks)
+        if (
+            lacking
+            and stage.kind == "read_only"
+            and assessment.evidence.pair.build != rollout.build
+        ):
+            lacking = (
+                f"the candidate to run {rollout.version}, build {rollout.build}, as the canary does"
+            )
     left = rollout.stage_started_at + stage.min_duration - progress.at
     lacking = unreachable or lacking or (f"time: {_spelled(left)} more" if left > 0 else None)
     if rollout.status != "running":

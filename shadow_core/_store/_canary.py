@@ -39,7 +39,6 @@ if action == 'start' then redis.call('UNLINK', COUNTS) end
 redis.call('LPUSH', P .. 'canary:transitions', transition)
 redis.call('LTRIM', P .. 'canary:transitions', 0, {MAX_TRANSITIONS - 1})
 redis.call('HINCRBY', P .. 'canary:actions', action, 1)
-if action == 'rollback' then redis.call('SADD', P .. 'canary:unalerted', transition) end
 return 1
 """
 
@@ -133,7 +132,6 @@ class Canary:
     def __init__(self, link: Link) -> None:
         self._link = link
         self._state = link.key("canary")
-        self._unalerted = link.key("canary", "unalerted")
         self._move = link.script(_MOVE)
         self._restore = link.script(_RESTORE)
         self._observe = link.script(_OBSERVE)
@@ -178,14 +176,6 @@ class Canary:
     async def action_totals(self) -> dict[str, int]:
         return {k: int(v) for k, v in (await self._link.hash("canary", "actions")).items()}
 
-    async def unalerted(self) -> dict[bytes, Transition]:
-        """Rollbacks that no alert has been queued for, by the key that `alerted` takes."""
-        found = await self._link.call(self._link.redis.smembers(self._unalerted))
-        return {stored: Transition.from_json(stored) for stored in found}
-
-    async def alerted(self, key: bytes) -> None:
-        await self._link.call(self._link.redis.srem(self._unalerted, key))
-
     async def observe(
         self, observations: Sequence[Observation], sender: str = "", sequence: int = 0
     ) -> None:
@@ -212,7 +202,7 @@ class Canary:
             is_known = "sums" in it and stage < len(rollout.stages)
             values = values_of(stage, it["sums"]) if is_known else {}
             fields[member.decode()] = [
-                f"{stage}|{it['side']}|{_rounded(value)}|{check}" for check, value in values.items()
+                f"{stage}|{it['side']}|{rounded(value)}|{check}" for check, value in values.items()
             ]
         if fields:
             await self._close(rollout.id, json.dumps(fields))
@@ -239,6 +229,6 @@ def _revision(rollout: Rollout) -> str:
     return f"{rollout.id}:{rollout.revision}"
 
 
-def _rounded(value: float) -> str:
+def rounded(value: float) -> str:
     """Two significant digits keep a check's counts to 90 fields for each power of ten."""
     return f"{value:.2g}"

@@ -1,13 +1,11 @@
 import gzip
 import json
-import signal
 import subprocess
 
 import pytest
 
 from shadow_core._traffic import conversation_digest
-from tests.proxy.rig import Gateway, get, read_head, reply_with
-from tests.support.processes import wait_for
+from tests.proxy.rig import Gateway, get, reply_with
 
 MIRROR = {
     "conversation": "json:session.id",
@@ -139,24 +137,15 @@ def test_credentials_reach_the_primary_and_not_redis(gateway, upstream):
 
 
 def test_hanging_up_on_the_last_event_is_not_leaving(gateway, upstream):
-    def reply(received):
-        received.read_body()
-        received.send(b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n4\r\nDONE\r\n")
-        read_head(file)
-        # Frozen, the gateway meets both events at once however slow this thread is.
-        gateway.process.signal(signal.SIGSTOP)
-        file.close()
-        client.close()
-        received.send(b"0\r\n\r\n")
-        gateway.process.signal(signal.SIGCONT)
-
-    upstream.reply = reply
+    events = b"data: a\n\ndata: [DONE]\n\n"
+    unfinished = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n%x\r\n%b\r\n"
+    upstream.reply = reply_with(unfinished % (len(events), events))
     body = body_of(SAMPLED)
-    client = gateway.connect()
-    file = client.makefile("rb")
-    client.sendall(get(b"/chat", b"Content-Length: %d\r\n" % len(body), b"POST") + body)
-    wait_for(lambda: file.closed)
-    assert [entry.response.body for entry in gateway.mirrored()] == [b"DONE"]
+    with gateway.connect() as client, client.makefile("rb") as file:
+        client.sendall(get(b"/chat", b"Content-Length: %d\r\n" % len(body), b"POST") + body)
+        while file.readline() != b"data: [DONE]\n":
+            pass
+    assert [entry.response.body for entry in gateway.mirrored()] == [events]
 
 
 def test_metrics_follow_prometheus_conventions(gateway, upstream, program):
