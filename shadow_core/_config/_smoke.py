@@ -1,5 +1,14 @@
-from shadow_core._config._base import Section
+from typing import Literal
+
+from pydantic import Field, PositiveInt
+
+from shadow_core._config._base import Section, Timeout
+from shadow_core._config._policy import Names
 
 
 class SmokeConfig(Section):
-    pass
+    cases: Names = Field(min_length=1)  # files or folders
+    every: Timeout = 900
+    side: Literal["control", "candidate"] | None = None  # None: the control, if there is one
+    alert_after: PositiveInt = 2  # failures in a row
+    max_cases: PositiveInt = 20

@@ -1,0 +1,101 @@
+"""Stops a test's connections, except those to servers in the test's own process.
+
+Loopback gets no pass: a developer's database and a tunnel to production listen there too.
+"""
+
+import contextlib
+import functools
+import gc
+import ipaddress
+import socket
+import sys
+import weakref
+from collections.abc import Callable, Collection, Iterator
+from typing import Any, NamedTuple
+
+from shadow_core._config._base import is_loopback
+
+
+class _Guard(NamedTuple):
+    allowed: Collection[str]
+    report: Callable[[str], None]
+
+
+_guards: list[_Guard] = []
+_bound: weakref.WeakSet[socket.socket] = weakref.WeakSet()
+
+
+@contextlib.contextmanager
+def offline(allowed: Collection[str], report: Callable[[str], None]) -> Iterator[None]:
+    """`allowed` holds `host`, `host:port` or a Unix socket's path."""
+    _install()
+    guard = _Guard({*allowed, *(each for entry in allowed for each in _resolved(entry))}, report)
+    _guards.append(guard)
+    try:
+        yield
+    finally:
+        _guards.remove(guard)
+
+
+def _resolved(entry: str) -> Iterator[str]:
+    """A connection is seen by its address, after the name has been looked up."""
+    host, _, port = entry.rpartition(":")
+    host, port = (host, f":{port}") if port.isdecimal() else (entry, "")
+    if not entry.startswith("/"):
+        with contextlib.suppress(OSError):
+            yield from (f"{found[4][0]}{port}" for found in socket.getaddrinfo(host, None))
+
+
+@functools.cache
+def _install() -> None:
+    sys.addaudithook(_hook)
+    # Servers that an earlier fixture started are known to nothing else.
+    _bound.update(each for each in gc.get_objects() if issubclass(type(each), socket.socket))
+
+
+def _hook(event: str, args: tuple[Any, ...]) -> None:
+    if event == "socket.bind":
+        if isinstance(args[0], socket.socket):
+            _bound.add(args[0])
+    elif not _guards:
+        return
+    elif event in ("socket.connect", "socket.sendto"):
+        _check_address(args[1])
+    elif event in ("socket.getaddrinfo", "socket.gethostbyname") and args[0]:
+        _check_name(args[0].decode() if isinstance(args[0], bytes) else args[0])
+
+
+def _check_name(host: str) -> None:
+    with contextlib.suppress(ValueError):
+        ipaddress.ip_address(host)
+        return
+    named = any(host in (entry, entry.rpartition(":")[0]) for entry in _guards[-1].allowed)
+    if host != "localhost" and not named:
+        _refuse(host)
+
+
+def _check_address(address: Any) -> None:
+    names = [address[0], f"{address[0]}:{address[1]}"] if type(address) is tuple else [str(address)]
+    if not any(name in _guards[-1].allowed for name in names) and not _is_own(address):
+        _refuse(names[-1])
+
+
+def _is_own(address: Any) -> bool:
+    for each in [*_bound]:
+        with contextlib.suppress(OSError):  # closed by now
+            own = each.getsockname()
+            if type(own) is type(address) is tuple:
+                if own[1] == address[1] and is_loopback(str(address[0])):
+                    return True
+            elif own == address:
+                return True
+    return False
+
+
+def _refuse(target: str) -> None:
+    problem = (
+        f"the test tried to connect to {target}: script the model, stub the tool, use a cassette, "
+        f"or allow it with connect=[{target!r}]"
+    )
+    _guards[-1].report(problem)
+    raise ConnectionRefusedError(problem)

@@ -1,0 +1,1 @@
+"""Case files: their format, and how one is played on an agent."""

@@ -1,0 +1,1 @@
+"""Exports comparisons as cases, and runs cases on a shadow agent."""

@@ -1,0 +1,1 @@
+"""What `shadowlane cases` and `shadowlane drills` do."""
