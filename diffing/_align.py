@@ -4,7 +4,7 @@ Pairing ignores order, so that a reordering never looks like a changed argument.
 afterwards, as the fewest pairs that must move.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass
 
@@ -12,7 +12,7 @@ from diffing._calls import Scored
 from diffing._pairing import Pair, cheapest_pairing, common_subsequence, longest_ascent
 from shadow_core._arguments import Difference, Near, Path, Unordered, differences
 
-_MAX_TOLERANT_PAIRS = 2500  # past this, numbers are paired by rounding and then compared exactly
+_MAX_TOLERANT_PAIRS = 2500  # past this, near numbers are paired by sorting, not by trying all
 _COMMON = 16  # a value that more calls than this hold is counted in a bit mask, not an index
 
 
@@ -42,7 +42,7 @@ class Aligned:
 
 
 def align(primary: list[Scored], shadow: list[Scored]) -> list[Aligned]:
-    pairs = _identical(primary, shadow)
+    pairs = _identical(primary, shadow) + _near_in_bulk(primary, shadow)
     # An effect pairs with an effect if it can, and only then with a failed attempt.
     for group_of in (_tool_and_effect, _tool):
         ours = _grouped(primary, group_of, taken={i for i, _ in pairs})
@@ -107,6 +107,43 @@ def _completed(pairs: list[Pair], ours: list[int], theirs: list[int]) -> list[Pa
     ]
 
 
+def _near_in_bulk(primary: list[Scored], shadow: list[Scored]) -> list[Pair]:
+    """Pairs that are equal within a tolerance, where there are too many calls to try all."""
+    sizes = [
+        Counter(_tool_and_effect(c) for c in side if c.tool.tolerant) for side in (primary, shadow)
+    ]
+    bulk = {
+        group for group, size in sizes[0].items() if size * sizes[1][group] > _MAX_TOLERANT_PAIRS
+    }
+    if not bulk:
+        return []
+    ours, theirs = _by_exact_part(primary, bulk), _by_exact_part(shadow, bulk)
+    pairs = []
+    for exact, rows in ours.items():
+        columns = theirs.get(exact, [])
+        while rows and columns:
+            i, j = rows[-1][1], columns[-1][1]
+            if differences(primary[i].arguments, shadow[j].arguments):
+                (rows if rows[-1] > columns[-1] else columns).pop()
+            else:
+                pairs.append((rows.pop()[1], columns.pop()[1]))
+    return pairs
+
+
+def _by_exact_part(
+    calls: list[Scored], groups: set[Hashable]
+) -> dict[Hashable, list[tuple[list[float], int]]]:
+    """Positions, sorted by the numbers that have a tolerance, among calls otherwise equal."""
+    found = defaultdict(list)
+    for position, call in enumerate(calls):
+        if (group := _tool_and_effect(call)) in groups:
+            values = list(_leaves(call.arguments, ()))
+            exact = frozenset(leaf for leaf in values if not isinstance(leaf[1], Near))
+            near = sorted((str(path), v.number) for path, v in values if isinstance(v, Near))
+            found[group, exact].append(([number for _, number in near], position))
+    return {key: sorted(entries) for key, entries in found.items()}
+
+
 def _moved(primary: list[Scored], shadow: list[Scored], pairs: list[Pair]) -> set[int]:
     """The fewest primary calls without which no two pairs are in opposite orders of turns."""
     ordered = sorted((primary[i].turn, shadow[j].turn, i) for i, j in pairs)
@@ -163,7 +200,15 @@ def _unshared_leaves(ours: list[set[Hashable]], theirs: list[set[Hashable]]) -> 
 
 
 def leaves(arguments: Hashable) -> set[Hashable]:
-    return set(_leaves(arguments, ()))
+    return {(path, _rounded(value)) for path, value in _leaves(arguments, ())}
+
+
+def _rounded(value: Hashable) -> Hashable:
+    return (
+        value.number // (2 * value.tolerance)
+        if isinstance(value, Near) and value.tolerance
+        else value
+    )
 
 
 def _leaves(value: Hashable, path: Path) -> Iterator[tuple[Path, Hashable]]:
@@ -173,8 +218,6 @@ def _leaves(value: Hashable, path: Path) -> Iterator[tuple[Path, Hashable]]:
     elif isinstance(value, Unordered) and value.counts:
         for item, _ in value.counts:
             yield from _leaves(item, path)
-    elif isinstance(value, Near) and value.tolerance:
-        yield path, value.number // (2 * value.tolerance)
     else:
         yield path, value
 

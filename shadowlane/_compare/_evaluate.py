@@ -67,7 +67,9 @@ def report_on(
         for count in diffing.tally(observations):
             counts[count.key] += count.amount
     called_writes = {name for comparison in compared for name in comparison.writes}
-    declared_writes = {name for name, tool in policy.tools.items() if tool.kind == "write"}
+    declared_writes = {
+        name for name, tool in policy.tools.items() if tool.kind == "write" or tool.critical
+    }
     circumstances = diffing.Circumstances(
         primary.version,
         candidate.version,

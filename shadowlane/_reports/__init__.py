@@ -4,7 +4,6 @@ import enum
 import json
 import sys
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -28,10 +27,6 @@ FormatOption = Annotated[
     typer.Option("--format", case_sensitive=False, help="The report's form; a table by default."),
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="The same as --format json.")]
-HtmlOption = Annotated[
-    Path | None,
-    typer.Option("--html", metavar="FILE", help="Also write the report, with examples, as a page."),
-]
 
 
 @dataclass(frozen=True, slots=True)

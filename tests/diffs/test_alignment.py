@@ -201,3 +201,9 @@ def test_the_common_subsequence_is_as_long_as_the_textbook_one(a, b):
     pairs = common_subsequence(a, b)
     assert len(pairs) == table[-1][-1]
     assert all(a[i] == b[j] for i, j in pairs)
+
+
+def test_a_tolerance_holds_over_hundreds_of_calls():
+    sums = random.Random(1).sample(range(10**6), 300)
+    primary, candidate = (run(*(call("refund", sum=n + off) for n in sums)) for off in (0, 0.9))
+    assert diff(primary, candidate, {"refund": {"tolerance": {"sum": 1}}}).tools_match

@@ -4,11 +4,12 @@ from typing import Annotated
 
 import typer
 
-from shadowlane._reports import FormatOption, HtmlOption, JsonOption, chosen_format, show
+from shadowlane._cli._options import HtmlOption
+from shadowlane._reports import FormatOption, JsonOption, chosen_format, show
 
 
 def register(app: typer.Typer) -> None:
-    app.command()(compare)
+    app.command(rich_help_panel="Decide")(compare)
 
 
 def compare(
