@@ -4,6 +4,7 @@ Records are plain dataclasses, so an agent pays for neither pydantic's import no
 the request path. Pydantic checks them where they cross a process boundary.
 """
 
+import contextlib
 import dataclasses
 import functools
 import json
@@ -54,6 +55,10 @@ class Record:
     def from_json(cls, data: bytes | str) -> Self:
         import pydantic_core
 
+        if isinstance(data, bytes) and data.startswith(b'{"format":%d,' % cls.FORMAT):
+            with contextlib.suppress(ValueError):  # the slower way below says what is wrong
+                record: Self = _adapter(cls).validate_json(data)
+                return record
         try:
             fields = pydantic_core.from_json(data)
         except ValueError as error:

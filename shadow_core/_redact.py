@@ -1,9 +1,12 @@
 """Takes secrets, emails and card numbers out of what is stored or sent on."""
 
+import copy
 import hashlib
 import json
 import re
 from collections.abc import Iterable
+
+import pydantic_core
 
 from shadow_core._record import Json
 
@@ -31,9 +34,11 @@ _SECRET_FIELDS = (
     "password", "passwd", "passphrase", "secret", "secretkey", "apikey", "privatekey", "token",
     "authorization", "cookie", "cvv", "cvc", "ssn", "cardnumber",
 )  # fmt: skip
-_SECRET_FIELD_HINTS = ("pass", "secret", "key", "token", "authoriz", "cookie", "cv", "ssn", "card")
-_EMAIL = re.compile(r"(?<![\w.+-])[\w.+-]{1,64}(?:@|%40)[\w-]{1,63}(?:\.[\w-]{1,63}){1,8}")
+_AT_SIGN = re.compile("@|%40")
+_LONGEST_MAILBOX, _LONGEST_DOMAIN = 64, 255
+_EMAIL = re.compile(r"[\w.+-]{1,64}(?:@|%40)[\w-]{1,63}(?:\.[\w-]{1,63}){1,8}")
 _DIGIT_GROUPS = re.compile(r"(?<![\w.])\d(?:[ -]?\d){12,}(?!\w)")
+_ASCII_ONLY = bytes(range(128)) + b"?" * 128
 _DIGITS_AS_ZEROS = bytes.maketrans(b"123456789", b"000000000")
 # `name: value` and `name=value` inside text, such as JSON that a tool returned as a string.
 _ASSIGNMENT = re.compile(
@@ -59,20 +64,34 @@ class Redactor:
         self._patterns = [re.compile(pattern) for pattern in patterns]
         self._fields = {_plain(field) for field in fields}
         self._max_text = max_text
+        self._field_hints = [*_SECRET_FIELDS, *self._fields]
+        self._secret_hints = [(hint, pattern) for hints, pattern in _SECRETS for hint in hints]
+        self._looks_for_cards = True
+        # A user's pattern may be anchored or span an escape, so JSON text cannot rule it out.
+        self._must_walk = bool(self._patterns) or not all(map(str.isascii, self._fields))
         self.cuts = 0
+
+    def narrowed(self, values: list[Json]) -> "Redactor":
+        """A faster redactor for `values` alone: it drops each rule that nothing in them can meet."""
+        text = _json(values)
+        narrow, plain = copy.copy(self), _plain(text)
+        narrow._field_hints = [h for h in self._field_hints if h in plain or not h.isascii()]
+        narrow._secret_hints = [pair for pair in self._secret_hints if pair[0] in text]
+        narrow._looks_for_cards = _may_hold_card(text)
+        narrow.cuts = 0
+        return narrow
 
     def text(self, text: str) -> str:
         if self._may_hold_field(text):
             text = self._without_fields(text)
-        for hints, pattern in _SECRETS:
-            for hint in hints:
-                if hint in text:
-                    text = pattern.sub("[secret]", text)
+        for hint, pattern in self._secret_hints:
+            if hint in text:
+                text = pattern.sub("[secret]", text)
         for pattern in self._patterns:
             text = pattern.sub(REDACTED, text)
         if "@" in text or "%40" in text:
-            text = _EMAIL.sub(_email_label, text)
-        if _may_hold_card(text):
+            text = _without_emails(text)
+        if self._looks_for_cards and _may_hold_card(text):
             text = _DIGIT_GROUPS.sub(_without_cards, text)
         if len(text) > self._max_text:  # last, so that a cut never hides half a secret
             self.cuts += 1
@@ -103,24 +122,23 @@ class Redactor:
 
     def _is_clean(self, value: Json) -> bool:
         """One pass over the JSON text clears most values without visiting their strings."""
-        if self._patterns:  # a user's pattern may be anchored, or span an escape
+        if self._must_walk:
             return False
-        text = json.dumps(value, ensure_ascii=False, default=str)
+        text = _json(value)
         return not (
             len(text) > self._max_text
             or "@" in text
             or "%40" in text
-            or _may_hold_card(text)
+            or (self._looks_for_cards and _may_hold_card(text))
             or self._may_hold_field(text)
-            or any(hint in text for hints, _ in _SECRETS for hint in hints)
+            or (self._secret_hints and any(hint in text for hint, _ in self._secret_hints))
         )
 
     def _may_hold_field(self, text: str) -> bool:
-        lowered = text.lower()
-        if not self._fields and not any(hint in lowered for hint in _SECRET_FIELD_HINTS):
+        if not self._field_hints:
             return False
-        plain = _plain(lowered)
-        return any(name in plain for name in (*_SECRET_FIELDS, *self._fields))
+        plain = _plain(text)
+        return any(hint in plain for hint in self._field_hints)
 
     def _without_fields(self, text: str) -> str:
         if text.lstrip()[:1] in ("{", "["):
@@ -141,8 +159,29 @@ class Redactor:
         return "".join(kept) + text[position:]
 
 
+def _json(value: Json) -> str:
+    """As ASCII, which is several times faster to search, and is all that a built-in hint holds."""
+    try:
+        return pydantic_core.to_json(value).translate(_ASCII_ONLY).decode()
+    except ValueError:  # half a surrogate pair, or not JSON
+        return json.dumps(value, default=str)
+
+
 def _plain(name: str) -> str:
     return name.lower().replace("_", "").replace("-", "")
+
+
+def _without_emails(text: str) -> str:
+    """Only the text around an `@` goes to the pattern, which is slow on long text."""
+    kept, position = [], 0
+    for at in _AT_SIGN.finditer(text):
+        if at.start() >= position:
+            start = max(position, at.start() - _LONGEST_MAILBOX)
+            found = _EMAIL.search(text, start, at.end() + _LONGEST_DOMAIN)
+            if found and found.start() < at.start():
+                kept += (text[position : found.start()], _email_label(found))
+                position = found.end()
+    return "".join(kept) + text[position:]
 
 
 def _email_label(found: re.Match[str]) -> str:

@@ -61,7 +61,7 @@ class AgentTarget:
 
     async def replay(self, envelope: Envelope) -> Replayed:
         last = self._last or await self.handshake()
-        sealed = self._with_headers(envelope).seal()
+        sealed = _seal(self._with_headers(envelope))
         started = time.monotonic()
         try:
             async with asyncio.timeout(envelope.deadline + _GRACE_SECONDS):
@@ -152,6 +152,17 @@ class AgentPrimary:
             await asyncio.sleep(pause)
             pause = min(pause * 2, 1.0)
         return run
+
+
+_last_sealed: list[tuple[Envelope, bytes]] = []
+
+
+def _seal(envelope: Envelope) -> bytes:
+    """The candidate and the control are sent one envelope, the one right after the other."""
+    if _last_sealed and _last_sealed[0][0] is envelope:
+        return _last_sealed.pop()[1]
+    _last_sealed[:] = [(envelope, envelope.seal())]
+    return _last_sealed[0][1]
 
 
 async def read_bounded(response: aiohttp.ClientResponse, limit: int) -> bytes:

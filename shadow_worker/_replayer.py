@@ -16,6 +16,7 @@ from shadow_core._store._backlog import Entry
 from shadow_core._store._status import Spend, State
 from shadow_core._traffic import Mirrored, Response
 from shadow_worker._comparing import compare_runs
+from shadow_worker._drills import Driller
 from shadow_worker._judge import Sampler
 from shadow_worker._prices import price
 from shadow_worker._recordings import Recordings, add_spend
@@ -42,6 +43,7 @@ class Replayer:
         self._tools = store.config.tool_policies()
         self._recordings = Recordings(store.config)
         self._sampler = Sampler(store)
+        self._driller = Driller(store, targets)
         self._primary_only = store.config.judge is not None and store.config.judge.primary_only
         self._version_in_runs: str | None = None
 
@@ -106,6 +108,7 @@ class Replayer:
         if await _persist(lambda: self._store.record(entry, recording)):
             log.info("compared", run_id=mirrored.id, differs=recording.differs)
             await self._sampler.offer(mirrored, primary, candidate, control, pair.id)
+            await self._driller.offer(envelope, pair.id)
 
     async def _read(self, entry: Entry) -> tuple[Mirrored, Run]:
         attempts = self._config.worker.max_attempts

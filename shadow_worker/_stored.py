@@ -1,6 +1,7 @@
 """Comparisons and effects in the form in which they are kept: redacted and bounded."""
 
 import json
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from urllib.parse import parse_qsl, urlencode
 
@@ -14,6 +15,8 @@ from shadow_core._run import Blocked, Call, Raised, Run, Source
 from shadow_core._store._status import Pair
 from shadow_core._traffic import Headers, Mirrored, Request, header
 from shadow_core._turn import AskedCall, Turn
+
+Swap = Callable[[Json], Json]  # gives the redacted form of a value, or the very same object
 
 # They describe the body as it was sent, and it is stored decoded.
 _BODY_HEADERS = ("content-encoding", "content-length", "transfer-encoding")
@@ -60,67 +63,74 @@ def redactor_of(config: Config) -> Redactor:
 
 
 class Scrubber:
-    """Makes redacted copies for one comparison, whose runs repeat much of each other's text."""
+    """Makes redacted copies for one comparison."""
 
     def __init__(self, redactor: Redactor, max_body: int) -> None:
         self._redactor = redactor
+        self._text = redactor.text
         self._max_body = max_body
-        self._cuts_before = redactor.cuts
-        self._seen: dict[str, str] = {"": ""}
 
     def stored(self, comparison: Comparison, mirrored: Mirrored, pair: Pair) -> StoredComparison:
+        cuts_before = self._redactor.cuts
         request, redacted = self._request(mirrored.request), self.comparison(comparison)
-        cut = self._redactor.cuts > self._cuts_before
+        cut = self._redactor.cuts > cuts_before
         return StoredComparison(
             mirrored.id, mirrored.at, pair, request, redacted, mirrored.conversation, cut
         )
 
     def comparison(self, comparison: Comparison) -> Comparison:
+        runs = filter(None, (comparison.primary, comparison.candidate, comparison.control))
+        # Runs repeat most of each other's values, and are most of the work.
+        values = {_identity(value): value for run in runs for value in _values(run) if value}
+        bulk = self._redactor.narrowed(list(values.values()))
+        changed = {
+            identity: redacted
+            for identity, value in values.items()
+            if (redacted := bulk.value(value)) != value
+        }
+        self._redactor.cuts += bulk.cuts
+
+        def swap(value: Json) -> Json:
+            return changed.get(_identity(value), value) if value and changed else value
+
         return replace(
             comparison,
-            primary=self.run(comparison.primary),
-            candidate=self.run(comparison.candidate),
-            control=comparison.control and self.run(comparison.control),
+            primary=self._run(comparison.primary, swap),
+            candidate=self._run(comparison.candidate, swap),
+            control=comparison.control and self._run(comparison.control, swap),
             candidate_diff=self._diff(comparison.candidate_diff),
             control_diff=comparison.control_diff and self._diff(comparison.control_diff),
         )
 
-    def run(self, run: Run) -> Run:
+    def _run(self, run: Run, swap: Swap) -> Run:
         return replace(
             run,
-            turns=[self._turn(turn) for turn in run.turns],
-            calls=[self._call(call) for call in run.calls],
+            turns=[self._turn(turn, swap) for turn in run.turns],
+            calls=[self._call(call, swap) for call in run.calls],
             blocked=[Blocked(each.kind, self._text(each.target)) for each in run.blocked],
-            answer=run.answer and self._text(run.answer),
+            answer=swap(run.answer),
             error=run.error and replace(run.error, message=self._text(run.error.message)),
             system_prompt=None,
         )
 
-    def _text(self, text: str) -> str:
-        if (redacted := self._seen.get(text)) is None:
-            redacted = self._seen[text] = self._redactor.text(text)
-        return redacted
-
-    def _value(self, value: Json) -> Json:
-        return self._text(value) if isinstance(value, str) else self._redactor.value(value)
-
-    def _turn(self, turn: Turn) -> Turn:
-        text, error = self._text(turn.text), turn.error and self._text(turn.error)
-        asked = [AskedCall(each.tool, self._value(each.arguments), each.id) for each in turn.asked]
-        if text == turn.text and error == turn.error and asked == turn.asked and not turn.raw:
+    def _turn(self, turn: Turn, swap: Swap) -> Turn:
+        text = swap(turn.text)
+        clean = text is turn.text and all(swap(a.arguments) is a.arguments for a in turn.asked)
+        if clean and not turn.error and not turn.raw:
             return turn
+        asked = [AskedCall(each.tool, swap(each.arguments), each.id) for each in turn.asked]
         # A stream splits a secret over events, where it cannot be found, so keep only clean ones.
-        clean = text == turn.text and asked == turn.asked and self._value(turn.raw) == turn.raw
-        return replace(turn, text=text, error=error, asked=asked, raw=turn.raw if clean else None)
+        raw = turn.raw if clean and swap(turn.raw) is turn.raw else None
+        error = turn.error and self._text(turn.error)
+        return replace(turn, text=text, error=error, asked=asked, raw=raw)
 
-    def _call(self, call: Call) -> Call:
-        return replace(
-            call,
-            arguments=self._value(call.arguments),
-            result=self._value(call.result),
-            raised=call.raised and Raised(call.raised.type, self._text(call.raised.message)),
-            impact=call.impact and self._text(call.impact),
-        )
+    def _call(self, call: Call, swap: Swap) -> Call:
+        arguments, result, impact = swap(call.arguments), swap(call.result), swap(call.impact)
+        clean = arguments is call.arguments and result is call.result and impact is call.impact
+        if clean and not call.raised:
+            return call
+        raised = call.raised and Raised(call.raised.type, self._text(call.raised.message))
+        return replace(call, arguments=arguments, result=result, impact=impact, raised=raised)
 
     def _diff(self, diff: Diff) -> Diff:
         findings = [
@@ -156,7 +166,7 @@ class Scrubber:
             return None
         try:
             parsed = json.loads(text)
-            redacted = self._value(parsed)
+            redacted = self._redactor.value(parsed)
             return text if redacted == parsed else json.dumps(redacted, ensure_ascii=False)
         except RecursionError:
             return None
@@ -175,3 +185,17 @@ class Scrubber:
             for name, value in fields
         ]
         return query if redacted == fields else urlencode(redacted)
+
+
+def _values(run: Run) -> Iterator[Json]:
+    """All that `Scrubber._run` swaps."""
+    yield run.answer
+    for turn in run.turns:
+        yield from (turn.text, turn.raw)
+        yield from (asked.arguments for asked in turn.asked)
+    for call in run.calls:
+        yield from (call.arguments, call.result, call.impact)
+
+
+def _identity(value: Json) -> str | int:
+    return value if isinstance(value, str) else id(value)

@@ -35,7 +35,7 @@ class Assessment:
 
 
 def pair_of(config: Config, primary: str, candidate: Handshake | Run, epoch: int) -> Pair:
-    return Pair(primary, candidate.version, candidate.build, config.fingerprint(), epoch)
+    return Pair(primary, candidate.version, candidate.build, config.rules_digest, epoch)
 
 
 def stale_after(config: Config) -> float:
@@ -135,7 +135,7 @@ def _pipeline_problems(config: Config, state: State, evidence: PairEvidence) -> 
     primary = state.primary_version
     if control and control.handshake and primary and control.handshake.version != primary:
         yield f"the control is {control.handshake.version}, not the primary's version, {primary}"
-    if state.rules not in (None, config.fingerprint()):
+    if state.rules not in (None, config.rules_digest):
         yield "the workers and this process have different diff rules: give them one config"
     if state.paused:
         yield "shadowing is paused: run `shadowlane resume`"

@@ -1,6 +1,7 @@
 """The `worker` role: takes entries from the stream and keeps many replays in flight."""
 
 import asyncio
+import gc
 import os
 import socket
 import uuid
@@ -38,6 +39,9 @@ def targets_of(store: Store, session: aiohttp.ClientSession) -> Targets:
 
 
 async def run_worker(config: Config) -> None:
+    # Records hold no cycles, and the collector would walk all those in flight again and again.
+    gc.freeze()
+    gc.set_threshold(50_000)
     async with Store(config) as store, client_session() as session:
         await Worker(store, targets_of(store, session)).run(stop_on_signals())
 

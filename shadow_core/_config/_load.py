@@ -11,7 +11,6 @@ import yaml
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from shadow_core._config._policy import Policy
 from shadow_core._config._root import Config
 from shadow_core._errors import ConfigError, ShadowlaneError
 from shadow_core._text import read_text
@@ -26,12 +25,6 @@ _MAX_VALUES = 1_000_000  # aliases can make a small file expand without bound
 
 def load_config(path: Path | str) -> Config:
     return parse_yaml(_read(path), str(path), Config)
-
-
-def load_policy(path: Path | str) -> Policy:
-    """The diff's and the gate's part of a config file; the service's keys may stand beside it."""
-    others = frozenset(Config.model_fields) - frozenset(Policy.model_fields)
-    return parse_yaml(_read(path), str(path), Policy, skip=others)
 
 
 def _read(path: Path | str) -> str:
@@ -140,7 +133,7 @@ class _Document:
                 raise ConfigError(
                     f"{self._where((*place, key))}: already set on line {first}; keep one of them"
                 )
-            if key == "<<":
+            if key_node.tag == "tag:yaml.org,2002:merge":
                 several = isinstance(value_node, yaml.SequenceNode)
                 for base in value_node.value if several else [value_node]:
                     if not isinstance(base, yaml.MappingNode):

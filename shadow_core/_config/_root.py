@@ -1,3 +1,6 @@
+import functools
+import hashlib
+import json
 from typing import Literal, Self
 
 from pydantic import Field, ValidationInfo, field_validator, model_validator
@@ -38,6 +41,14 @@ class Config(Policy):
     @property
     def sides(self) -> tuple[str, ...]:
         return ("primary", "candidate", "control") if self.control else ("primary", "candidate")
+
+    @functools.cached_property
+    def rules_digest(self) -> str:
+        """Of all that decides the counts, which takes in the judge once it gates."""
+        if self.judge is None or self.gate.limits.judge is None:
+            return self.fingerprint()
+        judge = json.dumps([self.judge.model, self.judge.criteria], sort_keys=True)
+        return hashlib.sha256(f"{self.fingerprint()}{judge}".encode()).hexdigest()[:12]
 
     @field_validator("primary", "candidate", "control")
     @classmethod

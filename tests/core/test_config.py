@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from shadow_core import ConfigError
-from shadow_core._config._load import load_config, load_policy, parse_yaml
+from shadow_core._config._load import load_config, parse_yaml
 from shadow_core._config._root import Config
 
 MINIMAL = """\
@@ -88,11 +88,6 @@ def test_anchors_and_merges_work():
 def test_a_file_reads_the_same_however_it_was_saved(tmp_path, saved):
     (tmp_path / "c.yaml").write_bytes(saved)
     assert load_config(tmp_path / "c.yaml") == parse(MINIMAL)
-
-
-def test_a_policy_needs_neither_the_services_keys_nor_their_variables(tmp_path):
-    (tmp_path / "c.yaml").write_text("redis_url: ${NOT_SET_ANYWHERE}\ntools: {a: {kind: read}}")
-    assert load_policy(tmp_path / "c.yaml").tools["a"].kind == "read"
 
 
 @given(st.lists(st.sampled_from([*"[]{}:,-&*!|>'\"#\n a1", "<<", "tools", "hub", "\0", "!!int"])))

@@ -74,6 +74,7 @@ VALUES = st.recursive(
 def test_the_quick_path_misses_nothing_that_a_full_walk_finds(value):
     never_quick = Redactor([r"(?!)"])
     assert Redactor().value(value) == never_quick.value(value)
+    assert Redactor().narrowed([value]).value(value) == never_quick.value(value)
 
 
 def test_a_compressed_body_is_decoded_up_to_the_limit_and_no_further():
