@@ -51,7 +51,9 @@ def shop(request, tmp_path_factory):
             tools=tools if request.param in READS_IN_CONFIG else {},
             mirror={"conversation": "header:X-Conversation-Id"},
         )
-        start(service, request.param, model.environ | NO_TELEMETRY | {"SHOP_DATA": str(folder)})
+        # The tripwire lets temporary files be, so the shop's must not count as such.
+        folders = {"SHOP_DATA": str(folder), "TMPDIR": str(tmp_path_factory.mktemp("temporary"))}
+        start(service, request.param, model.environ | NO_TELEMETRY | folders)
         service.start("gateway", "hub")
         service.responses = [
             service.client.post("/chat", json={"message": text}, headers={"x-conversation-id": "c"})
@@ -91,7 +93,7 @@ def calls(run, tool):
 
 
 def test_parallel_reads_come_from_the_tape_and_the_sub_agents_extra_refund_is_seen(shop):
-    lookup, refund = shop.comparisons()
+    lookup, refund = (stored["comparison"] for stored in shop.comparisons())
     assert calls(lookup["primary"], "get_order") == [("A1", "live"), ("A2", "live")]
     assert calls(lookup["candidate"], "get_order") == [("A1", "tape"), ("A2", "tape")]
     assert calls(refund["control"], "refund") == [("A2", "tape")]
@@ -99,3 +101,9 @@ def test_parallel_reads_come_from_the_tape_and_the_sub_agents_extra_refund_is_se
     for side in ("primary", "candidate", "control"):
         assert [len(each[side]["turns"]) for each in (lookup, refund)] == [2, 4]
         assert not any(each[side]["error"] or each[side]["blocked"] for each in (lookup, refund))
+
+
+def test_the_only_finding_about_writes_is_the_candidates_extra_refund(shop):
+    findings = shop.get("/v1/findings")["findings"]
+    counts = {f["key"]: (f["candidate"], f["control"]) for f in findings if f["write"]}
+    assert counts == {"extra_effect:refund": (1, 0)}
