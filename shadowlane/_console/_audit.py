@@ -3,7 +3,6 @@
 import csv
 import io
 import json
-import math
 import re
 import time
 from collections.abc import AsyncIterator, Iterable
@@ -57,7 +56,7 @@ def parse_time(name: str, text: str) -> float | None:
             at: float = read(text)
         except (ValueError, OverflowError):
             continue
-        if math.isfinite(at) and at < _LATEST:
+        if abs(at) < _LATEST:
             return at
     raise ShadowlaneError(
         f"{name}: {text[:80]!r} is not a time: write it like 2026-12-24T09:30, as Unix seconds, "

@@ -76,11 +76,12 @@ def _dumped(value: Json) -> str:
 def marked_answers(primary: str, shadow: str) -> tuple[list[Piece], list[Piece]]:
     """Each answer, with the words that the other lacks marked."""
     ours, theirs = _WORD.findall(primary), _WORD.findall(shadow)
-    left, right = [], []
+    left: list[Piece] = []
+    right: list[Piece] = []
     for same, a, b in _blocks([word.strip() for word in ours], [word.strip() for word in theirs]):
-        style = "" if same else "mark"
-        left.append(Piece("".join(ours[a]), style))
-        right.append(Piece("".join(theirs[b]), style))
+        for pieces, text in ((left, "".join(ours[a])), (right, "".join(theirs[b]))):
+            words = text.rstrip()
+            pieces += [Piece(words, "" if same else "mark"), Piece(text[len(words) :])]
     return _joined(left), _joined(right)
 
 

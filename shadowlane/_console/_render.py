@@ -15,7 +15,7 @@ from shadow_worker._skips import explain_skip
 from shadowlane._console import _charts, _words
 from shadowlane._console._links import anchor, local_path, url
 from shadowlane._console._marks import MAX_CHANGED
-from shadowlane._console._side_by_side import side_by_side
+from shadowlane._console._side_by_side import own_findings, side_by_side
 from shadowlane._reports._content import SUGGESTION_LEAD, figure
 
 
@@ -52,7 +52,7 @@ def _environment() -> jinja2.Environment:
     filters = (
         *(_words.ago, _words.as_text, _words.cut, _words.dollars, _words.duration),
         *(_words.moment, _words.number, _words.plural, _words.share),
-        *(explain_skip, local_path, unwrapped),
+        *(explain_skip, local_path, own_findings, unwrapped),
     )
     environment.filters |= {each.__name__: each for each in filters} | {"n": _words.count}
     environment.globals.update(

@@ -11,7 +11,7 @@ from diffing import Comparison
 from shadow_core._errors import ShadowlaneError
 from shadow_core._redact import Redactor
 from shadow_worker._recordings import diffs_by_side, runs_by_side
-from shadow_worker._stored import Effect, Scrubber, StoredComparison
+from shadow_worker._stored import Effect, Scrubber, StoredComparison, StoredRequest
 from shadowlane._console._links import FileLinks
 from shadowlane._console._render import FILE_POLICY, render
 from shadowlane._reports import Report
@@ -25,8 +25,9 @@ MAX_EFFECTS = 500
 @dataclass
 class _View:
     comparison: Comparison  # redacted
-    at: float | None
     html: Markup
+    at: float | None = None
+    request: StoredRequest | None = None
 
 
 def example_ids(report: Report) -> list[str]:
@@ -87,7 +88,8 @@ def _views(
         html = render("report_comparison", comparison=comparison, stored=stored, links=links)
         if (size := len(html.encode())) <= room:
             room -= size
-            yield _View(comparison, stored.at if stored else None, Markup(html))
+            at, request = (stored.at, stored.request) if stored else (None, None)
+            yield _View(comparison, Markup(html), at, request)
 
 
 def _effects(view: _View) -> Iterator[Effect]:

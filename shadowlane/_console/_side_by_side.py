@@ -3,7 +3,7 @@
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from diffing import Comparison, Diff, Step
+from diffing import Comparison, Diff, Finding, Step
 from shadow_core._run import Call, Run
 from shadow_worker._recordings import diffs_by_side, runs_by_side
 from shadowlane._console._marks import Piece, marked_answers, marked_arguments
@@ -66,6 +66,12 @@ def side_by_side(comparison: Comparison) -> SideBySide:
         unscored[side] = [cell(side, index, None, []) for index in others[:MAX_ROWS]]
     shown = _most_telling(rows)
     return SideBySide(runs, diffs, shown, len(rows) - len(shown), unscored, _answers(runs))
+
+
+def own_findings(diff: Diff) -> list[Finding]:
+    """Those that weigh first. One comparison cannot show that a tool is new, so that is left out."""
+    found = (finding for finding in diff.findings if finding.kind != "new_tool")
+    return sorted(found, key=lambda finding: (finding.check in (None, "tools"), not finding.write))
 
 
 def _merged(diffs: dict[str, Diff]) -> list[dict[str, Step]]:

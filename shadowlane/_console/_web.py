@@ -79,7 +79,9 @@ class _PageRoute(APIRoute):
                 first = error.errors()[0]
                 status, problem = 400, f"`{first['loc'][-1]}`: {first['msg']}"
             retries = status == 503 and request.method == "GET"
-            return await page(request, "problem", status, problem=problem, code=status, live=retries)
+            return await page(
+                request, "problem", status, problem=problem, code=status, live=retries
+            )
 
         return explained
 

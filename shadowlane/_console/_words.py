@@ -68,7 +68,9 @@ def ago(at: float | None) -> str:
     if at is None:
         return "never"
     seconds = time.time() - at
-    return next((f"{seconds // n:.0f} {unit} ago" for unit, n in _UNITS if seconds >= n), "just now")
+    return next(
+        (f"{seconds // n:.0f} {unit} ago" for unit, n in _UNITS if seconds >= n), "just now"
+    )
 
 
 def moment(at: float | None, form: str = "%Y-%m-%d %H:%M:%S") -> str:

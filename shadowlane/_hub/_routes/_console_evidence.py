@@ -10,6 +10,8 @@ from fastapi.responses import Response
 from diffing import Finding, FindingTotal
 from shadow_core._store import Store
 from shadow_core._store._alerts import Alerts
+from shadow_core._store._cases import CaseResults
+from shadow_core._store._drills import Drills
 from shadow_core._store._judge import Judgements
 from shadow_core._store._recording import TIMELINES
 from shadow_worker._canary_status import canary_status
@@ -132,6 +134,19 @@ def _effects_by_tool(sums: Mapping[str, float]) -> dict[str, dict[str, float]]:
             _, side, tool = name.split("|", 2)
             tools[tool][side] = amount
     return dict(sorted(tools.items(), key=lambda item: -sum(item[1].values())))
+
+
+@router.get("/cases")
+async def cases(request: Request, store: HubStore, pair: PairId = None) -> Response:
+    assessment, results = await assess_known(store, pair), CaseResults(store.link)
+    return await page(
+        request,
+        "cases",
+        **_about(assessment),
+        summary=await results.reported(),
+        smoke=await results.smoke() if store.config.smoke else [],
+        drills=await Drills(store.link).report(assessment.pair_id),
+    )
 
 
 @router.get("/pairs")
