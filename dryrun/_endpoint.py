@@ -14,6 +14,7 @@ from dryrun import _threads
 from dryrun._build import fingerprint
 from dryrun._errors import RunStopped
 from dryrun._exceptions import describe
+from dryrun._exporter import exporter
 from dryrun._process import process, without_secrets
 from dryrun._recorder import Recorder
 from shadow_core._errors import ConfigError, RecordError
@@ -104,6 +105,9 @@ class Endpoint:
             raise TypeError("this is an ASGI app: wrap it in dryrun.Middleware")
         self.app = app
         settings = process.settings
+        if settings.hub and not process.shadow:
+            with process.guard("exporter"):
+                exporter.prepare()
         if process.shadow and not settings.token:
             for host in _announced_hosts():
                 if not _is_loopback(host):

@@ -19,7 +19,8 @@ _BATCH_RUNS = 100
 _BATCH_BYTES = 2**20
 _RUN_OVERHEAD = 256  # bytes counted for each run, turn and call, beside their values
 _LINGER_SECONDS = 0.02  # one request for many runs, and little delay for the worker that waits
-_PAUSES = (0.0, 0.2, 1.0)  # before each attempt
+# Before each attempt: long enough to outlast a hub's restart, and about as long as a worker waits.
+_PAUSES = (0.0, 0.2, 0.3, 0.5, *(1.0,) * 11)
 _TIMEOUT_SECONDS = 5.0
 _FLUSH_SECONDS = 5.0
 
@@ -40,6 +41,18 @@ class Exporter:
         self._sending = False
         self._thread: threading.Thread | None = None
         self._transport: Any = None
+
+    def prepare(self) -> None:
+        """Import now what sending needs.
+
+        On the exporter's thread, httpx would be half imported for a moment, and SDKs that look for
+        it in `sys.modules` would fail in the middle of a user's request.
+        """
+        import httpx
+
+        # A bare transport, because a client would write a line to the agent's log for each batch.
+        self._transport = self._transport or httpx.HTTPTransport()
+        RunBatch([]).to_json()
 
     def finish(self, recorder: Recorder) -> None:
         """Send the run, once nothing holds it open."""
@@ -148,8 +161,8 @@ class Exporter:
     def _post(self, body: bytes) -> int | None:
         import httpx
 
-        # A bare transport, because a client would write a line to the agent's log for each batch.
-        self._transport = self._transport or httpx.HTTPTransport()
+        if self._transport is None:  # in a forked child
+            self.prepare()
         settings = process.settings
         headers = {"content-type": "application/json"}
         if settings.ingest_token:

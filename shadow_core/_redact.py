@@ -72,7 +72,7 @@ class Redactor:
         self.cuts = 0
 
     def narrowed(self, values: list[Json]) -> "Redactor":
-        """A faster redactor for `values` alone: it drops each rule that nothing in them can meet."""
+        """A faster redactor for `values` alone, without the rules that nothing in them meets."""
         text = _json(values)
         narrow, plain = copy.copy(self), _plain(text)
         narrow._field_hints = [h for h in self._field_hints if h in plain or not h.isascii()]

@@ -15,6 +15,7 @@ from shadow_core._store import Store, StoreError
 from shadow_core._store._backlog import Entry
 from shadow_worker import _housekeeping
 from shadow_worker._agent_target import AgentPrimary, AgentTarget, client_session
+from shadow_worker._alive import mark_alive
 from shadow_worker._lifecycle import sleep_unless, stop_on_signals
 from shadow_worker._model_target import model_targets
 from shadow_worker._replayer import Replayer
@@ -43,7 +44,9 @@ async def run_worker(config: Config) -> None:
     gc.freeze()
     gc.set_threshold(50_000)
     async with Store(config) as store, client_session() as session:
-        await Worker(store, targets_of(store, session)).run(stop_on_signals())
+        stop = stop_on_signals()
+        mark_alive()
+        await Worker(store, targets_of(store, session)).run(stop)
 
 
 class Worker:

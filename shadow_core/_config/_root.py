@@ -53,8 +53,8 @@ class Config(Policy):
     @field_validator("primary", "candidate", "control")
     @classmethod
     def _check_agent(cls, agent: AgentConfig | None, info: ValidationInfo) -> AgentConfig | None:
-        if agent is not None:
-            agent.check_keys(info.data.get("kind", "agent"), info.field_name or "")
+        if agent is not None and "kind" in info.data:  # absent if it has an error of its own
+            agent.check_keys(info.data["kind"], info.field_name or "")
         return agent
 
     @model_validator(mode="after")

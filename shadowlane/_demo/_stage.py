@@ -1,7 +1,9 @@
 """Starts the demo's processes in one folder: the model, the agents and `shadowlane up`."""
 
 import contextlib
+import itertools
 import os
+import random
 import socket
 import subprocess
 import sys
@@ -118,13 +120,19 @@ class Stage:
 def _free_ports(names: list[str]) -> dict[str, int]:
     """The usual port where it is free, so that `shadowlane check` finds the hub unaided."""
     ports = {}
+    # Below the ephemeral range, where an outgoing connection could take one before it is bound.
+    others = iter(random.sample(range(10_000, 32_000), 1000))
     with contextlib.ExitStack() as held:
         for name in names:
-            try:
-                listener = socket.create_server(("127.0.0.1", _USUAL_PORTS.get(name, 0)))
-            except OSError:
-                listener = socket.create_server(("127.0.0.1", 0))
-            ports[name] = held.enter_context(listener).getsockname()[1]
+            for port in itertools.chain(
+                [_USUAL_PORTS[name]] if name in _USUAL_PORTS else [], others
+            ):
+                with contextlib.suppress(OSError):
+                    held.enter_context(socket.create_server(("127.0.0.1", port)))
+                    ports[name] = port
+                    break
+            else:
+                raise ShadowlaneError("the demo found no free port on 127.0.0.1")
     return ports
 
 
