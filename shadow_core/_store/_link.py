@@ -149,7 +149,8 @@ def _through_sentinel(
     if not service:
         raise ValueError("name the service, as in redis+sentinel://host:26379/mymaster")
     own = {key: query.pop(f"sentinel_{key}", None) for key in ("username", "password")}
-    given: dict[str, Any] = dict(redis.connection.parse_url(f"redis://?{urlencode(query)}"))
+    typed: Any = redis.connection.parse_url  # it turns `false` and `2.5` into values
+    given: dict[str, Any] = typed(f"redis://?{urlencode(query)}")
     tls = {key: value for key, value in given.items() if key.startswith("ssl_")}
     if parts.scheme.startswith("rediss"):
         tls["ssl"] = True
