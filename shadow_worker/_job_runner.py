@@ -117,7 +117,7 @@ def _work(config: Config, name: QueueName, stopping: threading.Event) -> None:
 async def _keep_time(store: Store, stop: asyncio.Event) -> None:
     config = store.config
     queues = [queue(config, name) for name in QUEUES]
-    scheduler = RQScheduler(queues, queues[0].connection, serializer=JSONSerializer)
+    scheduler: Any = RQScheduler(queues, queues[0].connection, serializer=JSONSerializer)
     scheduler._connection = queues[0].connection  # its own copy would lose Sentinel's pool
     periods = {job: period for job in JOBS.values() if job.every and (period := job.every(config))}
 

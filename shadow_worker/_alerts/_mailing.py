@@ -12,12 +12,12 @@ from shadow_core._store import Store
 from shadow_core._store._alerts import Alerts, gravest_first
 from shadow_worker._alerts._message import Message
 from shadow_worker._alerts._notifiers import NOTIFIERS
-from shadow_worker._alerts._sending import DeliveryError, send
+from shadow_worker._alerts._sending import MAX_ATTEMPT_SECONDS, DeliveryError, send
 
 log = structlog.get_logger()
 
 # A job that is this late was lost with its runner or its Redis, and is enqueued again.
-LOST_AFTER_SECONDS = 120
+LOST_AFTER_SECONDS = MAX_ATTEMPT_SECONDS + 20
 _REST_AFTER_GIVING_UP_SECONDS = 300
 _MAX_UNSURE = 100
 

@@ -15,6 +15,8 @@ from shadow_worker._alerts._notifiers import NOTIFIERS
 from shadow_worker._alerts._watching import one_line
 from shadow_worker._stored import redactor_of
 
+MAX_ATTEMPT_SECONDS = 100  # PagerDuty takes one request for each alert
+
 _MAX_REPLY_BYTES = 16_384
 _MAX_ERROR = 300
 _MIN_SECRET = 6  # shorter parts of a URL, such as `v2`, are ordinary words
@@ -30,9 +32,12 @@ class DeliveryError(ShadowlaneError):
 async def send(receiver: Receiver, message: Message) -> None:
     timeout = message.config.alerts.timeout
     try:
-        refusal = await _post_all(receiver, message, timeout)
+        async with asyncio.timeout(MAX_ATTEMPT_SECONDS) as whole:
+            refusal = await _post_all(receiver, message, timeout)
     except TimeoutError:
-        refusal = Refusal(f"no answer within alerts.timeout ({timeout:g}s)", lasting=False)
+        slow = f"its requests together took over {MAX_ATTEMPT_SECONDS}s"
+        silent = f"no answer within alerts.timeout ({timeout:g}s)"
+        refusal = Refusal(slow if whole.expired() else silent, lasting=False)
     except (httpx.HTTPError, httpx.InvalidURL, OSError, ValueError) as error:
         refusal = Refusal(f"{type(error).__name__}: {error}", lasting=False)
     # Raised out here, so that a traceback does not show the library's error as its context.

@@ -13,8 +13,8 @@ async def firing(store: Store) -> list[Alert]:
     alerts = [await _low(store, each) for each in await judgements.quality() if each.is_low]
     if (await judgements.state()).budget_spent:
         detail = (
-            f"All {config.tokens_per_day:,} tokens of judge.tokens_per_day are used. "
-            "Nothing is judged until midnight UTC."
+            f"Too little is left of judge.tokens_per_day ({config.tokens_per_day:,}). "
+            "Samples are dropped until midnight UTC."
         )
         alerts.append(Alert("budget_spent", "judge", "The judge's budget is spent", detail=detail))
     return alerts
