@@ -1,0 +1,185 @@
+"""Is the candidate safe, and if not, why not?"""
+
+from typing import Any
+
+from dashboards._panels import ALL_OR_RED, bars, graph, stat, table
+from dashboards._queries import age, hub, hub_rate, hub_steps, pair, pair_rate, per_comparison
+
+TITLE = "Promotion"
+
+_SHARE = "percentunit"
+_CANDIDATE = 'side="candidate"'
+_EFFECTS = 'aspect="effects"'
+
+
+def _verdict() -> list[Any]:
+    verdict = " - ".join(pair("verdict", f'verdict="{each}"') for each in ("pass", "fail"))
+    words = {1: ("pass", "green"), 0: ("wait", "yellow"), -1: ("fail", "red")}
+    checks = {
+        "": pair("check_verdict", by="check, verdict"),
+        **{
+            name: pair(f"check_{name}", by="check") for name in ("estimate", "low", "high", "limit")
+        },
+    }
+    findings = {
+        f"shown by {side}": pair("finding_comparisons", f'side="{side}"', by="finding")
+        for side in ("candidate", "control")
+    }
+    return [
+        stat(
+            "Verdict", "The console and `shadowlane check` give its reason.", verdict, words=words
+        ),
+        stat(
+            "Versions",
+            "The primary and the candidate being shadowed.",
+            pair("comparisons_total", by="primary"),
+            label="{{primary}} → {{candidate}}",
+        ),
+        stat("Compared", "Requests compared for these versions.", pair("comparisons_total")),
+        stat("Conversations", "The gate counts each once it is idle.", pair("conversations")),
+        stat(
+            "Still needed",
+            "An estimate of the conversations until a verdict. Empty when there is no telling.",
+            f"{pair('conversations_needed')} or 0 * (abs({verdict}) == 1)",
+        ),
+        stat(
+            "Coverage",
+            "Sampled requests that were compared. Under gate.min_coverage, the verdict waits.",
+            pair("coverage_ratio"),
+            _SHARE,
+            steps=((None, "orange"), (0.95, "green")),
+        ),
+        table(
+            "Checks",
+            "Excess over the control. A check passes once `high` is under its limit, and fails "
+            "once `low` is over it. Tokens, turns, latency and cost are times the primary's.",
+            checks,
+            "check",
+        ),
+        table("Findings", "The top 20, in comparisons.", findings, "shown by candidate"),
+        graph(
+            "Effects that differ from the primary's",
+            "The control shows how often the agent differs from itself.",
+            {"{{side}}": per_comparison(pair_rate("divergences_total", _EFFECTS, by="side"))},
+            _SHARE,
+            width=12,
+            by_side=True,
+        ),
+        graph(
+            "Upper bound less the limit",
+            "Every check must sink below zero for a pass.",
+            {"{{check}}": f"{pair('check_high', by='check')} - {pair('check_limit', by='check')}"},
+            width=12,
+        ),
+    ]
+
+
+def _rungs() -> list[Any]:
+    differing, compared = pair("divergences_total", _EFFECTS, by="side"), pair("comparisons_total")
+    return [
+        bars(
+            "Recorded cases",
+            "Trials that passed in the latest `shadowlane cases run --report`.",
+            {
+                "all": hub("cases_pass_ratio"),
+                "{{category}}": hub("cases_category_pass_ratio", by="category"),
+            },
+            _SHARE,
+            steps=ALL_OR_RED,
+        ),
+        bars(
+            "Smoke runs",
+            "Whether each case passed its latest run against real read tools.",
+            {"{{case}}": hub("smoke_passing", by="case")},
+            _SHARE,
+            steps=ALL_OR_RED,
+        ),
+        bars(
+            "Shadow traffic",
+            "Comparisons whose effects match the primary's.",
+            {"{{side}}": f"1 - {differing} / on (candidate) group_left {compared}"},
+            _SHARE,
+        ),
+    ]
+
+
+def _canary() -> list[Any]:
+    return [
+        stat(
+            "Rollout",
+            "The latest rollout's status.",
+            f"{hub('canary_status', by='status')} == 1",
+            label="{{status}}",
+            width=6,
+        ),
+        stat(
+            "Stage",
+            "Its version and stage.",
+            hub("canary_info", by="version, stage"),
+            label="{{version}} at {{stage}}",
+            width=6,
+        ),
+        stat(
+            "Time in the stage",
+            "A stage needs both its time and its traffic.",
+            age("canary_stage_start_timestamp_seconds"),
+            "s",
+            width=6,
+        ),
+        stat(
+            "Traffic in the stage",
+            "As a share of the stage's min_traffic.",
+            f"{hub('canary_stage_traffic')} / {hub('canary_stage_min_traffic')}",
+            _SHARE,
+            width=6,
+        ),
+        graph(
+            "Share on the canary",
+            "Conversations that the live canary serves.",
+            {"share": hub("canary_share_ratio")},
+            _SHARE,
+        ),
+        graph(
+            "Transitions",
+            "`shadowlane canary status` gives each one's reason.",
+            {"{{action}}": hub_steps("canary_transitions_total", "action")},
+            events=True,
+        ),
+        graph(
+            "Evidence of harm",
+            "A check that reaches 100% rolls the canary back.",
+            {"{{check}}": hub("canary_check_evidence_ratio", by="check")},
+            _SHARE,
+        ),
+    ]
+
+
+def _judge() -> list[Any]:
+    return [
+        graph(
+            "Recent scores",
+            "The mean of the judge's latest scores, from 1 to 5.",
+            {"{{side}} {{criterion}}": hub("judge_recent_score", by="side, criterion")},
+        ),
+        graph(
+            "The candidate's answers against the primary's",
+            "Asked in both orders; `contradictory` and `unknown` are no evidence.",
+            {"{{result}}": hub_rate("judge_preferences_total", _CANDIDATE, by="result")},
+            "ops",
+            stacked=True,
+        ),
+        graph(
+            "Budget left",
+            "Of judge.tokens_per_day, which starts again at midnight UTC.",
+            {"tokens": hub("judge_budget_left_tokens")},
+        ),
+    ]
+
+
+def rows() -> dict[str, list[Any]]:
+    return {
+        "Verdict": _verdict(),
+        "Recorded cases, smoke runs and shadow traffic": _rungs(),
+        "Canary": _canary(),
+        "Judge": _judge(),
+    }
