@@ -169,6 +169,12 @@ class TestAgentsSdk:
         assert lab.shadow(primary, action=action).result == left
         assert lab.live("agents_sdk.edit_history", session_id=action).result == 2
 
+    def test_usage_records_and_branches_are_held_back(self, lab):
+        primary = lab.live("agents_sdk.branches")
+        shadow = lab.shadow(primary, "one", change=True)
+        assert "session.create_branch_from_turn" in [each.tool for each in shadow.run.calls]
+        assert lab.live("agents_sdk.branches").result == primary.result
+
     def test_a_session_without_the_base_class_is_state_too(self, lab):
         primary = lab.live("agents_sdk.chat", "one", session_id="d", says=["first"], kind="duck")
         shadow = lab.shadow(primary)
@@ -213,6 +219,11 @@ class TestPydanticAi:
         assert [text for _, text in shadow.seen[1]] == ["first", "one", "second", "own", "third"]
         assert (primary.ledger, shadow.ledger) == (["saved", "saved"], [])
         assert not shadow.run.tainted
+
+    def test_a_replay_renames_and_deletes_a_conversation_within_the_run(self, lab):
+        lab.live("pydantic_agents.chat", "one", conversation_id="old", says=["first"])
+        primary = lab.live("pydantic_agents.tidy", conversation_id="old")
+        assert lab.shadow(primary).result == primary.result == ["Refund", None]
 
 
 class TestLangChain:
@@ -280,6 +291,15 @@ class TestLangChain:
         primary = lab.live("graphs.old_style_chat", "two", say="second", sync=sync)
         shadow = lab.shadow(primary)
         assert (shadow.seen, shadow.result) == (primary.seen, 0)
+
+    def test_the_to_do_list_runs_since_it_is_only_graph_state(self, lab):
+        todos = [{"content": "refund", "status": "pending"}]
+        shadow = lab.shadow(lab.live("graphs.plan", call("write_todos", todos=todos), "done"))
+        assert (shadow.result, shadow.calls) == (todos, [])
+
+    def test_a_node_cache_is_off_in_shadow(self, lab):
+        primary = lab.live("graphs.cached_node")
+        assert (len(primary.ledger), len(lab.shadow(primary).ledger)) == (1, 2)
 
     def test_a_model_cache_is_off_in_shadow(self, lab):
         primary = lab.live("graphs.ask_twice", "one", "two")

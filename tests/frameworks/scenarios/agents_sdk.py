@@ -2,6 +2,7 @@ import json
 
 import agents
 from agents import Agent, RunContextWrapper, Runner, function_tool
+from agents.extensions.memory import AdvancedSQLiteSession
 from agents.items import ModelResponse
 from agents.memory import OpenAIResponsesCompactionSession, SessionSettings
 from agents.tracing.processors import BackendSpanExporter
@@ -169,3 +170,11 @@ async def local_tool(item):
 async def traced(url):
     exporter = BackendSpanExporter("scripted", endpoint=f"{url}/ingest")
     exporter.export([TraceImpl("desk", None, None, None, None)])
+
+
+async def branches(change=False):
+    session = AdvancedSQLiteSession(session_id="b", db_path=FOLDER / "b.db", create_tables=True)
+    if change:
+        await session.store_run_usage(await Runner.run(desk, "go", session=session))
+        await session.create_branch_from_turn(1, "other")
+    return [each["message_count"] for each in await session.list_branches()]

@@ -4,6 +4,7 @@ from typing import Annotated
 
 import langsmith
 from langchain.agents import create_agent
+from langchain.agents.middleware import TodoListMiddleware
 from langchain.tools import ToolRuntime
 from langchain_core.caches import InMemoryCache
 from langchain_core.chat_history import InMemoryChatMessageHistory
@@ -13,13 +14,14 @@ from langchain_core.runnables.history import RunnableWithMessageHistory
 from langchain_core.tools import BaseTool, Tool, ToolException, tool
 from langchain_core.tracers.langchain import wait_for_all_tracers
 from langchain_openai import ChatOpenAI
+from langgraph.cache.memory import InMemoryCache as NodeCache
 from langgraph.channels import DeltaChannel
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.store.base import GetOp, PutOp
 from langgraph.store.sqlite.aio import AsyncSqliteStore
-from langgraph.types import Command, interrupt
+from langgraph.types import CachePolicy, Command, interrupt
 from typing_extensions import TypedDict
 
 import dryrun
@@ -205,3 +207,21 @@ async def traced(url):
     with langsmith.tracing_context(enabled=True, client=client):
         RunnableLambda(str).invoke("go")
     wait_for_all_tracers()
+
+
+node_cache = NodeCache()
+
+
+async def cached_node():
+    def node(state):
+        ledger.append("node ran")
+
+    builder = StateGraph(Asked).add_node(node, cache_policy=CachePolicy()).add_edge(START, "node")
+    graph = builder.compile(cache=node_cache)
+    graph.invoke({"request": "a"})
+    await graph.ainvoke({"request": "a"})
+
+
+async def plan():
+    agent = create_agent(model, middleware=[TodoListMiddleware()])
+    return (await agent.ainvoke({"messages": ["go"]}))["todos"]

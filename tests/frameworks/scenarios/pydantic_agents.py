@@ -112,3 +112,9 @@ async def chat(conversation_id, says):
         loaded = await store.load(conversation_id)
         given = {"conversation": loaded} if loaded else {"conversation_id": conversation_id}
         await store.save(await desk.run(text, **given))
+
+
+async def tidy(conversation_id):
+    title = (await store.update(conversation_id, title="Refund")).title
+    await store.delete(conversation_id)
+    return [title, await store.load(conversation_id)]
