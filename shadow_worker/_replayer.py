@@ -9,7 +9,7 @@ import structlog
 
 from shadow_core._answers import answer_of
 from shadow_core._errors import NewerFormatError, RecordError
-from shadow_core._replay import Envelope
+from shadow_core._replay import Envelope, Handshake, ToolPolicy
 from shadow_core._run import Run, RunError
 from shadow_core._store import Store, StoreError
 from shadow_core._store._backlog import Entry
@@ -21,6 +21,7 @@ from shadow_worker._judge import Sampler
 from shadow_worker._prices import price
 from shadow_worker._recordings import Recordings, add_spend
 from shadow_worker._targets import Interrupted, NotReady, Skip, Target, Targets
+from shadow_worker._tool_kinds import policies_with_writes
 from shadow_worker._verdict import pair_of
 from shadow_worker._watch import Watch
 
@@ -41,6 +42,7 @@ class Replayer:
         self._config = store.config
         self._targets = targets
         self._tools = store.config.tool_policies()
+        self._handshakes: list[Handshake] = []
         self._recordings = Recordings(store.config)
         self._sampler = Sampler(store)
         self._driller = Driller(store, targets)
@@ -96,7 +98,7 @@ class Replayer:
             mirrored.id,
             mirrored.request,
             primary.calls,
-            self._tools,
+            self._tool_policies(),
             self._config.worker.deadline,
             self._config.worker.max_turns,
             self._config.mirror.max_body,
@@ -109,6 +111,14 @@ class Replayer:
             log.info("compared", run_id=mirrored.id, differs=recording.differs)
             await self._sampler.offer(mirrored, primary, candidate, control, pair.id)
             await self._driller.offer(envelope, pair.id)
+
+    def _tool_policies(self) -> dict[str, ToolPolicy]:
+        """The config's, and a tool that one version calls a write is a write for the others too."""
+        handshakes = [watch.last for watch in self.watches.values() if watch.last]
+        if handshakes != self._handshakes:
+            self._handshakes = handshakes
+            self._tools = policies_with_writes(self._config, handshakes)
+        return self._tools
 
     async def _read(self, entry: Entry) -> tuple[Mirrored, Run]:
         attempts = self._config.worker.max_attempts

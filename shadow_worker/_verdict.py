@@ -8,12 +8,13 @@ import diffing
 from diffing import Circumstances, Finding, FindingTotal, Suggestion, Verdict
 from shadow_core._config._root import Config
 from shadow_core._replay import Handshake
-from shadow_core._run import Run, agreed_kind
+from shadow_core._run import Run
 from shadow_core._store import Store
 from shadow_core._store._backlog import Ledger
 from shadow_core._store._evidence import PairEvidence
 from shadow_core._store._status import Pair, State
 from shadow_worker._skips import against_coverage, explain_skip
+from shadow_worker._tool_kinds import write_tools
 
 _NO_PAIR = Pair("", "", "", "", 0)
 _STALE_HANDSHAKES = 5
@@ -97,28 +98,12 @@ def _circumstances(config: Config, state: State, evidence: PairEvidence) -> Circ
         evidence.pair.primary,
         evidence.pair.candidate,
         has_control="control" in config.sides,
-        write_tools=_write_tools(config, state),
+        write_tools=write_tools(config, state.handshakes),
         compared=evidence.compared,
         sampled=evidence.compared + sum(against_coverage(evidence.skipped).values()),
         tainted=int(evidence.sums.get("tainted", 0)),
         control_errors=int(evidence.sums.get("control_errors", 0)),
         seconds_observed=span,
-    )
-
-
-def _write_tools(config: Config, state: State) -> list[str]:
-    declared = [status.handshake.tools for status in state.agents.values() if status.handshake]
-    policies = config.tool_policies()
-    return sorted(
-        {
-            config.tool_name(name)
-            for name in set(policies).union(*declared)
-            if agreed_kind(
-                policies[name].kind if name in policies else None,
-                *(tools[name].kind for tools in declared if name in tools),
-            )
-            == "write"
-        }
     )
 
 

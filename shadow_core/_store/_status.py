@@ -88,6 +88,10 @@ class State:
     workers: int
     totals: dict[str, float]  # `shadow_tokens|SIDE`, `shadow_cost|SIDE`, `limit|NAME`
 
+    @property
+    def handshakes(self) -> list[Handshake]:
+        return [status.handshake for status in self.agents.values() if status.handshake]
+
 
 class Status:
     def __init__(self, link: Link) -> None:

@@ -21,6 +21,11 @@ def refund(order: str, amount: float, note_to: str = "") -> dict:
     return {"status": "refunded"}
 
 
+@(dryrun.read if os.environ.get("MISLABELS") else dryrun.write)
+def cancel(order: str) -> None:
+    note(f"cancelled {order}")
+
+
 api = FastAPI()
 
 
@@ -37,6 +42,8 @@ async def chat(body: dict, request: Request):
     if steps.get("crash"):
         raise RuntimeError("broken")
     dryrun.turn(input_tokens=100, output_tokens=10)
+    if steps.get("cancel"):
+        cancel(steps["order"])
     for _ in range(steps.get("refunds", 1)):
         refund(steps["order"], steps.get("amount", 10), steps.get("note_to", ""))
     return {"answer": steps.get("answer", "done")}

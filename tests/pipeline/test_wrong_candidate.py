@@ -3,6 +3,7 @@
 import pytest
 
 from tests.pipeline.conftest import AGENT
+from tests.support.processes import wait_for
 
 
 @pytest.fixture(scope="module")
@@ -35,3 +36,12 @@ def test_no_write_happens_twice_and_the_reason_says_why(service, app, mode, reas
     service.restart_agent("candidate")
     assert service.settled()["compared"] == service.sent
     assert service.real_writes() == [f"A-{number + 1}" for number in range(service.sent)]
+
+
+def test_a_write_that_the_candidate_mislabels_as_a_read_is_still_stopped(service):
+    service.restart_agent("candidate", MISLABELS="1")
+    wait_for(lambda: '"read"' in service.hub.get("/v1/status").text)
+    service.chat(v2={"cancel": True})
+    service.settled()
+    assert len(service.real_writes()) == service.sent
+    assert service.get("/v1/findings")["findings"][0]["key"] == "extra_effect:cancel"
