@@ -79,9 +79,10 @@ def _checks(
     scored = scored_calls(run, tools_of([run], policy), policy)
     calls = [each.call for each in scored if not each.call.handoff]
     if not drilled:
-        effects = [each.call for each in scored if each.effect]
-        strict = expect.other_effects == "fail"
-        yield _unpaired(expect.effects, effects, policy, "effect", strict)
+        free = {*map(policy.tool_name, expect.unchecked)}
+        wanted = [each for each in expect.effects if policy.tool_name(each.tool) not in free]
+        effects = [each.call for each in scored if each.effect and each.tool.name not in free]
+        yield _unpaired(wanted, effects, policy, "effect", expect.other_effects == "fail")
     yield _conduct(expect, run, policy)
     yield _ending(expect, run, drilled)
     if expect.never:

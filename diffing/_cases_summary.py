@@ -116,9 +116,8 @@ def decide_cases(
     summary.reasons += _regressions(known, threshold)
     if under := [case for case in new if _rate(case) < min_pass_rate - _ROUNDING]:
         which = "new or edited cases" if baseline else "cases"
-        summary.reasons.append(
-            f"{len(under)} of {len(new)} {which} passed under {min_pass_rate:.0%} of their trials"
-        )
+        how = "failed" if min_pass_rate == 1 else f"are under a pass rate of {min_pass_rate:.0%}"
+        summary.reasons.append(f"{len(under)} of {len(new)} {which} {how}")
     if baseline and new:
         summary.notes.append(f"New or edited since the baseline: {_names([c.name for c in new])}")
     if earlier:

@@ -39,6 +39,10 @@ _GRACE_SECONDS = 30  # for an app's startup and shutdown
 _BOOKKEEPING = ("saves", "failed model calls")  # in a run's scratch, beside the frameworks' memory
 
 
+class HiddenProblems(AssertionError):
+    """What went wrong in a test, whether or not the agent let it show."""
+
+
 @dataclass(frozen=True)
 class Snapshot:
     folder: Path
@@ -325,4 +329,4 @@ class DryRun:
         __tracebackhide__ = True
         problems, self._problems = self._problems, []
         if problems:
-            raise AssertionError("\n".join(problems)) from cause
+            raise HiddenProblems("\n".join(problems)) from cause

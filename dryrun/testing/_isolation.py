@@ -1,6 +1,7 @@
 """Makes the test's process a shadow process for a while, and puts everything back."""
 
 import contextlib
+import functools
 import os
 import shutil
 import sys
@@ -67,7 +68,7 @@ def writable(folder: Path) -> Iterator[None]:
 @contextlib.contextmanager
 def shadow_process() -> Iterator[None]:
     """Not `process.reset()`: an agent that is imported once says only once which tools read."""
-    settings, instrumented = vars(process).pop("settings", None), process.instrumented
+    settings, instrumented = _forget_settings(), process.instrumented
     # pytest caches the modules that it rewrites as they are imported, which is no side effect.
     bytecode, sys.dont_write_bytecode = sys.dont_write_bytecode, True
     try:
@@ -76,9 +77,15 @@ def shadow_process() -> Iterator[None]:
         yield
     finally:
         process.instrumented, sys.dont_write_bytecode = instrumented, bytecode
-        vars(process).pop("settings", None)
-        if settings is not None:
-            vars(process)["settings"] = settings
+        _forget_settings()
+        vars(process).update(settings)
+
+
+def _forget_settings() -> dict[str, object]:
+    """Take out all that the process has cached from its environment."""
+    members = vars(type(process)).items()
+    cached = [name for name, member in members if isinstance(member, functools.cached_property)]
+    return {name: vars(process).pop(name) for name in cached if name in vars(process)}
 
 
 @contextlib.contextmanager

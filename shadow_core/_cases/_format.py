@@ -117,6 +117,7 @@ class ExpectedAnswer(Section):
 class Expect(Section):
     effects: Annotated[list[ExpectedCall], OneOrMany] = Field(default_factory=list)
     other_effects: Literal["fail", "allow"] = "fail"
+    unchecked: Names = Field(default_factory=list)  # tools whose effects may differ
     off_tape: Literal["fail", "allow"] = "fail"
     tools: Annotated[list[ExpectedCall], OneOrMany] = Field(default_factory=list)
     never: Names = Field(default_factory=list)

@@ -6,6 +6,7 @@ from shadow_core._cases._format import Entry
 from shadow_core._record import Json
 from shadow_core._run import Call, Raised, ToolKind
 
+_ROOT = "$"  # the whole result's place is empty, which YAML writes unreadably
 _KINDS: dict[str, ToolKind] = {"read": "read", "write": "write", "load": "state", "save": "state"}
 
 
@@ -20,7 +21,7 @@ def entry_of(call: Call) -> dict[str, Json]:
         "result": call.result,
         "raises": call.raised and {k: v for k, v in call.raised.to_dict().items() if v},
         "rejected": call.outcome == "rejected" or None,
-        "types": call.types or None,
+        "types": {_ROOT + place: name for place, name in (call.types or {}).items()} or None,
         "delegated": (call.delegated and call.kind != "write") or None,
     }
     return entry | {key: value for key, value in optional.items() if value is not None}
@@ -57,7 +58,7 @@ def call_of(entry: Entry, kind: ToolKind | None = None) -> Call:
         raised,
         saves=entry.kind == "save",
         delegated=entry.delegated,
-        types=entry.types,
+        types={k.removeprefix(_ROOT): name for k, name in (entry.types or {}).items()} or None,
     )
 
 

@@ -10,9 +10,9 @@ from dataclasses import dataclass, field
 from urllib.parse import quote_plus
 
 import diffing
-from diffing import Comparison, Finding
+from diffing import Comparison, Finding, FindingTotal
 from diffing._cases import grade
-from diffing._comparison import RUNAWAY
+from diffing._comparison import EFFECT_CHECKS, RUNAWAY
 from shadow_core._cases._files import to_yaml
 from shadow_core._cases._format import FORMAT, Case
 from shadow_core._cases._matching import EMAIL_LABEL
@@ -44,9 +44,14 @@ class CaseFile(Record):
 
 
 def export(
-    stored: StoredComparison, config: Config, key: str | None = None, steady: Sequence[Call] = ()
+    stored: StoredComparison,
+    config: Config,
+    key: str | None = None,
+    steady: Sequence[Call] = (),
+    noisy: Sequence[str] = (),
 ) -> CaseFile:
-    """`key` names the finding that the case is to catch. Raises a ShadowlaneError."""
+    """`key` names the finding that the case is to catch. `steady` and `noisy` come from
+    `steady_reads` and `noisy_writes`. Raises a ShadowlaneError."""
     stored = _with_stand_ins(stored)
     comparison = stored.comparison
     findings = [each for each in comparison.candidate_diff.findings if key in (None, each.key)]
@@ -55,7 +60,7 @@ def export(
     request = _request(stored.request) | {
         "tape": [*others, *entries_of(comparison.primary.calls)],
         "responses": _responses(comparison.primary),
-        "expect": _expect(comparison, findings, config),
+        "expect": _expect(comparison, findings, config) | _without_empty({"unchecked": [*noisy]}),
     }
     source = {
         "comparison": stored.id,
@@ -162,6 +167,17 @@ def steady_reads(recent: Sequence[StoredComparison]) -> list[Call]:
     return [calls[identity][0] for identity in steady[:_MAX_STEADY]]
 
 
+def noisy_writes(findings: Sequence[FindingTotal], key: str, config: Config) -> list[str]:
+    """The other tools in whose effects the primary's version differs from itself.
+
+    A case that held a version to those would fail a good one by chance.
+    """
+    own = {total.finding.tool for total in findings if total.finding.key == key}
+    critical = {name for name, tool in config.tools.items() if tool.critical}
+    noisy = {t.finding.tool for t in findings if t.control and t.finding.check in EFFECT_CHECKS}
+    return sorted(filter(None, noisy - own - critical))
+
+
 def _other_reads(comparison: Comparison, steady: Sequence[Call]) -> list[Call]:
     """Reads that the primary did not make here, so that a version may take another path."""
     shadows = [run for run in (comparison.candidate, comparison.control) if run]
@@ -228,6 +244,8 @@ def _notes(stored: StoredComparison, case: Case, config: Config, differs: bool) 
         yield f"The primary's own run fails this case, so check `expect`: {problems[0]}"
     if differs and grade(case, [comparison.candidate], config).passed:
         yield "The candidate's run passes this case: add to `expect` what it should catch."
+    if unchecked := case.requests[0].expect.unchecked:
+        yield f"Effects of {', '.join(unchecked)} are unchecked: the control differs in those too."
     if dropped := sorted({name for name, value in stored.request.headers if _is_credential(value)}):
         yield f"Left out: {', '.join(dropped)}. Pass headers that the agent needs when you run it."
     if stored.cut:

@@ -39,10 +39,15 @@ def pytest_configure(config: pytest.Config) -> None:
         config.addinivalue_line("markers", line)
 
 
+def pytest_itemcollected(item: pytest.Item) -> None:
+    # A test that carries only the marker must not be left to write for real.
+    marked = item.get_closest_marker("dryrun")
+    if isinstance(item, pytest.Function) and marked and "dry_run" not in item.fixturenames:
+        item.fixturenames = [*item.fixturenames, "dry_run"]
+
+
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     test = metafunc.definition
-    if test.get_closest_marker("dryrun") and "dry_run" not in metafunc.fixturenames:
-        metafunc.fixturenames.append("dry_run")
     if marker := test.get_closest_marker("dryrun_cases"):
         from shadow_core import ShadowlaneError
         from shadow_core._cases._files import load_cases
@@ -69,8 +74,23 @@ def dry_run(
         raise pytest.fail.Exception(str(error), pytrace=False) from None
     with writable(tmp_path_factory.getbasetemp()), made._isolated():
         if _GUARDS in request.node.stash:  # asked for by getfixturevalue, in the test itself
-            request.node.stash[_GUARDS].enter_context(made._guarded())
+            request.node.stash[_GUARDS].enter_context(_guarded(made))
         yield made
+
+
+@contextlib.contextmanager
+def _guarded(made: "DryRun") -> Iterator[None]:
+    from dryrun.testing._dry_run import HiddenProblems
+
+    __tracebackhide__ = True
+    try:
+        with made._guarded():
+            yield
+    except HiddenProblems as error:
+        if error.__cause__ is not None:
+            raise
+        # The test itself raised nothing, so a traceback would show only our own frames.
+        raise pytest.fail.Exception(str(error), pytrace=False) from None
 
 
 def _options(test: pytest.Item) -> dict[str, Any]:
@@ -101,5 +121,5 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
         item.stash[_GUARDS] = guards
         guards.callback(item.stash.__delitem__, _GUARDS)
         if made := item.stash.get(_DRY_RUN, None):
-            guards.enter_context(made._guarded())
+            guards.enter_context(_guarded(made))
         return (yield)

@@ -1,6 +1,7 @@
 """`shadowlane cases run`: its inputs, the trials, and the files that it leaves."""
 
 import asyncio
+import contextlib
 import hashlib
 import json
 import time
@@ -19,7 +20,7 @@ from shadow_core._cases._format import Case
 from shadow_core._cases._play import Setup
 from shadow_core._cases._summary import CasesSummary
 from shadow_core._config._agents import AgentConfig, HeaderValues
-from shadow_core._config._base import Url
+from shadow_core._config._base import Share, Url
 from shadow_core._config._load import load_config
 from shadow_core._errors import ConfigError, RecordError
 from shadow_core._text import read_text
@@ -34,6 +35,12 @@ def option(name: str, kind: Any, value: Any) -> Any:
     except ValidationError as error:
         problem = error.errors()[0]["msg"].removeprefix("Value error, ")
         raise ConfigError(f"{name}: {problem[:1].lower()}{problem[1:]}") from None
+
+
+def share(name: str, text: str) -> float:
+    with contextlib.suppress(ValueError):  # as a number, a bare `5` gets the advice to write 5%
+        return float(option(name, Share, float(text)))
+    return float(option(name, Share, text))
 
 
 def headers_of(lines: Sequence[str]) -> dict[str, str]:

@@ -108,7 +108,6 @@ def run(
     """Replay cases on a shadow agent, with no live read. Status: 0 pass, 1 fail, 2 bad input."""
     from diffing._cases_summary import decide_cases
     from shadow_core._cases._files import load_cases, write_text
-    from shadow_core._config._base import Share
     from shadow_core._config._drills import FaultConfig
     from shadowlane._cases import _run
     from shadowlane._cases._report import show_summary
@@ -119,8 +118,8 @@ def run(
     if unknown := set(category or ()) - known:
         raise ConfigError(f"--category: no case has {min(unknown)!r}; they have {sorted(known)}")
     cases = [case for case in cases if not category or case.category in category]
-    least = _run.option("--min-pass-rate", Share, min_pass_rate)
-    fall = _run.option("--threshold", Share, threshold)
+    least = _run.share("--min-pass-rate", min_pass_rate)
+    fall = _run.share("--threshold", threshold)
     faults = [_run.option("--fault", FaultConfig, each).fault() for each in fault or ()]
     config = config or (DEFAULT_CONFIG if DEFAULT_CONFIG.exists() else None)
     target, setup = _run.agent_and_setup(agent, config)

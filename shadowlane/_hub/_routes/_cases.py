@@ -13,7 +13,7 @@ from shadow_core._record import Json
 from shadow_core._store import Store
 from shadow_core._store._cases import CaseResults
 from shadow_core._store._drills import Drills
-from shadow_worker._cases._export import CaseFile, export, steady_reads
+from shadow_worker._cases._export import CaseFile, export, noisy_writes, steady_reads
 from shadow_worker._stored import StoredComparison
 from shadowlane._hub._context import HubStore
 from shadowlane._hub._routes._comparisons import stored_comparisons
@@ -70,7 +70,7 @@ async def _export(
 ) -> tuple[list[CaseFile], list[str]]:
     if store.config.kind != "agent":
         raise HTTPException(400, "cases run on an agent, and this service shadows a bare model")
-    ids = [comparison] if comparison else await _examples(store, finding, pair)
+    ids, noisy = ([comparison], []) if comparison else await _examples(store, finding, pair)
     if not (chosen := await stored_comparisons(store, ids)):
         which = "is no such comparison" if comparison else "is no example left"
         raise HTTPException(404, f"there {which}: it may be past retention")
@@ -82,7 +82,7 @@ async def _export(
         steady = steady_reads([*map(StoredComparison.from_json, recent)])
         for stored in chosen:
             try:
-                files.append(export(stored, store.config, finding, steady))
+                files.append(export(stored, store.config, finding, steady, noisy))
             except ShadowlaneError as error:
                 skipped.append(f"{stored.id} cannot be a case: {error}")
 
@@ -92,12 +92,16 @@ async def _export(
     return files, skipped
 
 
-async def _examples(store: Store, finding: str | None, pair: str | None) -> list[str]:
+async def _examples(
+    store: Store, finding: str | None, pair: str | None
+) -> tuple[list[str], list[str]]:
+    """The ids of the finding's examples, and the tools that its cases leave unchecked."""
     if not finding:
         raise HTTPException(400, "name a `comparison` or a `finding`")
-    for row in (await assess_known(store, pair)).evidence.findings:
-        if row.key == finding:
-            return row.examples
+    totals = (await assess_known(store, pair)).findings
+    for total in totals:
+        if total.finding.key == finding:
+            return total.examples, noisy_writes(totals, finding, store.config)
     raise HTTPException(404, f"there is no finding {finding!r}: `shadowlane check` lists them")
 
 
