@@ -6,6 +6,7 @@ from typing import Literal, cast
 
 _READ_AHEAD = 64 * 2**10
 _LINGER_SECONDS = 10
+_TICK_SECONDS = 0.001  # of the loop's timers; a shorter one would spin
 
 Cause = Literal["closed", "timeout", "malformed", "too_large"]
 
@@ -36,6 +37,7 @@ class Connection(asyncio.Protocol):
         self._reading_paused = False
         self._writing_paused = False
         self._deadline = 0.0
+        self._timer: asyncio.TimerHandle | None = None
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
@@ -56,7 +58,9 @@ class Connection(asyncio.Protocol):
         if self.ended:
             return
         self.ended = True
-        self.was_reset = exc is not None
+        self.was_reset = self.was_reset or exc is not None
+        if self._timer:
+            self._timer.cancel()
         _wake(self._readable)
         _wake(self._writable)
         if self.on_end:
@@ -81,11 +85,14 @@ class Connection(asyncio.Protocol):
         if renew_timeout:
             self.extend()
         while not self.ended and len(self.buffer) == had:
-            left = None if self.timeout is None else self._deadline - self._loop.time()
-            if left is not None and left <= 0:
-                raise Broken(self, "timeout")
+            # One timer serves many waits: the deadline only ever moves later.
+            if self._timer is None and self.timeout is not None:
+                left = self._deadline - self._loop.time()
+                if left <= 0:
+                    raise Broken(self, "timeout")
+                self._timer = self._loop.call_later(max(left, _TICK_SECONDS), self._on_timer)
             self._readable = self._loop.create_future()
-            await self._wait(self._readable, left)
+            await self._readable
         if len(self.buffer) == had:
             raise Broken(self, "closed")
 
@@ -107,9 +114,10 @@ class Connection(asyncio.Protocol):
         """Wait until the peer has read enough of what was written."""
         if self._writing_paused and not self.ended:
             self._writable = self._loop.create_future()
-            await self._wait(self._writable, self.timeout)
-            if self._writing_paused and not self.ended:
-                raise Broken(self, "timeout")
+            try:
+                await asyncio.wait_for(self._writable, self.timeout)
+            except TimeoutError:
+                raise Broken(self, "timeout") from None
 
     async def flush(self) -> None:
         """Wait until all that was written has left the process."""
@@ -138,15 +146,9 @@ class Connection(asyncio.Protocol):
             self._loop.call_later(self.timeout or _LINGER_SECONDS, self.transport.abort)
         self.transport.close()
 
-    async def _wait(self, waiter: asyncio.Future[None], seconds: float | None) -> None:
-        if seconds is None:
-            return await waiter
-        # The loop's timers count whole milliseconds, and a shorter one would spin.
-        timer = self._loop.call_later(max(seconds, 0.001), _wake, waiter)
-        try:
-            return await waiter
-        finally:
-            timer.cancel()
+    def _on_timer(self) -> None:
+        self._timer = None
+        _wake(self._readable)
 
 
 def _wake(waiter: asyncio.Future[None] | None) -> None:

@@ -49,14 +49,15 @@ class Credentials:
             )
             for name in names
         }
-        self._keeps_name = functools.lru_cache(maxsize=512)(self._judge_name)
+        self._header = functools.lru_cache(maxsize=256)(self._judge_header)
+        self._query = functools.lru_cache(maxsize=256)(functools.partial(self._judge, "query"))
 
     def headers(self, fields: list[Field]) -> Headers:
         kept = []
-        for lower, sent, raw in fields:
-            value = raw.decode("latin-1").strip()
-            if self._keeps("header", sent.decode("latin-1"), value):
-                name = lower.decode("latin-1")
+        for _, sent, raw in fields:
+            name, keeps = self._header(sent)
+            value = raw.strip().decode("latin-1")
+            if keeps or (keeps is None and not _SECRET_VALUE.match(value)):
                 if name in _URL_HEADERS:
                     value = self.target(_USERINFO.sub("", value))
                 kept.append((name, value))
@@ -74,15 +75,16 @@ class Credentials:
         return re.sub(r"\?\0[&;]", "?", cleaned).replace("?\0", "")
 
     def _parameter(self, found: re.Match[str]) -> str:
-        if self._keeps("query", unquote_plus(found[2]), unquote_plus(found[3])):
+        keeps = self._query(unquote_plus(found[2]))
+        if keeps or (keeps is None and not _SECRET_VALUE.match(unquote_plus(found[3]))):
             return found[0]
         return found[1] + "\0"  # marks the gap: no target or header can hold a NUL
 
-    def _keeps(self, place: str, name: str, value: str) -> bool:
-        keeps = self._keeps_name(place, name)
-        return not _SECRET_VALUE.match(value) if keeps is None else keeps
+    def _judge_header(self, sent: bytes) -> tuple[str, bool | None]:
+        name = sent.decode("latin-1")
+        return name.lower(), self._judge("header", name)
 
-    def _judge_name(self, place: str, name: str) -> bool | None:
+    def _judge(self, place: str, name: str) -> bool | None:
         """None where the name says nothing, and the value decides."""
         key = f"{place}:{name.lower()}"
         if key in self._chosen:

@@ -4,6 +4,7 @@ llhttp (through httptools) checks header fields and chunk framing. Each side is 
 what it parsed, so an upstream cannot see a message end anywhere but where the gateway saw it end.
 """
 
+import functools
 import re
 from http import HTTPStatus
 
@@ -31,6 +32,13 @@ _HOP_BY_HOP = frozenset(
 )
 
 
+@functools.lru_cache(maxsize=256)
+def _classify(name: bytes) -> tuple[bytes, bool]:
+    lower = name.lower()
+    # WSGI servers read an underscore as a hyphen.
+    return lower, lower in _HOP_BY_HOP or lower.replace(b"_", b"-").startswith(_OWN_PREFIX)
+
+
 class Head:
     """A message's header fields, without those that end at the gateway."""
 
@@ -42,9 +50,8 @@ class Head:
         self.keep_alive = True
 
     def on_header(self, name: bytes, value: bytes) -> None:
-        lower = name.lower()
-        # WSGI servers read an underscore as a hyphen.
-        if lower in _HOP_BY_HOP or lower.replace(b"_", b"-").startswith(_OWN_PREFIX):
+        lower, is_withheld = _classify(name)
+        if is_withheld:
             earlier = self.withheld.get(lower)
             self.withheld[lower] = value.strip() if earlier is None else earlier + b"," + value
         else:
@@ -70,7 +77,7 @@ class Head:
             if coding.lower() != b"chunked" or is_old or self.length is not None:
                 raise Broken(connection, "malformed")
             self.length = CHUNKED
-        if options := self.withheld.get(b"connection"):
+        if (options := self.withheld.get(b"connection")) and options != b"keep-alive":
             named = {option.strip() for option in options.lower().split(b",")}
             self.keep_alive = self.keep_alive and b"close" not in named
             if named := named - {b"close", b"keep-alive", b"content-length", b"host"}:

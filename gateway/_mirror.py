@@ -19,9 +19,9 @@ from shadow_core._traffic import Mirrored, Request, Response
 
 log = structlog.get_logger()
 
-# Small batches, since requests wait while one is serialised.
-_BATCH_ENTRIES = 64
-_BATCH_BYTES = 2**20
+# Requests wait while a batch is serialised, so it is no larger than it takes to keep up.
+_LEAST_BATCH_BYTES = 2**19
+_MOST_BATCH_BYTES = 16 * 2**20
 _GATHER_SECONDS = 0.02
 _PROBE_SECONDS = 5
 _ENTRY_OVERHEAD = 1024
@@ -112,6 +112,8 @@ class Mirror:
         self._queue: deque[Capture] = deque()  # a batch stays here until Redis has it
         self._skipped: Counter[str] = Counter()
         self._redis_up: bool | None = None
+        self._queued_bytes = 0
+        self._arrived_bytes = 0  # since the latest attempt to publish began
         metrics.gauges["queue_entries"] = lambda: len(self._queue)
         metrics.gauges["queue_bytes"] = lambda: self._budget.used
         metrics.gauges["redis_up"] = lambda: bool(self._redis_up)
@@ -132,6 +134,8 @@ class Mirror:
         else:
             capture.seconds, capture.ended_at = seconds, time.time()
             self._queue.append(capture)
+            self._arrived_bytes += capture.size
+            self._queued_bytes += capture.size
 
     def skip(self, reason: str) -> None:
         self._skipped[reason] += 1
@@ -143,39 +147,37 @@ class Mirror:
         while True:
             if self.unpublished or time.monotonic() > probe_at:
                 sequence += 1
-                is_behind = await self._publish(sender, sequence)
+                await self._publish(sender, sequence)
                 probe_at = time.monotonic() + _PROBE_SECONDS
-                if is_behind:
-                    continue
-            await asyncio.sleep(_GATHER_SECONDS)
+            if self._queued_bytes < _LEAST_BATCH_BYTES:
+                await asyncio.sleep(_GATHER_SECONDS)
 
     def _check_room(self, capture: Capture) -> None:
         if len(self._queue) >= self._config.queue_entries:
             capture.abandon("queue_full")
 
-    async def _publish(self, sender: str, sequence: int) -> bool:
-        """Send one batch, and tell whether it was a full one."""
+    async def _publish(self, sender: str, sequence: int) -> None:
         entries: list[Mirrored] = []
-        size = 0
+        room = min(_LEAST_BATCH_BYTES + self._arrived_bytes, _MOST_BATCH_BYTES)
         for capture in self._queue:
             entries.append(self._mirrored(capture))
-            size += capture.size
-            if len(entries) == _BATCH_ENTRIES or size >= _BATCH_BYTES:
+            if (room := room - capture.size) <= 0:
                 break
-        is_full = len(entries) < len(self._queue)
         skipped = self._skipped.copy()
-        await keep_trying(
-            lambda: self._store.backlog.publish(sender, sequence, entries, skipped),
-            self._note_failure,
-        )
+
+        async def send() -> None:
+            self._arrived_bytes = 0
+            await self._store.backlog.publish(sender, sequence, entries, skipped)
+
+        await keep_trying(send, self._note_failure)
         if self._redis_up is False:
             log.info("redis_available")
         self._redis_up = True
         self._skipped -= skipped
         for _ in entries:
+            self._queued_bytes -= self._queue[0].size
             self._queue.popleft().release()
         self._metrics.count("mirrored", by=len(entries))
-        return is_full
 
     def _note_failure(self, error: StoreError) -> None:
         if self._redis_up is not False:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import signal
 import sys
 from collections.abc import Awaitable, Callable
@@ -76,6 +77,9 @@ class _Server:
         await self._proxy.ready()
         admin = await self._listen("admin_listen", self._accept_admin, reuse_port=False)
         public = await self._listen("listen", self._accept, self._config.reuse_port)
+        # Otherwise the collector walks every open request and every imported module, over and over.
+        gc.freeze()
+        gc.set_threshold(20_000)
         log.info("started", listen=self._config.listen)
         await stopping.wait()
         public.close()
@@ -146,6 +150,7 @@ class _Server:
                     if not exchange.body.ended_cleanly or client.buffer:
                         await client.linger()
                     break
+                del exchange, request  # not held while the connection idles
                 await client.drain()
             await client.flush()
         except Broken:

@@ -13,7 +13,7 @@ spec:
       valueFrom:
         secretKeyRef:
           name: shadowlane
-          key: token
+          key: SHADOWLANE_TOKEN
   metrics:
     - name: verdict
       interval: 5m

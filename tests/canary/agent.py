@@ -1,0 +1,50 @@
+"""An agent whose one write appends to the file LEDGER. A request says what to do, and the file
+MISCHIEF, read on every request, how this process misbehaves."""
+
+import json
+import os
+from pathlib import Path
+
+import dryrun
+
+VERSION = os.environ["SHADOWLANE_VERSION"]
+
+
+@dryrun.read
+def look_up(order: str) -> str:
+    return "delivered"
+
+
+@dryrun.write
+def refund(order: str) -> None:
+    with open(os.environ["LEDGER"], "a") as ledger:
+        ledger.write(f"{os.environ['SHADOWLANE_MODE']} {VERSION} {order}\n")
+
+
+@dryrun.state.save
+def remember(order: str) -> None:
+    pass
+
+
+async def api(scope, receive, send):
+    if scope["type"] != "http":
+        return
+    asked = json.loads((await receive())["body"])
+    flag = Path(os.environ["MISCHIEF"])
+    mischief = flag.read_text() if flag.exists() else ""
+    dryrun.turn(input_tokens=100, output_tokens=10)
+    look_up(asked["order"])
+    if asked.get("refund") or mischief == "refunds":
+        refund(asked["order"])
+    if asked.get("remember"):
+        remember(asked["order"])
+    if mischief == "crashes":
+        raise RuntimeError("after the write")
+    user = dict(scope["headers"]).get(b"authorization", b"").decode()
+    answer = {"version": VERSION, "shadow": dryrun.is_shadow(), "user": user}
+    headers = [(b"content-type", b"application/json")]
+    await send({"type": "http.response.start", "status": 200, "headers": headers})
+    await send({"type": "http.response.body", "body": json.dumps(answer).encode()})
+
+
+app = dryrun.Middleware(api)
