@@ -69,7 +69,7 @@ def side_by_side(comparison: Comparison) -> SideBySide:
 
 
 def own_findings(diff: Diff) -> list[Finding]:
-    """Those that weigh first. One comparison cannot show that a tool is new, so that is left out."""
+    """The gravest first, less `new_tool`: one comparison cannot show that a tool is new."""
     found = (finding for finding in diff.findings if finding.kind != "new_tool")
     return sorted(found, key=lambda finding: (finding.check in (None, "tools"), not finding.write))
 

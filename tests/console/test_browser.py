@@ -41,25 +41,26 @@ def scene(running):
 
 
 @pytest.fixture(scope="module")
-def context(browser, running):
-    opened = browser.new_context(base_url=running.url("hub"))
-    opened.set_default_timeout(60_000)
-    opened.clock.install()
-    return opened
+def tab(browser, running):
+    """One for all the tests, since each costs a process."""
+    page = browser.new_context(base_url=running.url("hub")).new_page()
+    page.set_default_timeout(60_000)
+    page.clock.install()
+    page.troubles = troubles = []
+    page.on("pageerror", lambda error: troubles.append(error))
+    page.on("dialog", lambda dialog: (troubles.append(dialog.message), dialog.dismiss()))
+    page.on("console", lambda line: "Security Policy" in line.text and troubles.append(line.text))
+    return page
 
 
 @pytest.fixture
-def stranger(context):
+def stranger(tab):
     """A page that has not signed in. A script error, a dialog or a breach of the policy fails."""
-    context.clear_cookies()
-    page, troubles = context.new_page(), []
-    page.on("pageerror", troubles.append)
-    page.on("dialog", lambda dialog: (troubles.append(dialog.message), dialog.dismiss()))
-    page.on("console", lambda line: "Security Policy" in line.text and troubles.append(line.text))
-    page.troubles = troubles
-    yield page
-    page.close()
-    assert not troubles
+    tab.context.clear_cookies()
+    tab.set_viewport_size({"width": 1200, "height": 700})
+    tab.troubles.clear()
+    yield tab
+    assert not tab.troubles
 
 
 @pytest.fixture
@@ -312,6 +313,7 @@ def test_every_page_says_something_before_any_traffic_in_light_and_dark(page):
     light = page.evaluate(colour)
     page.emulate_media(color_scheme="dark")
     assert page.evaluate(colour) != light
+    page.emulate_media(color_scheme="light")
 
 
 def test_the_overview_refreshes_and_keeps_the_readers_place(page, scene):
@@ -420,6 +422,7 @@ def test_a_page_on_another_port_can_change_read_and_frame_nothing(page, scene, p
         )
     assert SESSION_COOKIE in sent.value.request.all_headers()["cookie"]
     assert sent.value.status == 403
+    expect(page.locator("body")).to_contain_text("another site")
     assert scene.get("/v1/actions")["actions"] == []
     assert all("frame-ancestors" in trouble for trouble in page.troubles)
     page.troubles.clear()
