@@ -1,6 +1,6 @@
 import base64
 import binascii
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import (
     BeforeValidator,
@@ -56,7 +56,7 @@ class Receiver(Section):
     @model_validator(mode="before")
     @classmethod
     def _with_defaults(cls, given: Any) -> Any:
-        if not isinstance(given, dict) or "type" not in given:
+        if not isinstance(given, dict) or given.get("type") not in get_args(ReceiverType):
             return given
         paging = {"url": _PAGERDUTY_URL, "min_severity": "warning"}
         return {"name": given["type"]} | (paging if given["type"] == "pagerduty" else {}) | given

@@ -286,9 +286,13 @@ def test_promtool_accepts_the_metrics_and_the_page_lists_exactly_them(scraped, p
 
 
 @pytest.mark.slow
-def test_the_command_lists_the_demos_finding(scraped):
+def test_the_command_lists_the_demos_finding_and_every_link_opens(scraped):
     def listed():
         return scraped.service.cli("alerts", "list").stdout
 
     wait_for(lambda: "critical: v2: extra refund, since" in listed(), every=2)
-    assert scraped.service.get("/v1/alerts")["failed"] == []
+    alerts = scraped.service.get("/v1/alerts")
+    assert alerts["failed"] == []
+    for link in {"/canary", *(alert["link"] for alert in alerts["firing"])}:
+        page = scraped.service.hub.get(link).raise_for_status()
+        assert page.headers["content-type"].startswith("text/html"), link
