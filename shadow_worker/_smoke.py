@@ -20,6 +20,7 @@ from shadow_worker._prices import price
 from shadow_worker._recordings import add_spend
 from shadow_worker._stored import redactor_of
 from shadow_worker._targets import NotReady, Target
+from shadow_worker._tool_kinds import policies_with_writes
 
 MAX_SECONDS = 600  # for one round
 SETUP = "(setup)"  # the name under which a problem with the config or the files is reported
@@ -49,7 +50,10 @@ async def run_smoke(store: Store) -> None:
             await put(SmokeResult(SETUP, "", time.time(), False, str(error).splitlines()), Spend())
             return
         await results.keep_smoke({case.name for case in cases})
-        for done in asyncio.as_completed([_run(c, side, target, store.config) for c in cases]):
+        known = policies_with_writes(store.config, (await store.status.read()).handshakes)
+        writes = [name for name, tool in known.items() if tool.kind == "write"]
+        setup = Setup(store.config, store.config.worker, live_reads=True, writes=writes)
+        for done in asyncio.as_completed([_run(case, side, target, setup) for case in cases]):
             await put(*await done)
 
 
@@ -66,11 +70,11 @@ def _chosen(config: Config) -> tuple[str, list[Case]]:
     return side, cases
 
 
-async def _run(case: Case, side: str, target: Target, config: Config) -> tuple[SmokeResult, Spend]:
+async def _run(case: Case, side: str, target: Target, setup: Setup) -> tuple[SmokeResult, Spend]:
     result, spend = SmokeResult(case.name, case.category, time.time(), False), Spend()
     try:
         async with asyncio.timeout(MAX_SECONDS):
-            trial = await run_trial(target, case, 1, Setup(config, config.worker, live_reads=True))
+            trial = await run_trial(target, case, 1, setup)
     except (NotReady, TimeoutError) as error:
         result.problems = [str(error) or f"still running after {MAX_SECONDS} s"]
         return result, spend

@@ -30,6 +30,7 @@ class Setup:
     faults: Sequence[Fault] = ()  # a drill's, on top of the case's own
     seed: int = 0
     live_reads: bool = False
+    writes: Sequence[str] = ()  # what other versions' code declares as writes
 
 
 async def play(
@@ -46,7 +47,7 @@ async def play(
             name,
             _request(request, setup.headers),
             tape,
-            _tools(tape, policy),
+            _tools(tape, policy, [*setup.writes, *(e.tool for e in request.expect.effects)]),
             setup.worker.deadline,
             setup.worker.max_turns,
             live_reads=setup.live_reads,
@@ -72,13 +73,21 @@ def tape_of(request: CaseRequest, policy: Policy, reads: bool = True) -> list[Ca
     return calls_of(request.tape, kind_of, reads)
 
 
-def _tools(tape: list[Call], policy: Policy) -> dict[str, ToolPolicy]:
-    """The agent matches the tape by rules, so a wildcard becomes a path to ignore."""
+def _tools(tape: list[Call], policy: Policy, writes: list[str]) -> dict[str, ToolPolicy]:
     tools = policy.tool_policies()
+
+    def under_each_name(tool: str) -> list[ToolPolicy]:
+        names = (tool, *tools.get(tool, ToolPolicy()).aliases)
+        return [tools.setdefault(name, ToolPolicy()) for name in names]
+
+    # A version that mislabels one as a read would run it, where reads are live.
+    for write in writes:
+        for tool in under_each_name(write):
+            tool.kind = "write"
+    # The agent matches the tape by rules, so a wildcard becomes a path to ignore.
     for call in tape:
         if paths := ["$"] if call.arguments is None else [*wild_paths(call.arguments)]:
-            for name in (call.tool, *tools.get(call.tool, ToolPolicy()).aliases):
-                tool = tools.setdefault(name, ToolPolicy())
+            for tool in under_each_name(call.tool):
                 ignore = [*dict.fromkeys(tool.rules.ignore + paths)]
                 tool.rules = replace(tool.rules, ignore=ignore)
     return tools

@@ -6,6 +6,7 @@ and imports that only once a test asks for it.
 
 import contextlib
 import hashlib
+import inspect
 import re
 from collections.abc import Generator, Iterator
 from pathlib import Path
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
 _DRY_RUN: "pytest.StashKey[DryRun]" = pytest.StashKey()
 _GUARDS: pytest.StashKey[contextlib.ExitStack] = pytest.StashKey()
 _MAX_NAME = 120
+# An older pluggy refuses such a hook, which would stop suites that never asked for this plugin.
+_CAN_WRAP = "wrapper" in inspect.signature(pytest.hookimpl).parameters
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -68,6 +71,8 @@ def dry_run(
     from dryrun.testing._isolation import writable
     from shadow_core import ShadowlaneError
 
+    if not _CAN_WRAP:
+        pytest.fail("dry_run needs pluggy 1.2 or later: upgrade it", pytrace=False)
     try:
         made = request.node.stash[_DRY_RUN] = DryRun(**_options(request.node))
     except (AssertionError, ShadowlaneError) as error:
@@ -113,8 +118,7 @@ def _file_name(test: pytest.Item) -> str:
     return f"{plain}{digest}.yaml"
 
 
-@pytest.hookimpl(wrapper=True, trylast=True)
-def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
+def _guard_the_call(item: pytest.Item) -> Generator[None, None, None]:
     """Here, and not in the fixture's teardown, so that a hidden problem fails the test itself."""
     __tracebackhide__ = True
     with contextlib.ExitStack() as guards:
@@ -123,3 +127,7 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
         if made := item.stash.get(_DRY_RUN, None):
             guards.enter_context(_guarded(made))
         return (yield)
+
+
+if _CAN_WRAP:
+    pytest_runtest_call = pytest.hookimpl(wrapper=True, trylast=True)(_guard_the_call)

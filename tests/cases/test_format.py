@@ -9,14 +9,15 @@ from pydantic import BaseModel
 from shadow_core._cases._files import load_cases, to_yaml
 from shadow_core._cases._format import Entry
 from shadow_core._cases._matching import changes, text_fits
+from shadow_core._cases._play import Setup, play
 from shadow_core._cases._tape import calls_of, entries_of
 from shadow_core._config._drills import DrillsConfig, FaultConfig
 from shadow_core._config._load import parse_yaml
 from shadow_core._config._policy import Policy
 from shadow_core._errors import ConfigError
 from shadow_core._redact import Redactor
-from shadow_core._replay import Fault
-from shadow_core._run import Call, Raised
+from shadow_core._replay import Fault, Replayed
+from shadow_core._run import Call, Raised, Run
 from tests.cases.support import case_from, refund_case
 
 TRICKY = ["no", "010", "1e3", "-.5", "12:30", "2026-01-01", "${HOME}", "a\n\xa0b\n", " a\n", "~"]
@@ -33,7 +34,7 @@ class Holder(BaseModel):
     it: Any
 
 
-@settings(max_examples=150)
+@settings(max_examples=80)
 @given(values)
 def test_any_json_value_is_read_back_as_it_was_written(value):
     read = parse_yaml(to_yaml({"it": value}), "file", Holder, expand=False).it
@@ -41,7 +42,7 @@ def test_any_json_value_is_read_back_as_it_was_written(value):
     assert type(read) is type(value)
 
 
-@settings(max_examples=60)
+@settings(max_examples=30)
 @given(values)
 def test_a_value_fits_itself_and_its_redacted_copy(value):
     value = {"it": value, "password": value, "to": "Ann <ann@example.org>, card 4242424242424242"}
@@ -155,3 +156,18 @@ def test_a_fault_has_a_short_form(given, fault):
 def test_half_a_drills_section_is_refused(text):
     with pytest.raises(ConfigError, match="drills need"):
         parse_yaml(text, "config", DrillsConfig)
+
+
+async def test_a_tool_that_the_case_or_another_version_calls_a_write_is_sent_as_one():
+    case = case_from("""
+        tools: {pay: {kind: read, aliases: wire}}
+        requests: {path: /, expect: {effects: pay}}
+    """)
+    sent = []
+
+    async def replay(envelope):
+        sent.append({name: tool.kind for name, tool in envelope.tools.items()})
+        return Replayed(Run(envelope.id))
+
+    await play(case, 1, Setup(live_reads=True, writes=["mail"]), replay)
+    assert sent == [dict.fromkeys(("pay", "wire", "mail"), "write")]

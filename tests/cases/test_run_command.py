@@ -1,10 +1,8 @@
 import json
-import sys
 from types import SimpleNamespace
 
 import pytest
 
-from shadowlane._cli import main
 from tests.cases.support import refund_case, shop_environment
 from tests.support.processes import free_port
 
@@ -21,20 +19,6 @@ def shop(module_processes):
     shadow, live = (f"http://127.0.0.1:{port}" for port in ports)
     yield SimpleNamespace(shadow=shadow, live=live)
     assert (module_processes.folder / "writes").read_text() == ""
-
-
-@pytest.fixture
-def cli(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-
-    def run(*arguments):
-        monkeypatch.setattr(sys, "argv", ["shadowlane", *map(str, arguments)])
-        with pytest.raises(SystemExit) as ended:
-            main()
-        out, err = capsys.readouterr()
-        return SimpleNamespace(status=ended.value.code, out=out, err=err)
-
-    return run
 
 
 @pytest.fixture

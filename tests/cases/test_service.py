@@ -32,7 +32,7 @@ def service(module_processes, redis_url):
     assert {line.split()[0] for line in (folder / "writes").open()} == {"live"}
 
 
-def test_a_drill_shows_who_refunds_twice_after_a_timeout(service):
+def test_a_drill_shows_who_refunds_twice_after_a_timeout(service, cli):
     report = service.get("/v1/drills")
     assert report["drills"] == {"candidate": REQUESTS, "control": REQUESTS}
     rows = [(each["key"], each["candidate"], each["control"]) for each in report["findings"]]
@@ -40,7 +40,7 @@ def test_a_drill_shows_who_refunds_twice_after_a_timeout(service):
     assert report["examples"][0]["calls"][-2:] == ["refund: timeout", "refund: ok"]
     labels = {"side": "candidate", "kind": "repeated_write"}
     assert service.metric("shadowlane_drill_findings_total", **labels) == REQUESTS
-    assert "repeated `refund`" in service.cli("drills").stdout
+    assert "repeated `refund`" in cli("drills", "--hub", service.url("hub")).out
 
 
 def test_drills_never_enter_the_gates_evidence(service):
@@ -88,9 +88,10 @@ def test_a_broken_smoke_file_is_a_failure_and_not_a_silence(service):
     wait_for(lambda: [each["name"] for each in service.get("/v1/smoke")["results"]] == ["refund"])
 
 
-def test_a_reported_run_of_cases_becomes_metrics(service):
-    result = service.cli("cases", "run", "smoke", "-c", service.config_path, "--report")
-    assert result.returncode == 0, result.stderr
+def test_a_reported_run_of_cases_becomes_metrics(service, cli):
+    cases, hub = service.processes.folder / "smoke", service.url("hub")
+    result = cli("cases", "run", cases, "-c", service.config_path, "--report", "--hub", hub)
+    assert result.status == 0, result.err
     assert service.metric("shadowlane_cases_trials", result="passed") == 3
     assert service.metric("shadowlane_cases_category_pass_ratio", category="uncategorised") == 1
     assert service.hub.post("/v1/cases/results", json={"version": 1}).status_code == 400

@@ -63,13 +63,13 @@ def test_the_findings_examples_are_exported_redacted(demo):
     assert "ann@example.org" not in text
 
 
-def test_the_cases_fail_the_bad_candidate_and_pass_the_good_one_from_the_cli(demo):
+def test_the_cases_fail_the_bad_candidate_and_pass_the_good_one_from_the_cli(demo, cli):
     bad = demo.cli("cases", "run", "cases", "--agent", demo.url("candidate"))
     assert bad.returncode == 1
     assert "0 of 6 trials passed" in bad.stdout
     assert 'extra effect: refund {"order_id": "A-4", "amount": 48.0' in bad.stdout
-    good = demo.cli("cases", "run", "cases", "--agent", demo.url("good"), "-n", "10")
-    assert good.returncode == 0, good.stdout
+    good = cli("cases", "run", *demo.files, "--agent", demo.url("good"), "-n", "10")
+    assert good.status == 0, good.out
 
 
 def test_the_cases_fail_the_bad_candidate_and_pass_the_good_one_under_pytest(demo):
@@ -94,9 +94,13 @@ def test_the_consoles_downloads_are_the_same_files(demo):
         assert demo.hub.get("/v1/cases/download", params=unknown).status_code == 404
 
 
-def test_an_edited_case_is_not_overwritten(demo):
-    edited = demo.files[0].read_text() + "# mine\n"
-    demo.files[0].write_text(edited)
-    again = demo.cli("cases", "export", "--finding", FINDING)
-    assert (again.returncode, demo.files[0].read_text()) == (1, edited)
-    assert "--force replaces it" in again.stdout
+def test_an_edited_case_is_not_overwritten_unless_that_is_asked_for(demo, cli, tmp_path):
+    export = ("cases", "export", "--finding", FINDING, "--hub", demo.url("hub"))
+    assert cli(*export).status == 0
+    edited = tmp_path / "cases" / demo.files[0].name
+    edited.write_text("# mine\n")
+    again = cli(*export)
+    assert (again.status, edited.read_text()) == (1, "# mine\n")
+    assert "--force replaces it" in again.out
+    assert cli(*export, "--force").status == 0
+    assert edited.read_text() == demo.files[0].read_text()
