@@ -95,8 +95,10 @@ async def comparisons(
     ids = await store.comparisons.latest(assessment.pair_id or "", PAGE_SIZE + 1, offset, differing)
     listed = await stored_comparisons(store, ids[:PAGE_SIZE])
     paging = {"offset": offset, "size": PAGE_SIZE, "more": len(ids) > PAGE_SIZE}
-    shown = {"listed": listed, "differing": differing, "paging": paging}
-    return await page(request, "comparisons", **_about(assessment) | shown)
+    about = _about(assessment)
+    return await page(
+        request, "comparisons", **about, listed=listed, differing=differing, paging=paging
+    )
 
 
 @router.get("/comparisons/{id}")
