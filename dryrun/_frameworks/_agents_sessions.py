@@ -6,7 +6,7 @@ from typing import Any
 
 from dryrun._dispatch import is_watched
 from dryrun._frameworks._patching import each_subclass, harmless_if_live, patch, require
-from dryrun._frameworks._state import Access, Key, Operation, cover_methods, nothing
+from dryrun._frameworks._state import Access, Key, Operation, cover_methods, no_items, nothing
 from dryrun._process import process
 
 
@@ -81,7 +81,7 @@ async def _taped(access: Access, /, *_: Any, **__: Any) -> Any:
 
 
 _PROTOCOL = {
-    "get_items": Operation("session.get_items", _window, _get_items),
+    "get_items": Operation("session.get_items", _window, _get_items, empty=no_items),
     "add_items": Operation("session.add_items", _id, _add_items, saves=True),
     "pop_item": Operation("session.pop_item", _id, _pop_item, saves=True),
     "clear_session": Operation("session.clear_session", _id, _clear, saves=True),

@@ -134,7 +134,7 @@ async def _delta_history(access: Access, /, *, config: Any, channels: Any) -> An
     history = walk(view, config=config, channels=channels)
     if oldest and (unseeded := [name for name in channels if "seed" not in history[name]]):
         access.kwargs = {"config": _place(config, oldest), "channels": unseeded}
-        stored = await access.load(access.key | {"checkpoint_id": oldest})
+        stored = await access.load(access.key | {"checkpoint_id": oldest}) or {}
         for name in stored.keys() & unseeded:
             history[name] = stored[name] | {
                 "writes": stored[name]["writes"] + history[name]["writes"]

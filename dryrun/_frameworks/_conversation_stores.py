@@ -4,7 +4,7 @@ import copy
 import dataclasses
 from typing import Any
 
-from dryrun._frameworks._state import Access, Key, Operation, cover_backends
+from dryrun._frameworks._state import Access, Key, Operation, cover_backends, no_items
 
 
 def _conversation(_: Any, /, conversation_id: str, *__: Any, **___: Any) -> Key:
@@ -57,12 +57,13 @@ _OPERATIONS = {
     operation.name.partition(".")[2]: operation
     for operation in (
         Operation("conversations.read_record", _conversation, _read_record),
-        Operation("conversations.read_records", lambda _, **filters: filters),
+        Operation("conversations.read_records", lambda _, **filters: filters, empty=no_items),
         Operation("conversations.read_entry", lambda _, entry_id: {"id": entry_id}, _read_entry),
         Operation(
             "conversations.read_history",
             lambda _, head_id, limit=None: {"head_id": head_id, "limit": limit},
             _read_history,
+            empty=no_items,
         ),
         Operation(
             "conversations.write_record",

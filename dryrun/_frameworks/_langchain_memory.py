@@ -10,6 +10,7 @@ from dryrun._frameworks._state import (
     Operation,
     cover_backends,
     cover_methods,
+    no_items,
     nothing,
     with_async,
 )
@@ -56,7 +57,8 @@ def _merge_configs(original: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def cover_history_runnable(module: Any) -> None:
-    cover_methods(_History, with_async(get_messages=Operation("history.messages", _session)))
+    messages = Operation("history.messages", _session, empty=no_items)
+    cover_methods(_History, with_async(get_messages=messages))
     patch(module.RunnableWithMessageHistory, "_merge_configs", _merge_configs)
 
 

@@ -10,7 +10,15 @@ import importlib
 from typing import Any
 
 from dryrun._frameworks._graph_values import portable, restored
-from dryrun._frameworks._state import Access, Key, Operation, cover_backends, from_tape, with_async
+from dryrun._frameworks._state import (
+    Access,
+    Key,
+    Operation,
+    cover_backends,
+    from_tape,
+    no_items,
+    with_async,
+)
 
 
 def _base() -> Any:
@@ -93,6 +101,8 @@ async def _batch(access: Access, /, ops: Any) -> list[Any]:
     for index, op in enumerate(ops):
         if isinstance(op, _base().GetOp) and (op.namespace, op.key) in held:
             results[index] = copy.deepcopy(held[op.namespace, op.key])
+        elif results[index] is None and not isinstance(op, put | _base().GetOp):
+            results[index] = []
     for op in ops:
         if isinstance(op, put):
             await _put(access, op.namespace, op.key, op.value)
@@ -105,11 +115,13 @@ def _load(name: str, key: Any, in_shadow: Any = from_tape, **options: Any) -> Op
 
 _OPERATIONS = with_async(
     get=_load("get", _item_key, _get),
-    search=_load("search", _query_key, _search),
-    list_namespaces=_load("list_namespaces", _query_key),
+    search=_load("search", _query_key, _search, empty=no_items),
+    list_namespaces=_load("list_namespaces", _query_key, empty=no_items),
     put=Operation("store.put", _item_key, _put, saves=True),
     delete=Operation("store.delete", _item_key, _put, saves=True),
-    batch=_load("batch", _batch_key, _batch, may_save=True),
+    batch=_load(
+        "batch", _batch_key, _batch, may_save=True, empty=lambda key: [None] * len(key["reads"])
+    ),
 )
 
 

@@ -31,6 +31,10 @@ async def nothing(access: "Access", /, *_: Any, **__: Any) -> None:
     """For a save that no later load could see."""
 
 
+def no_items(_: Key) -> list[Any]:
+    return []
+
+
 @dataclass(frozen=True, slots=True)
 class Operation:
     name: str
@@ -40,13 +44,20 @@ class Operation:
     may_save: bool = False  # a load whose arguments can hold saves as well
     encode: Callable[[Any], Any] | None = None  # to values that the codec can revive
     restore: Callable[[Any], Any] = lambda value: value  # and back; it gets live values too
+    empty: Callable[[Key], Any] = lambda key: None  # for a load that misses a case's tape
 
     @property
     def tool(self) -> Tool:
         if self.saves:
             return Tool(self.name, "state", saves=True, simulate=lambda _: None)
         # With `merge`, the tape gives the earliest load. The saves are merged in by `in_shadow`.
-        return Tool(self.name, "state", encode=self.encode, merge=lambda loaded, *_: loaded)
+        return Tool(
+            self.name,
+            "state",
+            encode=self.encode,
+            simulate=self.empty,
+            merge=lambda loaded, *_: loaded,
+        )
 
 
 class Access:
