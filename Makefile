@@ -4,6 +4,9 @@ BIN := .venv/bin
 BASE := .venv/.installed
 DEV := .venv/.installed-dev
 
+BENCHMARKS ?= gateway worker recording model_calls diff_accuracy diff_speed \
+	gate_recorded gate_simulated gate_live canary
+
 .PHONY: install demo test test-slow lint dashboards bench chaos
 
 install: $(BASE)
@@ -34,3 +37,12 @@ lint: $(DEV)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+dashboards: $(DEV)
+	$(BIN)/python -m dashboards.generate
+
+bench: $(DEV)
+	@for name in $(BENCHMARKS); do echo; echo "== $$name"; $(BIN)/python -m benchmarks.$$name || exit; done
+
+chaos: $(DEV)
+	CHAOS_SCALE=3 $(BIN)/pytest tests/chaos --timeout 900 $(ARGS)

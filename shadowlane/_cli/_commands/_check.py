@@ -45,9 +45,9 @@ def check(
         raise ConfigError(f"--wait: {error}") from None
     client = HubClient(hub)
     report = _poll(client, candidate, deadline)
-    show(report, form)
     if html is not None:
         _write_html(html, report, client)
+    show(report, form)
     raise typer.Exit(report.verdict.exit_status)
 
 
