@@ -43,7 +43,7 @@ def conversation_values(
             values[name] = sums.get(name, 0) / known
     if runs:
         values[_WITH_RUNS] = 1
-        for name in ("rules", *(f"write:{tool}" for tool in (*rollout.write_tools, OTHER_TOOLS))):
+        for name in ("rules", *(f"write:{tool}" for tool in (*rollout.judged_tools, OTHER_TOOLS))):
             values[name] = sums.get(name, 0) / runs
     return values
 
@@ -123,7 +123,7 @@ def _tests(rollout: Rollout, stage: Stage, config: CanaryConfig) -> list[_Test]:
             ("tokens", limits.tokens, "amount"),
             ("turns", limits.turns, "amount"),
         ]
-        for tool in (*rollout.write_tools, OTHER_TOOLS):
+        for tool in (*rollout.judged_tools, OTHER_TOOLS):
             wanted.append((f"write:{tool}", limits.writes_of.get(tool, limits.writes), "rate"))
     tests = [_Test(name, limit, kind) for name, limit, kind in wanted if limit is not None]
     for name, outcome in config.outcomes.items():

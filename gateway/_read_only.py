@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import re
+from dataclasses import replace
 
 import structlog
 
@@ -14,7 +15,7 @@ from shadow_core import _replay
 from shadow_core._canary import Rollout
 from shadow_core._config._root import Config
 from shadow_core._errors import RecordError
-from shadow_core._replay import Envelope, Handshake, Replayed
+from shadow_core._replay import Envelope, Handshake, Replayed, ToolPolicy
 from shadow_core._run import Run, agreed_kind
 from shadow_core._tokens import token
 from shadow_core._traffic import Request, Response
@@ -38,7 +39,7 @@ class ReadOnly:
         self._upstream = Upstream("candidate", candidate.url, candidate.ca_file, config.gateway)
         self._config = config
         self._timeout = timeout
-        self._tools = config.tool_policies()
+        self._tools: dict[str, ToolPolicy] = {}
         self._ready_for: str | None = None  # the rollout whose version the handshake showed
 
     async def handshake(self, rollout: Rollout) -> None:
@@ -48,7 +49,16 @@ class ReadOnly:
             is_ready = (found.version, found.build) == (rollout.version, rollout.build)
         except (_Discard, Broken, OSError, RecordError):
             is_ready = False
+        self._tools = self._policies(rollout)
         self._ready_for = rollout.id if is_ready else None
+
+    def _policies(self, rollout: Rollout) -> dict[str, ToolPolicy]:
+        """There is no tape, so a write that the candidate mislabels as a read would really run."""
+        policies = self._config.tool_policies()
+        for tool in rollout.write_tools:
+            for name in (tool, *policies.get(tool, ToolPolicy()).aliases):
+                policies[name] = replace(policies.get(name, ToolPolicy()), kind="write")
+        return policies
 
     async def attempt(self, exchange: Exchange, rollout: Rollout, body: bytes) -> str:
         """Answer the client and return `served`, or leave it unanswered and return why."""

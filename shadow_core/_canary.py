@@ -106,7 +106,8 @@ class Rollout(Record):
     build: str
     primary: str
     stages: list[Stage]  # fixed at the start, so that roles agree while a new config spreads
-    write_tools: list[str] = field(default_factory=list)
+    write_tools: list[str] = field(default_factory=list)  # of any version; critical ones first
+    max_judged_tools: int = 50
     started_at: float = 0.0
     forced: bool = False
     compared_before: int = 0  # a shadow stage's traffic counts from here
@@ -119,6 +120,10 @@ class Rollout(Record):
     @property
     def current(self) -> Stage:
         return self.stages[self.stage]
+
+    @property
+    def judged_tools(self) -> list[str]:
+        return self.write_tools[: self.max_judged_tools]
 
     @property
     def is_under_way(self) -> bool:

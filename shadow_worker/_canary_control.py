@@ -11,11 +11,11 @@ from shadow_core._config._canary import CanaryConfig
 from shadow_core._config._root import Config
 from shadow_core._errors import ShadowlaneError
 from shadow_core._replay import Handshake
-from shadow_core._run import agreed_kind
 from shadow_core._store import Store
 from shadow_core._store._canary import Canary
 from shadow_worker._agent_target import AgentTarget, client_session
 from shadow_worker._targets import NotReady
+from shadow_worker._tool_kinds import write_tools
 from shadow_worker._verdict import Assessment, assess
 
 log = structlog.get_logger()
@@ -64,8 +64,9 @@ async def start(store: Store, by: str, note: str = "", force: bool = False) -> N
     objection = _objection(handshake, assessment)
     if objection and not force:
         raise ShadowlaneError(f"{objection}; to start all the same, use --force, which is logged")
-    write_tools = _write_tools(store.config, handshake, assessment)
-    if len(write_tools) > config.max_write_tools:
+    writes = write_tools(store.config, [handshake, *assessment.state.handshakes])
+    critical = {name for name, tool in store.config.tools.items() if tool.critical}
+    if len(writes) > config.max_write_tools:
         await store.status.add_total("limit|canary_max_write_tools")
     now = time.time()
     rollout = Rollout(
@@ -74,7 +75,8 @@ async def start(store: Store, by: str, note: str = "", force: bool = False) -> N
         handshake.build,
         assessment.state.primary_version or "",
         config.plan(),
-        write_tools[: config.max_write_tools],
+        sorted(writes, key=lambda name: name not in critical),
+        config.max_write_tools,
         started_at=now,
         stage_started_at=now,
         forced=bool(objection),
@@ -139,19 +141,6 @@ def _objection(canary: Handshake, assessment: Assessment) -> str | None:
             f"(build {canary.build}, not {shadowed.build})"
         )
     return None
-
-
-def _write_tools(config: Config, canary: Handshake, assessment: Assessment) -> list[str]:
-    """Of either version, the critical ones first."""
-    agents = assessment.state.agents.values()
-    declared = [canary.tools, *(agent.handshake.tools for agent in agents if agent.handshake)]
-    policies = config.tool_policies()
-    names = set()
-    for name in set(policies).union(*declared):
-        kinds = [tools[name].kind for tools in declared if name in tools]
-        if agreed_kind(policies[name].kind if name in policies else None, *kinds) == "write":
-            names.add(config.tool_name(name))
-    return sorted(names, key=lambda n: (not (n in config.tools and config.tools[n].critical), n))
 
 
 def _with_note(reason: str, note: str) -> str:

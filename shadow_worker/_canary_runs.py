@@ -47,8 +47,10 @@ def _sums(run: Run, rollout: Rollout, config: Config) -> dict[str, float]:
     try:
         sums["rules"] = int(bool(broken_rules(run, config)))
         for call in scored_calls(run, tools_of([run], config), config):
-            if call.effect:
-                known = call.tool.name in rollout.write_tools
+            # One version's label must not hide a write that the other's runs count.
+            is_write = call.write or call.tool.name in rollout.write_tools
+            if is_write and call.call.outcome == "ok" and not call.call.handoff:
+                known = call.tool.name in rollout.judged_tools
                 sums[f"write:{call.tool.name if known else OTHER_TOOLS}"] += 1
     except RecordError:
         sums["rules"] = 1  # a run past the diff's limits cannot be shown to have kept them

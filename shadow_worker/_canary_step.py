@@ -87,6 +87,8 @@ async def _judge(
         return progress, None, ""
     unit = "compared requests" if stage.kind == "shadow" else "conversations"
     reason = f"{stage.name} showed no harm in {progress.traffic} {unit}"
+    if stage.share == 1:  # with nothing to compare it with
+        reason = f"{stage.name} served {progress.traffic} {unit} without a burst of failures"
     return progress, "await_approval" if stage.advance == "approval" else "advance", reason
 
 

@@ -8,6 +8,8 @@ from shadow_core._config._base import Duration, Section, Share, Timeout, Url
 
 
 def _off_is_none(value: Any) -> Any:
+    if value is None:  # a forgotten value must not turn a check off
+        raise ValueError("this is empty: give a limit, or write off")
     return None if value is False or value == "off" else value
 
 

@@ -15,7 +15,8 @@ def look_up(order: str) -> str:
     return "delivered"
 
 
-@dryrun.write
+# The new version mislabels it, which must never let a shadow process run it.
+@(dryrun.read if VERSION != "v1" else dryrun.write)
 def refund(order: str) -> None:
     with open(os.environ["LEDGER"], "a") as ledger:
         ledger.write(f"{os.environ['SHADOWLANE_MODE']} {VERSION} {order}\n")

@@ -137,3 +137,8 @@ def test_stages_can_be_written_short():
 def test_a_bad_plan_names_the_fix(stages, fix):
     with pytest.raises(ValidationError, match=fix):
         CanaryConfig(url="http://canary", stages=stages)
+
+
+def test_an_empty_limit_does_not_turn_its_check_off():
+    with pytest.raises(ValidationError, match="or write off"):
+        CanaryConfig(url="http://canary", limits={"errors": None})
