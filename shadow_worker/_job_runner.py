@@ -3,8 +3,6 @@
 import asyncio
 import contextlib
 import contextvars
-import importlib
-import pkgutil
 import threading
 from typing import Any
 
@@ -21,9 +19,9 @@ from shadow_core._record import Json
 from shadow_core._store import Store, StoreError
 from shadow_core._store._link import blocking_client, redis_url
 from shadow_core._store._queues import QUEUES, QueueName, queue
-from shadow_worker import _jobs
 from shadow_worker._alive import mark_alive
 from shadow_worker._job import JOBS
+from shadow_worker._jobs import _alerts, _canary, _judge, _smoke  # noqa: F401 (they fill JOBS)
 from shadow_worker._lifecycle import sleep_unless, stop_on_signals
 
 log = structlog.get_logger()
@@ -144,8 +142,6 @@ async def _keep_time(store: Store, stop: asyncio.Event) -> None:
 
 async def run_jobs(config: Config) -> None:
     """Until SIGTERM, after which the jobs that have begun may finish."""
-    for module in pkgutil.iter_modules(_jobs.__path__):
-        importlib.import_module(f"{_jobs.__name__}.{module.name}")
     stopping = threading.Event()
     threads = [
         threading.Thread(target=_work, args=(config, name, stopping), name=name, daemon=True)

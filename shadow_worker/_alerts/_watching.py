@@ -1,7 +1,5 @@
 """Polls the conditions, and keeps the set of alerts that are firing."""
 
-import importlib
-import pkgutil
 import time
 import unicodedata
 from collections import defaultdict
@@ -14,7 +12,7 @@ from shadow_core._config._root import Config
 from shadow_core._redact import Redactor
 from shadow_core._store import Store, StoreError
 from shadow_core._store._alerts import Alerts
-from shadow_worker._alerts import _conditions
+from shadow_worker._alerts._conditions import _canary, _judge, _shadowing, _smoke
 from shadow_worker._stored import redactor_of
 
 log = structlog.get_logger()
@@ -48,15 +46,15 @@ async def watch(store: Store) -> list[Firing]:
 
 async def _evaluate(store: Store) -> Found:
     found: Found = {}
-    for module in pkgutil.iter_modules(_conditions.__path__):
+    conditions = {"canary": _canary, "judge": _judge, "shadowing": _shadowing, "smoke": _smoke}
+    for name, condition in conditions.items():
         try:
-            condition = importlib.import_module(f"{_conditions.__name__}.{module.name}")
-            found[module.name] = await condition.firing(store)
+            found[name] = await condition.firing(store)
         except StoreError:
             raise
         except Exception:  # one unreadable record must not silence the other conditions
-            log.exception("alert_condition_failed", condition=module.name)
-            found[module.name] = None
+            log.exception("alert_condition_failed", condition=name)
+            found[name] = None
     return found
 
 

@@ -1,13 +1,37 @@
-import importlib
-import pkgutil
 import sys
+from importlib.metadata import version
+from typing import Annotated
 
 import typer
 
 from shadow_core import ShadowlaneError
-from shadowlane._cli import _commands
+from shadowlane._cli._commands import (
+    _alerts,
+    _canary,
+    _cases,
+    _check,
+    _compare,
+    _demo,
+    _roles,
+    _setup,
+    _switches,
+)
 
 USAGE_STATUS = 2
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(version("shadowlane"))
+        raise typer.Exit
+
+
+def _options(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """The options that come before any command."""
 
 
 def build_app() -> typer.Typer:
@@ -17,9 +41,9 @@ def build_app() -> typer.Typer:
         add_completion=False,
         pretty_exceptions_enable=False,
     )
-    app.callback()(lambda: None)
-    for module in pkgutil.iter_modules(_commands.__path__):
-        importlib.import_module(f"{_commands.__name__}.{module.name}").register(app)
+    app.callback()(_options)
+    for module in (_demo, _setup, _roles, _alerts, _check, _compare, _switches, _canary, _cases):
+        module.register(app)
     return app
 
 

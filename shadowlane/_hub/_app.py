@@ -1,6 +1,4 @@
 import contextlib
-import importlib
-import pkgutil
 import signal
 from collections.abc import AsyncIterator
 from importlib.metadata import version
@@ -18,11 +16,42 @@ from shadow_core._config._root import Config
 from shadow_core._errors import ConfigError, ShadowlaneError
 from shadow_core._store import Store, StoreError
 from shadow_core._tokens import token
-from shadowlane._hub import _routes
 from shadowlane._hub._access import Access
+from shadowlane._hub._routes import (
+    _alerts,
+    _canary,
+    _cases,
+    _comparisons,
+    _console_actions,
+    _console_evidence,
+    _console_login,
+    _console_operations,
+    _effects,
+    _flagger,
+    _health,
+    _runs,
+    _status,
+    _verdict,
+)
 from shadowlane._listen import bind
 
 log = structlog.get_logger()
+
+_SUBJECTS = (
+    *(
+        _health,
+        _runs,
+        _verdict,
+        _comparisons,
+        _effects,
+        _status,
+        _alerts,
+        _canary,
+        _flagger,
+        _cases,
+    ),
+    *(_console_login, _console_evidence, _console_operations, _console_actions),
+)
 
 
 def create_app(config: Config) -> FastAPI:
@@ -39,8 +68,8 @@ def create_app(config: Config) -> FastAPI:
         docs_url=None,
         redoc_url=None,
     )
-    for module in pkgutil.iter_modules(_routes.__path__):
-        app.include_router(importlib.import_module(f"{_routes.__name__}.{module.name}").router)
+    for module in _SUBJECTS:
+        app.include_router(module.router)
     for error in (ShadowlaneError, RequestValidationError, ClientDisconnect, HTTPException):
         app.add_exception_handler(error, _explain)
     app.add_middleware(Access, config=config)
