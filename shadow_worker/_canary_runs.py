@@ -25,7 +25,8 @@ async def observe_runs(store: Store, runs: list[Run]) -> list[Run]:
     if judged and store.config.canary:
         canary = Canary(store.link)
         if (rollout := await canary.rollout()) and rollout.is_under_way:
-            wait = store.config.worker.run_wait
+            # Long enough for the gateway's word, which says how long the conversation may idle.
+            wait = min(store.config.worker.run_wait, store.config.worker.conversation_idle)
             await canary.observe(
                 [
                     Observation(assignment, wait, _sums(run, rollout, store.config), run.id)
