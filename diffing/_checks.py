@@ -1,7 +1,6 @@
 """Each check's figures and verdict."""
 
 import math
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Set
 from dataclasses import dataclass
 
@@ -15,6 +14,7 @@ from diffing._evidence import (
     failures_alone,
     ratio_evidence,
     share_evidence,
+    top_finding,
 )
 from diffing._findings import Finding
 from diffing._verdict import Check, Circumstances
@@ -118,7 +118,10 @@ class Examiner:
         if can_fail and above.shown(-limit):
             check.verdict, check.reason = "fail", self._cause(check, entries, evidence)
         elif all(claim.shown(limit) for claim in claims):
-            check.verdict = "pass"
+            check.reason = (
+                "" if is_ratio else self._hidden_by_noise(check, limit, entries, evidence)
+            )
+            check.verdict = "wait" if check.reason else "pass"
         else:
             growth = below.growth_needed(limit) or (above.growth_needed(-limit) if can_fail else 0)
             if growth:
@@ -127,9 +130,39 @@ class Examiner:
             check.reason = self._why_undecided(check, plan, entries, evidence, over)
         return check
 
+    def _hidden_by_noise(
+        self, check: Check, limit: float, entries: list[Entry], evidence: Evidence
+    ) -> str:
+        """Why a small excess proves nothing, if the control's own differences keep it small."""
+        usual = check.control or 0.0
+        if check.name.startswith(("missing_effects", "answers")) and usual > 1 - limit:
+            return (
+                f"the control shows {check.name} in {percent(usual)} too, so no candidate could "
+                "fail it: find out why replays go otherwise than the primary's runs"
+            )
+        # A field that always differs, such as a timestamp, would excuse any wrong amount.
+        key, shown, noise = top_finding(entries, self.accepted)
+        if key != UNLISTED and shown - noise > limit * evidence.size:
+            return (
+                f"{self._cause(check, entries, evidence)}, which the control's other differences "
+                f"hide: give its noisy fields rules under tools, or accept {key}"
+            )
+        unlisted = sum(weight for ours, theirs, weight in entries if ours == UNLISTED and theirs)
+        if "_effects" in check.name and max(shown - noise, 0) + unlisted > limit * evidence.size:
+            return (
+                f"too many counts of {check.name} no longer name their findings to tell them from "
+                "the control's: give noisy fields rules, or raise retention.max_count_keys"
+            )
+        return ""
+
     def _evidence(self, plan: _Plan, entries: list[Entry]) -> Evidence:
-        # With a control configured, a request that it failed on says nothing about noise.
-        uncontrolled_fails = not (self.circumstances.has_control and plan.family in _NEED_CONTROL)
+        # With a control configured, a request that it failed on says nothing about noise. But one
+        # that has never worked must not hold up what would fail with no control at all.
+        seen = self.circumstances
+        never_worked = seen.control_errors == seen.compared > 0
+        uncontrolled_fails = not (seen.has_control and plan.family in _NEED_CONTROL) or (
+            never_worked and self._fails_alone(plan)
+        )
         if plan.name in MEASURES:
             return ratio_evidence(entries, plan.limit or 1, uncontrolled_fails=uncontrolled_fails)
         rescored = any(self._feeds(key, plan) for key in self.accepted)
@@ -170,14 +203,7 @@ class Examiner:
         """Names the finding with the most excess over the control."""
         if check.unit == "ratio":
             return f"{check.name} at {check.estimate:.2f} times the primary's"
-        shown: dict[str, float] = defaultdict(float)
-        noise: dict[str, float] = defaultdict(float)
-        for ours, theirs, weight in entries:
-            for side, total in ((ours, shown), (theirs, noise)):
-                for key in side.split(","):
-                    total[key] += weight
-        named = shown.keys() - self.accepted - {"", UNLISTED}
-        key = max(sorted(named), key=lambda key: shown[key] - noise[key], default=UNLISTED)
+        key, shown, noise = top_finding(entries, self.accepted)
         if key in self.findings:
             title = self.findings[key].title.replace("`", "")
         else:
@@ -186,9 +212,9 @@ class Examiner:
         among = "conversations"
         if check.name.startswith(("missing_effects", "changed_effects")):
             among += " with a write"
-        cause = f"{title} in {percent(shown[key] / evidence.size)} of {among}"
-        if noise[key]:
-            cause += f", against {percent(noise[key] / evidence.controlled)} for the control"
+        cause = f"{title} in {percent(shown / evidence.size)} of {among}"
+        if noise:
+            cause += f", against {percent(noise / evidence.controlled)} for the control"
         return cause
 
     def _why_undecided(

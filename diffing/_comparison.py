@@ -1,7 +1,7 @@
 """The runs of one request, and their differences."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from diffing._align import Aligned
@@ -14,7 +14,7 @@ from diffing._minted import align_with_minted_ids
 from diffing._rules import rule_findings
 from shadow_core._config._policy import Policy
 from shadow_core._record import Record
-from shadow_core._run import Run
+from shadow_core._run import Run, RunError
 
 EFFECT_CHECKS = ("missing_effects", "changed_effects", "extra_effects")
 RUNAWAY = 3  # times the primary's
@@ -83,6 +83,14 @@ def compare(primary: Run, candidate: Run, control: Run | None, policy: Policy) -
 
 
 def _compare(primary: Run, candidate: Run, control: Run | None, policy: Policy) -> Comparison:
+    # The primary's own version would have asked the model, so its missing writes are no noise.
+    if (
+        control
+        and control.recorded_nothing
+        and primary.turns
+        and not (control.error or control.blocked)
+    ):
+        control = replace(control, error=RunError("unusable", "it recorded no turn and no call"))
     runs = [primary, candidate, *([control] if control else [])]
     tools = tools_of(runs, policy)
     calls = [scored_calls(run, tools, policy) for run in runs]

@@ -84,6 +84,8 @@ def error_findings(run: Run, primary: Run) -> Iterator[Finding]:
     elif primary.status and run.status and primary.status < 400 <= run.status:
         detail = f"status {primary.status} became {run.status}"
         yield _error("error:refused", "the request is refused", "error", detail)
+    elif (cause := _model_failure(run)) and not (primary.error or _model_failure(primary)):
+        yield _error("error:model", "the last model call fails", "error", cause)
     for blocked in run.blocked:
         kind = label(blocked.kind)
         finding = _error(f"blocked:{kind}", f"blocked side effect: `{kind}`", "blocked", "")
@@ -92,6 +94,12 @@ def error_findings(run: Run, primary: Run) -> Iterator[Finding]:
     if run.limits_hit:
         detail = ", ".join(run.limits_hit)
         yield Finding("cut_short", "the recording was cut short", "cut_short", detail=detail)
+
+
+def _model_failure(run: Run) -> str | None:
+    """An app may catch it and answer 200 with an apology, as on a wrong API key."""
+    error = run.turns[-1].error if run.turns else None
+    return None if error == "unfinished" else error  # which the agent itself left behind
 
 
 _ERROR_TITLES = {

@@ -77,7 +77,7 @@ def observe(comparison: Comparison, policy: Policy) -> Observation:
         if control:
             other = _listed(noise.get(check, []), most)
         else:
-            other = SUSPECT if check in suspect else ABSENT
+            other = SUSPECT if check.partition(":")[0] in suspect else ABSENT
         observation.shares.append(f"{check}|{_listed(shown.get(check, []), most)}|{other}")
     for measure in MEASURES:
         if (times := ratio(measure, candidate, primary)) is not None:
@@ -139,6 +139,8 @@ def _suspect_checks(comparison: Comparison, policy: Policy) -> set[str | None]:
     # What makes a running control fail, such as an outage at the model's API, hits both.
     if control and not (control.error and control.error.kind == "unusable"):
         checks.add("errors")
+        if any(finding.kind == "error" for finding in comparison.candidate_diff.findings):
+            checks.add("missing_effects")
     return checks
 
 

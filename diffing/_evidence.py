@@ -70,6 +70,19 @@ def share_evidence(
     return evidence
 
 
+def top_finding(entries: list[Entry], accepted: Set[str]) -> tuple[str, float, float]:
+    """The finding most in excess, and the conversations in which each shadow side showed it."""
+    shown: dict[str, float] = defaultdict(float)
+    noise: dict[str, float] = defaultdict(float)
+    for ours, theirs, weight in entries:
+        for side, total in ((ours, shown), (theirs, noise)):
+            for key in side.split(","):
+                total[key] += weight
+    named = shown.keys() - accepted - {"", UNLISTED}
+    key = max(sorted(named), key=lambda key: shown[key] - noise[key], default=UNLISTED)
+    return key, shown[key], noise[key]
+
+
 def failures_alone(entries: list[Entry]) -> list[Entry]:
     """Of the `errors` check: the candidate's crashes and blocked effects, not offset."""
 

@@ -20,6 +20,8 @@ _ID_FIELD = re.compile(
     r"(?i:id|uuid|guid|ref|reference|number|no|code|key|token|sid|arn|sha|slug|handle|url|uri)s?$"
 )
 _WORD = re.compile(r"\w[\w-]*")
+_NUMBERED = re.compile(r"(?:#|\b(?i:id)\W{1,3})(\d+)\b")  # "issue #41", "with id: 41"
+_WHOLE_NUMBER = re.compile(r"[1-9][0-9]{0,30}")
 _DATE = re.compile(r"\d{4}-\d\d-\d\d")
 _SHORTEST_EMBEDDED = 4  # a shorter id inside a longer text is as likely to be something else
 _PASSES = 3  # a better pairing can reveal more ids, and those a better pairing
@@ -68,8 +70,16 @@ def _minted(rows: list[Aligned], primary: list[Scored], shadow: list[Scored]) ->
         if ours_known.get(str(ours), math.inf) > our_call.index and (
             made_up or theirs_known.get(str(theirs), math.inf) > their_call.index
         ):
-            minted.setdefault(theirs, []).append((their_call.index, ours))
+            for spelled, partner in _spellings(theirs, ours):
+                minted.setdefault(spelled, []).append((their_call.index, partner))
     return minted
+
+
+def _spellings(theirs: Id, ours: Id) -> list[tuple[Id, Id]]:
+    """An id that came back as 41 may be passed on as "41", and the other way round."""
+    if all(_WHOLE_NUMBER.fullmatch(str(each)) for each in (theirs, ours)):
+        return [(str(theirs), str(ours)), (int(theirs), int(ours))]
+    return [(theirs, ours)]
 
 
 def _differing_ids(
@@ -91,8 +101,11 @@ def _differing_ids(
         if ours != "" and theirs != "" and (bare or _ID_FIELD.search(field or "")):
             yield ours, theirs
         elif len(our_words) == len(their_words):  # "Created ticket T-1041"
+            numbered = set(
+                zip(*(_NUMBERED.findall(str(text)) for text in (ours, theirs)), strict=False)
+            )
             for a, b in zip(our_words, their_words, strict=True):
-                if a != b and _looks_minted(a) and _looks_minted(b):
+                if a != b and ((a, b) in numbered or (_looks_minted(a) and _looks_minted(b))):
                     yield a, b
 
 

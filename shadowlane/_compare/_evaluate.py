@@ -12,6 +12,7 @@ from shadow_core import RecordError
 from shadow_core._config._policy import Policy
 from shadow_core._record import Json
 from shadow_core._redact import REDACTED
+from shadow_core._run import Run, RunError
 from shadowlane._compare._config import Settings
 from shadowlane._compare._files import RunFile
 from shadowlane._reports import Report
@@ -25,15 +26,24 @@ def compare_files(
     comparisons = []
     for run_id, ours in primary.runs.items():
         if theirs := candidate.runs.get(run_id):
-            usual = control.runs.get(run_id) if control else None
+            usual = _control_run(control, ours.run)
             try:
-                comparisons.append(
-                    diffing.compare(ours.run, theirs.run, usual.run if usual else None, policy)
-                )
+                comparisons.append(diffing.compare(ours.run, theirs.run, usual, policy))
             except diffing.TooLargeError as error:
                 files = [file for file in (primary, candidate, control) if file]
                 raise RecordError(f"{_place_too_large(run_id, files, policy)}: {error}") from None
     return comparisons
+
+
+def _control_run(control: RunFile | None, primary: Run) -> Run | None:
+    if control is None or primary.id not in control.runs:
+        return None
+    run = control.runs[primary.id].run
+    if run.version and primary.version and run.version != primary.version:
+        return replace(
+            run, error=RunError("unusable", f"it is {run.version}, not {primary.version}")
+        )
+    return run
 
 
 def _place_too_large(run_id: str, files: list[RunFile], policy: Policy) -> str:
@@ -98,6 +108,7 @@ def report_on(
     notes = [
         *_notes_on_ids(unpaired, [c.id for c in comparisons if c.blank]),
         *_notes_on_tools(compared, policy),
+        *_notes_on_the_control(compared),
         *(_note_on_unseen(key, totals) for key in sorted(accepted - totals.keys())),
     ]
     return Report(
@@ -144,6 +155,15 @@ def _notes_on_tools(comparisons: list[diffing.Comparison], policy: Policy) -> It
     kinds = {name: tool.kind for name, tool in policy.tools.items()}
     if names := sorted(name for name in undeclared if kinds.get(policy.tool_name(name)) is None):
         yield f"Counted as writes, since no kind is given under `tools`: {_some(names)}."
+
+
+def _notes_on_the_control(comparisons: list[diffing.Comparison]) -> Iterator[str]:
+    unusable = defaultdict(list)
+    for comparison in comparisons:
+        if (error := comparison.control and comparison.control.error) and error.kind == "unusable":
+            unusable[error.message].append(comparison.id)
+    for cause, ids in list(unusable.items())[:_NAMED]:
+        yield f"The control's run is unusable, since {cause[:200]}: {_some(ids)}."
 
 
 def _note_on_unseen(key: str, totals: dict[str, diffing.FindingTotal]) -> str:

@@ -310,3 +310,12 @@ def test_json_and_html_reports_are_redacted(compare, tmp_path):
         assert "password" in text
         assert "hunter" not in text
         assert "@example.com" not in text
+
+
+def test_a_control_of_another_version_excuses_nothing(compare):
+    primary = [record | {"version": "v7"} for record in many(200, REFUND)]
+    candidate = [record | {"version": "v8"} for record in many(200, EMAIL, REFUND)]
+    report = json.loads(compare(primary, candidate, "--json", control=candidate).stdout)
+    extra = next(check for check in report["checks"] if check["name"] == "extra_effects")
+    assert (extra["verdict"], extra["estimate"]) == ("wait", 1)
+    assert any("it is v8, not v7" in note for note in report["notes"])

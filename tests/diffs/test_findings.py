@@ -268,3 +268,13 @@ def test_a_call_inside_an_effect_is_not_an_effect_of_its_own():
     assert comparison.candidate_diff.tools_match
     assert comparison.effects(comparison.primary) == [0]
     assert "missing_effect:email" in keys(diff(nested("raised"), run()))
+
+
+@pytest.mark.parametrize("result", ["Created issue #{}", "Saved with id: {}.", '{{"id": {}}}'])
+@pytest.mark.parametrize("spelled", [int, str])
+def test_a_numbered_id_is_minted_whether_it_is_passed_on_as_a_number_or_as_text(result, spelled):
+    def commenting(minted, used):
+        return run(call("refund", result=result.format(minted)), call("email", id=spelled(used)))
+
+    assert diff(commenting(41, 41), commenting(42, 42)).effects_match
+    assert not diff(commenting(41, 41), commenting(42, 7)).effects_match

@@ -12,6 +12,7 @@ from benchmarks.gate_traffic import Gate, Scenario
 from diffing._betting import FAIL_BETS, PASS_BETS, Below
 from shadow_core._config._policy import Policy
 from shadow_core._run import Run, RunError
+from shadow_core._turn import Turn
 from tests.diffs.runs import call, policy, run
 
 REFUND = call("refund", id=1)
@@ -281,3 +282,50 @@ def test_sharing_a_conversations_weight_never_wins_more_than_its_mean_would():
     ours, exact = (Below(weights, 1, 0.05, PASS_BETS) for weights in (shared, averaged))
     assert ours.mean == pytest.approx(exact.mean)
     assert ours.bound() >= exact.bound()
+
+
+@pytest.mark.parametrize("broken", [CRASHED, UNUSABLE])
+def test_a_control_that_never_worked_holds_up_nothing_that_fails_without_one(broken):
+    config = limits(extra_effects=0.05)
+    assert gate((100, (USUAL, EXTRA, broken)), config=config).verdict().verdict == "fail"
+    assert gate((100, (USUAL, EXTRA, broken))).verdict().verdict == "wait"
+    flaky = gate((50, (USUAL, EXTRA, EXTRA)), (100, (USUAL, EXTRA, broken)), config=config)
+    assert flaky.verdict().verdict == "wait"
+
+
+def test_an_outage_of_both_shadows_does_not_fail_on_the_writes_that_it_lost():
+    outage = gate((300, (USUAL, CRASHED, CRASHED)), config=limits(missing_effects=0.1))
+    assert outage.verdict().verdict == "wait"
+
+
+def test_a_failed_model_call_is_an_error_though_the_app_apologised_with_a_200():
+    fine = run(answer="Hello.", status=200)
+    sorry = Run("1", turns=[Turn(error="HTTP 401")], answer="Sorry.", status=200)
+    both = gate((300, (fine, sorry, sorry)), config=Policy()).verdict()
+    assert (both.verdict, both.reason) == ("wait", "the control erred in 100% of comparisons")
+    alone = gate((300, (fine, sorry, fine)), config=Policy()).verdict()
+    assert (alone.verdict, alone.reason[:25]) == ("fail", "the last model call fails")
+
+
+def test_a_control_that_recorded_nothing_excuses_no_missing_write():
+    verdict = gate((700, SAME), (300, (USUAL, IDLE, Run("1")))).verdict()
+    assert (verdict.verdict, check(verdict, "missing_effects").verdict) == ("wait", "wait")
+    assert "the control erred in 30%" in verdict.reason
+
+
+def test_replays_that_never_make_the_primarys_writes_do_not_pass():
+    verdict = gate((500, (USUAL, IDLE, IDLE))).verdict()
+    assert verdict.verdict == "wait"
+    assert "no candidate could fail it" in verdict.reason
+
+
+def test_a_field_that_always_differs_does_not_hide_a_wrong_amount():
+    primary, control = (run(call("refund", amount=5, at=at)) for at in (1, 2))
+    right, wrong = (run(call("refund", amount=amount, at=3)) for amount in (5, 500))
+    assert gate((300, (primary, right, control))).verdict().verdict == "pass"
+    hidden = gate((300, (primary, wrong, control)))
+    assert hidden.verdict().verdict == "wait"
+    assert hidden.verdict().reason.startswith("refund: amount differs in 100%")
+    assert hidden.verdict({"changed_effect:refund:amount"}).verdict == "pass"
+    ruled = policy({"refund": {"ignore": "at"}})
+    assert gate((300, (primary, wrong, control)), config=ruled).verdict().verdict == "fail"
