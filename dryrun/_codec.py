@@ -73,6 +73,11 @@ def _is_model(cls: type) -> bool:
     return getattr(pydantic, "BaseModel", None) in cls.__mro__
 
 
+def _is_request(cls: type) -> bool:
+    """Starlette's is a Mapping, of a scope that holds the user's credentials."""
+    return getattr(sys.modules.get("starlette.requests"), "HTTPConnection", None) in cls.__mro__
+
+
 def _key(place: Place) -> str:
     if place is None:
         return ""
@@ -143,7 +148,7 @@ class Encoder:
             self.types[key] = name_of(cls)
             return Encoder(self.limit).encode(value.value)
         for base, plain in _PLAIN_BASES:
-            if issubclass(cls, base):
+            if issubclass(cls, base) and not _is_request(cls):
                 return self.encode(plain(value), place, depth)
         self.types[key] = name_of(cls)
         if dataclasses.is_dataclass(cls):

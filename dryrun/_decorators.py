@@ -5,6 +5,7 @@ import inspect
 from collections.abc import Callable, Collection
 from typing import Any, TypeVar, overload
 
+from dryrun._bypass import refuse_bypass
 from dryrun._dispatch import acall_tool, call_tool, is_watched
 from dryrun._generators import async_stream_wrapper, stream_tool
 from dryrun._plausible import plausible
@@ -18,6 +19,7 @@ Callback = Callable[..., Any] | None
 Failed = Callable[[Any], bool] | None
 
 _MARK = "__dryrun_tool__"
+_CACHE_METHODS = ("cache_clear", "cache_info")  # of `lru_cache`, which `wraps` does not copy
 
 
 def declared(function: Any) -> Tool | None:
@@ -30,6 +32,7 @@ def declared(function: Any) -> Tool | None:
 
 def _wrap(function: Any, tool: Tool, signature: Signature) -> Any:
     yields = inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function)
+    hides_async = inspect.iscoroutinefunction(inspect.unwrap(function))
     resolved = False
 
     def prepare(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Tool, Arguments]:
@@ -45,7 +48,7 @@ def _wrap(function: Any, tool: Tool, signature: Signature) -> Any:
     def plain(*args: Any, **kwargs: Any) -> Any:
         if not is_watched():
             return function(*args, **kwargs)
-        return call_tool(*prepare(args, kwargs), lambda: function(*args, **kwargs))
+        return call_tool(*prepare(args, kwargs), lambda: function(*args, **kwargs), hides_async)
 
     async def coroutine(*args: Any, **kwargs: Any) -> Any:
         if not is_watched():
@@ -82,11 +85,16 @@ def _declare(
                 "above the `def`, below any framework's decorator, and pass options by keyword"
             )
         tool = Tool(name or inner.__name__, kind, **options)
+        if kind == "write" or tool.saves:
+            refuse_bypass(function, label)
         signature = Signature(function, tool.name, [omit] if isinstance(omit, str) else omit)
         tool.validate = signature.validate
         tool.simulate = signature.by_name(simulate, "simulate") if simulate else None
         tool.impact = signature.by_name(impact, "impact") if impact else None
         wrapper = functools.wraps(function)(_wrap(function, tool, signature))
+        for method in _CACHE_METHODS:
+            if hasattr(function, method):
+                setattr(wrapper, method, getattr(function, method))
         setattr(wrapper, _MARK, tool)
         process.register(tool.name, kind, f"@dryrun.{label} in {inner.__module__}")
         return wrapper

@@ -187,11 +187,17 @@ def given(answer: Answer) -> Any:
     return answer.produce() if answer.produce else answer.value
 
 
-def call_tool(tool: Tool, arguments: Any, run: Callable[[], Any]) -> Any:
-    """`run` runs the real tool, and is called only if that is allowed."""
+def call_tool(tool: Tool, arguments: Any, run: Callable[[], Any], hides_async: bool = False) -> Any:
+    """`run` runs the real tool, and is called only if that is allowed.
+
+    `hides_async`: it is an async tool under a plain decorator, which either hands the coroutine on
+    or runs it in a loop of its own. Inside a running loop it can hardly do the second.
+    """
     if not is_watched():
         return run()
     invocation, answer = begin(tool, arguments)
+    if hides_async and answer.source != "live" and asyncio._get_running_loop():
+        return _awaited(invocation, answer, run)
     token = current_call.set(invocation)
     try:
         if answer.delay:
@@ -202,6 +208,8 @@ def call_tool(tool: Tool, arguments: Any, run: Callable[[], Any]) -> Any:
         raise
     finally:
         current_call.reset(token)
+    if hides_async and inspect.iscoroutine(value):
+        return _awaited(invocation, answer, lambda: value)
     end(invocation, answer, value, None)
     return value
 
@@ -209,7 +217,12 @@ def call_tool(tool: Tool, arguments: Any, run: Callable[[], Any]) -> Any:
 async def acall_tool(tool: Tool, arguments: Any, run: Callable[[], Awaitable[Any]]) -> Any:
     if not is_watched():
         return await run()
-    invocation, answer = begin(tool, arguments)
+    return await _awaited(*begin(tool, arguments), run)
+
+
+async def _awaited(
+    invocation: Invocation, answer: Answer, run: Callable[[], Awaitable[Any]]
+) -> Any:
     current_call.set(invocation)
     try:
         if answer.delay or (invocation.recorder and invocation.recorder.envelope):

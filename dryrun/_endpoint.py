@@ -127,6 +127,13 @@ class Endpoint:
             raise AttributeError(name)
         return getattr(self.app, name)
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        # And so that `app.secret_key = ...` is not silently lost on the wrapper.
+        if name != "app" and not name.startswith("_") and hasattr(self.app, name):
+            setattr(self.app, name, value)
+        else:
+            super().__setattr__(name, value)
+
     def _recorder(self, run_id: str, envelope: Envelope | None = None) -> Recorder:
         recorder = Recorder(run_id, envelope)
         recorder.run.version, recorder.run.build = self._version, self._build

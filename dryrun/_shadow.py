@@ -11,7 +11,7 @@ from dryrun._exceptions import rebuild
 from dryrun._faults import error_of
 from dryrun._plausible import empty, plausible
 from dryrun._process import log, process
-from dryrun._recorder import Recorder
+from dryrun._recorder import Recorder, current_run
 from dryrun._tape import Tape
 from dryrun._tool import Answer, Invocation, Tool
 from shadow_core._replay import Fault
@@ -25,6 +25,8 @@ def answer_in_shadow(invocation: Invocation) -> Answer:
             return _Replay(invocation, recorder, recorder.tape).answer()
     if not invocation.writes:
         return Answer("live")
+    if recorder is None and invocation.kind == "write" and current_run.get():
+        process.count("writes_after_a_run")  # caused by a request, yet in no comparison
     if recorder is None and process.count("writes_outside_a_run") == 1:
         log.warning("%r was called outside any run: simulated, not recorded", invocation.tool.name)
     return _simulated(invocation)

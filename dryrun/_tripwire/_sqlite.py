@@ -8,7 +8,7 @@ from urllib.parse import unquote, urlsplit
 
 from dryrun._errors import SideEffectBlocked
 from dryrun._imports import when_imported
-from dryrun._recorder import current
+from dryrun._recorder import current_run
 from dryrun._tripwire._files import may_write
 from dryrun._tripwire._rules import block, is_armed
 
@@ -38,7 +38,8 @@ def _cover(sqlite3: Any) -> None:
         # `CREATE TABLE IF NOT EXISTS`, which apps run as they connect, asks about sqlite_master.
         if action not in changes or database == "temp" or table.startswith("sqlite_"):
             return sqlite3.SQLITE_OK
-        if not current() or not is_armed() or may_write(path):
+        # An app may seed its database as it starts. What outlives a run is still that run's work.
+        if not current_run.get() or not is_armed() or may_write(path):
             return sqlite3.SQLITE_OK
         with contextlib.suppress(SideEffectBlocked):  # SQLite raises its own error instead
             block("sqlite", f"{path}: {table}")

@@ -1,6 +1,7 @@
 """An agent with undeclared side effects, aimed at the servers and the folder a test gives it."""
 
 import asyncio
+import contextvars
 import http.client
 import inspect
 import logging
@@ -31,6 +32,7 @@ import requests  # noqa: E402
 
 pooled = httpx.Client()
 database = sqlite3.connect(FOLDER / "orders.db", isolation_level=None, check_same_thread=False)
+left_behind = []
 NEW, KEPT = FOLDER / "new", FOLDER / "kept"
 
 
@@ -85,6 +87,8 @@ ATTEMPTS = {
     "rmtree": lambda: shutil.rmtree(FOLDER),
     "link": through_a_link,
     "sqlite": lambda: database.execute("DELETE FROM orders"),
+    "leave_behind": lambda: left_behind.append(contextvars.copy_context()),
+    "sqlite_later": lambda: left_behind.pop().run(database.execute, "DELETE FROM orders"),
     "get": lambda: (pooled.get(SINK), requests.get(SINK), KEPT.read_text()),
     "read": dryrun.read(lambda: pooled.post(f"{SINK}/search").status_code, name="search"),
     "write_in_read": dryrun.read(lambda: notify(), name="outer"),

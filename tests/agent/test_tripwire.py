@@ -78,6 +78,11 @@ def test_a_change_to_sqlite_rows_is_stopped(agent):
     assert replay(agent.client, "/select").response.body == b"[(1,)]"
 
 
+def test_sqlite_is_guarded_from_work_that_outlives_its_run(agent):
+    replay(agent.client, "/leave_behind")
+    assert "not authorized" in agent.client.post("/sqlite_later").text
+
+
 def test_the_tripwire_holds_outside_a_run(agent):
     assert agent.client.post("/requests").text == "PermissionError"
 
