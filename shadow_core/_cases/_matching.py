@@ -92,6 +92,9 @@ def _line(path: Path, before: Json, after: Json) -> str:
     if isinstance(before, list) and isinstance(after, list) and len(before) != len(after):
         index = _first_difference(before, after)
         first = _line((*path, index), _at(before, (index,)), _at(after, (index,)))
+        if index < min(len(before), len(after)) and isinstance(before[index], dict):
+            inner = changes(before[index], after[index])
+            first = f"{_dotted((*path, index))}.{inner[0]}" if inner else first
         return f"{place}: {len(before)} items became {len(after)}, from {first}"
     if isinstance(before, str) and isinstance(after, str):
         start = _first_difference(before, after) - _LEAD

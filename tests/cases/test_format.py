@@ -110,6 +110,7 @@ def test_a_tape_survives_its_file():
         ({"limit": 50}, {"limit": "50"}, ['limit: 50 became "50"']),
         ({"a": '{"b": 1}'}, {"a": '{"b": true}'}, ["a.b: 1 became true"]),
         ({"a": [1, 2]}, {"a": [1, 3, 2]}, ["a: 2 items became 3, from a.1: 2 became 3"]),
+        ([{"b": 1}], [{"b": 2}, 0], ["the whole: 1 items became 2, from 0.b: 1 became 2"]),
         ({"a": "<any>"}, {"a": {"b": 1}}, []),
         ({"a": "id <any>!"}, {"a": "id 7?"}, ['a: "id <any>!" became "id 7?"']),
         ({"a": "x … [cut]"}, {"a": "x y\nz"}, []),
