@@ -8,8 +8,9 @@ from shadow_core._paths import json_at
 from shadow_core._run import Run
 from shadow_core._traffic import Response, header
 
+_USUAL_FIELDS = ("answer", "reply", "output", "response", "text")
 _USUAL_PATHS = (
-    *("answer", "reply", "output", "response", "text", "message", "content", "result"),
+    *(*_USUAL_FIELDS, "message", "content", "result"),
     *("choices.0.message.content", "message.content"),
 )
 
@@ -50,6 +51,10 @@ def _field(text: str, path: str | None) -> str | None:
         if isinstance(document, str):
             return document
         found = (json_at(document, usual) for usual in _USUAL_PATHS)
-        return next((value for value in found if isinstance(value, str)), None)
+        # `{"answer": null}` is an empty answer, not a body that has no such field.
+        is_null = isinstance(document, dict) and any(
+            document.get(name, "") is None for name in _USUAL_FIELDS
+        )
+        return next((value for value in found if isinstance(value, str)), "" if is_null else None)
     value = json_at(document, path.removeprefix("json:"))
     return value if value is None or isinstance(value, str) else json.dumps(value)

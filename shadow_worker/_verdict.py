@@ -116,6 +116,12 @@ def _pipeline_problems(config: Config, state: State, evidence: PairEvidence) -> 
         # The primary's handshake only explains a lack of runs: workers may have no route to it.
         if status and status.problem and (side != "primary" or not evidence.compared):
             yield status.problem
+    candidate = state.agents.get("candidate")
+    if candidate and candidate.handshake and candidate.handshake.counters.get("writes_after_a_run"):
+        yield (
+            "the candidate attempted writes after their runs had ended, so they are in no "
+            "comparison: wrap that work in dryrun.hold()"
+        )
     control = state.agents.get("control")
     primary = state.primary_version
     if control and control.handshake and primary and control.handshake.version != primary:

@@ -177,6 +177,8 @@ class _Document:
             message = f"unknown key; {_suggest(str(place[-1]), keys)}"
         elif kind == "missing":
             message = "this key is required; add it"
+        elif given is None and kind != "value_error":
+            message = "this key has no value; give it one, or remove it"
         elif kind == "literal_error":
             choices = re.findall(r"'([^']*)'", problem.get("ctx", {}).get("expected", ""))
             message = f"{given!r} is not allowed; {_suggest(str(given), choices)}"

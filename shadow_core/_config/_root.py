@@ -1,9 +1,10 @@
 import functools
 import hashlib
 import json
+import re
 from typing import Literal, Self
 
-from pydantic import Field, ValidationInfo, field_validator, model_validator
+from pydantic import ValidationInfo, field_validator, model_validator
 
 from shadow_core._config._agents import AgentConfig
 from shadow_core._config._alerts import AlertsConfig
@@ -19,7 +20,7 @@ _REDIS_SCHEMES = ("redis", "rediss", "unix", "redis+sentinel", "rediss+sentinel"
 
 
 class Config(Policy):
-    name: str = Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,62}$")
+    name: str
     kind: Literal["agent", "model"] = "agent"
     redis_url: str | None = None
     data_dir: str = ".shadowlane"
@@ -63,6 +64,16 @@ class Config(Policy):
         if self.kind == "model" and "control" not in self.model_fields_set:
             self.__dict__["control"] = self.primary.as_control()
         return self
+
+    @field_validator("name")
+    @classmethod
+    def _check_name(cls, name: str) -> str:
+        if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}", name):
+            raise ValueError(
+                "it becomes part of keys and labels, so use up to 63 ASCII letters, digits, dots, "
+                "dashes and underscores, as in support-agent"
+            )
+        return name
 
     @field_validator("redis_url")
     @classmethod

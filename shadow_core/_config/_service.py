@@ -1,4 +1,4 @@
-from pydantic import Field, PositiveFloat, PositiveInt
+from pydantic import Field, PositiveFloat, PositiveInt, field_validator
 
 from shadow_core._config._base import Duration, Listen, Pattern, Section, Size, Timeout, Url
 
@@ -25,7 +25,14 @@ class WorkerConfig(Section):
     drain: Duration = 25
     conversation_idle: Timeout = 600
     conversation_max_requests: PositiveInt = 200
-    answer: str | None = Field(default=None, pattern=r"^json:.+")
+    answer: str | None = None
+
+    @field_validator("answer")
+    @classmethod
+    def _check_answer(cls, answer: str | None) -> str | None:
+        if answer is not None and not answer.startswith("json:"):
+            raise ValueError(f"say where the answer is in the response, as in json:{answer}")
+        return answer
 
 
 class RetentionConfig(Section):

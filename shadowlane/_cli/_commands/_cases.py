@@ -16,8 +16,8 @@ def register(app: typer.Typer) -> None:
     cases = typer.Typer(help="Turn comparisons into regression cases, and run them.")
     cases.command()(export)
     cases.command(no_args_is_help=True)(run)
-    app.add_typer(cases, name="cases", no_args_is_help=True)
-    app.command()(drills)
+    app.add_typer(cases, name="cases", no_args_is_help=True, rich_help_panel="Test")
+    app.command(rich_help_panel="Test")(drills)
 
 
 def export(
