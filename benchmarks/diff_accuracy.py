@@ -9,8 +9,8 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-import diffing
 from benchmarks.diff_data import RUNS, airline_policy, recorded, transcripts
+from diffing._comparison import compare
 
 Flags = Callable[[str, str, str, Path], bool]
 
@@ -34,7 +34,7 @@ def pairs(names: list[str], folder: Path) -> Iterator[tuple[str, str, str, int]]
 
 def effects_differ(a: str, b: str, task: str, folder: Path) -> bool:
     runs = recorded(a, folder)[task], recorded(b, folder)[task]
-    return not diffing.compare(*runs, None, airline_policy(folder)).candidate_diff.effects_match
+    return not compare(*runs, None, airline_policy(folder)).candidate_diff.effects_match
 
 
 def agentevals_unordered() -> Flags:

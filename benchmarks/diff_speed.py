@@ -13,9 +13,10 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-import diffing
 from benchmarks.diff_accuracy import agentevals_unordered, families, pairs
 from benchmarks.diff_data import RUNS, TRIALS, airline_policy, made_up, transcripts
+from diffing._calls import TooLargeError
+from diffing._comparison import compare
 from shadow_core._config._policy import Policy
 from shadow_core._run import Call
 from shadowlane._compare._messages import run_from_transcript
@@ -34,7 +35,7 @@ def typical_pair() -> None:
 
     def ours(a: str, b: str, task: str) -> None:
         runs = [run_from_transcript(task, transcripts(name)[task], pattern) for name in (a, b)]
-        diffing.compare(*runs, None, policy)
+        compare(*runs, None, policy)
 
     every = [pair[:3] for names in families(RUNS).values() for pair in pairs(names, RUNS)]
     times = [
@@ -68,7 +69,7 @@ def long_runs() -> None:
     }
     for name, call in shapes.items():
         a, b = (made_up(*map(call, range(1000))) for _ in range(2))
-        seconds = cpu_seconds(partial(diffing.compare, a, b, None, Policy()))
+        seconds = cpu_seconds(partial(compare, a, b, None, Policy()))
         print(f"two runs of 1,000 calls, {name}: {seconds * 1000:.0f} ms")
 
 
@@ -83,8 +84,8 @@ def refusals() -> None:
     }.items():
         start = time.process_time()
         try:
-            diffing.compare(run, run, None, Policy())
-        except diffing.TooLargeError as error:
+            compare(run, run, None, Policy())
+        except TooLargeError as error:
             print(f"{name}: refused in {(time.process_time() - start) * 1000:.1f} ms: {error}")
 
 

@@ -13,9 +13,9 @@ from collections.abc import Iterable, Iterator
 
 import psutil
 
-import diffing
 from benchmarks.diff_data import made_up
 from benchmarks.gate_traffic import Runs
+from diffing._comparison import compare
 from shadow_core._config._load import load_config
 from shadow_core._replay import Handshake
 from shadow_core._run import Call
@@ -50,7 +50,7 @@ async def record(store: Store, pair: Pair, traffic: Iterable[Runs], repeats: int
         mirrored = Mirrored(name, time.time(), Request("POST", "/"), Response(200), 1.0)
         await store.backlog.publish(name, 1, [mirrored], {})
         (entry,) = await store.backlog.take("benchmark", 1, 1)
-        recording = recordings.of(diffing.compare(*runs, store.config), mirrored, pair, Spend())
+        recording = recordings.of(compare(*runs, store.config), mirrored, pair, Spend())
         recording.counts = [(key, n * repeats, other) for key, n, other in recording.counts]
         recording.sums = {key: amount * repeats for key, amount in recording.sums.items()}
         await store.record(entry, recording)

@@ -7,9 +7,9 @@ from collections import Counter
 
 from benchmarks.diff_data import made_up
 from benchmarks.gate_traffic import Scenario, outcome, polled, resampled
-from diffing import Verdict
 from diffing._betting import FAIL_BETS, PASS_BETS, Below
 from diffing._checks import ALPHA
+from diffing._verdict import Verdict
 from shadow_core._config._policy import Policy
 from shadow_core._run import Call, Run, RunError
 

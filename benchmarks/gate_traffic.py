@@ -5,8 +5,12 @@ import random
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence, Set
 
-import diffing
+from diffing._comparison import compare
+from diffing._counts import observe, tally
+from diffing._findings import FindingTotal
+from diffing._gate import decide
 from diffing._ranking import add_findings
+from diffing._verdict import Circumstances, Verdict
 from shadow_core._config._policy import Policy
 from shadow_core._run import Run
 
@@ -17,17 +21,17 @@ class Scenario:
     """One conversation of one request, compared once so that it can be drawn many times."""
 
     def __init__(self, runs: Runs, policy: Policy) -> None:
-        self.comparison = diffing.compare(*runs, policy)
-        self.counts = diffing.tally([diffing.observe(self.comparison, policy)])
+        self.comparison = compare(*runs, policy)
+        self.counts = tally([observe(self.comparison, policy)])
 
 
 class Gate:
     def __init__(self, policy: Policy) -> None:
         self.policy = policy
         self.counts: Counter[str] = Counter()
-        self.totals: dict[str, diffing.FindingTotal] = {}
+        self.totals: dict[str, FindingTotal] = {}
         writes = [name for name, tool in policy.tools.items() if tool.kind == "write"]
-        self.seen = diffing.Circumstances(write_tools=writes)
+        self.seen = Circumstances(write_tools=writes)
 
     def add(self, scenario: Scenario) -> None:
         comparison = scenario.comparison
@@ -39,12 +43,12 @@ class Gate:
         self.seen.has_control |= comparison.control is not None
         self.seen.control_errors += comparison.control_erred
 
-    def verdict(self, accepted: Set[str] = frozenset()) -> diffing.Verdict:
+    def verdict(self, accepted: Set[str] = frozenset()) -> Verdict:
         totals = list(self.totals.values())
-        return diffing.decide(self.counts, totals, accepted, self.seen, self.policy)
+        return decide(self.counts, totals, accepted, self.seen, self.policy)
 
 
-def polled(policy: Policy, traffic: Iterable[Scenario], every: int = 1) -> diffing.Verdict:
+def polled(policy: Policy, traffic: Iterable[Scenario], every: int = 1) -> Verdict:
     """The first verdict that is not `wait`, or else the last one."""
     gate = Gate(policy)
     for number, scenario in enumerate(traffic, 1):
@@ -62,7 +66,7 @@ def resampled(
     return (rng.choices(scenarios, cum_weights=totals)[0] for _ in range(size))
 
 
-def outcome(verdicts: list[diffing.Verdict]) -> str:
+def outcome(verdicts: list[Verdict]) -> str:
     """Such as `20 fail after 52 (at most 97)`, with the median number of conversations."""
     parts = []
     for name in ("pass", "fail", "wait"):

@@ -6,8 +6,8 @@ import time
 
 import structlog
 
-from diffing import Verdict
 from diffing._canary import conversation_values, harm, judge, traffic, waiting_for
+from diffing._verdict import Verdict
 from shadow_core._canary import Action, Progress, Rollout
 from shadow_core._config._canary import CanaryConfig
 from shadow_core._store import Store

@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-import diffing
-from diffing import Comparison, TooLargeError
+from diffing._calls import TooLargeError
+from diffing._comparison import Comparison, compare
 from shadow_core._config._policy import Policy
 from shadow_core._run import Run, RunError
 from shadow_worker._targets import Skip
@@ -23,12 +23,12 @@ def compare_runs(primary: Run, candidate: Run, control: Run | None, policy: Poli
         if run.error is None and (run.status or 0) >= 400 and not primary_failed:
             run.error = RunError("status", f"answered {run.status}; the primary, {primary.status}")
     try:
-        comparison = diffing.compare(primary, candidate, control, policy)
+        comparison = compare(primary, candidate, control, policy)
     except TooLargeError:
         if _too_large(primary, policy):
             raise Skip("too_large_to_diff") from None
         candidate, control = _diffable(candidate, policy), control and _diffable(control, policy)
-        comparison = diffing.compare(primary, candidate, control, policy)
+        comparison = compare(primary, candidate, control, policy)
     if comparison.blank:
         raise Skip("nothing_recorded")
     return comparison
@@ -36,7 +36,7 @@ def compare_runs(primary: Run, candidate: Run, control: Run | None, policy: Poli
 
 def _too_large(run: Run, policy: Policy) -> str | None:
     try:
-        diffing.compare(run, Run(run.id), None, policy)
+        compare(run, Run(run.id), None, policy)
     except TooLargeError as error:
         return str(error)
     return None

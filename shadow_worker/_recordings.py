@@ -8,8 +8,8 @@ from bisect import bisect_left
 from collections import Counter, defaultdict
 from dataclasses import replace
 
-import diffing
-from diffing import Comparison, Diff
+from diffing._comparison import Comparison, Diff
+from diffing._counts import observe, tally
 from shadow_core._config._root import Config
 from shadow_core._record import Json
 from shadow_core._redact import CUT
@@ -72,9 +72,9 @@ class Recordings:
         recording.series = [
             name for name in recording.sums if name == "compared" or name.startswith("divergences|")
         ]
-        observation = diffing.observe(comparison, self._config)
+        observation = observe(comparison, self._config)
         if mirrored.conversation is None:
-            recording.counts = list(diffing.tally([observation]))
+            recording.counts = list(tally([observation]))
         else:
             recording.observation = observation.to_json().decode()
         return recording

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from urllib.parse import parse_qsl, urlencode
 
-from diffing import Comparison, Diff
+from diffing._comparison import Comparison, Diff
 from shadow_core._bodies import decoded_body
 from shadow_core._config._root import Config
 from shadow_core._errors import RecordError

@@ -4,8 +4,11 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-import diffing
-from diffing import Circumstances, Finding, FindingTotal, Suggestion, Verdict
+from diffing import _ranking
+from diffing._findings import Finding, FindingTotal
+from diffing._gate import decide
+from diffing._ranking import Suggestion, rank
+from diffing._verdict import Circumstances, Verdict
 from shadow_core._config._root import Config
 from shadow_core._replay import Handshake
 from shadow_core._run import Run
@@ -82,11 +85,11 @@ async def assess(
     ]
     accepted = evidence.accepted.keys()
     return Assessment(
-        diffing.decide(evidence.counts, totals, accepted, seen, config),
+        decide(evidence.counts, totals, accepted, seen, config),
         evidence,
         current,
-        diffing.rank(totals, accepted, evidence.counts),
-        diffing.suggestions(totals, config, evidence.counts),
+        rank(totals, accepted, evidence.counts),
+        _ranking.suggestions(totals, config, evidence.counts),
         state,
         ledger,
     )

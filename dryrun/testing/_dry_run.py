@@ -13,8 +13,8 @@ from typing import Any, Self
 
 from pydantic import ValidationError
 
-from diffing import run_findings
 from diffing._cases import grade
+from diffing._conduct import run_findings
 from dryrun._errors import RunStopped
 from dryrun._faults import Faults
 from dryrun._models import intercepted

@@ -9,10 +9,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from urllib.parse import quote_plus
 
-import diffing
-from diffing import Comparison, Finding, FindingTotal
 from diffing._cases import grade
-from diffing._comparison import EFFECT_CHECKS, RUNAWAY
+from diffing._comparison import EFFECT_CHECKS, RUNAWAY, Comparison
+from diffing._conduct import run_findings
+from diffing._findings import Finding, FindingTotal
 from shadow_core._cases._files import to_yaml
 from shadow_core._cases._format import FORMAT, Case
 from shadow_core._cases._matching import EMAIL_LABEL
@@ -208,7 +208,7 @@ def _expect(comparison: Comparison, findings: list[Finding], config: Config) -> 
     }
     if primary.error is None and (primary.status or 0) >= 400:
         expect["status"] = primary.status
-    if usual := [finding.key for finding in diffing.run_findings(primary, config)]:
+    if usual := [finding.key for finding in run_findings(primary, config)]:
         expect["allow"] = usual
     # Paths differ between good runs, so one is pinned only where it is the point of the case.
     for finding in findings if len(findings) == 1 else ():

@@ -6,7 +6,7 @@ import time
 import httpx
 import structlog
 
-import diffing
+from diffing._counts import tally_judged
 from shadow_core._config._judge import JudgeConfig
 from shadow_core._errors import NewerFormatError, RecordError
 from shadow_core._record import Json
@@ -159,5 +159,5 @@ class _Judge:
         # Leaving out both sides when either is unknown favours neither.
         if found and not {"unknown", "contradictory"} & set(found.values()):
             control_worse = found["control"] == "worse" if "control" in found else None
-            outcome.counts = diffing.tally_judged(found["candidate"] == "worse", control_worse)
+            outcome.counts = tally_judged(found["candidate"] == "worse", control_worse)
             outcome.pair_id = sample.pair_id

@@ -3,7 +3,9 @@ from typing import Any
 
 import httpx
 
-from diffing import Finding, FindingTotal, Suggestion, Verdict
+from diffing._findings import Finding, FindingTotal
+from diffing._ranking import Suggestion
+from diffing._verdict import Verdict
 from shadow_core._config._load import load_config
 from shadow_core._config._service import HubConfig
 from shadow_core._errors import ShadowlaneError

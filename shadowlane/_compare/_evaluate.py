@@ -5,9 +5,13 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Set
 from dataclasses import replace
 
-import diffing
-from diffing._calls import scored_calls, tools_of
-from diffing._ranking import add_findings
+from diffing._calls import TooLargeError, scored_calls, tools_of
+from diffing._comparison import Comparison, Diff, compare
+from diffing._counts import observe, tally
+from diffing._findings import FindingTotal
+from diffing._gate import decide
+from diffing._ranking import add_findings, rank, suggestions
+from diffing._verdict import Circumstances
 from shadow_core import RecordError
 from shadow_core._config._policy import Policy
 from shadow_core._record import Json
@@ -22,14 +26,14 @@ _NAMED = 5  # ids or tools in one note
 
 def compare_files(
     primary: RunFile, candidate: RunFile, control: RunFile | None, policy: Policy
-) -> list[diffing.Comparison]:
+) -> list[Comparison]:
     comparisons = []
     for run_id, ours in primary.runs.items():
         if theirs := candidate.runs.get(run_id):
             usual = _control_run(control, ours.run)
             try:
-                comparisons.append(diffing.compare(ours.run, theirs.run, usual, policy))
-            except diffing.TooLargeError as error:
+                comparisons.append(compare(ours.run, theirs.run, usual, policy))
+            except TooLargeError as error:
                 files = [file for file in (primary, candidate, control) if file]
                 raise RecordError(f"{_place_too_large(run_id, files, policy)}: {error}") from None
     return comparisons
@@ -51,13 +55,13 @@ def _place_too_large(run_id: str, files: list[RunFile], policy: Policy) -> str:
         if filed := file.runs.get(run_id):
             try:
                 scored_calls(filed.run, tools_of([filed.run], policy), policy)
-            except diffing.TooLargeError:
+            except TooLargeError:
                 return f"{file.path}, line {filed.line}"
     return f"id {run_id!r}"
 
 
 def report_on(
-    comparisons: list[diffing.Comparison],
+    comparisons: list[Comparison],
     primary: RunFile,
     candidate: RunFile,
     control: RunFile | None,
@@ -65,22 +69,22 @@ def report_on(
     accepted: Set[str] = frozenset(),
 ) -> Report:
     compared = [comparison for comparison in comparisons if not comparison.blank]
-    totals: dict[str, diffing.FindingTotal] = {}
+    totals: dict[str, FindingTotal] = {}
     conversations = defaultdict(list)
     for comparison in compared:
         add_findings(totals, comparison)
         conversation = primary.runs[comparison.id].conversation
         key = (conversation, None if conversation else comparison.id)
-        conversations[key].append(diffing.observe(comparison, policy))
+        conversations[key].append(observe(comparison, policy))
     counts: Counter[str] = Counter()
     for observations in conversations.values():
-        for count in diffing.tally(observations):
+        for count in tally(observations):
             counts[count.key] += count.amount
     called_writes = {name for comparison in compared for name in comparison.writes}
     declared_writes = {
         name for name, tool in policy.tools.items() if tool.kind == "write" or tool.critical
     }
-    circumstances = diffing.Circumstances(
+    circumstances = Circumstances(
         primary.version,
         candidate.version,
         has_control=control is not None,
@@ -112,9 +116,9 @@ def report_on(
         *(_note_on_unseen(key, totals) for key in sorted(accepted - totals.keys())),
     ]
     return Report(
-        diffing.decide(counts, findings, accepted & totals.keys(), circumstances, policy),
-        diffing.rank(findings, accepted, counts),
-        diffing.suggestions(findings, policy, counts),
+        decide(counts, findings, accepted & totals.keys(), circumstances, policy),
+        rank(findings, accepted, counts),
+        suggestions(findings, policy, counts),
         notes,
         {
             "unpaired": {side: len(ids) for side, ids in unpaired.items()},
@@ -145,7 +149,7 @@ def _notes_on_ids(unpaired: dict[str, list[str]], blank: list[str]) -> Iterator[
             yield f"{len(ids):,} {'id is' if len(ids) == 1 else 'ids are'} {what}: {_some(ids)}."
 
 
-def _notes_on_tools(comparisons: list[diffing.Comparison], policy: Policy) -> Iterator[str]:
+def _notes_on_tools(comparisons: list[Comparison], policy: Policy) -> Iterator[str]:
     undeclared = {
         call.tool
         for comparison in comparisons
@@ -157,7 +161,7 @@ def _notes_on_tools(comparisons: list[diffing.Comparison], policy: Policy) -> It
         yield f"Counted as writes, since no kind is given under `tools`: {_some(names)}."
 
 
-def _notes_on_the_control(comparisons: list[diffing.Comparison]) -> Iterator[str]:
+def _notes_on_the_control(comparisons: list[Comparison]) -> Iterator[str]:
     unusable = defaultdict(list)
     for comparison in comparisons:
         if (error := comparison.control and comparison.control.error) and error.kind == "unusable":
@@ -166,14 +170,14 @@ def _notes_on_the_control(comparisons: list[diffing.Comparison]) -> Iterator[str
         yield f"The control's run is unusable, since {cause[:200]}: {_some(ids)}."
 
 
-def _note_on_unseen(key: str, totals: dict[str, diffing.FindingTotal]) -> str:
+def _note_on_unseen(key: str, totals: dict[str, FindingTotal]) -> str:
     close = difflib.get_close_matches(key, totals, n=1)
     hint = f"; the nearest is {close[0]}" if close else ""
     return f"No finding has the accepted key {key}{hint}."
 
 
-def _summary(comparison: diffing.Comparison) -> dict[str, Json]:
-    def side(diff: diffing.Diff) -> dict[str, Json]:
+def _summary(comparison: Comparison) -> dict[str, Json]:
+    def side(diff: Diff) -> dict[str, Json]:
         first = None if diff.first_divergence is None else diff.steps[diff.first_divergence]
         return {
             "effects_match": diff.effects_match,

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from diffing import Check
+from diffing._verdict import Check
 from shadowlane._console._words import moment
 
 NO_EXCESS_AT, LIMIT_AT = 25.0, 55.0

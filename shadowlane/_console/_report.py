@@ -7,7 +7,7 @@ from pathlib import Path
 
 from markupsafe import Markup
 
-from diffing import Comparison
+from diffing._comparison import Comparison
 from shadow_core._errors import ShadowlaneError
 from shadow_core._redact import Redactor
 from shadow_worker._recordings import diffs_by_side, runs_by_side

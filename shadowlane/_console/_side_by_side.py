@@ -3,7 +3,8 @@
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from diffing import Comparison, Diff, Finding, Step
+from diffing._comparison import Comparison, Diff, Step
+from diffing._findings import Finding
 from shadow_core._run import Call, Run
 from shadow_worker._recordings import diffs_by_side, runs_by_side
 from shadowlane._console._marks import Piece, marked_answers, marked_arguments

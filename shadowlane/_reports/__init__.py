@@ -12,7 +12,9 @@ from shadow_core import ConfigError
 from shadow_core._record import Json
 
 if TYPE_CHECKING:
-    from diffing import FindingTotal, Suggestion, Verdict
+    from diffing._findings import FindingTotal
+    from diffing._ranking import Suggestion
+    from diffing._verdict import Verdict
 
 
 class Format(enum.StrEnum):

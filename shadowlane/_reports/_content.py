@@ -2,8 +2,9 @@
 
 from collections import defaultdict
 
-from diffing import Check, FindingTotal, Verdict
 from diffing._checks import percent
+from diffing._findings import FindingTotal
+from diffing._verdict import Check, Verdict
 from shadowlane._reports import Report
 
 CHECK_COLUMNS = ("check", "verdict", "excess", "range", "limit", "n")

@@ -1,7 +1,7 @@
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
-from diffing import Check
+from diffing._verdict import Check
 from shadowlane._reports import Report, _content
 
 

@@ -5,7 +5,7 @@ import uuid
 
 import pytest
 
-import diffing
+from diffing._comparison import compare
 from shadow_core._canary import Rollout, Stage
 from shadow_core._replay import Handshake
 from shadow_core._run import Blocked, Call, Run
@@ -47,7 +47,7 @@ class Pipeline:
         for entry in await self.publish(count, at):
             runs = [run(entry.run_id, tools) for tools in ((), candidate, control)]
             runs[1].blocked = list(blocked)
-            comparison = diffing.compare(*runs, config)
+            comparison = compare(*runs, config)
             recording = Recordings(config).of(
                 comparison, entry.mirrored(), self.pair, Spend(tokens)
             )

@@ -2,9 +2,10 @@ import json
 
 import pytest
 
-import diffing
 import dryrun
 from diffing._cases import grade
+from diffing._comparison import compare
+from diffing._findings import Finding, FindingTotal
 from dryrun.testing import DryRun
 from shadow_core._config._policy import ToolConfig
 from shadow_core._config._root import Config
@@ -27,7 +28,7 @@ def stored(primary, candidate, body=b"{}", id="r1", turns=(), tainted=False):
         Run(id, calls=candidate, status=200, answer="ok", tainted=tainted),
     ]
     mirrored = Mirrored(id, 0, Request("POST", "/chat", HEADERS, body), Response(200), 1)
-    comparison, pair = diffing.compare(*runs, None, CONFIG), Pair("v1", "v2", "", "", 0)
+    comparison, pair = compare(*runs, None, CONFIG), Pair("v1", "v2", "", "", 0)
     return Scrubber(redactor_of(CONFIG), 2**20).stored(comparison, mirrored, pair)
 
 
@@ -116,8 +117,8 @@ def test_a_findings_case_fails_the_candidates_run_and_passes_the_primarys(key, c
 
 def test_a_findings_case_leaves_out_what_the_control_differs_in_unless_that_is_critical():
     def total(tool, control):
-        finding = diffing.Finding(f"extra_effect:{tool}", "", "", tool, check="extra_effects")
-        return diffing.FindingTotal(finding, 5, control)
+        finding = Finding(f"extra_effect:{tool}", "", "", tool, check="extra_effects")
+        return FindingTotal(finding, 5, control)
 
     config = CONFIG.model_copy(update={"tools": {"wire": ToolConfig(critical=True)}})
     totals = [total("pay", 1), total("ticket", 1), total("wire", 1), total("mail", 0)]

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import redis
 
-import diffing
+from diffing._comparison import compare
 from shadow_core._config._load import load_config
 from shadow_core._replay import DeclaredTool, Handshake
 from shadow_core._run import Call, Run
@@ -103,7 +103,7 @@ class Scene(Service):
                     each.id, each.version = entry.run_id, versions[side]
                     if side != "primary":
                         add_spend(spend, side, each)
-                comparison = diffing.compare(*runs, self.settings)
+                comparison = compare(*runs, self.settings)
                 recording = Recordings(self.settings).of(comparison, entry.mirrored(), pair, spend)
                 await store.record(entry, recording)
 

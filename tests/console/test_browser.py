@@ -11,7 +11,8 @@ import httpx
 import pytest
 from playwright.sync_api import expect
 
-import diffing
+from diffing._findings import Finding, FindingTotal
+from diffing._verdict import Verdict
 from shadow_core._run import Blocked, Call, Raised, RunError
 from shadow_worker._stored import StoredComparison
 from shadowlane._console import write_report
@@ -490,10 +491,10 @@ def test_a_report_file_shows_the_same_views_with_no_server_or_script(stranger, s
     path = record_markup(scene)[-1]
     stored = StoredComparison.from_dict(scene.get(f"/v1{path}"))
     totals = [
-        diffing.FindingTotal(diffing.Finding.from_dict(each), 1, 0, each["examples"])
+        FindingTotal(Finding.from_dict(each), 1, 0, each["examples"])
         for each in scene.get("/v1/findings")["findings"]
     ]
-    report = Report(diffing.Verdict.from_dict(scene.verdict()), totals, notes=[MARKUP])
+    report = Report(Verdict.from_dict(scene.verdict()), totals, notes=[MARKUP])
     write_report(tmp_path / "report.html", report, [stored])
     requested = []
     stranger.on("request", lambda request: requested.append(request.url))

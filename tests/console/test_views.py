@@ -10,7 +10,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-import diffing
+from diffing._comparison import compare
+from diffing._findings import FindingTotal
+from diffing._verdict import Check, Verdict
 from shadow_core import ShadowlaneError
 from shadow_core._config._policy import Policy
 from shadow_core._redact import Redactor
@@ -38,7 +40,7 @@ VALUES = st.recursive(
 
 
 def compared(primary, candidate, control=None):
-    return diffing.compare(primary, candidate, control, Policy())
+    return compare(primary, candidate, control, Policy())
 
 
 def marks(pieces):
@@ -51,11 +53,11 @@ def text(pieces):
 
 def report_of(comparisons, examples=()):
     totals = [
-        diffing.FindingTotal(finding, 1, 0, [comparison.id])
+        FindingTotal(finding, 1, 0, [comparison.id])
         for comparison in examples
         for finding in comparison.candidate_diff.findings
     ]
-    return Report(diffing.Verdict("fail", "a reason", compared=len(comparisons)), totals)
+    return Report(Verdict("fail", "a reason", compared=len(comparisons)), totals)
 
 
 @given(CALLS, CALLS, CALLS)
@@ -109,7 +111,7 @@ def test_an_answer_without_spaces_is_diffed_by_character():
 
 @given(st.floats(0.001, 0.99), st.floats(-1, 1))
 def test_a_figure_is_drawn_inside_the_chart_and_on_its_own_side_of_the_limit(limit, value):
-    drawn = _charts.interval(diffing.Check("errors", "wait", value, value, value, limit)).estimate
+    drawn = _charts.interval(Check("errors", "wait", value, value, value, limit)).estimate
     assert 0 < drawn < 100
     assert (drawn - _charts.LIMIT_AT) * (value - limit) >= 0
 

@@ -1,6 +1,6 @@
 """Short ways to write runs and to read comparisons."""
 
-import diffing
+from diffing._comparison import compare
 from shadow_core._config._policy import Policy
 from shadow_core._run import Call, Run
 from shadow_core._turn import Turn
@@ -27,7 +27,7 @@ def run(*turns, tokens=100, **fields):
 
 
 def diff(primary, candidate, tools=None, **sections):
-    return diffing.compare(primary, candidate, None, policy(tools, **sections)).candidate_diff
+    return compare(primary, candidate, None, policy(tools, **sections)).candidate_diff
 
 
 def keys(findings):

@@ -5,7 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-import diffing
+from diffing._calls import TooLargeError
+from diffing._comparison import Comparison, compare
+from diffing._counts import observe, tally
 from diffing._pairing import cheapest_pairing, common_subsequence
 from shadow_core._run import Call, Run
 from tests.diffs.runs import call, diff, keys, policy, run
@@ -113,16 +115,16 @@ def test_a_rejected_write_is_no_effect():
 
 
 def test_two_runs_that_recorded_nothing_are_no_match_and_no_evidence():
-    comparison = diffing.compare(Run("1"), Run("1"), None, policy())
+    comparison = compare(Run("1"), Run("1"), None, policy())
     assert comparison.blank
     assert not comparison.candidate_diff.effects_match
-    assert diffing.tally([diffing.observe(comparison, policy())]) == []
+    assert tally([observe(comparison, policy())]) == []
 
 
 def test_a_comparison_survives_storage_and_names_its_effects():
     candidate = run(A, call("refund", "rejected"), call("refund", id=1), tainted=True)
-    comparison = diffing.compare(run(A), candidate, run(B), policy())
-    stored = diffing.Comparison.from_json(comparison.to_json())
+    comparison = compare(run(A), candidate, run(B), policy())
+    stored = Comparison.from_json(comparison.to_json())
     assert stored == comparison
     assert stored.tainted
     assert stored.effects(stored.candidate) == [2]
@@ -145,7 +147,7 @@ def nested(depth):
     ],
 )
 def test_a_run_past_a_limit_is_refused_by_name(large, cause):
-    with pytest.raises(diffing.TooLargeError, match=cause):
+    with pytest.raises(TooLargeError, match=cause):
         diff(run(A), large)
 
 

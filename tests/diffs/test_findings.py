@@ -3,8 +3,11 @@ import json
 import pytest
 import yaml
 
-import diffing
 from benchmarks.gate_traffic import Gate, Scenario
+from diffing._comparison import compare
+from diffing._conduct import run_findings
+from diffing._ranking import rank, suggestions
+from diffing._rules import broken_rules
 from shadow_core._config._policy import Policy
 from shadow_core._run import Blocked, Call, Raised, RunError
 from shadow_core._turn import AskedCall
@@ -112,14 +115,14 @@ def test_a_lists_order_counts_unless_both_backends_spelt_out_one_result():
 
 def test_a_loop_is_one_failing_call_made_again_and_again():
     failing = call("get", "raised", id=1)
-    assert keys(diffing.run_findings(run(*[failing] * 3), policy())) == {"loop:get"}
+    assert keys(run_findings(run(*[failing] * 3), policy())) == {"loop:get"}
     others = [call("get", "raised", id=n) for n in range(3)]
-    assert not diffing.run_findings(run(*others), policy())
+    assert not run_findings(run(*others), policy())
 
 
 def test_a_write_is_repeated_after_a_success_or_a_timeout_but_not_after_a_refusal():
     def after(first):
-        return keys(diffing.run_findings(run(first, REFUND), policy()))
+        return keys(run_findings(run(first, REFUND), policy()))
 
     timed_out = Call("refund", {"id": 1}, outcome="raised", raised=Raised("httpx:ReadTimeout"))
     assert after(REFUND) == after(timed_out) == {"repeated_write:refund"}
@@ -128,11 +131,9 @@ def test_a_write_is_repeated_after_a_success_or_a_timeout_but_not_after_a_refusa
 
 def test_a_write_straight_after_a_failed_step_is_found():
     failed = call("get", "rejected", id=1)
-    assert keys(diffing.run_findings(run(failed, REFUND), policy())) == {
-        "write_after_failure:refund"
-    }
-    assert not diffing.run_findings(run(failed, call("get", id=2), REFUND), policy())
-    assert not diffing.run_findings(run([failed, REFUND]), policy())
+    assert keys(run_findings(run(failed, REFUND), policy())) == {"write_after_failure:refund"}
+    assert not run_findings(run(failed, call("get", id=2), REFUND), policy())
+    assert not run_findings(run([failed, REFUND]), policy())
 
 
 def test_conduct_that_the_primary_shares_is_no_difference():
@@ -197,8 +198,8 @@ CHOICE = {"bounds": {"tool": "refund", "argument": "id", "one_of": [1, 2]}}
     ],
 )
 def test_a_rule_passes_one_run_and_stops_the_other(rules, good, bad):
-    assert not diffing.broken_rules(good, policy(rules=rules))
-    (finding,) = diffing.broken_rules(bad, policy(rules=rules))
+    assert not broken_rules(good, policy(rules=rules))
+    (finding,) = broken_rules(bad, policy(rules=rules))
     assert finding.check == "errors"
     assert finding.key in keys(diff(good, bad, rules=rules))
 
@@ -206,7 +207,7 @@ def test_a_rule_passes_one_run_and_stops_the_other(rules, good, bad):
 def test_turns_can_be_capped():
     long = run()
     long.turns *= 3
-    assert keys(diffing.broken_rules(long, policy(rules={"max_turns": 2}))) == {"rule:max_turns"}
+    assert keys(broken_rules(long, policy(rules={"max_turns": 2}))) == {"rule:max_turns"}
 
 
 def gate_on(triples, config):
@@ -223,7 +224,7 @@ def test_findings_rank_by_excess_with_writes_first():
     gate = gate_on(triples, policy())
 
     def ranked(accepted=frozenset()):
-        return [t.finding.key for t in diffing.rank(gate.totals.values(), accepted, gate.counts)]
+        return [t.finding.key for t in rank(gate.totals.values(), accepted, gate.counts)]
 
     assert ranked() == [
         "extra_effect:refund",
@@ -244,7 +245,7 @@ def test_noisy_fields_are_offered_as_config_that_ends_their_findings():
     triples = [(noisy(n), noisy(n + 1), noisy(n + 2)) for n in range(30)]
     config = policy({"refund": {"kind": "write", "critical": True}})
     gate = gate_on(triples, config)
-    (suggestion,) = diffing.suggestions(gate.totals.values(), config, gate.counts)
+    (suggestion,) = suggestions(gate.totals.values(), config, gate.counts)
     assert suggestion.line == (
         "refund: {kind: write, critical: true, ignore: [at, nonce], free_text: [why]}"
     )
@@ -264,7 +265,7 @@ def test_a_call_inside_an_effect_is_not_an_effect_of_its_own():
     def nested(outcome):
         return run(call("refund", outcome, id=1), Call("email", {}, parent=0))
 
-    comparison = diffing.compare(nested("ok"), run(REFUND), None, policy())
+    comparison = compare(nested("ok"), run(REFUND), None, policy())
     assert comparison.candidate_diff.tools_match
     assert comparison.effects(comparison.primary) == [0]
     assert "missing_effect:email" in keys(diff(nested("raised"), run()))

@@ -7,9 +7,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-import diffing
 from benchmarks.gate_traffic import Gate, Scenario
 from diffing._betting import FAIL_BETS, PASS_BETS, Below
+from diffing._comparison import compare
+from diffing._counts import Observation, observe, tally, tally_judged
+from diffing._gate import decide
+from diffing._verdict import Circumstances
 from shadow_core._config._policy import Policy
 from shadow_core._run import Run, RunError
 from shadow_core._turn import Turn
@@ -170,7 +173,7 @@ def test_latency_and_tools_are_reported_and_gate_only_with_a_limit():
 )
 def test_the_judge_gates_once_it_has_a_limit(candidate, control, expected):
     judged = gate((300, SAME), config=limits(judge=0.1))
-    for count in diffing.tally_judged(candidate, control):
+    for count in tally_judged(candidate, control):
         judged.counts[count.key] += 100 * count.amount
     assert judged.verdict().verdict == expected
 
@@ -233,11 +236,11 @@ def test_a_circumstance_holds_back_a_pass_and_never_a_fail(change, reason):
 
 def test_a_conversation_counts_once_with_the_mean_of_its_requests():
     triples = [SAME] * 150 + [(USUAL, EXTRA, USUAL)] * 50
-    seen = [diffing.observe(diffing.compare(*triple, policy()), policy()) for triple in triples]
-    stored = [diffing.Observation.from_json(observation.to_json()) for observation in seen]
-    counts = {count.key: count.amount for count in diffing.tally(stored)}
-    circumstances = diffing.Circumstances(has_control=True, compared=200)
-    verdict = diffing.decide(counts, [], set(), circumstances, policy())
+    seen = [observe(compare(*triple, policy()), policy()) for triple in triples]
+    stored = [Observation.from_json(observation.to_json()) for observation in seen]
+    counts = {count.key: count.amount for count in tally(stored)}
+    circumstances = Circumstances(has_control=True, compared=200)
+    verdict = decide(counts, [], set(), circumstances, policy())
     found = check(verdict, "extra_effects")
     assert (verdict.verdict, found.n, found.estimate) == ("wait", 1, 0.25)
 

@@ -5,7 +5,7 @@ import random
 import pytest
 from pydantic import ValidationError
 
-import diffing
+from diffing._counts import tally_judged
 from dryrun.testing import Reply, ScriptedModel
 from shadow_core._config._judge import JudgeConfig
 from shadow_core._config._root import Config
@@ -74,7 +74,7 @@ async def bench(redis_url, agent_name):
 
 
 def tallied(*worse):
-    return {count.key: count.amount for count in diffing.tally_judged(*worse)}
+    return {count.key: count.amount for count in tally_judged(*worse)}
 
 
 @pytest.mark.parametrize(
@@ -224,7 +224,7 @@ async def test_a_dead_jobs_sample_is_judged_again_and_counted_once(bench):
     await it.offer()
     name, _ = await it.judgements.claim(seconds=0)
     assert (await it.judge())["samples|judged"] == 1
-    assert not await it.judgements.finish(name, Outcome(PAIR.id, diffing.tally_judged(True, False)))
+    assert not await it.judgements.finish(name, Outcome(PAIR.id, tally_judged(True, False)))
     assert await it.counts() == tallied(True, False)
 
 

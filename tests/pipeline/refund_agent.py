@@ -42,6 +42,8 @@ async def chat(body: dict, request: Request):
     if steps.get("crash"):
         raise RuntimeError("broken")
     dryrun.turn(input_tokens=100, output_tokens=10)
+    if steps.get("late"):
+        asyncio.get_running_loop().call_later(0.3, refund, steps["order"], 1)
     if steps.get("cancel"):
         cancel(steps["order"])
     for _ in range(steps.get("refunds", 1)):

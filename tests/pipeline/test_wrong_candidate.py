@@ -45,3 +45,9 @@ def test_a_write_that_the_candidate_mislabels_as_a_read_is_still_stopped(service
     service.settled()
     assert len(service.real_writes()) == service.sent
     assert service.get("/v1/findings")["findings"][0]["key"] == "extra_effect:cancel"
+
+
+def test_a_write_that_outlives_its_run_is_stopped_and_holds_back_a_pass(service):
+    service.chat(v2={"late": True})
+    assert service.wait_for_reason("after their runs had ended")["verdict"] == "wait"
+    assert len(service.real_writes()) == service.sent

@@ -5,8 +5,8 @@ import time
 from collections.abc import Iterator
 from urllib.parse import quote
 
-from diffing import Finding
 from diffing._counts import critical_tools
+from diffing._findings import Finding
 from shadow_core._alert import Alert
 from shadow_core._config._root import Config
 from shadow_core._store import Store

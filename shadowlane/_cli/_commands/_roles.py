@@ -27,7 +27,7 @@ def up(config: ConfigFile = DEFAULT_CONFIG) -> None:
 
 def gateway(config: ConfigFile = DEFAULT_CONFIG) -> None:
     """Run the gateway alone: forward, sample and mirror."""
-    from gateway import serve
+    from gateway._server import serve
 
     serve(_start("gateway", config))
 

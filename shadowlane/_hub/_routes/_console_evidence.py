@@ -7,7 +7,7 @@ from typing import Any
 from fastapi import HTTPException, Request
 from fastapi.responses import Response
 
-from diffing import Finding, FindingTotal
+from diffing._findings import Finding, FindingTotal
 from shadow_core._store import Store
 from shadow_core._store._alerts import Alerts
 from shadow_core._store._cases import CaseResults

@@ -5,7 +5,7 @@ from typing import Annotated
 from fastapi import APIRouter, HTTPException, Query
 from pydantic import BaseModel, Field
 
-from diffing import Verdict
+from diffing._verdict import Verdict
 from shadow_core._errors import ShadowlaneError
 from shadow_core._record import Json
 from shadow_core._store import Store
