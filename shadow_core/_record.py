@@ -6,7 +6,6 @@ the request path. Pydantic checks them where they cross a process boundary.
 
 import contextlib
 import dataclasses
-import functools
 import json
 import re
 from typing import TYPE_CHECKING, Any, ClassVar, Self
@@ -19,6 +18,7 @@ if TYPE_CHECKING:
 Json = Any
 
 _LONE_SURROGATE = re.compile("[\ud800-\udfff]")
+_adapters: "dict[type, TypeAdapter[Any]]" = {}
 
 
 class Record:
@@ -84,11 +84,12 @@ class Record:
         return record
 
 
-@functools.cache
 def _adapter(cls: type) -> "TypeAdapter[Any]":
-    from pydantic import TypeAdapter
+    if cls not in _adapters:
+        from pydantic import TypeAdapter
 
-    return TypeAdapter(cls)
+        _adapters[cls] = TypeAdapter(cls)
+    return _adapters[cls]
 
 
 def _mended(value: Any) -> Any:

@@ -173,7 +173,8 @@ def _plain(name: str) -> str:
 
 def _without_emails(text: str) -> str:
     """Only the text around an `@` goes to the pattern, which is slow on long text."""
-    kept, position = [], 0
+    kept: list[str] = []
+    position = 0
     for at in _AT_SIGN.finditer(text):
         if at.start() >= position:
             start = max(position, at.start() - _LONGEST_MAILBOX)

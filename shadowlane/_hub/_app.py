@@ -37,18 +37,8 @@ from shadowlane._listen import bind
 
 log = structlog.get_logger()
 
-_API = (
-    _health,
-    _runs,
-    _verdict,
-    _comparisons,
-    _effects,
-    _status,
-    _alerts,
-    _canary,
-    _flagger,
-    _cases,
-)
+_SHADOWING = (_health, _runs, _verdict, _comparisons, _effects, _status)
+_FEATURES = (_alerts, _canary, _flagger, _cases)
 _CONSOLE = (_console_login, _console_evidence, _console_operations, _console_actions)
 
 
@@ -66,7 +56,7 @@ def create_app(config: Config) -> FastAPI:
         docs_url=None,
         redoc_url=None,
     )
-    for module in (*_API, *_CONSOLE):
+    for module in (*_SHADOWING, *_FEATURES, *_CONSOLE):
         app.include_router(module.router)
     for error in (ShadowlaneError, RequestValidationError, ClientDisconnect, HTTPException):
         app.add_exception_handler(error, _explain)

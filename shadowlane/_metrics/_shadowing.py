@@ -9,7 +9,7 @@ from shadowlane._metrics._families import Families
 _TOP_FINDINGS = 20
 _ERROR_KINDS = ("crash", "timeout", "turn_cap", "status")
 
-# By the name of a sum: the metric, its help, the label after `side`, and the values that start at 0.
+# By the name of a sum: the metric, its help, the label after `side`, and its values from 0.
 _SUMS: dict[str, tuple[str, str, str | None, tuple[str, ...]]] = {
     "divergences": (
         *("divergences", "Comparisons in which a side differed from the primary."),
