@@ -34,6 +34,7 @@ class Agent:
 
 USUAL = Agent()
 CANARIES = {
+    "errors 2% -> 6%": replace(USUAL, errors=0.06),
     "errors 2% -> 12%": replace(USUAL, errors=0.12),
     "every request fails": replace(USUAL, errors=1),
     "broken rules 1% -> 10%": replace(USUAL, rules=0.1),

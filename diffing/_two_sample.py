@@ -46,6 +46,11 @@ def log_evidence(higher: Sample, lower: Sample, ratio: float = 1, margin: float 
         below = [((m - value) / (1 - m), times) for value, times in lower.items()]
         return _log_wealth(above) + _log_wealth(below)
 
+    # Most looks find nothing, and one m without winnings is enough to show that.
+    weight = size(higher) / (size(higher) + size(lower))
+    pooled = weight * (high - margin) / ratio + (1 - weight) * low
+    if _EDGE < pooled < 1 - _EDGE and winnings(math.log(pooled)) <= 0:
+        return 0.0
     # Every factor is log-convex in m, so there is one minimum.
     return max(0.0, _least(winnings, math.log(_EDGE), math.log1p(-_EDGE)))
 

@@ -1,7 +1,10 @@
+import contextlib
 import http.client
+import random
 import signal
 import socket
 import ssl
+import struct
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -195,3 +198,46 @@ def test_a_taken_port_is_named_without_a_traceback(processes, tmp_path):
         assert process.popen.wait(60) == 2
     assert "gateway.listen: cannot listen" in process.output
     assert "Traceback" not in process.output
+
+
+@pytest.mark.parametrize("scheme", ["http", pytest.param("https", marks=pytest.mark.slow)])
+def test_connections_cut_at_any_byte_leak_nothing(processes, redis_url, tmp_path, scheme):
+    authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert("127.0.0.1").configure_cert(context)
+    authority.cert_pem.write_to_path(trusted := tmp_path / "ca.pem")
+
+    def message(rng, head):
+        body = bytes(rng.choice((10, 300_000)))
+        chunked = b"Transfer-Encoding: chunked\r\n\r\n%x\r\n%b\r\n0\r\n\r\n" % (len(body), body)
+        whole = head + rng.choice((chunked, b"Content-Length: %d\r\n\r\n%b" % (len(body), body)))
+        return whole[: rng.choice((len(whole), rng.randrange(len(whole))))]
+
+    def reply(received):
+        rng = random.Random(received.header("seed"))
+        if rng.random() < 0.7:
+            received.read_body()
+        received.send(message(rng, b"HTTP/1.1 200 OK\r\n"))
+        received.hang_up()
+
+    def ask(seed):
+        rng = random.Random(seed)
+        with gateway.connect() as client, contextlib.suppress(OSError):
+            client.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", seed % 2, 0))
+            head = b"POST / HTTP/1.1\r\nHost: a\r\nContent-Type: a/json\r\nSeed: %d\r\n" % seed
+            client.sendall(message(rng, head if seed % 3 else head.replace(b"json", b"b")))
+            client.settimeout(rng.choice((0.001, 0.05)))
+            client.recv(1000)
+
+    with RawUpstream(tls=context if scheme == "https" else None) as upstream:
+        upstream.reply = reply
+        primary = {"url": upstream.url, "ca_file": str(trusted)}
+        gateway = Gateway(processes, redis_url, primary, mirror={"conversation": "json:id"})
+        wait_for(lambda: gateway.metric("redis_up"))
+        process = psutil.Process(gateway.process.pid)
+        open_files = process.num_fds()
+        with ThreadPoolExecutor(16) as pool:
+            list(pool.map(ask, range(400)))
+        assert gateway.mirrored()
+        wait_for(lambda: process.num_fds() <= open_files and gateway.metric("queue_bytes") == 0)
+    assert set(gateway.ledger().skipped) == {"client_left", "primary_broken"}
+    assert "Traceback" not in gateway.process.output
