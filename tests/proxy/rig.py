@@ -18,8 +18,8 @@ from tests.support.processes import free_port, wait_for
 
 OK = b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok"
 SERVE = (
-    "import sys, gateway; from shadow_core._config._load import load_config; "
-    "gateway.serve(load_config(sys.argv[1]))"
+    "import sys; from gateway._server import serve; "
+    "from shadow_core._config._load import load_config; serve(load_config(sys.argv[1]))"
 )
 
 
