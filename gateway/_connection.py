@@ -115,7 +115,9 @@ class Connection(asyncio.Protocol):
         if self._writing_paused and not self.ended:
             self._writable = self._loop.create_future()
             try:
-                await asyncio.wait_for(self._writable, self.timeout)
+                # Not wait_for, which in 3.11 can swallow the cancellation of an upload.
+                async with asyncio.timeout(self.timeout):
+                    await self._writable
             except TimeoutError:
                 raise Broken(self, "timeout") from None
 

@@ -18,6 +18,8 @@ from tests.canary import rollout_tools
 from tests.canary.conftest import TOKEN
 from tests.support.processes import clean_environment, wait_for
 
+pytestmark = pytest.mark.slow
+
 
 def actions(deployment):
     status = deployment.canary()
@@ -180,7 +182,6 @@ def test_poor_ratings_roll_a_paused_canary_back(deployment):
     assert deployment.canary()["rollout"]["reason"].startswith("outcome:rating at 25%: 1 on the")
 
 
-@pytest.mark.slow
 def test_a_redeployed_canary_is_rolled_back_and_inherits_no_pass(deployment):
     port = deployment.ports["canary"]
     deployment.act("start", force=True).raise_for_status()
@@ -233,7 +234,6 @@ def test_the_github_workflow_is_valid(program):
     subprocess.run([program("actionlint"), rollout_tools.WORKFLOW], check=True)
 
 
-@pytest.mark.slow
 def test_the_primary_takes_over_once_it_runs_the_new_version(deployment):
     deployment.misbehave("candidate", "")
     start_live(deployment)
