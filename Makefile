@@ -7,6 +7,9 @@ DEV := .venv/.installed-dev
 BENCHMARKS ?= gateway worker recording model_calls diff_accuracy diff_speed \
 	gate_recorded gate_simulated gate_live canary
 
+# The tests start hundreds of processes, and each would otherwise compile the source again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: install demo test test-slow lint dashboards bench chaos
 
 install: $(BASE)

@@ -124,9 +124,9 @@ def normalise(arguments: Json, scope: Scope | None = None) -> Hashable:
 
 def _normal(value: object, scope: Scope | None, depth: int) -> Hashable:
     if isinstance(value, str):
-        text: str = value
+        text = value
         value = unwrapped(text)
-        if value is text:
+        if isinstance(value, str):
             if scope is None:
                 return text
             if "free_text" in scope.active:

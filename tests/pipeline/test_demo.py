@@ -2,6 +2,8 @@ import pytest
 
 from tests.support.processes import run_cli
 
+pytestmark = pytest.mark.slow
+
 
 def test_the_demo_fails_the_bad_candidate():
     result = run_cli("demo", "--exit")
@@ -10,7 +12,6 @@ def test_the_demo_fails_the_bad_candidate():
     assert "Real writes by shadow processes: 0" in result.stdout
 
 
-@pytest.mark.slow
 def test_the_demo_passes_the_good_candidate():
     result = run_cli("demo", "--exit", "--candidate", "good")
     assert result.returncode == 0, result.stdout + result.stderr
