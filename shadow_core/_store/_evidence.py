@@ -24,12 +24,6 @@ end
 return 1
 """
 
-_ADD = f"""{_lua.BLOBS}{_lua.ADD_COUNTS}
-if redis.call('EXISTS', P .. 'pair:' .. ARGV[1]) == 1 then
-  add_counts(ARGV[1], cjson.decode(ARGV[2]), tonumber(ARGV[3]))
-end
-"""
-
 
 @dataclass
 class FindingRow:
@@ -62,7 +56,6 @@ class Evidence:
     def __init__(self, link: Link) -> None:
         self._link = link
         self._close = link.script(_CLOSE)
-        self._add = link.script(_ADD)
 
     async def read(self, pair_id: str) -> PairEvidence | None:
         key = self._link.key("pair", pair_id)
@@ -121,9 +114,6 @@ class Evidence:
         else:
             pipeline.hdel(key, finding)
         await logged(self._link, pipeline, action)
-
-    async def add_counts(self, pair_id: str, counts: Sequence[CountRow]) -> None:
-        await self._add(pair_id, json.dumps(counts), self._link.config.retention.max_count_keys)
 
     async def idle_conversations(self, before: float, count: int) -> dict[str, list[bytes]]:
         """The observations of conversations whose last request came before `before`."""
