@@ -136,7 +136,7 @@ def latency(processes, rounds):
             drained(gateway)
         ours, theirs = (statistics.median(added[name]) / 1000 for name in ports)
         text = f"Added latency, {size // 1000} KB: gateway {ours:.3f} ms, nginx {theirs:.3f} ms"
-        yield text, ours < 0.5 * size / 2000  # ten times the work may take ten times as long
+        yield text, ours < 0.5
 
 
 def slow_candidate(processes, rounds):

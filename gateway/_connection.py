@@ -134,7 +134,7 @@ class Connection(asyncio.Protocol):
             return
         try:
             self.transport.write_eof()
-            async with asyncio.timeout(_LINGER_SECONDS):
+            async with asyncio.timeout(self.timeout or _LINGER_SECONDS):
                 while True:
                     self.take()
                     await self.receive()

@@ -1,3 +1,4 @@
+import asyncio
 import contextlib
 import http.client
 import random
@@ -13,6 +14,7 @@ import pytest
 import trustme
 import yaml
 
+from gateway._connection import Connection
 from tests.proxy.rig import OK, Gateway, RawUpstream, get, read_head
 from tests.support.processes import free_port, is_listening, wait_for
 
@@ -241,3 +243,14 @@ def test_connections_cut_at_any_byte_leak_nothing(processes, redis_url, tmp_path
         wait_for(lambda: process.num_fds() <= open_files and gateway.metric("queue_bytes") == 0)
     assert set(gateway.ledger().skipped) == {"client_left", "primary_broken"}
     assert "Traceback" not in gateway.process.output
+
+
+async def test_an_upload_that_is_cancelled_just_as_it_may_go_on_ends():
+    connection = Connection(60)
+    connection.pause_writing()
+    upload = asyncio.create_task(connection.drain())
+    await asyncio.sleep(0)
+    connection.resume_writing()
+    upload.cancel()
+    with pytest.raises(asyncio.CancelledError):
+        await upload
