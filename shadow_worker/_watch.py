@@ -37,8 +37,9 @@ class Watch:
         self.ready.set()
 
     async def ready_by(self, deadline: float) -> bool:
-        if not self.ready.is_set():
-            await sleep_unless(self.ready, max(0.0, deadline - time.monotonic()))
+        # A loop, since another replay may stop it again before this one has woken.
+        while not self.ready.is_set() and (left := deadline - time.monotonic()) > 0:
+            await sleep_unless(self.ready, left)
         return self.ready.is_set()
 
     def stop(self, error: NotReady) -> None:

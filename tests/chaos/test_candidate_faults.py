@@ -38,7 +38,7 @@ def test_a_candidate_that_returns_garbage_fails(make_rig):
     rig.start_agent("candidate", "tests.chaos.agent:garbage")
     with rig.load():
         rig.hold(1)
-    assert rig.verify("candidate: garbage")["compared"] == candidate_errors(rig, "crash")
+    assert rig.verify("candidate: garbage")["seen"] == candidate_errors(rig, "crash")
     assert rig.verdict()["verdict"] == "fail"
 
 
