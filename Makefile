@@ -45,7 +45,9 @@ dashboards: $(DEV)
 	$(BIN)/python -m dashboards.generate
 
 bench: $(DEV)
-	@for name in $(BENCHMARKS); do echo; echo "== $$name"; $(BIN)/python -m benchmarks.$$name || exit; done
+	@missed=; for name in $(BENCHMARKS); do \
+		echo; echo "== $$name"; $(BIN)/python -m benchmarks.$$name || missed="$$missed $$name"; \
+	done; [ -z "$$missed" ] || { echo "failed, or missed a target:$$missed"; exit 1; }
 
 chaos: $(DEV)
 	CHAOS_SCALE=3 $(BIN)/pytest tests/chaos --timeout 900 $(ARGS)
