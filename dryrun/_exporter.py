@@ -12,7 +12,7 @@ from dryrun._process import log, process
 from dryrun._recorder import Recorder
 from dryrun._threads import detached
 from shadow_core._errors import RecordError
-from shadow_core._replay import RunBatch
+from shadow_core._replay import FOR_HUB_HEADER, RunBatch
 from shadow_core._run import Run
 
 _BATCH_RUNS = 100
@@ -155,6 +155,8 @@ class Exporter:
             self._drop(len(runs), "hub_unreachable", "the hub at SHADOWLANE_HUB is down")
         elif status in (401, 403):
             self._drop(len(runs), "unauthorized", "the hub refuses SHADOWLANE_TOKEN")
+        elif status == 421:
+            self._drop(len(runs), "refused", "SHADOWLANE_HUB names the gateway, not the hub")
         else:
             self._drop(len(runs), "refused", f"the hub answered {status}")
 
@@ -164,7 +166,7 @@ class Exporter:
         if self._transport is None:  # in a forked child
             self.prepare()
         settings = process.settings
-        headers = {"content-type": "application/json"}
+        headers = {"content-type": "application/json", FOR_HUB_HEADER: "1"}
         if settings.ingest_token:
             headers["authorization"] = f"Bearer {settings.ingest_token}"
         status = None

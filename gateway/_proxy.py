@@ -17,11 +17,13 @@ from gateway._sampling import Sampler, is_own_path
 from gateway._upstream import Upstream
 from shadow_core._canary import Assignment, Rollout
 from shadow_core._config._root import Config
+from shadow_core._replay import FOR_HUB_HEADER
 from shadow_core._store import Store
 
 log = structlog.get_logger()
 
 _LOG_EVERY_SECONDS = 10
+_FOR_HUB = FOR_HUB_HEADER.encode()
 _FAILURES = {
     "unreachable": (502, "the agent cannot be reached"),
     "broken": (502, "the agent gave no valid response"),
@@ -91,6 +93,11 @@ class Proxy:
         if request.method == b"CONNECT" or is_own_path(request.path):
             exchange.skip("excluded")
             exchange.fail(404, "not found")
+            return
+        if _FOR_HUB in request.withheld:
+            # Forwarded, each batch would be recorded as a run and sent here again, without end.
+            exchange.skip("excluded")
+            exchange.fail(421, "this is the gateway, not the hub")
             return
         is_included = self._sampler.is_included(request)
         if request.is_websocket or not is_included:

@@ -15,6 +15,7 @@ RUN_HEADER = "x-shadowlane-run"  # gateway to live agent: record this request un
 VERSION_HEADER = "x-shadowlane-version"  # live agent to gateway: a run will follow
 MODE_HEADER = "x-shadowlane-mode"  # the middleware's mark, on every reply under PATH_PREFIX
 TOKEN_HEADER = "x-shadowlane-token"
+FOR_HUB_HEADER = "x-shadowlane-for-hub"  # on a live agent's runs, so that a gateway refuses them
 
 PATH_PREFIX = "/.shadowlane"
 REPLAY_PATH = "/.shadowlane/replay"  # GET is the handshake, POST a replay

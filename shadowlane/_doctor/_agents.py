@@ -52,6 +52,14 @@ def _settings(config: Config, side: str, handshake: Handshake, out: Examination)
         out.note(side, "no tripwire, and no model call is recorded: call dryrun.instrument()")
     if handshake.mode == "live" and not handshake.hub:
         out.problem(side, f"it sends its runs nowhere: set SHADOWLANE_HUB={hub_url(config)}")
+    elif handshake.counters.get("runs_dropped") and not handshake.counters.get("runs_sent"):
+        out.problem(
+            side,
+            f"{handshake.hub} has taken none of its runs: check SHADOWLANE_TOKEN, and that "
+            f"SHADOWLANE_HUB reaches the hub at {hub_url(config)}",
+        )
+    elif handshake.counters.get("runs_dropped_unauthorized"):
+        out.note(side, "the hub has refused its token: give both the same SHADOWLANE_TOKEN")
     if counted := ", ".join(f"{name} {count:,}" for name, count in handshake.counters.items()):
         out.note(side, f"it has counted: {counted}")
 

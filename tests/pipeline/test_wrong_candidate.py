@@ -51,3 +51,13 @@ def test_a_write_that_outlives_its_run_is_stopped_and_holds_back_a_pass(service)
     service.chat(v2={"late": True})
     assert service.wait_for_reason("after their runs had ended")["verdict"] == "wait"
     assert len(service.real_writes()) == service.sent
+
+
+def test_a_primary_that_takes_the_gateway_for_the_hub_starts_no_loop_and_doctor_says_so(service):
+    service.restart_agent("primary", SHADOWLANE_HUB=service.url("gateway"))
+    service.chat()
+    wait_for(lambda: service.ledger()["skipped"].get("excluded"))
+    wait_for(lambda: "runs_dropped_refused" in service.hub.get("/v1/status").text)
+    assert service.ledger()["seen"] == service.sent + 1
+    doctor = service.cli("doctor", "-c", service.config_path)
+    assert (doctor.returncode, "has taken none of its runs" in doctor.stdout) == (1, True)

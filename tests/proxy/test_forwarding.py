@@ -263,6 +263,12 @@ def test_the_replay_route_is_never_forwarded(gateway, upstream, target):
     assert upstream.received == []
 
 
+def test_runs_that_were_meant_for_the_hub_are_never_forwarded(gateway, upstream):
+    runs = get(b"/v1/runs", method=b"POST", lines=b"X-Shadowlane-For-Hub: 1\r\n")
+    assert gateway.send(runs).startswith(b"HTTP/1.1 421")
+    assert upstream.received == []
+
+
 def test_shadowlanes_headers_pass_in_neither_direction(gateway, upstream):
     upstream.reply = reply_with(OK.replace(b"\r\n", b"\r\nX-Shadowlane-Version: v7\r\n", 1))
     forged = b"X-Shadowlane-Run: a\r\nx_shadowlane_run: b\r\nX-SHADOWLANE-TOKEN: c\r\n"
