@@ -126,6 +126,16 @@ def test_a_baseline_excuses_a_known_failure_and_catches_a_new_one(run, tmp_path)
     assert "answered 401; a case holds no credentials" in result.out
 
 
+def test_its_files_are_written_though_nobody_reads_the_report(run, tmp_path, monkeypatch):
+    def closed_pipe(summary):
+        raise SystemExit(1)
+
+    monkeypatch.setattr("shadowlane._cases._report.show_summary", closed_pipe)
+    refund_case(tmp_path / "cases/a.yaml")
+    assert run("-n", "1", "--runs", "runs.jsonl").status == 1
+    assert len((tmp_path / "runs.jsonl").read_text().splitlines()) == 1
+
+
 def test_compare_reads_its_runs(run, cli, tmp_path):
     refund_case(tmp_path / "cases/a.yaml")
     run("--runs", "one.jsonl")

@@ -132,14 +132,16 @@ def run(
     if faults and not summary.faulted:
         summary.reasons.append("no fault fired, so nothing was drilled: check the tools' names")
     decide_cases(summary, least, earlier, fall)
-    if as_json:
-        print(_run.summary_json(summary), end="")
-    else:
-        show_summary(summary)
-    if save_baseline:
-        write_text(save_baseline, _run.summary_json(summary))
-    if runs:
-        _run.write_runs(runs, done)
+    try:
+        if as_json:
+            print(_run.summary_json(summary), end="")
+        else:
+            show_summary(summary)
+    finally:  # a reader that closes the pipe, as `head` does, must not cost the files
+        if save_baseline:
+            write_text(save_baseline, _run.summary_json(summary))
+        if runs:
+            _run.write_runs(runs, done)
     if report:
         HubClient(hub).post("/v1/cases/results", **replace(summary, cases=[]).to_dict())
     raise typer.Exit(0 if summary.passed else 1)
