@@ -187,6 +187,8 @@ class Examiner:
     def _unmeasured(self, check: Check, plan: _Plan) -> Check:
         if not self.counts.get(CONVERSATIONS):
             check.reason = "no conversation has been counted yet"
+            if self.circumstances.compared:
+                check.reason += ": one counts after worker.conversation_idle without a request"
         elif plan.name in _NOTHING_TO_MEASURE:
             check.verdict, check.reason = "n/a", _NOTHING_TO_MEASURE[plan.name]
         elif plan.name == "judge":

@@ -38,12 +38,13 @@ class AgentTarget:
     def __init__(
         self, side: str, agent: AgentConfig, session: aiohttp.ClientSession, mode: Mode = "shadow"
     ) -> None:
-        self._side = side
         self._mode = mode
         self._session = session
         self._tls = tls_context(side, agent)
         self._url = agent.url.rstrip("/") + _replay.REPLAY_PATH
         self._name = f"the {side} at {_without_credentials(agent.url)}"
+        # `cases run --agent URL` has no key in the config.
+        self._setting = "--agent" if side == "agent" else f"{side}.url"
         self._replay_headers = [(name.lower(), value) for name, value in agent.headers.items()]
         self._token = {_replay.TOKEN_HEADER: secret} if (secret := token()) else {}
         self._last: Handshake | None = None
@@ -118,7 +119,7 @@ class AgentTarget:
         if mode is None:
             raise NotReady(
                 f"{self._name} is not instrumented: it answered {response.status} without the "
-                f"middleware's mark; wrap its app in dryrun.Middleware, or correct {self._side}.url"
+                f"middleware's mark; wrap its app in dryrun.Middleware, or correct {self._setting}"
             )
         if mode != self._mode:
             found, fix = (
@@ -128,7 +129,7 @@ class AgentTarget:
             )
             raise NotReady(
                 f"{self._name} is {found}: start it with SHADOWLANE_MODE={fix}, "
-                f"or correct {self._side}.url"
+                f"or correct {self._setting}"
             )
 
 

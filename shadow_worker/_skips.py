@@ -23,6 +23,7 @@ _MISSED = {
     "primary_timeout": "the primary did not answer in time",
     "primary_broken": "the primary's response broke off",
     "shutdown": "the gateway stopped before the response ended",
+    "gateway_error": "a bug in the gateway; its log has the traceback",
     "backlog_full": "the backlog was full; add workers or lower mirror.sample",
     "trimmed": "something other than Shadowlane deleted them from the stream",
     "too_old": "they waited longer than worker.max_age; add workers or lower mirror.sample",

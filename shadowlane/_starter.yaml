@@ -22,7 +22,7 @@ primary:
 #   SHADOWLANE_VERSION=v2 SHADOWLANE_MODE=shadow
 candidate:
   url: @CANDIDATE@
-  # Users' credentials are not mirrored. If the app needs some, set them for replays:
+  # Users' credentials are not mirrored. If the app needs some, set them here and on control:
   # headers: {Authorization: "Bearer ${SHADOW_API_KEY}"}
 
 # The primary's version in a shadow process, which measures how much the agent differs from
@@ -46,6 +46,7 @@ worker:
   concurrency: 16
   # rate: 5                       # requests a second
   # tokens_per_day: 5000000
+  # conversation_idle: 10m        # checks count a conversation only once it has been idle this long
 
 gate:
   min_duration: 24h               # so that a pass has seen a whole day's traffic

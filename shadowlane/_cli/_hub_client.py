@@ -77,7 +77,7 @@ class HubClient:
             ) from None
         if not response.is_success:
             detail = body.get("detail", body) if isinstance(body, dict) else body
-            raise kind(f"the hub answered {response.status_code}: {detail}")
+            raise kind(f"the hub at {self.url} answered {response.status_code}: {detail}")
         return body
 
 
