@@ -145,8 +145,8 @@ def _evidence_problems(
     if missed and seen.compared < config.gate.min_coverage * seen.sampled:
         reason = max(missed, key=missed.__getitem__)
         yield (
-            f"only {seen.compared:,} of {seen.sampled:,} sampled requests were compared; "
-            f"{missed[reason]:,} were skipped as {reason}: {explain_skip(reason)}"
+            f"{missed[reason]:,} of {seen.sampled:,} sampled requests were skipped as {reason}: "
+            f"{explain_skip(reason)}"
         )
     if evidence.unlisted_write_findings:
         yield "there are more findings on writes than retention.max_findings lets anyone review"
