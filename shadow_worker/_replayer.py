@@ -51,7 +51,8 @@ class Replayer:
 
     def can_take(self) -> bool:
         """Entries stay in the stream while the candidate is away, so that none is lost to that."""
-        if self.state is None:
+        # Every first handshake comes first, since any of them may declare a write.
+        if self.state is None or not all(watch.status() for watch in self.watches.values()):
             return False
         replays = not self._primary_only and self._halt_reason() is None
         return not replays or self.watches["candidate"].ready.is_set()
