@@ -7,6 +7,10 @@ from shadow_worker._alerts._mailing import LOST_AFTER_SECONDS, attempt, due
 from shadow_worker._alerts._watching import watch
 from shadow_worker._job import job
 
+# rq spends a retry on an error from Redis too, which is no attempt at the receiver. The mailbox
+# counts the attempts and ends the job, so these are reached only after such errors.
+_SPARE_RETRY_SECONDS = (1, 5, 15)
+
 
 # Not on the deliveries' queue, where a receiver that hangs would hold it up.
 @job("watch_alerts", "steps", timeout=30, every=lambda config: config.alerts.every)
@@ -15,9 +19,8 @@ async def watch_alerts(store: Store) -> None:
     for receiver in config.receivers:
         plan = partial(due, firing=firing, receiver=receiver, config=config, now=time.time())
         if delivery := await Alerts(store.link).change_mailbox(receiver.name, plan):
-            await deliver_alerts.enqueue(
-                store, retry_after=config.backoff, receiver=receiver.name, delivery=delivery
-            )
+            delays = [*config.backoff, *_SPARE_RETRY_SECONDS]
+            await deliver_alerts.enqueue(store, delays, receiver=receiver.name, delivery=delivery)
 
 
 @job("deliver_alerts", "alerts", timeout=LOST_AFTER_SECONDS - 10)

@@ -92,6 +92,24 @@ def test_a_runner_waits_for_redis_outlives_its_restart_and_finishes_a_job_on_sig
     assert int(counted) >= 1
 
 
+def test_an_error_from_redis_does_not_use_up_a_receivers_retries(processes, inbox):
+    port = free_port()
+    processes.valkey(port)
+    inbox.replies = [(None, b""), (503, b"")]
+    hook, url = receiver("webhook", inbox.url), f"redis://127.0.0.1:{port}"
+    runner = start_jobs(processes, settings(hook, alerts=QUICK | {"timeout": 60}, redis_url=url))
+    inbox.wait(1)
+
+    # Redis refuses the mailboxes alone, so rq still sees the job fail.
+    client = redis.Redis(port=port, protocol=2)
+    client.execute_command("ACL SETUSER default resetkeys ~rq:* ~*lease*")
+    inbox.released.set()
+    wait_for(lambda: '"job": "deliver_alerts"' in runner.output)
+    client.execute_command("ACL SETUSER default allkeys")
+
+    assert len({each.headers["webhook-id"] for each in inbox.wait(3)}) == 1
+
+
 @pytest.mark.slow
 def test_a_runner_stops_on_sigterm_while_redis_is_away(processes):
     runner = start_jobs(processes, settings(redis_url=f"redis://127.0.0.1:{free_port()}"))

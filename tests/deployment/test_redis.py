@@ -64,8 +64,9 @@ class Servers:
         return self.start(
             f"sentinel monitor main 127.0.0.1 {master} 1",
             f'sentinel auth-pass main "{PASSWORD}"',
-            "sentinel down-after-milliseconds main 1000",
-            "sentinel failover-timeout main 3000",
+            # Sentinel pings once a second, so with less it takes a healthy master for down.
+            "sentinel down-after-milliseconds main 3000",
+            "sentinel failover-timeout main 6000",
             sentinel=True,
         )
 
