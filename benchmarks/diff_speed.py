@@ -13,10 +13,10 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from benchmarks.diff_accuracy import agentevals_unordered, families, pairs
-from benchmarks.diff_data import RUNS, TRIALS, airline_policy, made_up, transcripts
 from diffing._calls import TooLargeError
 from diffing._comparison import compare
+from harness.run_pairs import agentevals_unordered, families, pairs
+from harness.runs import RUNS, TRIALS, airline_policy, made_up, transcripts
 from shadow_core._config._policy import Policy
 from shadow_core._run import Call
 from shadowlane._compare._messages import run_from_transcript

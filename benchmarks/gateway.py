@@ -20,11 +20,11 @@ import psutil
 import uvloop
 
 from benchmarks import gateway_peers as peers
+from harness.processes import Processes, find_program, free_port, wait_for
+from harness.raw_gateway import Gateway
+from harness.service import Service
 from shadow_core._canary import Rollout, Stage
 from shadow_core._store._canary import Canary
-from tests.proxy.rig import Gateway
-from tests.support.processes import Processes, find_program, free_port, wait_for
-from tests.support.service import Service
 
 SECONDS = 2
 SCRIPT = """

@@ -11,7 +11,7 @@ import uvloop
 from fastapi import FastAPI, Request, Response
 
 import dryrun
-from tests.support.processes import find_program, free_port
+from harness.processes import find_program, free_port
 
 EVENTS = 10
 EVENT = b"data: " + b"x" * 92 + b"\n\n"

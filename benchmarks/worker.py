@@ -18,12 +18,12 @@ import psutil
 import yaml
 from aiohttp import web
 
-from benchmarks.diff_data import airline_policy, recorded
+from harness.processes import Processes, free_port
+from harness.runs import airline_policy, recorded
 from shadow_core._config._root import Config
 from shadow_core._replay import MODE_HEADER, Envelope, Handshake, Replayed
 from shadow_core._store import Store
 from shadow_core._traffic import Mirrored, Request, Response
-from tests.support.processes import Processes, free_port
 
 FILES = {
     "primary": "tau2.claude-opus-4-6.a",

@@ -4,7 +4,7 @@ import uuid
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.support.processes import SHARED_DATA, Processes, find_program, free_port
+from harness.processes import SHARED_DATA, Processes, find_program, free_port
 
 settings.register_profile(
     "seeded",

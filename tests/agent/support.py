@@ -8,9 +8,9 @@ from types import SimpleNamespace
 import httpx
 import pytest
 
+from harness.processes import free_port, wait_for
 from shadow_core._replay import REPLAY_PATH, Envelope, Replayed, RunBatch
 from shadow_core._traffic import Request
-from tests.support.processes import free_port, wait_for
 
 
 class Sink:

@@ -4,6 +4,7 @@ import json
 import aiohttp
 import pytest
 
+from harness.processes import wait_for
 from shadow_core._replay import (
     MODE_HEADER,
     REPLAY_PATH,
@@ -13,7 +14,6 @@ from shadow_core._replay import (
     Replayed,
 )
 from tests.agent.support import replay, sealed, served_pair, steps
-from tests.support.processes import wait_for
 
 
 @pytest.fixture(scope="module")

@@ -12,9 +12,9 @@ from dryrun._decorators import declared
 from dryrun._errors import RunStopped
 from dryrun._process import process
 from dryrun._recorder import current
+from harness.processes import clean_environment
 from shadow_core import ConfigError
 from tests.agent.support import caught, steps
-from tests.support.processes import clean_environment
 
 
 def plain(order: str, *, limit: int = 3) -> str:

@@ -12,10 +12,10 @@ from starlette.responses import PlainTextResponse
 from starlette.routing import Route
 
 import dryrun
+from harness.processes import clean_environment
 from shadow_core import ConfigError
 from shadow_core._replay import MODE_HEADER, REPLAY_PATH, TOKEN_HEADER
 from tests.agent.support import replayed, sealed
-from tests.support.processes import clean_environment
 
 
 def client_of(path="/chat", **transport):

@@ -6,8 +6,8 @@ import pytest
 from dryrun._exporter import Exporter
 from dryrun._process import process
 from dryrun._recorder import Recorder
+from harness.processes import clean_environment, wait_for
 from tests.agent.support import Sink
-from tests.support.processes import clean_environment, wait_for
 
 
 @pytest.fixture

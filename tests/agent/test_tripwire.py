@@ -8,9 +8,9 @@ import pytest
 from aiosmtpd.controller import Controller
 
 from dryrun._tripwire import allow
+from harness.processes import free_port
 from shadow_core import ConfigError
 from tests.agent.support import Sink, replay, steps
-from tests.support.processes import free_port
 
 STOPPED = {
     "http": "httpx httpx_async httpx2 httpx2_async requests aiohttp urllib http_client thread "

@@ -5,11 +5,11 @@ import threading
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+from harness.processes import wait_for
 from shadow_core._alert import Alert, Delivery, Firing
 from shadow_core._config._root import Config
 from shadow_worker._alerts._message import Message
 from shadow_worker._alerts._sending import send
-from tests.support.processes import wait_for
 
 SECRET = "whsec_c2hhZG93bGFuZSB0ZXN0cyBzaWduIHdpdGggdGhpcyE="
 ROUTING_KEY = "0123456789abcdef0123456789abcdef"

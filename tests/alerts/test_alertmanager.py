@@ -4,8 +4,8 @@ from dataclasses import replace
 import pytest
 import yaml
 
+from harness.processes import free_port
 from tests.alerts.rig import config_of, deliver, firing, receiver
-from tests.support.processes import free_port
 
 
 async def test_an_alert_fires_and_resolves_through_a_real_alertmanager(inbox, processes, program):

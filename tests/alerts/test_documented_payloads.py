@@ -3,8 +3,8 @@ import re
 
 import pytest
 
+from harness.processes import ROOT
 from tests.alerts.rig import STARTED, config_of, deliver, firing, receiver
-from tests.support.processes import ROOT
 
 PAGE = (ROOT / "docs" / "alerts.md").read_text()
 

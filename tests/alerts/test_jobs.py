@@ -8,6 +8,7 @@ import redis
 import yaml
 from standardwebhooks import Webhook
 
+from harness.processes import free_port, wait_for
 from shadow_core._config._root import Config
 from shadow_core._store import Store
 from shadow_core._store._alerts import Alerts
@@ -15,7 +16,6 @@ from shadow_core._store._status import AgentStatus
 from shadow_worker._alerts._mailing import attempt, due
 from shadow_worker._alerts._sending import DeliveryError
 from tests.alerts.rig import SECRET, Inbox, config_of, firing, receiver, settings
-from tests.support.processes import free_port, wait_for
 
 QUICK = {"every": 0.1, "group_interval": 0, "resolve_after": 0, "stalled_after": 0, "backoff": 1}
 

@@ -4,9 +4,9 @@ import traceback
 import pytest
 import trustme
 
+from harness.processes import free_port
 from shadow_worker._alerts._sending import DeliveryError
 from tests.alerts.rig import HOOK_PATH, ROUTING_KEY, Inbox, config_of, deliver, firing, receiver
-from tests.support.processes import free_port
 
 
 async def failure(config):

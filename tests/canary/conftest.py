@@ -5,8 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 import pytest
 
-from tests.support.processes import free_port, wait_for
-from tests.support.service import Service
+from harness.processes import free_port, wait_for
+from harness.service import Service
 
 TOKEN = "canary-token"
 LOOSE = dict.fromkeys(("missing_effects", "changed_effects", "extra_effects", "errors"), 0.3)

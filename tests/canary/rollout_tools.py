@@ -6,7 +6,7 @@ import re
 import httpx
 import yaml
 
-from tests.support.processes import ROOT
+from harness.processes import ROOT
 
 WORKFLOW = ROOT / "deploy/github/shadowlane-check.yml"
 client = httpx.Client(timeout=60)

@@ -8,10 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import ValidationError
 
-from benchmarks import canary as simulation
 from diffing._canary import judge, waiting_for
 from diffing._two_sample import log_evidence, log_evidence_capped
 from gateway._burst import Burst
+from harness import rollouts as simulation
 from shadow_core._canary import Rollout
 from shadow_core._config._canary import CanaryConfig
 

@@ -11,12 +11,12 @@ from pathlib import Path
 
 import pytest
 
+from harness.processes import clean_environment, wait_for
 from shadow_core._config._load import load_config
 from shadow_core._store import Store
 from shadow_core._store._canary import Canary
 from tests.canary import rollout_tools
 from tests.canary.conftest import TOKEN
-from tests.support.processes import clean_environment, wait_for
 
 pytestmark = pytest.mark.slow
 

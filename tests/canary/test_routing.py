@@ -6,11 +6,11 @@ import uuid
 
 import pytest
 
+from harness.processes import free_port, wait_for
+from harness.raw_gateway import OK, Gateway, RawUpstream, reply_with
 from shadow_core._canary import Assignment, Rollout, Stage
 from shadow_core._replay import Handshake
 from shadow_core._store._canary import Canary
-from tests.proxy.rig import OK, Gateway, RawUpstream, reply_with
-from tests.support.processes import free_port, wait_for
 
 KEYS = [f"c{number}" for number in range(60)]
 NEW = OK.replace(b"ok", b"v2")

@@ -3,8 +3,8 @@ from types import SimpleNamespace
 
 import pytest
 
+from harness.processes import free_port
 from tests.cases.support import refund_case, shop_environment
-from tests.support.processes import free_port
 
 
 @pytest.fixture(scope="module")

@@ -4,9 +4,9 @@ import json
 
 import pytest
 
+from harness.processes import wait_for
+from harness.service import Service
 from tests.cases.support import refund_case, shop_environment
-from tests.support.processes import wait_for
-from tests.support.service import Service
 
 REQUESTS = 3
 

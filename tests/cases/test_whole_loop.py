@@ -6,11 +6,11 @@ import zipfile
 import pytest
 
 from dryrun.testing import ScriptedModel
+from harness.processes import free_port
+from harness.service import Service
 from shadowlane._demo import _orders
 from shadowlane._demo._model import reply_to
 from tests.plugin.support import run_pytest
-from tests.support.processes import free_port
-from tests.support.service import Service
 
 AGENT = "shadowlane._demo._agent:app"
 FINDING = "extra_effect:refund"

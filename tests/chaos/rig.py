@@ -11,8 +11,8 @@ import httpx
 import psutil
 import redis
 
-from tests.support.processes import free_port, wait_for
-from tests.support.service import Service
+from harness.processes import free_port, wait_for
+from harness.service import Service
 
 # CI runs the short form; `make chaos` sets it higher.
 SCALE = float(os.environ.get("CHAOS_SCALE", 1))

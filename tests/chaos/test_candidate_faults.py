@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.processes import wait_for
+from harness.processes import wait_for
 
 pytestmark = pytest.mark.slow
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.processes import free_port
+from harness.processes import free_port
 
 pytestmark = pytest.mark.slow
 

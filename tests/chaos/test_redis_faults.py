@@ -2,8 +2,8 @@ import signal
 
 import pytest
 
+from harness.processes import wait_for
 from tests.chaos.rig import Rig
-from tests.support.processes import wait_for
 
 pytestmark = pytest.mark.slow
 

@@ -2,8 +2,8 @@ import time
 
 import pytest
 
+from harness.processes import free_port, wait_for
 from tests.chaos.rig import SCALE
-from tests.support.processes import free_port, wait_for
 
 pytestmark = pytest.mark.slow
 

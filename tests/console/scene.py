@@ -8,6 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 import redis
 
 from diffing._comparison import compare
+from harness.processes import free_port
+from harness.service import Service
 from shadow_core._config._load import load_config
 from shadow_core._replay import DeclaredTool, Handshake
 from shadow_core._run import Call, Run
@@ -17,8 +19,6 @@ from shadow_core._traffic import Mirrored, Request, Response
 from shadow_core._turn import Turn
 from shadow_worker._recordings import Recordings, add_spend
 from shadow_worker._verdict import pair_of
-from tests.support.processes import free_port
-from tests.support.service import Service
 
 TOKEN = "the-hub-token"
 INGEST_TOKEN = "the-ingest-token"

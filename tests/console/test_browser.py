@@ -13,6 +13,7 @@ from playwright.sync_api import expect
 
 from diffing._findings import Finding, FindingTotal
 from diffing._verdict import Verdict
+from harness.processes import free_port, wait_for
 from shadow_core._run import Blocked, Call, Raised, RunError
 from shadow_worker._stored import StoredComparison
 from shadowlane._console import write_report
@@ -20,7 +21,6 @@ from shadowlane._hub._access import SESSION_COOKIE, new_session
 from shadowlane._reports import Report
 from tests.console import features
 from tests.console.scene import INGEST_TOKEN, MARKUP, TOKEN, Scene, extra_refunds, read, run, write
-from tests.support.processes import free_port, wait_for
 
 PAGES = "/ /findings /comparisons /effects /cases /canary /pairs /operations".split()  # noqa: SIM905
 FORMS = [

@@ -3,6 +3,7 @@ import time
 
 import pytest
 
+from harness.processes import free_port
 from shadow_core._config._root import Config
 from shadow_core._errors import NewerFormatError
 from shadow_core._run import Run
@@ -10,7 +11,6 @@ from shadow_core._store import Store, StoreError
 from shadow_core._store._recording import Recording, ShownFinding
 from shadow_core._store._status import Pair
 from shadow_core._traffic import Mirrored, Request, Response
-from tests.support.processes import free_port
 
 PAIR = Pair("v1", "v2", "build", "rules", 0)
 AGENT = {"url": "http://127.0.0.1:1"}

@@ -6,12 +6,12 @@ from pathlib import Path
 import pytest
 import yaml
 
+from harness.processes import ROOT
 from shadow_core._config._load import parse_yaml
 from shadow_core._config._root import Config
 from shadow_core._store import Store
 from tests.deployment.test_redis import publish
 from tests.deployment.tools import DEPLOY, output, run
-from tests.support.processes import ROOT
 
 CHART = DEPLOY / "helm" / "shadowlane"
 EXAMPLE = DEPLOY / "helm" / "example-values.yaml"

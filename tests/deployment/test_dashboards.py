@@ -12,14 +12,14 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from dashboards.generate import FOLDER, documents
 from dryrun.testing import ScriptedModel
+from harness.processes import ROOT, free_port, wait_for
+from harness.service import Service
 from shadowlane._demo import _orders
 from shadowlane._demo._model import reply_to
 from shadowlane._demo._traffic import talk
 from tests.alerts.rig import Inbox, receiver
 from tests.deployment.tools import DEPLOY, output
 from tests.judge.judges import fair
-from tests.support.processes import ROOT, free_port, wait_for
-from tests.support.service import Service
 
 BOARDS = [json.loads(path.read_text("utf-8")) for path in sorted(FOLDER.glob("*.json"))]
 PANELS = [panel for board in BOARDS for panel in board["panels"] if panel["type"] != "row"]

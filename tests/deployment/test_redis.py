@@ -9,6 +9,7 @@ import pytest
 import redis
 import trustme
 
+from harness.processes import free_port, wait_for
 from shadow_core._errors import ConfigError
 from shadow_core._store import Store, StoreError
 from shadow_core._store._alerts import Alerts
@@ -16,7 +17,6 @@ from shadow_core._store._status import AgentStatus
 from shadow_core._traffic import Mirrored, Request, Response
 from tests.alerts.rig import Inbox, config_of, receiver, settings
 from tests.alerts.test_jobs import QUICK, start_jobs
-from tests.support.processes import free_port, wait_for
 
 PASSWORD = "p@ss/w#rd+?hunter2"
 ENCODED = quote(PASSWORD, safe="")

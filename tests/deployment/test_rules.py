@@ -1,8 +1,8 @@
 import pytest
 import yaml
 
+from harness.processes import ROOT
 from tests.deployment.tools import DEPLOY, output
-from tests.support.processes import ROOT
 
 
 def rules_of(name):

@@ -1,6 +1,6 @@
 import subprocess
 
-from tests.support.processes import ROOT, clean_environment
+from harness.processes import ROOT, clean_environment
 
 DEPLOY = ROOT / "deploy"
 

@@ -3,11 +3,11 @@ import json
 import pytest
 import yaml
 
-from benchmarks.gate_traffic import Gate, Scenario
 from diffing._comparison import compare
 from diffing._conduct import run_findings
 from diffing._ranking import rank, suggestions
 from diffing._rules import broken_rules
+from harness.gate_traffic import Gate, Scenario
 from shadow_core._config._policy import Policy
 from shadow_core._run import Blocked, Call, Raised, RunError
 from shadow_core._turn import AskedCall

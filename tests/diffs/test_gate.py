@@ -7,12 +7,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from benchmarks.gate_traffic import Gate, Scenario
 from diffing._betting import FAIL_BETS, PASS_BETS, Below
 from diffing._comparison import compare
 from diffing._counts import Observation, observe, tally, tally_judged
 from diffing._gate import decide
 from diffing._verdict import Circumstances
+from harness.gate_traffic import Gate, Scenario
 from shadow_core._config._policy import Policy
 from shadow_core._run import Run, RunError
 from shadow_core._turn import Turn

@@ -1,8 +1,8 @@
 import pytest
 
 from dryrun.testing import ScriptedModel
+from harness.processes import Processes
 from tests.frameworks.lab import Lab
-from tests.support.processes import Processes
 
 
 @pytest.fixture(scope="session")

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import httpx
 
 from dryrun.testing import Reply
+from harness.processes import free_port
 from shadow_core._replay import Envelope, ToolPolicy
 from shadow_core._run import Run
 from shadow_core._traffic import Request
-from tests.support.processes import free_port
 
 NO_TELEMETRY = {
     "OPENAI_AGENTS_DISABLE_TRACING": "1",

@@ -7,10 +7,10 @@ import pytest
 
 from dryrun.testing import ScriptedModel
 from examples.scripted_model import answer
+from harness.processes import ROOT, Processes
+from harness.service import Service
 from shadow_core._config._load import load_config
 from tests.frameworks.lab import NO_TELEMETRY
-from tests.support.processes import ROOT, Processes
-from tests.support.service import Service
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
 

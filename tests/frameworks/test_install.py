@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from tests.support.processes import clean_environment
+from harness.processes import clean_environment
 
 
 def python(folder, mode, *lines):

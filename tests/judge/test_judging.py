@@ -7,6 +7,7 @@ from pydantic import ValidationError
 
 from diffing._counts import tally_judged
 from dryrun.testing import Reply, ScriptedModel
+from harness.processes import free_port
 from shadow_core._config._judge import JudgeConfig
 from shadow_core._config._root import Config
 from shadow_core._run import Call, Run, RunError
@@ -18,7 +19,6 @@ from shadow_worker._judge import Sampler
 from shadow_worker._judge._judging import judge_due
 from shadow_worker._judge._questions import choice_in, read_reply, scores_in
 from tests.judge.judges import data_of, fair
-from tests.support.processes import free_port
 
 PAIR = Pair("v1", "v2", "b", "r", 0)
 AGENT = {"url": "http://127.0.0.1:1"}

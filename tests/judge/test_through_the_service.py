@@ -3,9 +3,9 @@
 import pytest
 
 from dryrun.testing import ScriptedModel
+from harness.processes import wait_for
+from harness.service import Service
 from tests.judge.judges import fair
-from tests.support.processes import wait_for
-from tests.support.service import Service
 
 pytestmark = pytest.mark.slow
 

@@ -4,8 +4,8 @@ import httpx
 import pytest
 
 from dryrun.testing import Reply, ScriptedModel
+from harness.service import Service
 from tests.models.sdks import APIS, Sdks
-from tests.support.service import Service
 
 ASKED = [(api, stream) for api in APIS for stream in (False, True)]
 LOOK = ("get_order", {"order": "A"})

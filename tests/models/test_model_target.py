@@ -6,6 +6,7 @@ from aiohttp.test_utils import TestServer as Server
 from pydantic import ValidationError
 
 from dryrun.testing import Reply
+from harness.processes import free_port
 from shadow_core._config._root import Config
 from shadow_core._replay import MODE_HEADER, Envelope
 from shadow_core._traffic import Mirrored, Request, Response
@@ -13,7 +14,6 @@ from shadow_worker._agent_target import client_session
 from shadow_worker._model_target import model_targets
 from shadow_worker._targets import NotReady, Skip
 from tests.models.test_parsers import body_of
-from tests.support.processes import free_port
 
 CHAT = {"model": "old", "messages": [{"role": "user", "content": "hi"}]}
 NOWHERE = "http://127.0.0.1:1"

@@ -20,12 +20,12 @@ from dryrun._models._exchange import settings
 from dryrun._process import process
 from dryrun._recorder import Recorder, recording
 from dryrun.testing import Reply
+from harness.processes import free_port
 from shadow_core._replay import Envelope
 from shadow_core._traffic import Request
 from shadow_core._wire import TurnReader, read_turn
 from tests.models.sdks import APIS
 from tests.models.test_parsers import body_of
-from tests.support.processes import free_port
 
 every_api = pytest.mark.parametrize("api", APIS)
 plain_and_streamed = pytest.mark.parametrize("stream", [False, True])

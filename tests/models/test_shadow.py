@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from dryrun.testing import ScriptedModel
-from tests.support.processes import clean_environment
+from harness.processes import clean_environment
 
 ASK = {"model": "m", "input": "hi"}
 

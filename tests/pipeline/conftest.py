@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.service import Service
+from harness.service import Service
 
 AGENT = "tests.pipeline.refund_agent:app"
 

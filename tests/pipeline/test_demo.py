@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.processes import run_cli
+from harness.processes import run_cli
 
 pytestmark = pytest.mark.slow
 

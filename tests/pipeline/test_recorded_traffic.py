@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from harness.service import Service
 from tests.pipeline.transcripts import RUNS, transcripts, turns_of
-from tests.support.service import Service
 
 SIDES = ("primary", "candidate", "control")
 TRIPLES = [

@@ -7,9 +7,9 @@ import socket
 import httpx
 import psutil
 
+from harness.processes import run_cli, wait_for
 from shadow_core._config._load import load_config
 from tests.pipeline.conftest import AGENT, RefundService
-from tests.support.processes import run_cli, wait_for
 
 
 def test_up_restarts_a_role_drains_on_sigterm_and_keeps_its_evidence(processes):

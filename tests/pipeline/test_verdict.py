@@ -5,8 +5,8 @@ import json
 import httpx
 import pytest
 
+from harness.processes import free_port, run_cli, wait_for
 from tests.pipeline.conftest import AGENT
-from tests.support.processes import free_port, run_cli, wait_for
 
 LOOSE = dict.fromkeys(
     ["missing_effects", "changed_effects", "extra_effects", "errors", "runaways", "answers"], 0.3

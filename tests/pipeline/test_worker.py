@@ -3,8 +3,8 @@
 import pytest
 import redis
 
+from harness.processes import wait_for
 from tests.pipeline.conftest import AGENT
-from tests.support.processes import wait_for
 
 
 @pytest.fixture(scope="module")

@@ -2,8 +2,8 @@
 
 import pytest
 
+from harness.processes import wait_for
 from tests.pipeline.conftest import AGENT
-from tests.support.processes import wait_for
 
 
 @pytest.fixture(scope="module")

@@ -3,7 +3,7 @@
 import functools
 import json
 
-from tests.support.processes import SHARED_DATA
+from harness.processes import SHARED_DATA
 
 RUNS = SHARED_DATA / "runs"
 

@@ -1,7 +1,7 @@
 import subprocess
 import sys
 
-from tests.support.processes import clean_environment
+from harness.processes import clean_environment
 
 PLUGIN = "shadowlane._cases._plugin"
 

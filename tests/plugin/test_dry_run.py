@@ -13,9 +13,9 @@ import pytest
 import dryrun
 from dryrun._recorder import recording
 from dryrun.testing import DryRun, Reply, ScriptedModel
+from harness.processes import free_port
 from tests.cases import shop
 from tests.cases.support import case_from, refund_case
-from tests.support.processes import free_port
 
 
 @contextlib.contextmanager

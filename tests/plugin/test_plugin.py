@@ -1,9 +1,9 @@
 import re
 import tomllib
 
+from harness.processes import ROOT
 from tests.cases.support import refund_case
 from tests.plugin.support import PLUGIN, run_pytest
-from tests.support.processes import ROOT
 
 TESTS = """
 import subprocess, sys

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.proxy.rig import RawUpstream
+from harness.raw_gateway import RawUpstream
 
 
 @pytest.fixture(scope="module")

@@ -15,8 +15,8 @@ import trustme
 import yaml
 
 from gateway._connection import Connection
-from tests.proxy.rig import OK, Gateway, RawUpstream, get, read_head
-from tests.support.processes import free_port, is_listening, wait_for
+from harness.processes import free_port, is_listening, wait_for
+from harness.raw_gateway import OK, Gateway, RawUpstream, get, read_head
 
 MIB = 2**20
 

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from websockets.sync.client import connect
 from websockets.sync.server import serve
 
-from tests.proxy.rig import OK, Gateway, get, read_head, reply_with
-from tests.support.processes import wait_for
+from harness.processes import wait_for
+from harness.raw_gateway import OK, Gateway, get, read_head, reply_with
 
 CHUNKED_OK = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n"
 

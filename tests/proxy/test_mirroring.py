@@ -4,8 +4,8 @@ import subprocess
 
 import pytest
 
+from harness.raw_gateway import Gateway, get, reply_with
 from shadow_core._traffic import conversation_digest
-from tests.proxy.rig import Gateway, get, reply_with
 
 MIRROR = {
     "conversation": "json:session.id",

@@ -9,9 +9,9 @@ from gateway._connection import Broken
 from gateway._credentials import Credentials
 from gateway._http import RequestHead
 from gateway._sampling import Sampler, is_own_path
+from harness.raw_gateway import get
 from shadow_core._config._gateway import MirrorConfig
 from shadow_core._traffic import conversation_digest
-from tests.proxy.rig import get
 
 
 def kept(name, value="x", **config):

@@ -11,13 +11,13 @@ import redis
 import yaml
 
 from dryrun.testing import DryRun, ScriptedModel
+from harness.processes import Processes, wait_for
 from shadowlane._demo._model import reply_to
 from shadowlane._demo._traffic import talk
 from tests.alerts.rig import Inbox
 from tests.deployment.test_dashboards import start_the_demo
 from tests.judge.judges import fair
 from tests.released import snapshot, taped_agent
-from tests.support.processes import Processes, wait_for
 
 ROUTES = "findings comparisons effects pairs actions alerts drills smoke cases/results canary"
 

@@ -9,12 +9,12 @@ import pytest
 import redis
 
 from dryrun.testing import DryRun
+from harness.processes import free_port, run_cli
 from shadow_core._cases._files import load_cases
 from shadow_core._config._load import load_config
 from shadowlane._cases._run import read_baseline
 from shadowlane._hub._app import create_app
 from tests.released import snapshot, taped_agent
-from tests.support.processes import free_port, run_cli
 
 pytestmark = pytest.mark.parametrize(
     "folder", sorted(Path(__file__).parent.glob("format-*")), ids=lambda folder: folder.name

@@ -1,8 +1,8 @@
 import re
 
+from harness.processes import ROOT
 from shadow_worker._skips import SKIP_REASONS
 from tests.released.surface import PINNED, config_keys, surface
-from tests.support.processes import ROOT
 
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("examples/*.md")]
 DOCS = "\n".join(page.read_text() for page in PAGES)

@@ -7,7 +7,7 @@ import httpx
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.support.processes import free_port, run_cli, wait_for
+from harness.processes import free_port, run_cli, wait_for
 
 QUICK = {"handshake_every": 0.2, "conversation_idle": 0.5, "reclaim_after": 3, "drain": 10}
 

@@ -12,9 +12,9 @@ from dataclasses import dataclass
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
+from harness.processes import free_port, wait_for
 from shadow_core._config._load import load_config
 from shadow_core._store import Store
-from tests.support.processes import free_port, wait_for
 
 OK = b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok"
 SERVE = (

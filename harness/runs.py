@@ -1,15 +1,16 @@
-"""Runs for the benchmarks of the diff and the gate: recorded ones, and made-up ones."""
+"""Runs for the diff and the gate: recorded ones, and made-up ones."""
 
 import functools
 import json
 from pathlib import Path
 
+from harness.processes import SHARED_DATA
 from shadow_core._config._policy import Policy
 from shadow_core._run import Call, Run
 from shadow_core._turn import Turn
 from shadowlane._compare._files import read_runs
 
-RUNS = Path(__file__).resolve().parents[2] / "shared" / "data" / "runs"
+RUNS = SHARED_DATA / "runs"
 TRIALS = [f"gpt-4o.trial{number}" for number in range(4)]
 
 
