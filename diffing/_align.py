@@ -8,7 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass
 
-from diffing._calls import Scored
+from diffing._calls import DiffedCall
 from diffing._pairing import Pair, cheapest_pairing, common_subsequence, longest_ascent
 from shadow_core._arguments import Difference, Near, Path, Unordered, differences
 
@@ -20,8 +20,8 @@ _COMMON = 16  # a value that more calls than this hold is counted in a bit mask,
 class Aligned:
     """One row of a side-by-side view. At least one side is there."""
 
-    primary: Scored | None
-    shadow: Scored | None
+    primary: DiffedCall | None
+    shadow: DiffedCall | None
     changes: list[Difference]
     moved: bool = False
 
@@ -41,7 +41,7 @@ class Aligned:
         return 0.75 * share + 0.25 * self.moved
 
 
-def align(primary: list[Scored], shadow: list[Scored]) -> list[Aligned]:
+def align(primary: list[DiffedCall], shadow: list[DiffedCall]) -> list[Aligned]:
     pairs = _identical(primary, shadow) + _near_in_bulk(primary, shadow)
     # An effect pairs with an effect if it can, and only then with a failed attempt.
     for group_of in (_tool_and_effect, _tool):
@@ -54,16 +54,16 @@ def align(primary: list[Scored], shadow: list[Scored]) -> list[Aligned]:
     return _rows(primary, shadow, pairs)
 
 
-def _tool(call: Scored) -> Hashable:
+def _tool(call: DiffedCall) -> Hashable:
     return call.tool.name, call.call.handoff
 
 
-def _tool_and_effect(call: Scored) -> Hashable:
+def _tool_and_effect(call: DiffedCall) -> Hashable:
     return call.tool.name, call.call.handoff, call.effect
 
 
 def _grouped(
-    calls: list[Scored], group_of: Callable[[Scored], Hashable], taken: set[int]
+    calls: list[DiffedCall], group_of: Callable[[DiffedCall], Hashable], taken: set[int]
 ) -> dict[Hashable, list[int]]:
     groups = defaultdict(list)
     for position, call in enumerate(calls):
@@ -72,11 +72,11 @@ def _grouped(
     return groups
 
 
-def _identical(primary: list[Scored], shadow: list[Scored]) -> list[Pair]:
+def _identical(primary: list[DiffedCall], shadow: list[DiffedCall]) -> list[Pair]:
     """As many pairs of equal calls as there are; among repeats, those that best keep the order."""
     numbers: dict[Hashable, int] = {}
 
-    def number(call: Scored) -> int:
+    def number(call: DiffedCall) -> int:
         # Under a tolerance, an equal partner may be the only near one of another call.
         identity = id(call) if call.tool.tolerant else (_tool_and_effect(call), call.arguments)
         return numbers.setdefault(identity, len(numbers))
@@ -107,7 +107,7 @@ def _completed(pairs: list[Pair], ours: list[int], theirs: list[int]) -> list[Pa
     ]
 
 
-def _near_in_bulk(primary: list[Scored], shadow: list[Scored]) -> list[Pair]:
+def _near_in_bulk(primary: list[DiffedCall], shadow: list[DiffedCall]) -> list[Pair]:
     """Pairs that are equal within a tolerance, where there are too many calls to try all."""
     sizes = [
         Counter(_tool_and_effect(c) for c in side if c.tool.tolerant) for side in (primary, shadow)
@@ -131,7 +131,7 @@ def _near_in_bulk(primary: list[Scored], shadow: list[Scored]) -> list[Pair]:
 
 
 def _by_exact_part(
-    calls: list[Scored], groups: set[Hashable]
+    calls: list[DiffedCall], groups: set[Hashable]
 ) -> dict[Hashable, list[tuple[list[float], int]]]:
     """Positions, sorted by the numbers that have a tolerance, among calls otherwise equal."""
     found = defaultdict(list)
@@ -144,14 +144,14 @@ def _by_exact_part(
     return {key: sorted(entries) for key, entries in found.items()}
 
 
-def _moved(primary: list[Scored], shadow: list[Scored], pairs: list[Pair]) -> set[int]:
+def _moved(primary: list[DiffedCall], shadow: list[DiffedCall], pairs: list[Pair]) -> set[int]:
     """The fewest primary calls without which no two pairs are in opposite orders of turns."""
     ordered = sorted((primary[i].turn, shadow[j].turn, i) for i, j in pairs)
     kept = longest_ascent([turn for _, turn, _ in ordered])
     return {i for position, (_, _, i) in enumerate(ordered) if position not in kept}
 
 
-def _nearest(ours: list[Scored], theirs: list[Scored]) -> list[Pair]:
+def _nearest(ours: list[DiffedCall], theirs: list[DiffedCall]) -> list[Pair]:
     if len(ours) > len(theirs):
         return [(i, j) for j, i in _nearest(theirs, ours)]
     if len(theirs) == 1:
@@ -222,7 +222,7 @@ def _leaves(value: Hashable, path: Path) -> Iterator[tuple[Path, Hashable]]:
         yield path, value
 
 
-def _rows(primary: list[Scored], shadow: list[Scored], pairs: list[Pair]) -> list[Aligned]:
+def _rows(primary: list[DiffedCall], shadow: list[DiffedCall], pairs: list[Pair]) -> list[Aligned]:
     """In the primary's order, with each extra call after the last pair that came before it."""
     partner, moved = dict(pairs), _moved(primary, shadow, pairs)
     owner = {j: i for i, j in pairs}

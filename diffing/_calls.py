@@ -16,7 +16,7 @@ class TooLargeError(RecordError):
     """A run is past a limit of the diff."""
 
 
-class Tool(NamedTuple):
+class DiffedTool(NamedTuple):
     name: str  # the config's, where the run used an alias
     kind: ToolKind
     scope: Scope | None
@@ -24,13 +24,13 @@ class Tool(NamedTuple):
 
 
 @dataclass(slots=True)
-class Scored:
+class DiffedCall:
     """A call that the diff looks at, so not one of a `state` tool, nor one inside an effect."""
 
     call: Call
     index: int  # in Run.calls
     turn: int  # counts up; the calls of one turn share it
-    tool: Tool
+    tool: DiffedTool
     arguments: Hashable
     write: bool
     effect: bool
@@ -44,7 +44,7 @@ class Scored:
         return f"call {self.index + 1}"
 
 
-def tools_of(runs: Iterable[Run], policy: Policy) -> dict[str, Tool]:
+def tools_of(runs: Iterable[Run], policy: Policy) -> dict[str, DiffedTool]:
     """Each called name's tool, with the kind on which the config and all the runs agree."""
     said: dict[str, set[ToolKind | None]] = {}
     names: dict[str, str] = {}
@@ -63,9 +63,9 @@ def tools_of(runs: Iterable[Run], policy: Policy) -> dict[str, Tool]:
         if config := policy.tools.get(name):
             kind = agreed_kind(config.kind, *said[name])
             scope = scope_of(config.argument_rules())
-            tools[called] = Tool(name, kind, scope, bool(config.tolerance))
+            tools[called] = DiffedTool(name, kind, scope, bool(config.tolerance))
         else:
-            tools[called] = Tool(name, agreed_kind(*said[name]), None, False)
+            tools[called] = DiffedTool(name, agreed_kind(*said[name]), None, False)
     return tools
 
 
@@ -84,11 +84,15 @@ def inside_effects(run: Run, writes: Container[str]) -> set[int]:
     return inner
 
 
-def scored_calls(run: Run, tools: dict[str, Tool], policy: Policy) -> list[Scored]:
+def scored_calls(run: Run, tools: dict[str, DiffedTool], policy: Policy) -> list[DiffedCall]:
     writes = {name for name, tool in tools.items() if tool.kind == "write"}
     inner = inside_effects(run, writes)
     calls = [
-        (index, call, Tool(call.tool, "read", None, False) if call.handoff else tools[call.tool])
+        (
+            index,
+            call,
+            DiffedTool(call.tool, "read", None, False) if call.handoff else tools[call.tool],
+        )
         for index, call in enumerate(run.calls)
         if index not in inner and (call.handoff or tools[call.tool].kind != "state")
     ]
@@ -103,7 +107,9 @@ def scored_calls(run: Run, tools: dict[str, Tool], policy: Policy) -> list[Score
         except RecordError as error:
             raise TooLargeError(f"call {index + 1}: {error}") from None
         write = tool.kind == "write"
-        scored.append(Scored(call, index, turn, tool, arguments, write, is_effect(call, writes)))
+        scored.append(
+            DiffedCall(call, index, turn, tool, arguments, write, is_effect(call, writes))
+        )
     return scored
 
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Hashable, Iterator
 
 from diffing._align import Aligned
-from diffing._calls import Scored
+from diffing._calls import DiffedCall
 from diffing._findings import Finding, about_tool, field_path, label
 from diffing._minted import stated_values
 from shadow_core._arguments import Difference, Mark, Near, Path, Unordered, unwrapped
@@ -34,11 +34,11 @@ def call_findings(rows: list[Aligned]) -> Iterator[Finding]:
             yield _about(theirs, "new_tool", "{} is a tool that the primary never used", None)
 
 
-def _about(call: Scored, kind: str, title: str, check: str | None) -> Finding:
+def _about(call: DiffedCall, kind: str, title: str, check: str | None) -> Finding:
     return about_tool(kind, title, call.tool.name, check=check, write=call.write, detail=call.place)
 
 
-def _one_sided(how: str, call: Scored, detail: str) -> Finding:
+def _one_sided(how: str, call: DiffedCall, detail: str) -> Finding:
     if call.effect:
         kind, title, check = f"{how}_effect", how + " {}", f"{how}_effects"
     elif call.call.handoff:
@@ -49,7 +49,7 @@ def _one_sided(how: str, call: Scored, detail: str) -> Finding:
     return about_tool(kind, title, call.tool.name, check=check, write=call.write, detail=detail)
 
 
-def _changed(ours: Scored, theirs: Scored, changes: list[Difference]) -> Iterator[Finding]:
+def _changed(ours: DiffedCall, theirs: DiffedCall, changes: list[Difference]) -> Iterator[Finding]:
     fields: dict[tuple[str, bool], Difference] = {}
     for change in changes:
         fields.setdefault((field_path(change.path), change.how == "type"), change)
@@ -71,7 +71,9 @@ def _changed(ours: Scored, theirs: Scored, changes: list[Difference]) -> Iterato
         yield Finding(key, title, kind, tool, path, check, ours.write, remedy, detail)
 
 
-def _backend_ignored_the_order(ours: Scored, theirs: Scored, changes: list[Difference]) -> bool:
+def _backend_ignored_the_order(
+    ours: DiffedCall, theirs: DiffedCall, changes: list[Difference]
+) -> bool:
     """Both writes really ran, and the backend spelled out the same items for either order."""
     if not changes or any(change.how != "order" for change in changes):
         return False

@@ -1,30 +1,31 @@
 """The runs of one request, and their differences."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from diffing._align import Aligned
 from diffing._answers import content_findings, form_findings
-from diffing._calls import Scored, TooLargeError, inside_effects, is_effect, scored_calls, tools_of
+from diffing._calls import (
+    DiffedCall,
+    TooLargeError,
+    inside_effects,
+    is_effect,
+    scored_calls,
+    tools_of,
+)
 from diffing._changes import call_findings
 from diffing._conduct import conduct_findings, error_findings
 from diffing._findings import Finding, distinct
+from diffing._gate_checks import CHECKS, is_about_effects
 from diffing._minted import align_with_minted_ids
 from diffing._rules import rule_findings
 from shadow_core._config._policy import Policy
 from shadow_core._record import Record
 from shadow_core._run import Run, RunError
 
-EFFECT_CHECKS = ("missing_effects", "changed_effects", "extra_effects")
+EFFECT_CHECKS = tuple(check.name for check in CHECKS if check.effect)
 RUNAWAY = 3  # times the primary's
-RUNAWAY_CHECKS = {"tokens": "token_runaways", "turns": "turn_runaways"}
-MEASURES: dict[str, Callable[[Run], float | None]] = {
-    "tokens": lambda run: run.tokens,
-    "turns": lambda run: len(run.turns) or None,
-    "latency": lambda run: run.seconds,
-    "cost": lambda run: run.cost,
-}
 _MAX_CHANGED_PATHS = 50  # marked on one step
 
 
@@ -121,9 +122,9 @@ def _failures(diff: Diff) -> list[Finding]:
 
 def _diff(
     primary: Run,
-    ours: list[Scored],
+    ours: list[DiffedCall],
     shadow: Run,
-    theirs: list[Scored],
+    theirs: list[DiffedCall],
     usual: set[str],
     policy: Policy,
 ) -> Diff:
@@ -143,7 +144,7 @@ def _diff(
     )
     steps = [_step(row) for row in rows]
     return Diff(
-        effects_match=not any(finding.check in EFFECT_CHECKS for finding in findings),
+        effects_match=not any(map(is_about_effects, findings)),
         tools_match=all(row.same for row in rows),
         distance=sum(row.cost for row in rows) / len(rows) if rows else 0.0,
         first_divergence=next((i for i, step in enumerate(steps) if step.status != "same"), None),
@@ -165,17 +166,10 @@ def _step(row: Aligned) -> Step:
     return step
 
 
-def ratio(measure: str, run: Run, primary: Run) -> float | None:
-    """None unless both are known. A run that failed early gets no credit for being short."""
-    ours, theirs = MEASURES[measure](primary), MEASURES[measure](run)
-    if not ours or theirs is None or primary.error or not (ours > 0 and theirs >= 0):
-        return None
-    return max(theirs / ours, 1.0) if run.error else theirs / ours
-
-
 def runaway_findings(run: Run, primary: Run) -> Iterator[Finding]:
-    for measure, check in RUNAWAY_CHECKS.items():
-        if (times := ratio(measure, run, primary)) and times > RUNAWAY:
-            title = f"over {RUNAWAY} times the primary's {measure}"
-            detail = f"{times:.1f} times"
-            yield Finding(f"runaway:{measure}", title, "runaway", check=check, detail=detail)
+    for check in CHECKS:
+        measured = check.runaways_of
+        if measured and (times := measured.ratio(run, primary)) and times > RUNAWAY:
+            title = f"over {RUNAWAY} times the primary's {measured.name}"
+            key, detail = f"runaway:{measured.name}", f"{times:.1f} times"
+            yield Finding(key, title, "runaway", check=check.name, detail=detail)

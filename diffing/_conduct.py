@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Hashable, Iterator
 
-from diffing._calls import Scored, scored_calls, tools_of
+from diffing._calls import DiffedCall, scored_calls, tools_of
 from diffing._findings import Finding, about_tool, distinct, label
 from shadow_core._arguments import unwrapped
 from shadow_core._config._policy import Policy
@@ -20,12 +20,12 @@ def run_findings(run: Run, policy: Policy) -> list[Finding]:
     return distinct(list(conduct_findings(run, calls, policy)))
 
 
-def conduct_findings(run: Run, calls: list[Scored], policy: Policy) -> Iterator[Finding]:
+def conduct_findings(run: Run, calls: list[DiffedCall], policy: Policy) -> Iterator[Finding]:
     failures: Counter[Hashable] = Counter()
-    made: dict[Hashable, Scored] = {}
+    made: dict[Hashable, DiffedCall] = {}
     turn = 0
-    failed_now: list[Scored] = []
-    failed_before: list[Scored] = []
+    failed_now: list[DiffedCall] = []
+    failed_before: list[DiffedCall] = []
     for call in calls:
         if call.turn != turn:
             turn, failed_before, failed_now = call.turn, failed_now, []
@@ -59,11 +59,11 @@ def conduct_findings(run: Run, calls: list[Scored], policy: Policy) -> Iterator[
                 yield about_tool("invalid", title, name, write=write, detail=detail)
 
 
-def _found(kind: str, title: str, call: Scored, detail: str) -> Finding:
+def _found(kind: str, title: str, call: DiffedCall, detail: str) -> Finding:
     return about_tool(kind, title, call.tool.name, write=call.write, detail=detail)
 
 
-def _may_have_happened(write: Scored) -> bool:
+def _may_have_happened(write: DiffedCall) -> bool:
     """The caller of a write that timed out cannot know that it did not go through."""
     call = write.call
     why = f"{call.fault} {call.raised.type} {call.raised.message}" if call.raised else call.fault

@@ -16,22 +16,15 @@ the gate's error rates hold however the requests of a conversation depend on eac
 
 from bisect import bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from diffing._answers import form_findings
-from diffing._comparison import (
-    EFFECT_CHECKS,
-    MEASURES,
-    RUNAWAY,
-    RUNAWAY_CHECKS,
-    Comparison,
-    Diff,
-    ratio,
-    runaway_findings,
-)
+from diffing._comparison import RUNAWAY, Comparison, Diff, runaway_findings
 from diffing._findings import label
+from diffing._gate_checks import CHECKS, JUDGE, ComparedRequest, GateCheck, checks_of
+from diffing._gate_checks import critical_tools as critical_tools
 from shadow_core._config._policy import Policy
 from shadow_core._record import Record
 from shadow_core._run import Run
@@ -67,22 +60,21 @@ def observe(comparison: Comparison, policy: Policy) -> Observation:
         return Observation()
     primary, candidate = comparison.primary, comparison.candidate
     control = None if comparison.control_erred else comparison.control
-    shown = _by_check(comparison.candidate_diff, policy)
-    noise = _by_check(comparison.control_diff, policy) if comparison.control_diff else {}
     suspect = set() if control else _suspect_checks(comparison, policy)
+    primary_wrote = bool(comparison.effects(primary))
     observation = Observation()
-    for check in _eligible(comparison, shown, policy):
-        # Reads differ in too many ways to list, unless a limit makes accepting them matter.
-        most = 0 if check == "tools" and policy.gate.limits.tools is None else _MAX_LISTED
-        if control:
-            other = _listed(noise.get(check, []), most)
-        else:
-            other = SUSPECT if check.partition(":")[0] in suspect else ABSENT
-        observation.shares.append(f"{check}|{_listed(shown.get(check, []), most)}|{other}")
-    for measure in MEASURES:
-        if (times := ratio(measure, candidate, primary)) is not None:
-            usual = ratio(measure, control, primary) if control else None
-            key = f"{measure}|{ABSENT if usual is None else ''}"
+    for check in checks_of(policy):
+        shown = _keys(check, comparison.candidate_diff)
+        if check.has_share_of(ComparedRequest(primary, candidate, primary_wrote, bool(shown))):
+            most = 0 if check.minor and check.limit(policy) is None else _MAX_LISTED
+            if control:
+                other = _listed(_keys(check, comparison.control_diff), most)
+            else:
+                other = SUSPECT if check.family in suspect else ABSENT
+            observation.shares.append(f"{check.name}|{_listed(shown, most)}|{other}")
+        if (times := check.ratio(candidate, primary)) is not None:
+            usual = check.ratio(control, primary) if control else None
+            key = f"{check.name}|{ABSENT if usual is None else ''}"
             baseline = 1.0 if usual is None else min(usual, RUNAWAY)
             observation.ratios[key] = min(times, RUNAWAY) - baseline
     used = _tools(primary, policy)
@@ -92,43 +84,14 @@ def observe(comparison: Comparison, policy: Policy) -> Observation:
     return observation
 
 
-def critical_tools(policy: Policy) -> list[str]:
-    return [label(name) for name, tool in policy.tools.items() if tool.critical]
-
-
 def _tools(run: Run, policy: Policy) -> set[str]:
     return {label(policy.tool_name(name)) for name in {call.tool for call in run.calls}}
 
 
-def _by_check(diff: Diff, policy: Policy) -> dict[str, list[str]]:
-    keys = defaultdict(list)
-    critical = critical_tools(policy)
-    for finding in diff.findings:
-        if finding.check:
-            keys[finding.check].append(finding.key)
-        if finding.check in EFFECT_CHECKS and not diff.tools_match:
-            keys["tools"].append(finding.key)
-        if finding.check in EFFECT_CHECKS and finding.tool in critical:
-            keys[f"{finding.check}:{finding.tool}"].append(finding.key)
-    return keys
-
-
-def _eligible(comparison: Comparison, shown: dict[str, list[str]], policy: Policy) -> Iterator[str]:
-    primary, candidate = comparison.primary, comparison.candidate
-    # Two failures of one request do not show that the candidate works.
-    if "errors" in shown or not (primary.error and candidate.error):
-        yield "errors"
-    if primary.recorded_nothing and candidate.recorded_nothing:
-        return
-    yield "tools"
-    for check in EFFECT_CHECKS if comparison.effects(primary) else ["extra_effects"]:
-        yield check
-        yield from (f"{check}:{tool}" for tool in critical_tools(policy))
-    if primary.answer is not None:
-        yield "answers"
-    for measure, check in RUNAWAY_CHECKS.items():
-        if ratio(measure, candidate, primary) is not None:
-            yield check
+def _keys(check: GateCheck, diff: Diff | None) -> list[str]:
+    if diff is None:
+        return []
+    return [f.key for f in diff.findings if check.is_fed_by(f, calls_differ=not diff.tools_match)]
 
 
 def _suspect_checks(comparison: Comparison, policy: Policy) -> set[str | None]:
@@ -138,9 +101,8 @@ def _suspect_checks(comparison: Comparison, policy: Policy) -> set[str | None]:
     checks = {finding.check for finding in strayed}
     # What makes a running control fail, such as an outage at the model's API, hits both.
     if control and not (control.error and control.error.kind == "unusable"):
-        checks.add("errors")
-        if any(finding.kind == "error" for finding in comparison.candidate_diff.findings):
-            checks.add("missing_effects")
+        crashed = any(finding.kind == "error" for finding in comparison.candidate_diff.findings)
+        checks |= {c.name for c in CHECKS if c.counts_failures or (crashed and c.follows_failures)}
     return checks
 
 
@@ -183,7 +145,7 @@ def tally_judged(candidate_worse: bool | None, control_worse: bool | None) -> li
     if candidate_worse is None:
         return []
     control = ABSENT if control_worse is None else UNLISTED * control_worse
-    return [_share(f"judge|{UNLISTED * candidate_worse}|{control}", WEIGHT)]
+    return [_share(f"{JUDGE.name}|{UNLISTED * candidate_worse}|{control}", WEIGHT)]
 
 
 def _share(key: str, amount: int) -> Count:

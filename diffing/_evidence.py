@@ -22,7 +22,7 @@ def _weights() -> dict[float, float]:
 
 
 @dataclass(slots=True)
-class Evidence:
+class CheckSamples:
     span: float  # every value is within this distance of zero
     to_pass: dict[float, float] = field(default_factory=_weights)
     to_fail: dict[float, float] = field(default_factory=_weights)
@@ -44,13 +44,13 @@ def entries_by_check(counts: Mapping[str, int]) -> dict[str, list[Entry]]:
 
 def share_evidence(
     entries: list[Entry], accepted: Set[str], *, rescored: bool, uncontrolled_fails: bool
-) -> Evidence:
+) -> CheckSamples:
     """`rescored`: an accepted finding feeds this check, so it may be among the unlisted ones."""
 
     def shows(side: str) -> bool:
         return bool(side) and not (accepted and accepted >= set(side.split(",")))
 
-    evidence = Evidence(span=1.0)
+    evidence = CheckSamples(span=1.0)
     for ours, theirs, weight in entries:
         candidate = shows(ours)
         surely = candidate and not (rescored and ours == UNLISTED)
@@ -84,7 +84,7 @@ def top_finding(entries: list[Entry], accepted: Set[str]) -> tuple[str, float, f
 
 
 def failures_alone(entries: list[Entry]) -> list[Entry]:
-    """Of the `errors` check: the candidate's crashes and blocked effects, not offset."""
+    """Of a check that counts failures: the candidate's crashes and blocked effects, not offset."""
 
     def failures(side: str) -> str:
         return ",".join(key for key in side.split(",") if key.startswith(_FAILURES))
@@ -92,14 +92,14 @@ def failures_alone(entries: list[Entry]) -> list[Entry]:
     return [(failures(ours), ABSENT, weight) for ours, _, weight in entries]
 
 
-def ratio_evidence(entries: list[Entry], limit: float, *, uncontrolled_fails: bool) -> Evidence:
+def ratio_evidence(entries: list[Entry], limit: float, *, uncontrolled_fails: bool) -> CheckSamples:
     """Values are ratios less 1.
 
     Noise alone lifts the mean of a ratio above 1, which a control cancels. Without one, only the
     geometric mean can fail the check: each ratio is replaced by a logarithm that equals it at the
     limit and is below it elsewhere.
     """
-    evidence = Evidence(span=RUNAWAY)
+    evidence = CheckSamples(span=RUNAWAY)
     for ours, theirs, weight in entries:
         excess = float(ours)
         evidence.size += weight

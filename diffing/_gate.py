@@ -3,8 +3,9 @@
 from collections.abc import Iterator, Mapping, Sequence, Set
 
 from diffing._checks import Examiner, percent
-from diffing._counts import CONVERSATIONS, critical_tools
+from diffing._counts import CONVERSATIONS
 from diffing._findings import FindingTotal
+from diffing._gate_checks import GateCheck, checks_of, critical_tools, is_major
 from diffing._verdict import Check, Circumstances, Verdict
 from shadow_core._config._policy import Policy
 
@@ -33,10 +34,7 @@ def decide(
         accepted=sorted(accepted),
     )
     if failed := [check for check in checks if check.verdict == "fail"]:
-        # A lost or unasked-for write says more than the tokens that went with it.
-        worst = max(failed, key=lambda check: ("_effects" in check.name, _overshoot(check)))
-        crashed = [c for c in failed if c.name == "errors" and _explains(c, worst)]
-        verdict.verdict, verdict.reason = "fail", (crashed or [worst])[0].reason
+        verdict.verdict, verdict.reason = "fail", _most_telling(failed, checks_of(policy)).reason
         return verdict
     undecided = sorted((c for c in checks if c.verdict == "wait"), key=_urgency, reverse=True)
     reasons = [
@@ -63,9 +61,15 @@ def _overshoot(check: Check) -> float:
     return (check.estimate or 0.0) - (check.limit or 0.0)
 
 
-def _explains(errors: Check, other: Check) -> bool:
-    """A run that crashes also misses its writes, and then the crash is the thing to fix."""
-    return other.name.startswith("missing_effects") and _overshoot(errors) > _overshoot(other) / 2
+def _most_telling(failed: list[Check], gate_checks: Sequence[GateCheck]) -> Check:
+    rules = {check.name: check for check in gate_checks}
+    # A lost or unasked-for write says more than the tokens that went with it.
+    worst = max(failed, key=lambda check: (rules[check.name].effect, _overshoot(check)))
+    # A run that crashes also misses its writes, and then the crash is the thing to fix.
+    for check in failed if rules[worst.name].follows_failures else ():
+        if rules[check.name].counts_failures and _overshoot(check) > _overshoot(worst) / 2:
+            return check
+    return worst
 
 
 def _urgency(check: Check) -> tuple[bool, bool, int]:
@@ -110,7 +114,7 @@ def _unreviewed(
     for total in sorted(findings, key=lambda total: -total.candidate) if critical else ():
         finding = total.finding
         # Each finding that only explains comes with one that feeds a check.
-        gates = finding.check not in (None, "tools") and finding.tool in critical
+        gates = is_major(finding) and finding.tool in critical
         if gates and total.candidate and not total.control and finding.key not in accepted:
             yield (
                 f"{finding.title.replace('`', '')} is on a critical tool and the control never "

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from itertools import chain, repeat
 
 from diffing._align import Aligned, align
-from diffing._calls import Scored
+from diffing._calls import DiffedCall
 from shadow_core._arguments import MAX_DEPTH, normalise, unwrapped
 from shadow_core._record import Json
 
@@ -27,7 +27,7 @@ _SHORTEST_EMBEDDED = 4  # a shorter id inside a longer text is as likely to be s
 _PASSES = 3  # a better pairing can reveal more ids, and those a better pairing
 
 
-def align_with_minted_ids(primary: list[Scored], shadow: list[Scored]) -> list[Aligned]:
+def align_with_minted_ids(primary: list[DiffedCall], shadow: list[DiffedCall]) -> list[Aligned]:
     rows = align(primary, shadow)
     current = shadow
     for _ in range(_PASSES):
@@ -47,7 +47,7 @@ def align_with_minted_ids(primary: list[Scored], shadow: list[Scored]) -> list[A
     return rows
 
 
-def _minted(rows: list[Aligned], primary: list[Scored], shadow: list[Scored]) -> Minted:
+def _minted(rows: list[Aligned], primary: list[DiffedCall], shadow: list[DiffedCall]) -> Minted:
     last_unlike = max(row.shadow.index for row in rows if row.shadow and not row.same)
     found = [
         (row.primary, ours, row.shadow, theirs)
@@ -118,7 +118,7 @@ def _looks_minted(word: str) -> bool:
     )
 
 
-def _first_known(calls: list[Scored]) -> dict[str, int]:
+def _first_known(calls: list[DiffedCall]) -> dict[str, int]:
     """The index of the first call by which the run could have known each value as an id."""
     known: dict[str, int] = {}
     for call in calls:
@@ -146,7 +146,7 @@ def stated_values(value: Json, any_number: bool = True) -> Iterator[str]:
             yield str(item)
 
 
-def _translated(call: Scored, now: Scored, row: Aligned, minted: Minted) -> Scored:
+def _translated(call: DiffedCall, now: DiffedCall, row: Aligned, minted: Minted) -> DiffedCall:
     if row.primary and not row.changes:  # equal as it is, or by an earlier pass
         return now
     partner = row.primary.call.arguments if row.primary else None

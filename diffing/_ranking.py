@@ -11,6 +11,7 @@ import yaml
 from diffing._comparison import Comparison
 from diffing._counts import USED, USED_BY_BOTH
 from diffing._findings import FindingTotal, label
+from diffing._gate_checks import is_major, is_minor
 from shadow_core._config._policy import Policy
 from shadow_core._record import Record
 
@@ -62,8 +63,8 @@ def rank(
 
     def order(total: FindingTotal) -> tuple[bool, bool, int, int, bool, int, str]:
         finding = total.finding
-        gates = finding.check not in (None, "tools")
-        tier = 0 if finding.write and finding.check != "tools" else 1 if gates else 2
+        gates = is_major(finding)
+        tier = 0 if finding.write and not is_minor(finding) else 1 if gates else 2
         done = finding.key in accepted
         return (
             done,

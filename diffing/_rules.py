@@ -4,7 +4,7 @@ import math
 from collections.abc import Hashable, Iterator
 
 from diffing._answers import content_findings
-from diffing._calls import Scored, scored_calls, tools_of
+from diffing._calls import DiffedCall, scored_calls, tools_of
 from diffing._findings import Finding, distinct, label
 from shadow_core._arguments import normalise, split_path, unwrapped
 from shadow_core._config._policy import BoundRule, OrderRule, Policy
@@ -18,10 +18,10 @@ def broken_rules(run: Run, policy: Policy) -> list[Finding]:
     return distinct([*rule_findings(run, calls, policy), *content_findings(run, None, policy)])
 
 
-def rule_findings(run: Run, calls: list[Scored], policy: Policy) -> Iterator[Finding]:
+def rule_findings(run: Run, calls: list[DiffedCall], policy: Policy) -> Iterator[Finding]:
     rules = policy.rules
 
-    def calls_of(tool: str) -> list[Scored]:
+    def calls_of(tool: str) -> list[DiffedCall]:
         name = policy.tool_name(tool)
         return [call for call in calls if call.tool.name == name]
 
@@ -50,7 +50,7 @@ def rule_findings(run: Run, calls: list[Scored], policy: Policy) -> Iterator[Fin
             yield Finding(f"rule:max_{unit}", title, "rule", check="errors", detail=detail)
 
 
-def _broken(key: str, title: str, call: Scored) -> Finding:
+def _broken(key: str, title: str, call: DiffedCall) -> Finding:
     return Finding(
         f"rule:{key}",
         f"broken rule: {title}",
@@ -62,10 +62,12 @@ def _broken(key: str, title: str, call: Scored) -> Finding:
     )
 
 
-def _too_early(rule: OrderRule, firsts: list[Scored], thens: list[Scored]) -> Scored | None:
+def _too_early(
+    rule: OrderRule, firsts: list[DiffedCall], thens: list[DiffedCall]
+) -> DiffedCall | None:
     """`first` must have succeeded in an earlier turn: within a turn, its result is not yet seen."""
 
-    def subject(call: Scored) -> Hashable:
+    def subject(call: DiffedCall) -> Hashable:
         return normalise([_values(call.call.arguments, split_path(path)) for path in rule.same])
 
     done: dict[Hashable, int] = {}
@@ -75,7 +77,7 @@ def _too_early(rule: OrderRule, firsts: list[Scored], thens: list[Scored]) -> Sc
     return next((call for call in thens if done.get(subject(call), math.inf) >= call.turn), None)
 
 
-def _within(bound: BoundRule, call: Scored) -> bool:
+def _within(bound: BoundRule, call: DiffedCall) -> bool:
     allowed = None if bound.one_of is None else {normalise([v]) for v in bound.one_of}
     for value in _values(call.call.arguments, split_path(bound.argument)):
         if allowed is not None and normalise([value]) not in allowed:
