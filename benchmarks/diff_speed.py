@@ -13,9 +13,10 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
+from benchmarks.diff_accuracy import agentevals_unordered
 from diffing._calls import TooLargeError
 from diffing._comparison import compare
-from harness.run_pairs import agentevals_unordered, families, pairs
+from harness.run_pairs import families, pairs
 from harness.runs import RUNS, TRIALS, airline_policy, made_up, transcripts
 from shadow_core._config._policy import Policy
 from shadow_core._run import Call

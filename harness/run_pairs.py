@@ -33,18 +33,6 @@ def effects_differ(a: str, b: str, task: str, folder: Path) -> bool:
     return not compare(*runs, None, airline_policy(folder)).candidate_diff.effects_match
 
 
-def agentevals_unordered() -> Flags:
-    from agentevals.trajectory.match import create_trajectory_match_evaluator
-
-    evaluator = create_trajectory_match_evaluator(trajectory_match_mode="unordered")
-
-    def differ(a: str, b: str, task: str, folder: Path) -> bool:
-        reference, outputs = (transcripts(name, folder)[task]["messages"] for name in (a, b))
-        return not evaluator(outputs=outputs, reference_outputs=reference)["score"]
-
-    return differ
-
-
 def flagged(flags: Flags, names: list[str], folder: Path = RUNS) -> dict[int, tuple[int, int]]:
     """By the number of runs that succeeded: the pairs flagged, and all pairs."""
     hits: Counter[int] = Counter()

@@ -11,6 +11,7 @@ from shadow_core._turn import Turn
 from shadowlane._compare._files import read_runs
 
 RUNS = SHARED_DATA / "runs"
+RETAIL = SHARED_DATA / "retail"
 TRIALS = [f"gpt-4o.trial{number}" for number in range(4)]
 
 
