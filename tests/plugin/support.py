@@ -3,7 +3,7 @@ import sys
 
 from harness.processes import clean_environment
 
-PLUGIN = "shadowlane._cases._plugin"
+PLUGIN = "dryrun_pytest"
 
 
 def run_pytest(folder, *options, env=None):

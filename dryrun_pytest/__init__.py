@@ -52,8 +52,8 @@ def pytest_itemcollected(item: pytest.Item) -> None:
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     test = metafunc.definition
     if marker := test.get_closest_marker("dryrun_cases"):
+        from dryrun.testing.plugin_support import load_cases
         from shadow_core import ShadowlaneError
-        from shadow_core._cases._files import load_cases
 
         try:
             cases = load_cases(test.path.parent / path for path in marker.args or ["cases"])
@@ -68,7 +68,7 @@ def dry_run(
 ) -> Iterator["DryRun"]:
     """Makes this test's process a shadow process with no network: a dryrun.testing.DryRun."""
     from dryrun.testing import DryRun
-    from dryrun.testing._isolation import writable
+    from dryrun.testing.plugin_support import writable
     from shadow_core import ShadowlaneError
 
     if not _CAN_WRAP:
@@ -85,7 +85,7 @@ def dry_run(
 
 @contextlib.contextmanager
 def _guarded(made: "DryRun") -> Iterator[None]:
-    from dryrun.testing._dry_run import HiddenProblems
+    from dryrun.testing.plugin_support import HiddenProblems
 
     __tracebackhide__ = True
     try:
