@@ -11,7 +11,7 @@ import openai
 import dryrun
 from dryrun._recorder import Recorder, recording
 from dryrun.testing import Prompt, Reply
-from dryrun.testing._providers import Answer, plain_body, streamed_events
+from dryrun.testing._providers import ScriptedAnswer, plain_body, streamed_events
 
 ROUNDS = 7
 MESSAGES = [{"role": "user", "content": "word " * 200}] * 20
@@ -19,7 +19,7 @@ REPLY = Reply("word " * 200, calls=[("refund", {"order": "A-1001", "amount": 12.
 
 
 def client_for(stream: bool) -> openai.OpenAI:
-    answer = Answer(Prompt("openai-chat", "m", stream, "", [], [], [], {}, {}), REPLY, 1)
+    answer = ScriptedAnswer(Prompt("openai-chat", "m", stream, "", [], [], [], {}, {}), REPLY, 1)
     chunks = streamed_events(answer) if stream else [plain_body(answer)]
     headers = {"content-type": "text/event-stream" if stream else "application/json"}
     transport = httpx2.MockTransport(

@@ -4,7 +4,15 @@ from collections.abc import Awaitable, Callable, Iterable, MutableMapping
 from typing import Any
 from urllib.parse import quote, unquote
 
-from dryrun._endpoint import TOO_LARGE, Endpoint, Replay, Reply, base_of, note_crash, refusal
+from dryrun._endpoint import (
+    TOO_LARGE,
+    Endpoint,
+    EndpointReply,
+    Replay,
+    base_of,
+    note_crash,
+    refusal,
+)
 from dryrun._exporter import exporter
 from dryrun._process import process
 from dryrun._recorder import Recorder, current_run, recording
@@ -82,7 +90,7 @@ class Middleware(Endpoint):
             with process.guard("exporter"):
                 exporter.finish(recorder)
 
-    async def _serve(self, scope: Message, receive: Receive, base: str) -> Reply:
+    async def _serve(self, scope: Message, receive: Receive, base: str) -> EndpointReply:
         headers = dict(_as_text(scope["headers"]))
         # Only a Unix socket has no peer address.
         peer = (scope.get("client") or ("",))[0] or "localhost"

@@ -11,7 +11,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from dryrun._codec import Encoder, TooLarge, digest
-from dryrun._exceptions import describe
+from dryrun._error_codec import describe
 from dryrun._process import process
 from dryrun._recorder import (
     MAX_MESSAGE,

@@ -11,10 +11,10 @@ from http import HTTPStatus
 from typing import Any, ClassVar, NamedTuple
 
 from dryrun import _threads
-from dryrun._build import fingerprint
+from dryrun._error_codec import describe
 from dryrun._errors import RunStopped
-from dryrun._exceptions import describe
 from dryrun._exporter import exporter
+from dryrun._fingerprint import fingerprint
 from dryrun._process import process, without_secrets
 from dryrun._recorder import Recorder
 from shadow_core._errors import ConfigError, RecordError
@@ -39,7 +39,7 @@ _RELAYED = ("forwarded", "x-forwarded-for", "x-real-ip", "origin")  # by a proxy
 _FRAMING = ("content-length", "transfer-encoding", "connection", "expect")
 
 
-class Reply(NamedTuple):
+class EndpointReply(NamedTuple):
     status: int
     body: bytes
 
@@ -57,8 +57,8 @@ class Reply(NamedTuple):
         return f"{self.status} {HTTPStatus(self.status).phrase}"
 
 
-def refusal(status: int, reason: str) -> Reply:
-    return Reply(status, json.dumps({"error": reason}).encode())
+def refusal(status: int, reason: str) -> EndpointReply:
+    return EndpointReply(status, json.dumps({"error": reason}).encode())
 
 
 TOO_LARGE = refusal(413, f"a replay envelope may have up to {MAX_ENVELOPE_BYTES} bytes")
@@ -144,7 +144,9 @@ class Endpoint:
             return None
         return self._recorder(run_id)
 
-    def _reply(self, method: str, path: str, headers: Mapping[str, str], peer: str) -> Reply | None:
+    def _reply(
+        self, method: str, path: str, headers: Mapping[str, str], peer: str
+    ) -> EndpointReply | None:
         """The reply to a request under PATH_PREFIX, or None if it is a replay to go ahead with."""
         if token := process.settings.token:
             if not matches(headers.get(TOKEN_HEADER), token):
@@ -154,7 +156,7 @@ class Endpoint:
         if not path.endswith(REPLAY_PATH):
             return refusal(404, f"only {REPLAY_PATH} is served here")
         if method == "GET":
-            return Reply(200, self._handshake().to_json())
+            return EndpointReply(200, self._handshake().to_json())
         if method != "POST":
             return refusal(405, "GET is the handshake and POST is a replay")
         if not process.shadow:
@@ -239,11 +241,11 @@ class Replay:
             self.recorder.hit("max_hold_seconds")
             self.recorder.stopped = True
 
-    def reply(self) -> Reply:
+    def reply(self) -> EndpointReply:
         run = self.recorder.close()
         if self._response:
             self._response.body = bytes(self._body)
         try:
-            return Reply(200, Replayed(run, self._response).to_json())
+            return EndpointReply(200, Replayed(run, self._response).to_json())
         except RecordError as error:
             return refusal(500, str(error))

@@ -19,8 +19,8 @@ _BATCH_RUNS = 100
 _BATCH_BYTES = 2**20
 _RUN_OVERHEAD = 256  # bytes counted for each run, turn and call, beside their values
 _LINGER_SECONDS = 0.02  # one request for many runs, and little delay for the worker that waits
-# Before each attempt: long enough to outlast a hub's restart, and about as long as a worker waits.
-_PAUSES = (0.0, 0.2, 0.3, 0.5, *(1.0,) * 11)
+# Between attempts: long enough to outlast a hub's restart, and about as long as a worker waits.
+_PAUSES = (0.2, 0.3, 0.5, *(1.0,) * 11)
 _TIMEOUT_SECONDS = 5.0
 _FLUSH_SECONDS = 5.0
 
@@ -49,6 +49,7 @@ class Exporter:
         it in `sys.modules` would fail in the middle of a user's request.
         """
         import httpx
+        import tenacity  # noqa: F401
 
         # A bare transport, because a client would write a line to the agent's log for each batch.
         self._transport = self._transport or httpx.HTTPTransport()
@@ -162,6 +163,7 @@ class Exporter:
 
     def _post(self, body: bytes) -> int | None:
         import httpx
+        import tenacity
 
         if self._transport is None:  # in a forked child
             self.prepare()
@@ -169,9 +171,10 @@ class Exporter:
         headers = {"content-type": "application/json", FOR_HUB_HEADER: "1"}
         if settings.ingest_token:
             headers["authorization"] = f"Bearer {settings.ingest_token}"
-        status = None
-        for pause in _PAUSES:
-            time.sleep(pause)
+        status: int | None = None  # the latest that the hub gave
+
+        def attempt() -> None:
+            nonlocal status
             with contextlib.suppress(httpx.HTTPError, httpx.InvalidURL):
                 request = httpx.Request(
                     "POST",
@@ -183,8 +186,13 @@ class Exporter:
                 with contextlib.closing(self._transport.handle_request(request)) as response:
                     response.read()
                 status = response.status_code
-                if status < 500 and status != 429:
-                    break
+
+        tenacity.Retrying(
+            retry=tenacity.retry_if_result(lambda _: not status or status >= 500 or status == 429),
+            wait=tenacity.wait_chain(*map(tenacity.wait_fixed, _PAUSES)),
+            stop=tenacity.stop_after_attempt(1 + len(_PAUSES)),
+            retry_error_callback=lambda _: None,
+        )(attempt)
         return status
 
 

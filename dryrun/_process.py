@@ -23,7 +23,7 @@ log = logging.getLogger("dryrun")
 
 
 @dataclass(frozen=True, slots=True)
-class Limits:
+class ProcessLimits:
     """Each is set by SHADOWLANE_ and its name in capitals."""
 
     max_calls: int = 1000
@@ -36,31 +36,31 @@ class Limits:
 
 
 @dataclass(frozen=True, slots=True)
-class Settings:
+class ProcessSettings:
     mode: Mode
     version: str | None
     hub: str | None
     token: str | None
     ingest_token: str | None
-    limits: Limits
+    limits: ProcessLimits
 
 
 def _variable(name: str) -> str | None:
     return os.environ.get(name, "").strip() or None
 
 
-def _read_limits() -> Limits:
+def _read_limits() -> ProcessLimits:
     given = {}
-    for limit in fields(Limits):
+    for limit in fields(ProcessLimits):
         name = f"SHADOWLANE_{limit.name.upper()}"
         if text := _variable(name):
             if not text.isdecimal() or int(text) < 1:
                 raise ConfigError(f"{name} is {text!r}: it must be a whole number, 1 or more")
             given[limit.name] = int(text)
-    return Limits(**given)
+    return ProcessLimits(**given)
 
 
-def _read_settings() -> Settings:
+def _read_settings() -> ProcessSettings:
     # An empty mode is refused too: it is what a template leaves when its variable is unset.
     mode = os.environ.get("SHADOWLANE_MODE", "live").strip()
     if mode not in ("live", "shadow"):
@@ -71,7 +71,7 @@ def _read_settings() -> Settings:
     hub = _variable("SHADOWLANE_HUB")
     if hub and not hub.startswith(("http://", "https://")):
         raise ConfigError("SHADOWLANE_HUB is not a URL: write it like http://127.0.0.1:8090")
-    return Settings(
+    return ProcessSettings(
         mode="shadow" if mode == "shadow" else "live",
         version=version,
         hub=hub and hub.rstrip("/"),
@@ -104,7 +104,7 @@ class Process:
         self._lock = threading.RLock()
 
     @functools.cached_property
-    def settings(self) -> Settings:
+    def settings(self) -> ProcessSettings:
         """Read at first use, so that `load_dotenv()` may follow `import dryrun`, then fixed."""
         return _read_settings()
 

@@ -6,8 +6,8 @@ from typing import Any
 
 from dryrun._annotations import decode
 from dryrun._codec import revive
+from dryrun._error_codec import rebuild
 from dryrun._errors import NotOnTape
-from dryrun._exceptions import rebuild
 from dryrun._faults import error_of
 from dryrun._plausible import empty, plausible
 from dryrun._process import log, process
@@ -22,7 +22,7 @@ def answer_in_shadow(invocation: Invocation) -> Answer:
     recorder = invocation.recorder
     if recorder and recorder.tape:
         with recorder.lock:
-            return _Replay(invocation, recorder, recorder.tape).answer()
+            return _ReplayedCall(invocation, recorder, recorder.tape).answer()
     if not invocation.writes:
         return Answer("live")
     if recorder is None and invocation.kind == "write" and current_run.get():
@@ -67,7 +67,7 @@ def _recorded(tool: Tool, entry: Call) -> Answer | None:
     return Answer("tape", value, error, rejected=entry.outcome == "rejected")
 
 
-class _Replay:
+class _ReplayedCall:
     def __init__(self, invocation: Invocation, recorder: Recorder, tape: Tape) -> None:
         self.invocation, self.recorder, self.tape = invocation, recorder, tape
         self.tool, self.call = invocation.tool, invocation.call

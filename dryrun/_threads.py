@@ -10,11 +10,14 @@ from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
 from typing import Any
 
+from dryrun._patching import Patcher
 from dryrun._recorder import current_call, current_run
 from dryrun._tripwire._rules import is_permitted
 
 _VARIABLES: tuple[ContextVar[Any], ...] = (current_run, current_call, is_permitted)
 _NOTHING = [None, None, False]
+
+patcher = Patcher()
 
 
 def _within(values: list[Any], function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -31,31 +34,28 @@ def detached(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     return _within(_NOTHING, function, *args, **kwargs)
 
 
+def _start(start: Any, thread: Any) -> None:
+    values = [variable.get() for variable in _VARIABLES]
+    if values != _NOTHING:
+        run = thread.run
+
+        def run_once() -> None:
+            vars(thread).pop("run", None)  # the cycle would keep the thread's object alive
+            _within(values, run)
+
+        thread.run = run_once
+    start(thread)
+
+
+def _submit(submit: Any, pool: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    values = [variable.get() for variable in _VARIABLES]
+    if values == _NOTHING:
+        return submit(pool, function, *args, **kwargs)
+    # The job belongs to this run. A worker thread that starts for it will serve others too.
+    return detached(submit, pool, functools.partial(_within, values, function), *args, **kwargs)
+
+
 @functools.cache
 def install() -> None:
-    start = threading.Thread.start
-    submit: Any = ThreadPoolExecutor.submit
-
-    @functools.wraps(start)
-    def start_in_run(thread: Any) -> None:
-        values = [variable.get() for variable in _VARIABLES]
-        if values != _NOTHING:
-            run = thread.run
-
-            def run_once() -> None:
-                vars(thread).pop("run", None)  # the cycle would keep the thread's object alive
-                _within(values, run)
-
-            thread.run = run_once
-        start(thread)
-
-    @functools.wraps(submit)
-    def submit_in_run(pool: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
-        values = [variable.get() for variable in _VARIABLES]
-        if values == _NOTHING:
-            return submit(pool, function, *args, **kwargs)
-        # The job belongs to this run. A worker thread that starts for it will serve others too.
-        return detached(submit, pool, functools.partial(_within, values, function), *args, **kwargs)
-
-    threading.Thread.start = start_in_run  # type: ignore[method-assign,assignment]
-    ThreadPoolExecutor.submit = submit_in_run  # type: ignore[method-assign]
+    patcher.patch(threading.Thread, "start", _start)
+    patcher.patch(ThreadPoolExecutor, "submit", _submit)

@@ -5,7 +5,15 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 from urllib.parse import unquote
 
-from dryrun._endpoint import TOO_LARGE, Endpoint, Replay, Reply, base_of, note_crash, refusal
+from dryrun._endpoint import (
+    TOO_LARGE,
+    Endpoint,
+    EndpointReply,
+    Replay,
+    base_of,
+    note_crash,
+    refusal,
+)
 from dryrun._exporter import exporter
 from dryrun._process import process
 from dryrun._recorder import Recorder, recording
@@ -53,7 +61,7 @@ class WSGIMiddleware(Endpoint):
             _finish(recorder)
             raise
 
-    def _serve(self, environ: Environ, base: str) -> Reply:
+    def _serve(self, environ: Environ, base: str) -> EndpointReply:
         headers = {
             key[5:].lower().replace("_", "-"): value
             for key, value in environ.items()

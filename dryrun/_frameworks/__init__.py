@@ -1,4 +1,4 @@
-"""Covers agent frameworks, so that their tools, handoffs and memory pass through dispatch.
+"""Patches agent frameworks, so that their tools, handoffs and memory pass through dispatch.
 
 Every patch is on a class or a module, never on one agent: hooks on an agent miss the agents that
 it hands off or delegates to.
@@ -11,7 +11,7 @@ import sys
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
-from dryrun._imports import when_imported
+from dryrun._patching import Patcher
 from dryrun._process import log, process
 from shadow_core._errors import ShadowlaneError
 
@@ -20,18 +20,18 @@ class _Framework(NamedTuple):
     distribution: str
     oldest: tuple[int, ...]
     next_major: int  # from here on, tools may run by a path that no patch is on
-    covers: dict[str, str]  # the framework's module: "our module:function" that patches it
+    adapters: dict[str, str]  # the framework's module: "our module:function" that patches it
 
 
 _FRAMEWORKS = (
-    _Framework("openai-agents", (0, 22), 1, {"agents": "_openai_agents:cover"}),
+    _Framework("openai-agents", (0, 22), 1, {"agents": "_openai_agents:install"}),
     _Framework(
         "pydantic-ai-slim",
         (2, 45),
         3,
         {
-            "pydantic_ai": "_pydantic_ai:cover",
-            "pydantic_ai.conversation_store": "_conversation_stores:cover",
+            "pydantic_ai": "_pydantic_ai:install",
+            "pydantic_ai.conversation_store": "_conversation_stores:install",
         },
     ),
     _Framework(
@@ -39,10 +39,10 @@ _FRAMEWORKS = (
         (1, 2),
         2,
         {
-            "langchain_core.tools.base": "_langchain:cover",
-            "langchain_core.chat_history": "_langchain_memory:cover_histories",
-            "langchain_core.runnables.history": "_langchain_memory:cover_history_runnable",
-            "langchain_core.caches": "_langchain_memory:cover_model_caches",
+            "langchain_core.tools.base": "_langchain:install",
+            "langchain_core.chat_history": "_langchain_memory:patch_histories",
+            "langchain_core.runnables.history": "_langchain_memory:patch_history_runnable",
+            "langchain_core.caches": "_langchain_memory:patch_model_caches",
             "langchain_core.callbacks.manager": "_langchain:stop_tracing",
         },
     ),
@@ -51,9 +51,9 @@ _FRAMEWORKS = (
         (3, 0),
         5,
         {
-            "langgraph.checkpoint.base": "_checkpointers:cover",
-            "langgraph.store.base": "_langgraph_stores:cover",
-            "langgraph.cache.base": "_langchain_memory:cover_node_caches",
+            "langgraph.checkpoint.base": "_checkpointers:install",
+            "langgraph.store.base": "_langgraph_stores:install",
+            "langgraph.cache.base": "_langchain_memory:patch_node_caches",
         },
     ),
     _Framework(
@@ -61,32 +61,33 @@ _FRAMEWORKS = (
         (2, 0),
         3,
         {
-            "mcp.client.session": "_mcp:cover",
-            "mcp.client.stdio": "_mcp_servers:cover_stdio",
-            "mcp.client.sse": "_mcp_servers:cover_sse",
-            "mcp.client.streamable_http": "_mcp_servers:cover_http",
+            "mcp.client.session": "_mcp:install",
+            "mcp.client.stdio": "_mcp_servers:patch_stdio",
+            "mcp.client.sse": "_mcp_servers:patch_sse",
+            "mcp.client.streamable_http": "_mcp_servers:patch_http",
         },
     ),
 )
 
+patcher = Patcher(once=True)
 trusted_mcp_servers: set[str] = set()
 _watched: set[str] = set()
 _refusals: list[ShadowlaneError] = []
 
 
 def install(trusted_mcp: Collection[str] = ()) -> None:
-    """Cover each framework that the agent imports, whether it already has or does so later."""
+    """Patch each framework that the agent imports, whether it already has or does so later."""
     trusted_mcp_servers.update(trusted_mcp)
     if _refusals:
         raise _refusals[0]
     for framework in _FRAMEWORKS:
-        for name in framework.covers:
+        for name in framework.adapters:
             if name not in _watched:
                 _watched.add(name)
-                when_imported(name, functools.partial(_cover, framework))
+                patcher.when_imported(name, functools.partial(_adapt, framework))
 
 
-def _cover(framework: _Framework, module: Any) -> None:
+def _adapt(framework: _Framework, module: Any) -> None:
     # Many projects have a package of their own called `agents`.
     if module.__name__ == "agents" and not hasattr(module, "FunctionTool"):
         return
@@ -94,7 +95,7 @@ def _cover(framework: _Framework, module: Any) -> None:
     label = f"{framework.distribution} {version or '(version unknown)'}"
     try:
         _check_version(framework, version)
-        adapter, _, function = framework.covers[module.__name__].partition(":")
+        adapter, _, function = framework.adapters[module.__name__].partition(":")
         getattr(importlib.import_module(f"{__name__}.{adapter}"), function)(module)
     except Exception as error:
         _give_up(framework, label, module.__name__, error)

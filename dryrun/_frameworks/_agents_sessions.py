@@ -5,8 +5,9 @@ import importlib
 from typing import Any
 
 from dryrun._dispatch import is_watched
-from dryrun._frameworks._patching import each_subclass, harmless_if_live, patch, require
-from dryrun._frameworks._state import Access, Key, Operation, cover_methods, no_items, nothing
+from dryrun._frameworks import patcher
+from dryrun._frameworks._state import BackendCall, Key, Operation, no_items, nothing, patch_methods
+from dryrun._patching import harmless_if_live, require
 from dryrun._process import process
 
 
@@ -23,7 +24,7 @@ def _window(session: Any, /, limit: int | None = None, *_: Any, **__: Any) -> Ke
     return _id(session) | {"limit": limit}
 
 
-class _History:
+class _SessionHistory:
     """One session as a shadow run sees it."""
 
     def __init__(self) -> None:
@@ -32,19 +33,21 @@ class _History:
         self.changed = False
 
 
-def _history(access: Access) -> _History:
-    history: _History = access.held("sessions").setdefault(access.key["session_id"], _History())
+def _history(call: BackendCall) -> _SessionHistory:
+    history: _SessionHistory = call.held("sessions").setdefault(
+        call.key["session_id"], _SessionHistory()
+    )
     return history
 
 
-async def _get_items(access: Access, /, *_: Any, **__: Any) -> list[Any]:
-    history, key, session = _history(access), access.key, access.backend
+async def _get_items(call: BackendCall, /, *_: Any, **__: Any) -> list[Any]:
+    history, key, session = _history(call), call.key, call.backend
     # Loading a provider-side conversation that has no id yet would create one.
     if key["session_id"] is not None and not (history.loaded and history.changed):
-        taped = [other for other in access.taped_keys() if other["session_id"] == key["session_id"]]
+        taped = [other for other in call.taped_keys() if other["session_id"] == key["session_id"]]
         # With another limit than the primary's, the store is still the wrong place to look: by
         # now it holds the primary's answer to this very request.
-        items = await access.load(key if key in taped or not taped else taped[0])
+        items = await call.load(key if key in taped or not taped else taped[0])
         # The primary's first load already shows what it had saved by then.
         history.items = list(items) + (history.items if history.changed and not taped else [])
         history.loaded = True
@@ -56,28 +59,28 @@ async def _get_items(access: Access, /, *_: Any, **__: Any) -> list[Any]:
     return copy.deepcopy(history.items[start:])
 
 
-async def _add_items(access: Access, /, items: list[Any], *_: Any, **__: Any) -> None:
-    history = _history(access)
+async def _add_items(call: BackendCall, /, items: list[Any], *_: Any, **__: Any) -> None:
+    history = _history(call)
     history.items += copy.deepcopy(items)
     history.changed = True
 
 
-async def _pop_item(access: Access, /, *_: Any, **__: Any) -> Any:
-    history = _history(access)
+async def _pop_item(call: BackendCall, /, *_: Any, **__: Any) -> Any:
+    history = _history(call)
     if not history.loaded and not history.items:
         # The primary's pop is on the tape, and its next load shows the history without the item.
-        return access.taped_result()
+        return call.taped_result()
     history.changed = True
     return history.items.pop() if history.items else None
 
 
-async def _clear(access: Access, /, *_: Any, **__: Any) -> None:
-    history = _history(access)
+async def _clear(call: BackendCall, /, *_: Any, **__: Any) -> None:
+    history = _history(call)
     history.items, history.loaded, history.changed = [], True, True
 
 
-async def _taped(access: Access, /, *_: Any, **__: Any) -> Any:
-    return access.taped_result()
+async def _taped(call: BackendCall, /, *_: Any, **__: Any) -> Any:
+    return call.taped_result()
 
 
 _PROTOCOL = {
@@ -106,29 +109,29 @@ def _no_snapshot(original: Any, /, *args: Any, **kwargs: Any) -> Any:
     return nothing(*args)
 
 
-def _cover_class(cls: Any) -> None:
+def _patch_class(cls: Any) -> None:
     get_items = getattr(cls, "get_items", None)
-    cover_methods(cls, _PROTOCOL | _OTHER_SAVES)
+    patch_methods(cls, _PROTOCOL | _OTHER_SAVES)
     # The SDK tests whether the two are the same function.
     if get_items and getattr(cls, "_windowed_get_items", None) is get_items is not cls.get_items:
         cls._windowed_get_items = cls.get_items
     if process.shadow and hasattr(cls, "_get_compaction_snapshot"):
-        patch(cls, "_get_compaction_snapshot", _no_snapshot)
+        patcher.patch(cls, "_get_compaction_snapshot", _no_snapshot)
 
 
 def _run(original: Any, /, *args: Any, **kwargs: Any) -> Any:
     """A session needs no base class, so the runner is the first to see some."""
     if (session := kwargs.get("session")) is not None and is_watched():
         with harmless_if_live("covering"):
-            _cover_class(type(session))
+            _patch_class(type(session))
     return original(*args, **kwargs)
 
 
-def cover(agents: Any) -> None:
+def install(agents: Any) -> None:
     for name in _PROTOCOL:
         require(agents.SessionABC, name)
-    each_subclass(agents.SessionABC, _cover_class)
-    each_subclass(agents.Session, _cover_class)
+    patcher.each_subclass(agents.SessionABC, _patch_class)
+    patcher.each_subclass(agents.Session, _patch_class)
     runner = require(importlib.import_module("agents.run"), "AgentRunner")
     for name in ("run", "run_sync", "run_streamed"):
-        patch(runner, name, _run)
+        patcher.patch(runner, name, _run)

@@ -8,12 +8,12 @@ from typing import Any
 
 from dryrun._frameworks._graph_values import portable, restored
 from dryrun._frameworks._state import (
-    Access,
+    BackendCall,
     Key,
     Operation,
-    cover_backends,
     from_tape,
     nothing,
+    patch_backends,
     with_async,
 )
 from dryrun._recorder import current
@@ -58,23 +58,23 @@ def _checkpoint_key(saver: Any, /, config: Any, *_: Any, **__: Any) -> Key:
     }
 
 
-def _thread(access: Access, config: Any) -> _Thread:
-    key = _checkpoint_key(access.backend, config)
+def _thread(call: BackendCall, config: Any) -> _Thread:
+    key = _checkpoint_key(call.backend, config)
     place = key["thread_id"], key["checkpoint_ns"], key.get("saver")
-    thread: _Thread = access.held("threads").setdefault(place, _Thread())
+    thread: _Thread = call.held("threads").setdefault(place, _Thread())
     return thread
 
 
-async def _get_tuple(access: Access, /, config: Any) -> Any:
-    thread, key = _thread(access, config), access.key
+async def _get_tuple(call: BackendCall, /, config: Any) -> Any:
+    thread, key = _thread(call, config), call.key
     wanted = key["checkpoint_id"] or (thread.saved[-1] if thread.saved else None)
     if wanted in thread.checkpoints:
         return thread.get(wanted)
     # A subgraph's namespace holds a task's id. One that the primary never saw is new in this run.
-    fresh = ":" in key["checkpoint_ns"] and access.recorder and key not in access.taped_keys()
-    if fresh or key["thread_id"] in access.held("deleted threads"):
+    fresh = ":" in key["checkpoint_ns"] and call.recorder and key not in call.taped_keys()
+    if fresh or key["thread_id"] in call.held("deleted threads"):
         return None
-    if (loaded := await access.load()) is None:
+    if (loaded := await call.load()) is None:
         return None
     thread.checkpoints[loaded.checkpoint["id"]] = loaded
     return thread.get(loaded.checkpoint["id"])
@@ -87,9 +87,9 @@ def _place(config: Any, checkpoint_id: str) -> dict[str, Any]:
 
 
 async def _put(
-    access: Access, /, config: Any, checkpoint: Any, metadata: Any, *_: Any, **__: Any
+    call: BackendCall, /, config: Any, checkpoint: Any, metadata: Any, *_: Any, **__: Any
 ) -> Any:
-    thread, parent = _thread(access, config), config["configurable"].get("checkpoint_id")
+    thread, parent = _thread(call, config), config["configurable"].get("checkpoint_id")
     thread.checkpoints[checkpoint["id"]] = _base().CheckpointTuple(
         _place(config, checkpoint["id"]),
         copy.deepcopy(checkpoint),
@@ -101,9 +101,9 @@ async def _put(
 
 
 async def _put_writes(
-    access: Access, /, config: Any, writes: Any, task_id: str, *_: Any, **__: Any
+    call: BackendCall, /, config: Any, writes: Any, task_id: str, *_: Any, **__: Any
 ) -> None:
-    held = _thread(access, config).writes.setdefault(config["configurable"]["checkpoint_id"], {})
+    held = _thread(call, config).writes.setdefault(config["configurable"]["checkpoint_id"], {})
     for position, (channel, value) in enumerate(writes):
         # As in a real saver, an error or an interrupt replaces the last, and other writes stand.
         index = _base().WRITES_IDX_MAP.get(channel, position)
@@ -112,18 +112,18 @@ async def _put_writes(
             held[task_id, index] = task_id, channel, kept
 
 
-async def _delete_thread(access: Access, /, thread_id: str) -> None:
-    threads = access.held("threads")
+async def _delete_thread(call: BackendCall, /, thread_id: str) -> None:
+    threads = call.held("threads")
     for place in [place for place in threads if place[0] == str(thread_id)]:
         del threads[place]
-    access.held("deleted threads")[str(thread_id)] = True
+    call.held("deleted threads")[str(thread_id)] = True
 
 
-async def _delta_history(access: Access, /, *, config: Any, channels: Any) -> Any:
+async def _delta_history(call: BackendCall, /, *, config: Any, channels: Any) -> Any:
     """A delta channel's writes: those in this run's checkpoints, after those that were stored."""
-    thread, oldest = _thread(access, config), access.key["checkpoint_id"]
+    thread, oldest = _thread(call, config), call.key["checkpoint_id"]
     if oldest not in thread.saved:
-        return await access.load()
+        return await call.load()
     while oldest in thread.saved:
         parent = thread.checkpoints[oldest].parent_config
         oldest = parent and parent["configurable"]["checkpoint_id"]
@@ -133,8 +133,8 @@ async def _delta_history(access: Access, /, *, config: Any, channels: Any) -> An
     walk = _base().BaseCheckpointSaver.get_delta_channel_history.__wrapped__
     history = walk(view, config=config, channels=channels)
     if oldest and (unseeded := [name for name in channels if "seed" not in history[name]]):
-        access.kwargs = {"config": _place(config, oldest), "channels": unseeded}
-        stored = await access.load(access.key | {"checkpoint_id": oldest}) or {}
+        call.kwargs = {"config": _place(config, oldest), "channels": unseeded}
+        stored = await call.load(call.key | {"checkpoint_id": oldest}) or {}
         for name in stored.keys() & unseeded:
             history[name] = stored[name] | {
                 "writes": stored[name]["writes"] + history[name]["writes"]
@@ -163,5 +163,5 @@ _OPERATIONS = with_async(
 )
 
 
-def cover(module: Any) -> None:
-    cover_backends(module.BaseCheckpointSaver, _OPERATIONS, "get_tuple", "put", "put_writes")
+def install(module: Any) -> None:
+    patch_backends(module.BaseCheckpointSaver, _OPERATIONS, "get_tuple", "put", "put_writes")

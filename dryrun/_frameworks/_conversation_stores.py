@@ -4,26 +4,28 @@ import copy
 import dataclasses
 from typing import Any
 
-from dryrun._frameworks._state import Access, Key, Operation, cover_backends, no_items
+from dryrun._frameworks._state import BackendCall, Key, Operation, no_items, patch_backends
 
 
 def _conversation(_: Any, /, conversation_id: str, *__: Any, **___: Any) -> Key:
     return {"conversation_id": conversation_id}
 
 
-async def _read_record(access: Access, /, conversation_id: str) -> Any:
-    records = access.held("conversations")
+async def _read_record(call: BackendCall, /, conversation_id: str) -> Any:
+    records = call.held("conversations")
     if conversation_id not in records:
-        records[conversation_id] = await access.load()
+        records[conversation_id] = await call.load()
     return copy.deepcopy(records[conversation_id])
 
 
-async def _read_entry(access: Access, /, entry_id: str) -> Any:
-    return copy.deepcopy(access.held("entries").get(entry_id)) or await access.load()
+async def _read_entry(call: BackendCall, /, entry_id: str) -> Any:
+    return copy.deepcopy(call.held("entries").get(entry_id)) or await call.load()
 
 
-async def _read_history(access: Access, /, head_id: str | None, *, limit: int | None = None) -> Any:
-    entries = access.held("entries")
+async def _read_history(
+    call: BackendCall, /, head_id: str | None, *, limit: int | None = None
+) -> Any:
+    entries = call.held("entries")
     own: list[Any] = []
     while head_id in entries:
         own.insert(0, copy.deepcopy(entries[head_id]))
@@ -31,26 +33,28 @@ async def _read_history(access: Access, /, head_id: str | None, *, limit: int | 
     stored = []
     if head_id is not None:
         key = {"head_id": head_id, "limit": limit}
-        taped = [other for other in access.taped_keys() if other["head_id"] == head_id]
-        access.args, access.kwargs = (head_id,), {"limit": limit}
-        stored = await access.load(key if key in taped or not taped else taped[0])
+        taped = [other for other in call.taped_keys() if other["head_id"] == head_id]
+        call.args, call.kwargs = (head_id,), {"limit": limit}
+        stored = await call.load(key if key in taped or not taped else taped[0])
     history = [*stored, *own]
     return history if limit is None else history[max(0, len(history) - limit) :]
 
 
-async def _write_record(access: Access, /, record: Any, *, new_entries: Any = (), **_: Any) -> None:
-    access.held("conversations")[record.conversation_id] = copy.deepcopy(record)
-    access.held("entries").update({entry.id: copy.deepcopy(entry) for entry in new_entries})
+async def _write_record(
+    call: BackendCall, /, record: Any, *, new_entries: Any = (), **_: Any
+) -> None:
+    call.held("conversations")[record.conversation_id] = copy.deepcopy(record)
+    call.held("entries").update({entry.id: copy.deepcopy(entry) for entry in new_entries})
 
 
-async def _write_details(access: Access, /, conversation_id: str, details: Any, **_: Any) -> Any:
-    record = dataclasses.replace(await access.backend.read_record(conversation_id), **details)
-    access.held("conversations")[conversation_id] = copy.deepcopy(record)
+async def _write_details(call: BackendCall, /, conversation_id: str, details: Any, **_: Any) -> Any:
+    record = dataclasses.replace(await call.backend.read_record(conversation_id), **details)
+    call.held("conversations")[conversation_id] = copy.deepcopy(record)
     return record
 
 
-async def _delete_record(access: Access, /, conversation_id: str, **_: Any) -> None:
-    access.held("conversations")[conversation_id] = None
+async def _delete_record(call: BackendCall, /, conversation_id: str, **_: Any) -> None:
+    call.held("conversations")[conversation_id] = None
 
 
 _OPERATIONS = {
@@ -77,5 +81,5 @@ _OPERATIONS = {
 }
 
 
-def cover(module: Any) -> None:
-    cover_backends(module.ConversationStore, _OPERATIONS, "read_record", "write_record")
+def install(module: Any) -> None:
+    patch_backends(module.ConversationStore, _OPERATIONS, "read_record", "write_record")

@@ -11,16 +11,10 @@ from typing import Any
 
 from dryrun._decorators import declared
 from dryrun._dispatch import acall_tool, call_tool, is_watched
+from dryrun._frameworks import patcher
 from dryrun._frameworks._graph_values import is_command, mapped, portable, restored
-from dryrun._frameworks._patching import (
-    closure_of,
-    each_instance,
-    each_subclass,
-    harmless_if_live,
-    patch,
-    require,
-)
 from dryrun._frameworks._tools import list_tool, mentions, offered_as, return_type
+from dryrun._patching import closure_of, harmless_if_live, require
 from dryrun._plausible import plausible
 from dryrun._process import process
 from dryrun._recorder import current
@@ -36,26 +30,26 @@ _BOOKKEEPING = (
 )
 
 
-def cover(module: Any) -> None:
+def install(module: Any) -> None:
     base = require(module, "BaseTool")
     require(base, "_filter_injected_args")
-    each_subclass(base, _cover_class)
-    patch(base, "run", _run, "tool_call_id")
-    patch(base, "arun", _arun, "tool_call_id")
-    each_instance(base, "__init__", _list_tool)
+    patcher.each_subclass(base, _patch_class)
+    patcher.patch(base, "run", _run, "tool_call_id")
+    patcher.patch(base, "arun", _arun, "tool_call_id")
+    patcher.each_instance(base, "__init__", _list_tool)
 
 
 def stop_tracing(_: Any) -> None:
     """Shadow runs would show up among production's traces, and the POST trips the tripwire."""
     if process.shadow:
-        patch(
+        patcher.patch(
             importlib.import_module("langsmith.utils"), "tracing_is_enabled", lambda *_, **__: False
         )
 
 
-def _cover_class(cls: Any) -> None:
-    patch(cls, "_run", _body)
-    patch(cls, "_arun", _async_body)
+def _patch_class(cls: Any) -> None:
+    patcher.patch(cls, "_run", _body)
+    patcher.patch(cls, "_arun", _async_body)
 
 
 def _function_of(tool: Any, body: Any) -> Any:

@@ -4,14 +4,14 @@ import types
 from typing import Any
 
 from dryrun._dispatch import is_watched
-from dryrun._frameworks._patching import each_subclass, patch
+from dryrun._frameworks import patcher
 from dryrun._frameworks._state import (
     Key,
     Operation,
-    cover_backends,
-    cover_methods,
     no_items,
     nothing,
+    patch_backends,
+    patch_methods,
     with_async,
 )
 from dryrun._process import process
@@ -21,16 +21,16 @@ def _session(history: Any, /, *_: Any, **__: Any) -> Key:
     return {"session_id": getattr(history, "session_id", None)}
 
 
-def cover_histories(module: Any) -> None:
+def patch_histories(module: Any) -> None:
     saves = with_async(
         add_message=Operation("history.add_messages", _session, nothing, saves=True),
         add_messages=Operation("history.add_messages", _session, nothing, saves=True),
         clear=Operation("history.clear", _session, nothing, saves=True),
     )
-    cover_backends(module.BaseChatMessageHistory, saves, "add_messages", "clear")
+    patch_backends(module.BaseChatMessageHistory, saves, "add_messages", "clear")
 
 
-class _History:
+class _HistoryProxy:
     """Stands in for a history, whose `messages` may be an attribute as well as a property."""
 
     def __init__(self, history: Any) -> None:
@@ -50,39 +50,39 @@ class _History:
 def _merge_configs(original: Any, /, *args: Any, **kwargs: Any) -> Any:
     config = original(*args, **kwargs)
     if is_watched():
-        config["configurable"]["message_history"] = _History(
+        config["configurable"]["message_history"] = _HistoryProxy(
             config["configurable"]["message_history"]
         )
     return config
 
 
-def cover_history_runnable(module: Any) -> None:
+def patch_history_runnable(module: Any) -> None:
     messages = Operation("history.messages", _session, empty=no_items)
-    cover_methods(_History, with_async(get_messages=messages))
-    patch(module.RunnableWithMessageHistory, "_merge_configs", _merge_configs)
+    patch_methods(_HistoryProxy, with_async(get_messages=messages))
+    patcher.patch(module.RunnableWithMessageHistory, "_merge_configs", _merge_configs)
 
 
 def _switch_off(base: Any, **results: Any) -> None:
     """A hit would hand the candidate the primary's result, and a save would do the reverse."""
 
-    def cover(cls: Any) -> None:
+    def patch_class(cls: Any) -> None:
         for name, result in results.items():
 
             async def later(*_: Any, result: Any = result, **__: Any) -> Any:
                 return result()
 
-            patch(cls, name, lambda *_, result=result, **__: result())
-            patch(cls, f"a{name}", later)
+            patcher.patch(cls, name, lambda *_, result=result, **__: result())
+            patcher.patch(cls, f"a{name}", later)
 
     if process.shadow:
-        each_subclass(base, cover)
+        patcher.each_subclass(base, patch_class)
 
 
-def cover_model_caches(module: Any) -> None:
+def patch_model_caches(module: Any) -> None:
     _switch_off(
         module.BaseCache, lookup=types.NoneType, update=types.NoneType, clear=types.NoneType
     )
 
 
-def cover_node_caches(module: Any) -> None:
+def patch_node_caches(module: Any) -> None:
     _switch_off(module.BaseCache, get=dict, set=types.NoneType, clear=types.NoneType)

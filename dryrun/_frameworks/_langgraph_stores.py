@@ -11,12 +11,12 @@ from typing import Any
 
 from dryrun._frameworks._graph_values import portable, restored
 from dryrun._frameworks._state import (
-    Access,
+    BackendCall,
     Key,
     Operation,
-    cover_backends,
     from_tape,
     no_items,
+    patch_backends,
     with_async,
 )
 
@@ -33,26 +33,26 @@ def _query_key(_: Any, /, *prefix: Any, refresh_ttl: Any = None, **options: Any)
     return {"namespace": list(prefix[0]) if prefix else None, **options}
 
 
-def _is_scratch(access: Access) -> bool:
+def _is_scratch(call: BackendCall) -> bool:
     """An InMemoryStore that is filled at start-up is this process's own."""
-    return access.recorder is None and type(access.backend).__module__ == "langgraph.store.memory"
+    return call.recorder is None and type(call.backend).__module__ == "langgraph.store.memory"
 
 
-async def _stored(access: Access) -> Any:
-    if getattr(access.backend, "ttl_config", None):
-        access.kwargs["refresh_ttl"] = False  # that would extend a real item's life
-    return await access.load()
+async def _stored(call: BackendCall) -> Any:
+    if getattr(call.backend, "ttl_config", None):
+        call.kwargs["refresh_ttl"] = False  # that would extend a real item's life
+    return await call.load()
 
 
-async def _get(access: Access, /, namespace: Any, key: Any, **_: Any) -> Any:
-    held, place = access.held("store"), (tuple(namespace), str(key))
-    return copy.deepcopy(held[place]) if place in held else await _stored(access)
+async def _get(call: BackendCall, /, namespace: Any, key: Any, **_: Any) -> Any:
+    held, place = call.held("store"), (tuple(namespace), str(key))
+    return copy.deepcopy(held[place]) if place in held else await _stored(call)
 
 
-async def _search(access: Access, prefix: Any, /, **options: Any) -> Any:
+async def _search(call: BackendCall, prefix: Any, /, **options: Any) -> Any:
     """The run's own items are not ranked, and only filters on equality are applied to them."""
-    held, wanted = access.held("store"), (options.get("filter") or {}).items()
-    found = [item for item in await _stored(access) if (item.namespace, item.key) not in held]
+    held, wanted = call.held("store"), (options.get("filter") or {}).items()
+    found = [item for item in await _stored(call) if (item.namespace, item.key) not in held]
     own = [
         _base().SearchItem(**copy.deepcopy(item.dict()))
         for item in held.values()
@@ -64,15 +64,15 @@ async def _search(access: Access, prefix: Any, /, **options: Any) -> Any:
 
 
 async def _put(
-    access: Access, /, namespace: Any, key: Any, value: Any = None, *_: Any, **__: Any
+    call: BackendCall, /, namespace: Any, key: Any, value: Any = None, *_: Any, **__: Any
 ) -> None:
-    if _is_scratch(access):
-        await access.real()
+    if _is_scratch(call):
+        await call.real()
         return
     now, place = datetime.datetime.now(datetime.UTC), (tuple(namespace), str(key))
     fields = {"namespace": place[0], "key": place[1], "created_at": now, "updated_at": now}
     item = None if value is None else _base().Item(value=copy.deepcopy(dict(value)), **fields)
-    access.held("store")[place] = item
+    call.held("store")[place] = item
 
 
 def _batch_key(_: Any, /, ops: Any) -> Key:
@@ -81,22 +81,22 @@ def _batch_key(_: Any, /, ops: Any) -> Key:
     return {"reads": [list(op) for op in listed if not isinstance(op, _base().PutOp)]}
 
 
-async def _batch(access: Access, /, ops: Any) -> list[Any]:
+async def _batch(call: BackendCall, /, ops: Any) -> list[Any]:
     ops, put = list(ops), _base().PutOp
-    access.args, access.kwargs = (ops,), {}
-    if _is_scratch(access):
-        return list(await access.real())
+    call.args, call.kwargs = (ops,), {}
+    if _is_scratch(call):
+        return list(await call.real())
     reads = [
         op._replace(refresh_ttl=False) if hasattr(op, "refresh_ttl") else op
         for op in ops
         if not isinstance(op, put)
     ]
-    access.args = (reads,)
+    call.args = (reads,)
     # On the tape, a put has a None among the results. A live read of the rest has not.
-    results = await access.load() if reads else []
+    results = await call.load() if reads else []
     if len(results) != len(reads):
         results = [got for op, got in zip(ops, results, strict=True) if not isinstance(op, put)]
-    answers, held = iter(results), access.held("store")
+    answers, held = iter(results), call.held("store")
     results = [None if isinstance(op, put) else next(answers) for op in ops]
     for index, op in enumerate(ops):
         if isinstance(op, _base().GetOp) and (op.namespace, op.key) in held:
@@ -105,7 +105,7 @@ async def _batch(access: Access, /, ops: Any) -> list[Any]:
             results[index] = []
     for op in ops:
         if isinstance(op, put):
-            await _put(access, op.namespace, op.key, op.value)
+            await _put(call, op.namespace, op.key, op.value)
     return results
 
 
@@ -125,5 +125,5 @@ _OPERATIONS = with_async(
 )
 
 
-def cover(module: Any) -> None:
-    cover_backends(module.BaseStore, _OPERATIONS, "batch", "abatch")
+def install(module: Any) -> None:
+    patch_backends(module.BaseStore, _OPERATIONS, "batch", "abatch")

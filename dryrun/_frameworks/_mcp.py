@@ -6,10 +6,11 @@ import json
 from typing import Any
 
 from dryrun._dispatch import acall_tool, is_watched
+from dryrun._frameworks import patcher
 from dryrun._frameworks._mcp_servers import is_trusted, tools_of
-from dryrun._frameworks._patching import harmless_if_live, patch, require
 from dryrun._frameworks._schemas import instance_of, validator_for
 from dryrun._frameworks._tools import offered_name
+from dryrun._patching import harmless_if_live, require
 from dryrun._process import process
 from dryrun._tool import Tool
 
@@ -43,12 +44,12 @@ class _InvalidArguments(Exception):
     pass
 
 
-def cover(module: Any) -> None:
+def install(module: Any) -> None:
     session = require(module, "ClientSession")
-    patch(session, "send_request", _send_request, "request", "result_type")
+    patcher.patch(session, "send_request", _send_request, "request", "result_type")
     if hasattr(session, "request"):
-        patch(session, "request", _request, "method", "params")
-    patch(session, "_absorb_tool_listing", _note_tools, "result")
+        patcher.patch(session, "request", _request, "method", "params")
+    patcher.patch(session, "_absorb_tool_listing", _note_tools, "result")
 
 
 def _kind(session: Any, listed: Any) -> Any:

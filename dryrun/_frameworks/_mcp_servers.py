@@ -10,8 +10,8 @@ import weakref
 from collections.abc import AsyncIterator, Callable
 from typing import Any
 
-from dryrun._frameworks import trusted_mcp_servers
-from dryrun._frameworks._patching import closure_of, patch, require
+from dryrun._frameworks import patcher, trusted_mcp_servers
+from dryrun._patching import closure_of, require
 from dryrun._process import process, without_secrets
 from dryrun._tripwire import permitted
 
@@ -52,7 +52,7 @@ def _name_streams(opener: Any, names: Callable[..., tuple[str, ...]]) -> None:
             with process.guard("mcp_server"):
                 _names[id(streams[1])] = names(*args, **kwargs)
             if process.shadow:
-                patch(type(streams[1]), "send", _send)
+                patcher.patch(type(streams[1]), "send", _send)
             try:
                 yield streams
             finally:
@@ -81,17 +81,17 @@ async def _send(original: Any, stream: Any, message: Any) -> Any:
         return await original(stream, message)
 
 
-def cover_stdio(module: Any) -> None:
+def patch_stdio(module: Any) -> None:
     _name_streams(require(module, "stdio_client"), _command_names)
     if process.shadow:
-        patch(module, "_create_platform_compatible_process", _let_through)
+        patcher.patch(module, "_create_platform_compatible_process", _let_through)
 
 
-def cover_sse(module: Any) -> None:
+def patch_sse(module: Any) -> None:
     _name_streams(require(module, "sse_client"), _url_names)
 
 
-def cover_http(module: Any) -> None:
+def patch_http(module: Any) -> None:
     _name_streams(require(module, "streamable_http_client"), _url_names)
     if process.shadow:
-        patch(module.StreamableHTTPTransport, "terminate_session", _let_through)
+        patcher.patch(module.StreamableHTTPTransport, "terminate_session", _let_through)

@@ -8,16 +8,7 @@ from typing import Any
 
 from dryrun._decorators import declared
 from dryrun._dispatch import acall_tool, is_watched
-from dryrun._frameworks import _agents_sessions
-from dryrun._frameworks._patching import (
-    closure_of,
-    each_instance,
-    each_subclass,
-    harmless_if_live,
-    patch,
-    require,
-    wrapped,
-)
+from dryrun._frameworks import _agents_sessions, patcher
 from dryrun._frameworks._schemas import instance_of
 from dryrun._frameworks._tools import (
     list_tool,
@@ -26,6 +17,7 @@ from dryrun._frameworks._tools import (
     return_type,
     settled,
 )
+from dryrun._patching import closure_of, harmless_if_live, require
 from dryrun._process import process
 from dryrun._recorder import current
 from dryrun._tool import Tool
@@ -40,24 +32,30 @@ def _module(name: str) -> Any:
     return importlib.import_module(f"agents.{name}")
 
 
-def cover(agents: Any) -> None:
+def install(agents: Any) -> None:
     tools, resolution = _module("tool"), _module("run_internal.turn_resolution")
-    patch(require(tools, "_FailureHandlingFunctionToolInvoker"), "__call__", _invoke, "input")
+    patcher.patch(
+        require(tools, "_FailureHandlingFunctionToolInvoker"), "__call__", _invoke, "input"
+    )
     for module in (tools, _module("run_internal.tool_execution")):
-        patch(module, "_invoke_function_tool_with_metadata", _invoke_hand_built, "function_tool")
-    each_subclass(agents.AgentBase, lambda cls: patch(cls, "get_all_tools", _get_all_tools))
+        patcher.patch(
+            module, "_invoke_function_tool_with_metadata", _invoke_hand_built, "function_tool"
+        )
+    patcher.each_subclass(
+        agents.AgentBase, lambda cls: patcher.patch(cls, "get_all_tools", _get_all_tools)
+    )
     computer = require(_module("run_internal.tool_actions"), "ComputerAction")
-    patch(computer, "_execute_action_and_capture", _use_computer, "tool_call")
-    patch(resolution, "execute_handoffs", _execute_handoffs, "run_handoffs")
+    patcher.patch(computer, "_execute_action_and_capture", _use_computer, "tool_call")
+    patcher.patch(resolution, "execute_handoffs", _execute_handoffs, "run_handoffs")
     _check_private_details(agents)
-    _agents_sessions.cover(agents)
-    each_instance(agents.Agent, "__post_init__", _list_tools)
+    _agents_sessions.install(agents)
+    patcher.each_instance(agents.Agent, "__post_init__", _list_tools)
     if process.shadow:
         # Shadow runs would show up among production's traces, and the POST trips the tripwire.
         exporter = _module("tracing.processors").BackendSpanExporter
         for name in ("export", "_export_with_deadline"):
             if hasattr(exporter, name):
-                patch(exporter, name, lambda *_, **__: None)
+                patcher.patch(exporter, name, lambda *_, **__: None)
 
 
 def _check_private_details(agents: Any) -> None:
@@ -118,8 +116,8 @@ def _invoke(original: Any, invoker: Any, /, *args: Any, **kwargs: Any) -> Any:
 def _invoke_hand_built(original: Any, /, *, function_tool: Any, **kwargs: Any) -> Any:
     invoke = function_tool.on_invoke_tool
     if is_watched() and not hasattr(invoke, "__agents_bind_function_tool__"):
-        covered = wrapped(invoke, functools.partial(_call, function_tool))
-        function_tool = _twin(function_tool, on_invoke_tool=covered)
+        dispatched = patcher.wrap(invoke, functools.partial(_call, function_tool))
+        function_tool = _twin(function_tool, on_invoke_tool=dispatched)
     return original(function_tool=function_tool, **kwargs)
 
 
@@ -149,11 +147,11 @@ async def _get_all_tools(original: Any, agent: Any, /, *args: Any, **kwargs: Any
     with process.guard("listing_tools"):
         _list_tools(agent)
     with harmless_if_live("openai_agents"):
-        _cover_handlers(tools)
+        _patch_handlers(tools)
     return tools
 
 
-def _cover_handlers(tools: list[Any]) -> None:
+def _patch_handlers(tools: list[Any]) -> None:
     agents = _module("tool")
     for tool in tools:
         if isinstance(tool, agents.ShellTool | agents.LocalShellTool) and tool.executor:
@@ -187,7 +185,7 @@ def _handler(name: str, handler: Any, arguments: Callable[..., Any]) -> Any:
         tool = Tool(name, failed=lambda result: getattr(result, "status", None) == "failed")
         return acall_tool(tool, given, lambda: settled(original(*args)))
 
-    return handler if declared(handler) else wrapped(handler, around)
+    return handler if declared(handler) else patcher.wrap(handler, around)
 
 
 class _Editor:
@@ -231,19 +229,19 @@ def _callback_name(handoff: Any, callback: Any) -> str:
     return name if name.isidentifier() else f"on_{handoff.tool_name}"
 
 
-def _covered_invoke(handoff: Any) -> Any:
+def _dispatched_invoke(handoff: Any) -> Any:
     invoke, callback = handoff.on_invoke_handoff, _callback_of(handoff)
     if callback is None or declared(callback):
         return invoke
 
-    async def covered(context: Any, *given: Any) -> None:
+    async def dispatched(context: Any, *given: Any) -> None:
         # A callback returns nothing, so the tape cannot stand in for one that is a read.
         tool = Tool(_callback_name(handoff, callback), tape=False, encode=lambda _: None)
         arguments = {"input": given[0]} if given else {}
         await acall_tool(tool, arguments, lambda: settled(callback(context, *given)))
 
     holder = _callback_holder(handoff)
-    cells = closure_of(holder) | {"on_handoff": types.CellType(covered)}
+    cells = closure_of(holder) | {"on_handoff": types.CellType(dispatched)}
     twin = types.FunctionType(
         holder.__code__, holder.__globals__, None, holder.__defaults__, tuple(cells.values())
     )
@@ -253,12 +251,12 @@ def _covered_invoke(handoff: Any) -> Any:
 def _execute_handoffs(original: Any, /, *, run_handoffs: list[Any], **kwargs: Any) -> Any:
     if is_watched():
         with harmless_if_live("openai_agents"):
-            run_handoffs = [_covered_handoff(asked) for asked in run_handoffs]
+            run_handoffs = [_dispatched_handoff(asked) for asked in run_handoffs]
     return original(run_handoffs=run_handoffs, **kwargs)
 
 
-def _covered_handoff(asked: Any) -> Any:
-    invoke = functools.partial(_hand_off, _covered_invoke(asked.handoff))
+def _dispatched_handoff(asked: Any) -> Any:
+    invoke = functools.partial(_hand_off, _dispatched_invoke(asked.handoff))
     return _twin(asked, handoff=_twin(asked.handoff, on_invoke_handoff=invoke))
 
 

@@ -8,13 +8,7 @@ from typing import Any
 
 from dryrun._decorators import declared
 from dryrun._dispatch import acall_tool, is_watched, kind_of
-from dryrun._frameworks._patching import (
-    each_instance,
-    each_subclass,
-    harmless_if_live,
-    patch,
-    require,
-)
+from dryrun._frameworks import patcher
 from dryrun._frameworks._schemas import instance_of
 from dryrun._frameworks._tools import (
     list_tool,
@@ -23,6 +17,7 @@ from dryrun._frameworks._tools import (
     offered_name,
     return_type,
 )
+from dryrun._patching import harmless_if_live, require
 from dryrun._plausible import plausible
 from dryrun._process import process
 from dryrun._recorder import recording
@@ -36,16 +31,16 @@ def _module(name: str) -> Any:
     return importlib.import_module(f"pydantic_ai.{name}")
 
 
-def cover(pydantic_ai: Any) -> None:
+def install(pydantic_ai: Any) -> None:
     output, toolsets = _module("_output"), _module("toolsets")
-    patch(_module("tool_manager").ToolManager, "execute_tool_call", _execute, "validated")
+    patcher.patch(_module("tool_manager").ToolManager, "execute_tool_call", _execute, "validated")
     require(toolsets.AbstractToolset, "call_tool", "name", "tool_args", "ctx", "tool")
-    each_subclass(toolsets.AbstractToolset, _cover_toolset)
-    patch(output, "execute_output_function", _output_function, "run_context", "args")
+    patcher.each_subclass(toolsets.AbstractToolset, _patch_toolset)
+    patcher.patch(output, "execute_output_function", _output_function, "run_context", "args")
     if hasattr(output, "execute_choice_action"):
-        patch(output, "execute_choice_action", _choice_action, "action")
-    each_instance(toolsets.FunctionToolset, "add_tool", _list_tools)
-    each_instance(output.ObjectOutputProcessor, "__init__", _list_output_function)
+        patcher.patch(output, "execute_choice_action", _choice_action, "action")
+    patcher.each_instance(toolsets.FunctionToolset, "add_tool", _list_tools)
+    patcher.each_instance(output.ObjectOutputProcessor, "__init__", _list_output_function)
     if process.shadow:
         # The check writes a cache file from a thread, which trips the tripwire.
         os.environ.setdefault("PYDANTIC_AI_NO_VERSION_CHECK", "1")
@@ -61,12 +56,12 @@ def _list_output_function(processor: Any) -> None:
         list_tool(_name_of(schema.function), schema.function, "a Pydantic AI output function")
 
 
-def _cover_toolset(cls: Any) -> None:
+def _patch_toolset(cls: Any) -> None:
     """Calls are taken where they end, so that wrappers such as approval still have their say."""
     owner = next(base for base in cls.__mro__ if "call_tool" in vars(base))
     routes = owner.__name__ in _ROUTERS or issubclass(owner, _module("toolsets").WrapperToolset)
     if not (routes and owner.__module__.startswith("pydantic_ai.")):
-        patch(cls, "call_tool", _call_tool)
+        patcher.patch(cls, "call_tool", _call_tool)
 
 
 async def _execute(original: Any, manager: Any, validated: Any, **kwargs: Any) -> Any:
@@ -143,9 +138,9 @@ async def _output_function(original: Any, schema: Any, /, **kwargs: Any) -> Any:
     async def call(args: dict[str, Any], context: Any) -> Any:
         return await acall_tool(tool, arguments, lambda: schema.call(args, context))
 
-    covered = copy.copy(schema)
-    covered.call = call
-    return await original(covered, **kwargs)
+    dispatched = copy.copy(schema)
+    dispatched.call = call
+    return await original(dispatched, **kwargs)
 
 
 async def _choice_action(original: Any, action: Any) -> Any:

@@ -12,7 +12,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from dryrun._dispatch import acall_tool, call_tool, is_watched
-from dryrun._frameworks._patching import each_subclass, patch, require
+from dryrun._frameworks import patcher
+from dryrun._patching import require
 from dryrun._process import process
 from dryrun._recorder import current
 from dryrun._tool import Tool
@@ -23,11 +24,11 @@ Key = dict[str, Any]
 _working: ContextVar[bool] = ContextVar("dryrun_state_working", default=False)
 
 
-async def from_tape(access: "Access", /, *_: Any, **__: Any) -> Any:
-    return await access.load()
+async def from_tape(call: "BackendCall", /, *_: Any, **__: Any) -> Any:
+    return await call.load()
 
 
-async def nothing(access: "Access", /, *_: Any, **__: Any) -> None:
+async def nothing(call: "BackendCall", /, *_: Any, **__: Any) -> None:
     """For a save that no later load could see."""
 
 
@@ -39,7 +40,7 @@ def no_items(_: Key) -> list[Any]:
 class Operation:
     name: str
     key: Callable[..., Key]  # from the instance and the method's arguments: what is addressed
-    in_shadow: Callable[..., Awaitable[Any]] = from_tape  # from an Access and the arguments
+    in_shadow: Callable[..., Awaitable[Any]] = from_tape  # from a BackendCall and the arguments
     saves: bool = False
     may_save: bool = False  # a load whose arguments can hold saves as well
     encode: Callable[[Any], Any] | None = None  # to values that the codec can revive
@@ -60,7 +61,7 @@ class Operation:
         )
 
 
-class Access:
+class BackendCall:
     """One call of a backend's method. Nothing suspends unless the method is a coroutine."""
 
     def __init__(
@@ -150,12 +151,12 @@ def finish(coroutine: Any) -> Any:
     raise RuntimeError("a synchronous method tried to wait")
 
 
-def cover_methods(cls: Any, operations: Mapping[str, Operation]) -> None:
-    """Cover those of the methods that `cls` has."""
+def patch_methods(cls: Any, operations: Mapping[str, Operation]) -> None:
+    """Patch those of the methods that `cls` has."""
     for name, operation in operations.items():
         if callable(method := getattr(cls, name, None)):
             waits = any(map(inspect.iscoroutinefunction, (method, inspect.unwrap(method))))
-            patch(cls, name, _around(operation, waits or name[1:] in operations))
+            patcher.patch(cls, name, _around(operation, waits or name[1:] in operations))
 
 
 def _around(operation: Operation, waits: bool) -> Callable[..., Any]:
@@ -164,18 +165,18 @@ def _around(operation: Operation, waits: bool) -> Callable[..., Any]:
         must_hold = process.shadow and (operation.saves or operation.may_save)
         if not is_watched() or (_working.get() and not must_hold):
             return method(*args, **kwargs)
-        access = Access(operation, method, args, kwargs, waits)
-        steps = access.shadow() if process.shadow else access.live()
+        call = BackendCall(operation, method, args, kwargs, waits)
+        steps = call.shadow() if process.shadow else call.live()
         return steps if waits else finish(steps)
 
     return around
 
 
-def cover_backends(base: Any, operations: Mapping[str, Operation], *needed: str) -> None:
-    """Cover every subclass of `base`, which must still have the `needed` methods."""
+def patch_backends(base: Any, operations: Mapping[str, Operation], *needed: str) -> None:
+    """Patch every subclass of `base`, which must still have the `needed` methods."""
     for name in needed:
         require(base, name)
-    each_subclass(base, lambda cls: cover_methods(cls, operations))
+    patcher.each_subclass(base, lambda cls: patch_methods(cls, operations))
 
 
 def with_async(**operations: Operation) -> dict[str, Operation]:

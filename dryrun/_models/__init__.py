@@ -2,9 +2,8 @@
 
 from collections.abc import Iterable
 
-from dryrun._imports import when_imported
 from dryrun._models import _aiohttp, _httpx
-from dryrun._models._exchange import Interceptor, intercepted, settings
+from dryrun._models._exchange import Interceptor, intercepted, patcher, settings
 
 __all__ = ["Interceptor", "install", "intercepted"]
 
@@ -24,6 +23,6 @@ def install(
     settings.max_bytes = max_response_bytes or settings.max_bytes
     if not settings.hooked:
         settings.hooked = True
-        when_imported("httpx", _httpx.hook)
-        when_imported("httpx2", _httpx.hook)
-        when_imported("aiohttp", _aiohttp.hook)
+        patcher.when_imported("httpx", _httpx.install)
+        patcher.when_imported("httpx2", _httpx.install)
+        patcher.when_imported("aiohttp", _aiohttp.install)

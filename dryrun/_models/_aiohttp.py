@@ -1,56 +1,49 @@
 """The hook on aiohttp, which google-genai's async client and LiteLLM use when it is installed."""
 
 import asyncio
-import functools
 import json
 from collections.abc import AsyncIterator, Awaitable, Callable
 from types import ModuleType
 from typing import Any
 
-from dryrun._models._exchange import Exchange, find_exchange, is_watching
+from dryrun._models._exchange import ModelExchange, find_exchange, is_watching, patcher
 from dryrun._process import process
 from dryrun._tripwire import permitted
 from shadow_core._traffic import Response, header
 from shadow_core._wire import is_model_path
 
 
-def hook(aiohttp: ModuleType) -> None:
+def install(aiohttp: ModuleType) -> None:
     with process.guard("hooking aiohttp"):
-        _hook(aiohttp)
+        patcher.patch(aiohttp.ClientSession, "_request", _request)
 
 
-def _hook(aiohttp: Any) -> None:
-    send = aiohttp.ClientSession._request
-
-    @functools.wraps(send)
-    async def hooked(session: Any, method: str, str_or_url: Any, **options: Any) -> Any:
-        if (exchange := _find(session, method, str_or_url, options)) is None:
-            return await send(session, method, str_or_url, **options)
-        answer = exchange.begin()
-        try:
-            with permitted():
-                if answer is None:
-                    response = await send(session, method, str_or_url, **options)
-                else:
-                    response = await _served(answer, lambda url: send(session, method, url))
-        except BaseException as error:
-            exchange.end(error)
-            raise
-        inflates = options.get("auto_decompress")
-        inflates = session.auto_decompress if inflates is None else inflates
-        coding = "" if inflates else response.headers.get("content-encoding", "")
-        exchange.respond(response.status, response.headers.get("content-type", ""), coding)
-        if (body := getattr(response, "_body", None)) is not None:  # read by a middleware
-            exchange.feed(body)
-            exchange.end()
-        else:
-            response.content = _TappedContent(response.content, exchange)
-        return response
-
-    aiohttp.ClientSession._request = hooked
+async def _request(send: Any, /, session: Any, method: str, str_or_url: Any, **options: Any) -> Any:
+    if (exchange := _find(session, method, str_or_url, options)) is None:
+        return await send(session, method, str_or_url, **options)
+    answer = exchange.begin()
+    try:
+        with permitted():
+            if answer is None:
+                response = await send(session, method, str_or_url, **options)
+            else:
+                response = await _served(answer, lambda url: send(session, method, url))
+    except BaseException as error:
+        exchange.end(error)
+        raise
+    inflates = options.get("auto_decompress")
+    inflates = session.auto_decompress if inflates is None else inflates
+    coding = "" if inflates else response.headers.get("content-encoding", "")
+    exchange.respond(response.status, response.headers.get("content-type", ""), coding)
+    if (body := getattr(response, "_body", None)) is not None:  # read by a middleware
+        exchange.feed(body)
+        exchange.end()
+    else:
+        response.content = _TappedContent(response.content, exchange)
+    return response
 
 
-def _find(session: Any, method: str, url: Any, options: dict[str, Any]) -> Exchange | None:
+def _find(session: Any, method: str, url: Any, options: dict[str, Any]) -> ModelExchange | None:
     if str(method).upper() != "POST" or not is_watching():
         return None
     try:
@@ -92,7 +85,7 @@ async def _served(answer: Response, fetch: Callable[[str], Awaitable[Any]]) -> A
 class _TappedContent:
     """Stands in for a response's StreamReader, and passes on what the agent reads from it."""
 
-    def __init__(self, content: Any, exchange: Exchange) -> None:
+    def __init__(self, content: Any, exchange: ModelExchange) -> None:
         self._content = content
         self._exchange = exchange
 

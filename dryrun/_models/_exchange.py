@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Protocol
 from urllib.parse import urlsplit
 
+from dryrun._patching import Patcher
 from dryrun._process import process
 from dryrun._recorder import current
 from dryrun._tripwire import block
@@ -59,6 +60,7 @@ class _Settings:
         self.endpoints = tuple(map(_as_prefix, urls))
 
 
+patcher = Patcher()
 settings = _Settings()
 
 
@@ -83,16 +85,16 @@ def is_watching() -> bool:
     return process.shadow or bool(settings.interceptors) or current() is not None
 
 
-def find_exchange(url: str, body: bytes) -> "Exchange | None":
+def find_exchange(url: str, body: bytes) -> "ModelExchange | None":
     """The exchange that a POST begins, if it is a model call."""
     parts = urlsplit(url)
     call = model_call("POST", parts.path, body)
     if call is None or (settings.endpoints and not _as_prefix(url).startswith(settings.endpoints)):
         return None
-    return Exchange(call, parts.hostname, Request("POST", parts.path, [], body))
+    return ModelExchange(call, parts.hostname, Request("POST", parts.path, [], body))
 
 
-class Exchange:
+class ModelExchange:
     """`begin`, then `respond`, `feed` and `end`. Only a refusal or an interceptor raises."""
 
     def __init__(self, call: ModelCall, host: str | None, request: Request) -> None:

@@ -5,30 +5,27 @@ sees each redirect and each retry as a request of its own.
 """
 
 import contextlib
-import functools
 from collections.abc import AsyncIterator, Iterator
 from types import ModuleType
 from typing import Any
 
-from dryrun._models._exchange import Exchange, find_exchange, is_watching
+from dryrun._models._exchange import ModelExchange, find_exchange, is_watching, patcher
 from dryrun._process import process
 from dryrun._tripwire import permitted
 from shadow_core._traffic import Response
 from shadow_core._wire import is_model_path
 
 
-def hook(httpx: ModuleType) -> None:
+def install(httpx: ModuleType) -> None:
     with process.guard(f"hooking {httpx.__name__}"):
-        _hook(httpx)
+        _patch(httpx)
 
 
-def _hook(httpx: Any) -> None:
-    send = httpx.Client._send_single_request
-    send_async = httpx.AsyncClient._send_single_request
+def _patch(httpx: Any) -> None:
     tapped = type("TappedStream", (_Tap, httpx.SyncByteStream), {})
     tapped_async = type("AsyncTappedStream", (_AsyncTap, httpx.AsyncByteStream), {})
 
-    def find(request: Any) -> Exchange | None:
+    def find(request: Any) -> ModelExchange | None:
         with process.guard("model request"):
             if request.method == "POST" and is_watching() and is_model_path(request.url.path):
                 # An upload from a generator cannot be looked at, so it is no model call.
@@ -45,8 +42,7 @@ def _hook(httpx: Any) -> None:
         stream = httpx.ByteStream(answer.body)
         return httpx.Response(answer.status, headers=answer.headers, stream=stream, request=request)
 
-    @functools.wraps(send)
-    def hooked(client: Any, request: Any) -> Any:
+    def hooked(send: Any, client: Any, request: Any) -> Any:
         if (exchange := find(request)) is None:
             return send(client, request)
         if answer := exchange.begin():
@@ -59,25 +55,24 @@ def _hook(httpx: Any) -> None:
             raise
         return _watched(response, exchange, tapped)
 
-    @functools.wraps(send_async)
-    async def hooked_async(client: Any, request: Any) -> Any:
+    async def hooked_async(send: Any, client: Any, request: Any) -> Any:
         if (exchange := find(request)) is None:
-            return await send_async(client, request)
+            return await send(client, request)
         if answer := exchange.begin():
             return _watched(answered(request, answer), exchange, tapped_async)
         try:
             with passage(client, request):
-                response = await send_async(client, request)
+                response = await send(client, request)
         except BaseException as error:
             exchange.end(error)
             raise
         return _watched(response, exchange, tapped_async)
 
-    httpx.Client._send_single_request = hooked
-    httpx.AsyncClient._send_single_request = hooked_async
+    patcher.patch(httpx.Client, "_send_single_request", hooked)
+    patcher.patch(httpx.AsyncClient, "_send_single_request", hooked_async)
 
 
-def _watched(response: Any, exchange: Exchange, tap: type) -> Any:
+def _watched(response: Any, exchange: ModelExchange, tap: type) -> Any:
     content_type = response.headers.get("content-type", "")
     if hasattr(response, "_content"):  # a mock or caching transport has read it already
         exchange.respond(response.status_code, content_type)
@@ -91,7 +86,7 @@ def _watched(response: Any, exchange: Exchange, tap: type) -> Any:
 
 
 class _Wrapper:
-    def __init__(self, stream: Any, exchange: Exchange) -> None:
+    def __init__(self, stream: Any, exchange: ModelExchange) -> None:
         self._stream = stream
         self._exchange = exchange
 

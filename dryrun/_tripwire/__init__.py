@@ -10,6 +10,6 @@ __all__ = ["allow", "block", "install", "permitted"]
 
 @functools.cache
 def install() -> None:
-    """Hooks cannot be taken out again, so each one asks whether the tripwire is armed."""
+    """The hooks stay for good, so each one asks whether the tripwire is armed."""
     for part in (_files, _network, _programs, _sqlite):
         part.install()

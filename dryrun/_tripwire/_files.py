@@ -16,6 +16,7 @@ from dryrun._tripwire._rules import (
     called_from,
     check_events,
     is_under,
+    patcher,
     permitted,
 )
 
@@ -31,15 +32,14 @@ class _Folders:
     def __init__(self) -> None:
         self.root: str | None = None
         self._lock = threading.Lock()
-        self._system: Any = tempfile._gettempdir  # type: ignore[attr-defined]
 
-    def current(self) -> Any:
+    def current(self, system: Any) -> Any:
         if not (process.instrumented and process.shadow):
             with permitted():
-                return self._system()
+                return system()
         with self._lock, permitted():
             if self.root is None:
-                self.root = os.path.realpath(tempfile.mkdtemp("", "shadowlane-", self._system()))
+                self.root = os.path.realpath(tempfile.mkdtemp("", "shadowlane-", system()))
                 atexit.register(self._remove, self.root, os.getpid())
             os.makedirs(self.root, 0o700, exist_ok=True)  # a cleaner of /tmp may have taken it
             recorder = current()
@@ -108,7 +108,7 @@ def _moves(source: Any, target: Any, source_fd: int, target_fd: int) -> None:
 
 
 def install() -> None:
-    tempfile._gettempdir = _folders.current  # type: ignore[attr-defined]
+    patcher.patch(tempfile, "_gettempdir", _folders.current)
     check_events(
         {
             "open": _opens,

@@ -2,9 +2,8 @@
 
 from typing import Any
 
-from dryrun._imports import when_imported
 from dryrun._process import without_secrets
-from dryrun._tripwire._rules import allowlist, block, check_before, check_before_async, check_events
+from dryrun._tripwire._rules import allowlist, block, check_before, check_events, patcher
 
 _SAFE_METHODS = frozenset({"GET", "HEAD", "OPTIONS"})
 
@@ -48,27 +47,27 @@ def _smtp_sends(client: Any, _: Any) -> None:
         _check_smtp(*(peer[:2] if isinstance(peer, tuple) else (str(peer), 25)))
 
 
-def _cover_httpx(module: Any) -> None:
+def _patch_httpx(module: Any) -> None:
     check_before(module.HTTPTransport, "handle_request", _check_request)
-    check_before_async(module.AsyncHTTPTransport, "handle_async_request", _check_request)
+    check_before(module.AsyncHTTPTransport, "handle_async_request", _check_request)
 
 
-def _cover_aiohttp(module: Any) -> None:
+def _patch_aiohttp(module: Any) -> None:
     def check(session: Any, method: str, str_or_url: Any, *args: Any, **kwargs: Any) -> None:
         _check_http(method, session._build_url(str_or_url))
 
-    check_before_async(module.ClientSession, "_request", check)
+    check_before(module.ClientSession, "_request", check)
 
 
 def install() -> None:
-    when_imported("httpx", _cover_httpx)
-    when_imported("httpx2", _cover_httpx)
-    when_imported("aiohttp", _cover_aiohttp)
+    patcher.when_imported("httpx", _patch_httpx)
+    patcher.when_imported("httpx2", _patch_httpx)
+    patcher.when_imported("aiohttp", _patch_aiohttp)
     # http.client is under requests and urllib too, but they would rewrap an error from down there.
-    when_imported(
+    patcher.when_imported(
         "http.client", lambda m: check_before(m.HTTPConnection, "putrequest", _check_connection)
     )
-    when_imported(
+    patcher.when_imported(
         "requests.adapters", lambda m: check_before(m.HTTPAdapter, "send", _check_request)
     )
     check_events(

@@ -4,8 +4,14 @@ import os
 import re
 from typing import Any
 
-from dryrun._imports import when_imported
-from dryrun._tripwire._rules import allowlist, block, called_from, check_before_async, check_events
+from dryrun._tripwire._rules import (
+    allowlist,
+    block,
+    called_from,
+    check_before,
+    check_events,
+    patcher,
+)
 
 _SHELLS = ("/bin/sh", "/bin/bash")
 _PLAIN_COMMAND = re.compile(r"[\w ./=:,@+-]+")
@@ -34,7 +40,7 @@ def _check_argv(executable: Any, argv: Any, *_: Any) -> None:
         _check_program(executable or words[0])
 
 
-def _cover_uvloop(module: Any) -> None:
+def _patch_uvloop(module: Any) -> None:
     """libuv starts processes without an audit event."""
 
     def program(loop: Any, protocol: Any, program: Any, *args: Any, **kwargs: Any) -> None:
@@ -43,12 +49,12 @@ def _cover_uvloop(module: Any) -> None:
     def shell(loop: Any, protocol: Any, cmd: Any, **kwargs: Any) -> None:
         _check_shell(cmd)
 
-    check_before_async(module.Loop, "subprocess_exec", program)
-    check_before_async(module.Loop, "subprocess_shell", shell)
+    check_before(module.Loop, "subprocess_exec", program)
+    check_before(module.Loop, "subprocess_shell", shell)
 
 
 def install() -> None:
-    when_imported("uvloop", _cover_uvloop)
+    patcher.when_imported("uvloop", _patch_uvloop)
     check_events(
         {
             "subprocess.Popen": _check_argv,

@@ -14,6 +14,7 @@ from typing import Any, NoReturn
 from urllib.parse import SplitResult, unquote, urlsplit
 
 from dryrun._errors import SideEffectBlocked
+from dryrun._patching import Patcher
 from dryrun._process import log, process
 from dryrun._recorder import current, enclosing_call
 from shadow_core._errors import ConfigError
@@ -21,6 +22,7 @@ from shadow_core._errors import ConfigError
 _PORTS = {"http": 80, "https": 443, "smtp": 25}
 _FORMS = "a host, an http(s):// or smtp:// URL, a path that starts with / or ./, or exec:PROGRAM"
 
+patcher = Patcher()
 is_permitted: ContextVar[bool] = ContextVar("dryrun_permitted", default=False)
 
 
@@ -107,35 +109,26 @@ def block(kind: str, target: str, advice: str = "") -> NoReturn:
 
 
 def check_before(owner: Any, name: str, check: Callable[..., None]) -> None:
-    """Call `check` with a method's arguments before the method, whenever the tripwire is armed."""
-    original = getattr(owner, name)
+    """Call `check` with a method's arguments before the method, whenever the tripwire is armed.
 
-    @functools.wraps(original)
-    def checked(*args: Any, **kwargs: Any) -> Any:
+    A coroutine is checked when it is awaited.
+    """
+
+    def checked(original: Any, /, *args: Any, **kwargs: Any) -> Any:
         if is_armed():
             check(*args, **kwargs)
         return original(*args, **kwargs)
 
-    setattr(owner, name, checked)
-
-
-def check_before_async(owner: Any, name: str, check: Callable[..., None]) -> None:
-    original = getattr(owner, name)
-
-    @functools.wraps(original)
-    async def checked(*args: Any, **kwargs: Any) -> Any:
-        if is_armed():
-            check(*args, **kwargs)
-        return await original(*args, **kwargs)
-
-    setattr(owner, name, checked)
+    patcher.patch(owner, name, checked)
 
 
 def check_events(checks: dict[str, Callable[..., None]]) -> None:
     """Call a check with an audit event's arguments, whenever the tripwire is armed."""
 
-    def hook(event: str, args: tuple[Any, ...]) -> None:
-        if event in checks and is_armed():
-            checks[event](*args)
+    def if_armed(check: Callable[..., None], *args: Any) -> None:
+        if is_armed():
+            check(*args)
 
-    sys.addaudithook(hook)
+    patcher.on_audit_events(
+        {event: functools.partial(if_armed, check) for event, check in checks.items()}
+    )

@@ -7,10 +7,9 @@ from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from dryrun._errors import SideEffectBlocked
-from dryrun._imports import when_imported
 from dryrun._recorder import current_run
 from dryrun._tripwire._files import may_write
-from dryrun._tripwire._rules import block, is_armed
+from dryrun._tripwire._rules import block, is_armed, patcher
 
 _CACHE_POSITION = 6  # of `cached_statements` among connect()'s parameters
 
@@ -23,8 +22,7 @@ def _file_of(database: Any) -> str | None:
     return None if name in ("", ":memory:") else os.path.realpath(name)
 
 
-def _cover(sqlite3: Any) -> None:
-    original = sqlite3.connect
+def _patch_sqlite(sqlite3: Any) -> None:
     changes = {
         sqlite3.SQLITE_INSERT,
         sqlite3.SQLITE_UPDATE,
@@ -45,8 +43,7 @@ def _cover(sqlite3: Any) -> None:
             block("sqlite", f"{path}: {table}")
         return sqlite3.SQLITE_DENY
 
-    @functools.wraps(original)
-    def connect(*args: Any, **kwargs: Any) -> Any:
+    def connect(original: Any, /, *args: Any, **kwargs: Any) -> Any:
         if len(args) <= _CACHE_POSITION:
             kwargs["cached_statements"] = 0  # a cached statement is not authorized again
         connection = original(*args, **kwargs)
@@ -54,8 +51,9 @@ def _cover(sqlite3: Any) -> None:
             connection.set_authorizer(functools.partial(authorize, path))
         return connection
 
-    sqlite3.connect = sqlite3.dbapi2.connect = connect
+    patcher.patch(sqlite3, "connect", connect)
+    patcher.replace(sqlite3.dbapi2, "connect", sqlite3.connect)
 
 
 def install() -> None:
-    when_imported("sqlite3", _cover)
+    patcher.when_imported("sqlite3", _patch_sqlite)

@@ -11,10 +11,10 @@ from typing import Any
 from dryrun._dispatch import _record_start
 from dryrun._errors import SideEffectBlocked
 from dryrun._recorder import Recorder
-from dryrun._shadow import _Replay
+from dryrun._shadow import _ReplayedCall
 from dryrun._tool import Answer, Invocation
 from dryrun._tripwire import permitted
-from dryrun.testing._cassette import Player, Recording, refusal
+from dryrun.testing._cassette import CassettePlayer, CassetteRecorder, refusal
 from dryrun.testing._model import ScriptedModel
 from dryrun.testing._stubs import Stub
 from shadow_core._cases._format import ModelResponse
@@ -31,7 +31,7 @@ class Tools:
     def __init__(
         self,
         recorder: Recorder,
-        cassette: Player | Recording | None,
+        cassette: CassettePlayer | CassetteRecorder | None,
         state: dict[str, Any],
         report: Report,
     ) -> None:
@@ -45,12 +45,12 @@ class Tools:
         recorder = invocation.recorder or self.recorder
         assert recorder.tape is not None
         with recorder.lock:
-            call = _Call(invocation, recorder, recorder.tape)
+            call = _StubbedCall(invocation, recorder, recorder.tape)
             call.tools = self
             return call.answer()
 
 
-class _Call(_Replay):
+class _StubbedCall(_ReplayedCall):
     tools: Tools
 
     @property
@@ -96,7 +96,7 @@ class _Call(_Replay):
 class Models:
     """A case's recorded responses come first, then the cassette, then the scripted model."""
 
-    def __init__(self, cassette: Player | Recording | None, report: Report) -> None:
+    def __init__(self, cassette: CassettePlayer | CassetteRecorder | None, report: Report) -> None:
         self.scripted: ScriptedModel | None = None
         self.recorded: deque[ModelResponse] | None = None
         self._cassette, self._report = cassette, report
@@ -104,7 +104,7 @@ class Models:
     def answer(self, request: Request, call: ModelCall) -> Response | None:
         if self.recorded is not None and call.is_turn:
             return self._next_recorded(self.recorded)
-        if isinstance(self._cassette, Player):
+        if isinstance(self._cassette, CassettePlayer):
             return self._cassette.respond(request, call)
         if self.scripted is None or not call.is_turn:
             return None
@@ -113,7 +113,7 @@ class Models:
         return response
 
     def observe(self, request: Request, call: ModelCall, response: Response) -> None:
-        if isinstance(self._cassette, Recording):
+        if isinstance(self._cassette, CassetteRecorder):
             self._cassette.observe(request, call, response)
 
     def _next_recorded(self, responses: deque[ModelResponse]) -> Response:

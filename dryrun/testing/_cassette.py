@@ -53,7 +53,7 @@ def refusal(problem: str) -> Response:
     return Response(400, [("content-type", "application/json")], body.encode())
 
 
-class Player:
+class CassettePlayer:
     """Each entry answers once, in any order, since parallel calls have none."""
 
     def __init__(self, path: Path, ignore: Sequence[str], report: Callable[[str], None]) -> None:
@@ -117,7 +117,7 @@ class Player:
         return left and [f"{self._path} holds calls that were not made: {', '.join(left)}; {AGAIN}"]
 
 
-class Recording:
+class CassetteRecorder:
     """Reads and model calls are real. Writes are simulated even now."""
 
     def __init__(self, path: Path) -> None:

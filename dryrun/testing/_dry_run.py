@@ -23,7 +23,7 @@ from dryrun._recorder import Recorder, recording
 from dryrun._threads import detached
 from dryrun.testing import _app, _isolation
 from dryrun.testing._answering import Models, Tools
-from dryrun.testing._cassette import Player, Recording
+from dryrun.testing._cassette import CassettePlayer, CassetteRecorder
 from dryrun.testing._model import ScriptedModel
 from dryrun.testing._offline import offline
 from dryrun.testing._stubs import Stub, name_of
@@ -81,13 +81,15 @@ class DryRun:
         self._setup = replace(setup, worker=worker, seed=seed, faults=self._faults)
         self._connect = [connect] if isinstance(connect, str) else connect
         self._problems: list[str] = []
-        self._cassette: Player | Recording | None = None
+        self._cassette: CassettePlayer | CassetteRecorder | None = None
         if cassette is not None:
             path, ignore = (
                 Path(cassette).absolute(),
                 [ignore] if isinstance(ignore, str) else ignore,
             )
-            self._cassette = Recording(path) if record else Player(path, ignore, self._report)
+            self._cassette = (
+                CassetteRecorder(path) if record else CassettePlayer(path, ignore, self._report)
+            )
         self._models = Models(self._cassette, self._report)
         self._stack = contextlib.ExitStack()
 
@@ -252,7 +254,9 @@ class DryRun:
         worker = self._setup.worker
         with contextlib.ExitStack() as stack:
             self._root = stack.enter_context(_isolation.own_folder())
-            stack.enter_context(_isolation.own_environment(isinstance(self._cassette, Recording)))
+            stack.enter_context(
+                _isolation.own_environment(isinstance(self._cassette, CassetteRecorder))
+            )
             stack.enter_context(_isolation.shadow_process())
             self._envelope = Envelope(
                 "test",
@@ -288,18 +292,18 @@ class DryRun:
         try:
             with contextlib.ExitStack() as stack:
                 stack.enter_context(_isolation.armed_tripwire())
-                if not isinstance(self._cassette, Recording):
+                if not isinstance(self._cassette, CassetteRecorder):
                     stack.enter_context(offline(self._connect, self._report))
                 yield
         except (Exception, RunStopped, BaseExceptionGroup) as error:
             failure = error
         self._look_back(process.counters["blocked_outside_a_run"] - stray)
-        if isinstance(self._cassette, Player) and not (failure or self._problems):
+        if isinstance(self._cassette, CassettePlayer) and not (failure or self._problems):
             self._problems += self._cassette.unplayed()
         self._raise_problems(failure)
         if failure:
             raise failure
-        if isinstance(self._cassette, Recording):
+        if isinstance(self._cassette, CassetteRecorder):
             self._cassette.save(self.run.calls)
 
     def _look_back(self, stray: int) -> None:

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any, Self
 
-from dryrun.testing._providers import Answer, error_body, plain_body, streamed_events
+from dryrun.testing._providers import ScriptedAnswer, error_body, plain_body, streamed_events
 from dryrun.testing._script import Prompt, Reply, read_prompt
 from shadow_core._wire import model_call
 
@@ -31,7 +31,7 @@ class ScriptedModel:
         self._patterns: list[tuple[re.Pattern[str], deque[Step]]] = []
         self._problems: list[str] = []
         self._lock = threading.Lock()
-        self._server = _Server(self, port)
+        self._server = _ModelServer(self, port)
         threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
 
     @property
@@ -79,22 +79,22 @@ class ScriptedModel:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _answer(self, prompt: Prompt) -> Answer:
+    def _answer(self, prompt: Prompt) -> ScriptedAnswer:
         with self._lock:
             self.prompts.append(prompt)
             number = self.calls
             step = self._next_step(prompt)
         if step is None:
             problem = f"the script ran out at call {number}, which ends with {prompt.last[:200]!r}"
-            return Answer(prompt, self._refusal(problem), number)
+            return ScriptedAnswer(prompt, self._refusal(problem), number)
         try:
             reply = step(prompt) if callable(step) else step
             if not isinstance(reply, Reply | str):
                 raise TypeError(f"a reply is a Reply or a str, not {reply!r}")
-            return Answer(prompt, Reply(reply) if isinstance(reply, str) else reply, number)
+            return ScriptedAnswer(prompt, Reply(reply) if isinstance(reply, str) else reply, number)
         except Exception as error:
             problem = f"the script failed at call {number}: {error!r}"
-            return Answer(prompt, self._refusal(problem), number)
+            return ScriptedAnswer(prompt, self._refusal(problem), number)
 
     def _next_step(self, prompt: Prompt) -> Step | None:
         for pattern, steps in self._patterns:
@@ -107,7 +107,7 @@ class ScriptedModel:
         return Reply(self._problems[-1], status=400)  # no SDK retries a 400
 
 
-class _Server(ThreadingHTTPServer):
+class _ModelServer(ThreadingHTTPServer):
     request_queue_size = 1024
 
     def __init__(self, model: ScriptedModel, port: int) -> None:
@@ -128,7 +128,7 @@ class _Server(ThreadingHTTPServer):
 class _Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
-    server: _Server
+    server: _ModelServer
 
     def handle(self) -> None:
         self.server.connections.add(self.connection)

@@ -8,11 +8,11 @@ import functools
 import gc
 import ipaddress
 import socket
-import sys
 import weakref
 from collections.abc import Callable, Collection, Iterator
 from typing import Any, NamedTuple
 
+from dryrun._patching import Patcher
 from shadow_core._config._base import is_loopback
 
 
@@ -21,6 +21,7 @@ class _Guard(NamedTuple):
     report: Callable[[str], None]
 
 
+patcher = Patcher()
 _guards: list[_Guard] = []
 _bound: weakref.WeakSet[socket.socket] = weakref.WeakSet()
 
@@ -48,21 +49,32 @@ def _resolved(entry: str) -> Iterator[str]:
 
 @functools.cache
 def _install() -> None:
-    sys.addaudithook(_hook)
+    patcher.on_audit_events(
+        {
+            "socket.bind": _binds,
+            "socket.connect": _connects,
+            "socket.sendto": _connects,
+            "socket.getaddrinfo": _looks_up,
+            "socket.gethostbyname": _looks_up,
+        }
+    )
     # Servers that an earlier fixture started are known to nothing else.
     _bound.update(each for each in gc.get_objects() if issubclass(type(each), socket.socket))
 
 
-def _hook(event: str, args: tuple[Any, ...]) -> None:
-    if event == "socket.bind":
-        if isinstance(args[0], socket.socket):
-            _bound.add(args[0])
-    elif not _guards:
-        return
-    elif event in ("socket.connect", "socket.sendto"):
-        _check_address(args[1])
-    elif event in ("socket.getaddrinfo", "socket.gethostbyname") and args[0]:
-        _check_name(args[0].decode() if isinstance(args[0], bytes) else args[0])
+def _binds(bound: Any, address: Any) -> None:
+    if isinstance(bound, socket.socket):
+        _bound.add(bound)
+
+
+def _connects(_: Any, address: Any) -> None:
+    if _guards:
+        _check_address(address)
+
+
+def _looks_up(host: Any, *_: Any) -> None:
+    if _guards and host:
+        _check_name(host.decode() if isinstance(host, bytes) else host)
 
 
 def _check_name(host: str) -> None:

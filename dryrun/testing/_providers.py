@@ -13,7 +13,7 @@ _CREATED = 1_700_000_000  # fixed, so that recordings of a scripted model do not
 
 
 @dataclass
-class Answer:
+class ScriptedAnswer:
     """A reply with its blanks filled in."""
 
     prompt: Prompt
@@ -61,7 +61,7 @@ def _pieces(text: str) -> list[str]:
     return [text[start : start + 12] for start in range(0, len(text), 12)]
 
 
-def _chat(answer: Answer) -> Document:
+def _chat(answer: ScriptedAnswer) -> Document:
     message: Document = {"role": "assistant", "content": answer.text}
     if answer.calls:
         message["content"] = answer.text or None
@@ -89,7 +89,7 @@ def _chat(answer: Answer) -> Document:
     return document
 
 
-def _chat_events(answer: Answer) -> Iterator[Document]:
+def _chat_events(answer: ScriptedAnswer) -> Iterator[Document]:
     whole: Document = {**_chat(answer), "object": "chat.completion.chunk"}
     usage = whole.pop("usage", None)
 
@@ -110,7 +110,7 @@ def _chat_events(answer: Answer) -> Iterator[Document]:
         yield whole | {"choices": [], "usage": usage}
 
 
-def _responses(answer: Answer) -> Document:
+def _responses(answer: ScriptedAnswer) -> Document:
     status = "incomplete" if answer.cut else "completed"
     output: list[Document] = []
     if answer.text or not answer.calls:
@@ -146,7 +146,7 @@ def _responses(answer: Answer) -> Document:
     return document
 
 
-def _responses_events(answer: Answer) -> Iterator[Document]:
+def _responses_events(answer: ScriptedAnswer) -> Iterator[Document]:
     for number, (name, fields) in enumerate(_responses_steps(_responses(answer))):
         yield {"type": f"response.{name}", "sequence_number": number} | fields
 
@@ -177,7 +177,7 @@ def _responses_steps(whole: Document) -> Iterator[tuple[str, Document]]:
     yield whole["status"], {"response": whole}
 
 
-def _anthropic(answer: Answer) -> Document:
+def _anthropic(answer: ScriptedAnswer) -> Document:
     content: list[Document] = [{"type": "text", "text": answer.text}] if answer.text else []
     content += [
         {"type": "tool_use", "id": call_id, "name": tool, "input": _as_object(arguments)}
@@ -203,7 +203,7 @@ def _anthropic(answer: Answer) -> Document:
     }
 
 
-def _anthropic_events(answer: Answer) -> Iterator[Document]:
+def _anthropic_events(answer: ScriptedAnswer) -> Iterator[Document]:
     whole = _anthropic(answer)
     so_far = whole["usage"] and whole["usage"] | {"output_tokens": 1}
     begun: Document = whole | {"content": [], "stop_reason": None, "usage": so_far}
@@ -226,7 +226,7 @@ def _anthropic_events(answer: Answer) -> Iterator[Document]:
     yield {"type": "message_stop"}
 
 
-def _gemini_chunk(answer: Answer, parts: list[Document], last: bool) -> Document:
+def _gemini_chunk(answer: ScriptedAnswer, parts: list[Document], last: bool) -> Document:
     candidate: Document = {"index": 0, "content": {"role": "model", "parts": parts}}
     document = {
         "candidates": [candidate],
@@ -247,25 +247,27 @@ def _gemini_chunk(answer: Answer, parts: list[Document], last: bool) -> Document
     return {**document, "usageMetadata": usage} if answer.reply.usage else document
 
 
-def _gemini_calls(answer: Answer) -> list[Document]:
+def _gemini_calls(answer: ScriptedAnswer) -> list[Document]:
     return [
         {"functionCall": {"id": call_id, "name": tool, "args": _as_object(arguments)}}
         for call_id, tool, arguments in answer.calls
     ]
 
 
-def _gemini(answer: Answer) -> Document:
+def _gemini(answer: ScriptedAnswer) -> Document:
     text = [{"text": answer.text}] if answer.text or not answer.calls else []
     return _gemini_chunk(answer, [*text, *_gemini_calls(answer)], last=True)
 
 
-def _gemini_events(answer: Answer) -> Iterator[Document]:
+def _gemini_events(answer: ScriptedAnswer) -> Iterator[Document]:
     for word in _words(answer.text):
         yield _gemini_chunk(answer, [{"text": word}], last=False)
     yield _gemini_chunk(answer, _gemini_calls(answer) or [{"text": ""}], last=True)
 
 
-_FORMS: dict[str, tuple[Callable[[Answer], Document], Callable[[Answer], Iterator[Document]]]] = {
+_FORMS: dict[
+    str, tuple[Callable[[ScriptedAnswer], Document], Callable[[ScriptedAnswer], Iterator[Document]]]
+] = {
     "openai-chat": (_chat, _chat_events),
     "openai-responses": (_responses, _responses_events),
     "anthropic": (_anthropic, _anthropic_events),
@@ -273,11 +275,11 @@ _FORMS: dict[str, tuple[Callable[[Answer], Document], Callable[[Answer], Iterato
 }
 
 
-def plain_body(answer: Answer) -> bytes:
+def plain_body(answer: ScriptedAnswer) -> bytes:
     return json.dumps(_FORMS[answer.prompt.api][0](answer)).encode()
 
 
-def streamed_events(answer: Answer) -> list[bytes]:
+def streamed_events(answer: ScriptedAnswer) -> list[bytes]:
     events = [
         (f"event: {event['type']}\n" if "type" in event else "") + f"data: {json.dumps(event)}\n\n"
         for event in _FORMS[answer.prompt.api][1](answer)

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dryrun.testing import Prompt, Reply
-from dryrun.testing._providers import Answer, plain_body, streamed_events
+from dryrun.testing._providers import ScriptedAnswer, plain_body, streamed_events
 from shadow_core._turn import AskedCall, Turn
 from shadow_core._wire import TurnReader, read_turn
 
@@ -17,7 +17,7 @@ every_api = pytest.mark.parametrize("api", APIS)
 
 def body_of(api, reply, stream):
     request = {"stream_options": {"include_usage": True}}
-    answer = Answer(Prompt(api, "m", stream, "", [], [], [], request, {}), reply, 1)
+    answer = ScriptedAnswer(Prompt(api, "m", stream, "", [], [], [], request, {}), reply, 1)
     return b"".join(streamed_events(answer)) if stream else plain_body(answer)
 
 
