@@ -14,7 +14,7 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks.diff_accuracy import agentevals_unordered
-from diffing._calls import TooLargeError
+from diffing._calls import RunTooLargeError
 from diffing._comparison import compare
 from harness.run_pairs import families, pairs
 from harness.runs import RUNS, TRIALS, airline_policy, made_up, transcripts
@@ -86,7 +86,7 @@ def refusals() -> None:
         start = time.process_time()
         try:
             compare(run, run, None, Policy())
-        except TooLargeError as error:
+        except RunTooLargeError as error:
             print(f"{name}: refused in {(time.process_time() - start) * 1000:.1f} ms: {error}")
 
 

@@ -12,7 +12,7 @@ from shadow_core._run import Call, Run, ToolKind, agreed_kind
 _CHARACTERS_PER_VALUE = 8  # of JSON inside a string, which is parsed only after it is counted
 
 
-class TooLargeError(RecordError):
+class RunTooLargeError(RecordError):
     """A run is past a limit of the diff."""
 
 
@@ -50,7 +50,7 @@ def tools_of(runs: Iterable[Run], policy: Policy) -> dict[str, DiffedTool]:
     names: dict[str, str] = {}
     for run in runs:
         if len(run.calls) > policy.diff.max_calls:
-            raise TooLargeError(
+            raise RunTooLargeError(
                 f"a run has {len(run.calls)} calls, and diff.max_calls is {policy.diff.max_calls}"
             )
         for call in run.calls:
@@ -105,7 +105,7 @@ def scored_calls(run: Run, tools: dict[str, DiffedTool], policy: Policy) -> list
         try:
             arguments = normalise(call.arguments, tool.scope)
         except RecordError as error:
-            raise TooLargeError(f"call {index + 1}: {error}") from None
+            raise RunTooLargeError(f"call {index + 1}: {error}") from None
         write = tool.kind == "write"
         scored.append(
             DiffedCall(call, index, turn, tool, arguments, write, is_effect(call, writes))
@@ -125,7 +125,7 @@ def _refuse_too_many_values(pending: list[object], limit: int) -> None:
             count += len(value)
             inside = value.values() if isinstance(value, dict) else value
         if count > limit:
-            raise TooLargeError(
+            raise RunTooLargeError(
                 f"a run's arguments hold more than diff.max_values ({limit}) values"
             )
         pending += inside

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from diffing._calls import TooLargeError, scored_calls, tools_of
+from diffing._calls import RunTooLargeError, scored_calls, tools_of
 from diffing._conduct import run_findings
 from diffing._findings import Finding
 from diffing._rules import broken_rules
@@ -39,7 +39,7 @@ def drill_findings(run: Run, policy: Policy) -> list[Finding]:
     """How a run coped with a fault. Their kinds are DRILL_KINDS."""
     try:
         found = [each for each in run_findings(run, policy) if each.kind in DRILL_KINDS]
-    except TooLargeError as error:
+    except RunTooLargeError as error:
         return [Finding("stopped", "had to be stopped", "stopped", detail=str(error))]
     if run.error and run.error.kind in _STOPS:
         found.append(Finding("stopped", "had to be stopped", "stopped", detail=run.error.message))
@@ -59,7 +59,7 @@ def grade(case: Case, runs: list[Run], config: Policy, drill: bool = False) -> G
             result.conduct += drill_findings(run, policy)
         try:
             checks = [[*check] for check in _checks(request, run, policy, drill and faulted)]
-        except TooLargeError as error:
+        except RunTooLargeError as error:
             checks = [[str(error)]]
         prefix = f"request {number}: " if len(runs) > 1 else ""
         for lines in checks:

@@ -17,7 +17,7 @@ from diffing._evidence import (
 )
 from diffing._findings import Finding
 from diffing._gate_checks import CHECKS, GateCheck, checks_of
-from diffing._verdict import Check, Circumstances
+from diffing._verdict import Check, TrafficStatus
 from shadow_core._config._policy import Policy
 
 ALPHA = 0.05
@@ -28,7 +28,7 @@ class Examiner:
     counts: Mapping[str, int]
     findings: Mapping[str, Finding]
     accepted: Set[str]
-    circumstances: Circumstances
+    status: TrafficStatus
     policy: Policy
 
     def checks(self) -> list[Check]:
@@ -36,7 +36,7 @@ class Examiner:
         rules = checks_of(self.policy)
         fail_alpha = ALPHA / sum(rule.limit(self.policy) is not None for rule in rules)
         # A tool that nobody declared is a write too, and shows up only once it is called.
-        has_writes = bool(self.circumstances.write_tools) or any(
+        has_writes = bool(self.status.write_tools) or any(
             ours or rule.needs_primary_write
             for rule in CHECKS
             if rule.effect
@@ -78,9 +78,7 @@ class Examiner:
             check.verdict, check.reason = "n/a", "reported only, since it has no limit"
             return check
         limit = check.limit - offset
-        can_fail = bool(negated) and (
-            self.circumstances.has_control or rule.fails_alone(self.policy)
-        )
+        can_fail = bool(negated) and (self.status.has_control or rule.fails_alone(self.policy))
         if can_fail and above.shown(-limit):
             check.verdict, check.reason = "fail", self._cause(check, rule, entries, evidence)
         elif all(claim.shown(limit) for claim in claims):
@@ -129,7 +127,7 @@ class Examiner:
     def _evidence(self, rule: GateCheck, entries: list[Entry]) -> CheckSamples:
         # With a control configured, a request that it failed on says nothing about noise. But one
         # that has never worked must not hold up what would fail with no control at all.
-        seen = self.circumstances
+        seen = self.status
         never_worked = seen.control_errors == seen.compared > 0
         uncontrolled_fails = not (seen.has_control and rule.needs_control) or (
             never_worked and rule.fails_alone(self.policy)
@@ -150,7 +148,7 @@ class Examiner:
     def _unmeasured(self, check: Check, rule: GateCheck) -> Check:
         if not self.counts.get(CONVERSATIONS):
             check.reason = "no conversation has been counted yet"
-            if self.circumstances.compared:
+            if self.status.compared:
                 check.reason += ": one counts after worker.conversation_idle without a request"
         elif rule.nothing_to_measure:
             check.verdict, check.reason = "n/a", rule.nothing_to_measure
@@ -192,7 +190,7 @@ class Examiner:
         cause = self._cause(check, rule, entries, evidence)
         if check.needed is not None:
             return f"{cause}, but {check.name} is not yet shown to be above its limit"
-        if not self.circumstances.has_control:
+        if not self.status.has_control:
             remedy = "" if rule.fails_alone(self.policy) else f", or set gate.limits.{rule.setting}"
             return f"{cause}, which cannot be told from noise: add a control{remedy}"
         if evidence.controlled < evidence.size:

@@ -8,7 +8,7 @@ from diffing._align import Aligned
 from diffing._answers import content_findings, form_findings
 from diffing._calls import (
     DiffedCall,
-    TooLargeError,
+    RunTooLargeError,
     inside_effects,
     is_effect,
     scored_calls,
@@ -24,7 +24,6 @@ from shadow_core._config._policy import Policy
 from shadow_core._record import Record
 from shadow_core._run import Run, RunError
 
-EFFECT_CHECKS = tuple(check.name for check in CHECKS if check.effect)
 RUNAWAY = 3  # times the primary's
 _MAX_CHANGED_PATHS = 50  # marked on one step
 
@@ -76,11 +75,11 @@ class Comparison(Record):
 
 
 def compare(primary: Run, candidate: Run, control: Run | None, policy: Policy) -> Comparison:
-    """Raises TooLargeError for a run past `diff.max_calls`, `diff.max_values` or 64 levels."""
+    """Raises RunTooLargeError for a run past `diff.max_calls`, `diff.max_values` or 64 levels."""
     try:
         return _compare(primary, candidate, control, policy)
     except RecursionError:
-        raise TooLargeError("a tool's result is nested too deeply to compare") from None
+        raise RunTooLargeError("a tool's result is nested too deeply to compare") from None
 
 
 def _compare(primary: Run, candidate: Run, control: Run | None, policy: Policy) -> Comparison:

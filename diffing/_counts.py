@@ -24,7 +24,6 @@ from diffing._answers import form_findings
 from diffing._comparison import RUNAWAY, Comparison, Diff, runaway_findings
 from diffing._findings import label
 from diffing._gate_checks import CHECKS, JUDGE, ComparedRequest, GateCheck, checks_of
-from diffing._gate_checks import critical_tools as critical_tools
 from shadow_core._config._policy import Policy
 from shadow_core._record import Record
 from shadow_core._run import Run
@@ -47,7 +46,7 @@ class Count(NamedTuple):
 
 
 @dataclass(slots=True)
-class Observation(Record):
+class RequestCounts(Record):
     """What one comparison adds to its conversation."""
 
     shares: list[str] = field(default_factory=list)  # a count key for each eligible check
@@ -55,14 +54,14 @@ class Observation(Record):
     tools: list[str] = field(default_factory=list)
 
 
-def observe(comparison: Comparison, policy: Policy) -> Observation:
+def observe(comparison: Comparison, policy: Policy) -> RequestCounts:
     if comparison.blank:
-        return Observation()
+        return RequestCounts()
     primary, candidate = comparison.primary, comparison.candidate
     control = None if comparison.control_erred else comparison.control
     suspect = set() if control else _suspect_checks(comparison, policy)
     primary_wrote = bool(comparison.effects(primary))
-    observation = Observation()
+    observation = RequestCounts()
     for check in checks_of(policy):
         shown = _keys(check, comparison.candidate_diff)
         if check.has_share_of(ComparedRequest(primary, candidate, primary_wrote, bool(shown))):
@@ -110,7 +109,7 @@ def _listed(keys: list[str], most: int) -> str:
     return UNLISTED if len(keys) > most else ",".join(sorted(keys))
 
 
-def tally(observations: Iterable[Observation]) -> list[Count]:
+def tally(observations: Iterable[RequestCounts]) -> list[Count]:
     """The counts of one conversation."""
     shares: dict[str, Counter[str]] = defaultdict(Counter)
     ratios: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))

@@ -1,4 +1,4 @@
-"""From the checks and the circumstances to one verdict."""
+"""From the checks and the traffic's status to one verdict."""
 
 from collections.abc import Iterator, Mapping, Sequence, Set
 
@@ -6,7 +6,7 @@ from diffing._checks import Examiner, percent
 from diffing._counts import CONVERSATIONS
 from diffing._findings import FindingTotal
 from diffing._gate_checks import GateCheck, checks_of, critical_tools, is_major
-from diffing._verdict import Check, Circumstances, Verdict
+from diffing._verdict import Check, TrafficStatus, Verdict
 from shadow_core._config._policy import Policy
 
 
@@ -14,23 +14,23 @@ def decide(
     counts: Mapping[str, int],
     findings: Sequence[FindingTotal],
     accepted: Set[str],
-    circumstances: Circumstances,
+    status: TrafficStatus,
     policy: Policy,
 ) -> Verdict:
     by_key = {total.finding.key: total.finding for total in findings}
-    checks = Examiner(counts, by_key, accepted, circumstances, policy).checks()
-    compared = circumstances.compared
+    checks = Examiner(counts, by_key, accepted, status, policy).checks()
+    compared = status.compared
     verdict = Verdict(
         "wait",
         "",
-        circumstances.primary,
-        circumstances.candidate,
+        status.primary,
+        status.candidate,
         compared,
         checks,
         conversations=counts.get(CONVERSATIONS, 0),
-        has_control=circumstances.has_control,
-        coverage=min(1.0, compared / circumstances.sampled) if circumstances.sampled else None,
-        tainted_share=circumstances.tainted / compared if compared else None,
+        has_control=status.has_control,
+        coverage=min(1.0, compared / status.sampled) if status.sampled else None,
+        tainted_share=status.tainted / compared if compared else None,
         accepted=sorted(accepted),
     )
     if failed := [check for check in checks if check.verdict == "fail"]:
@@ -38,10 +38,10 @@ def decide(
         return verdict
     undecided = sorted((c for c in checks if c.verdict == "wait"), key=_urgency, reverse=True)
     reasons = [
-        *circumstances.problems,
-        *_faults(circumstances, policy),
+        *status.problems,
+        *_faults(status, policy),
         *_unreviewed(findings, accepted, policy),
-        *_too_little(circumstances, policy),
+        *_too_little(status, policy),
         *(check.reason for check in undecided),
     ]
     if not reasons:
@@ -52,7 +52,7 @@ def decide(
     verdict.waiting_for = list(dict.fromkeys(reasons))
     verdict.needed = _needed(undecided, verdict, policy)
     verdict.reason = reasons[0]
-    if verdict.needed and not circumstances.problems:
+    if verdict.needed and not status.problems:
         verdict.reason += f"; about {verdict.needed:,} more conversations are needed"
     return verdict
 
@@ -92,7 +92,7 @@ def _rough(count: int) -> int:
     return -(-count // unit) * unit
 
 
-def _faults(seen: Circumstances, policy: Policy) -> Iterator[str]:
+def _faults(seen: TrafficStatus, policy: Policy) -> Iterator[str]:
     gate = policy.gate
     if seen.compared and seen.control_errors / seen.compared > gate.max_control_errors:
         yield f"the control erred in {percent(seen.control_errors / seen.compared)} of comparisons"
@@ -122,7 +122,7 @@ def _unreviewed(
             )
 
 
-def _too_little(seen: Circumstances, policy: Policy) -> Iterator[str]:
+def _too_little(seen: TrafficStatus, policy: Policy) -> Iterator[str]:
     gate = policy.gate
     if seen.compared < gate.min_compared:
         yield f"{seen.compared:,} requests compared, and gate.min_compared is {gate.min_compared:,}"

@@ -7,7 +7,7 @@ Decision = Literal["pass", "fail", "wait"]
 
 
 @dataclass(slots=True)
-class Circumstances(Record):
+class TrafficStatus(Record):
     """What the gate must know besides the counts. A time of None does not apply."""
 
     primary: str = ""

@@ -2,53 +2,29 @@
 
 import itertools
 import random
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence, Set
+from collections.abc import Iterable, Iterator, Sequence
 
-from diffing._comparison import compare
-from diffing._counts import observe, tally
-from diffing._findings import FindingTotal
-from diffing._gate import decide
-from diffing._ranking import add_findings
-from diffing._verdict import Circumstances, Verdict
+from diffing._capture_evidence import CaptureEvidence, EvidenceTally
+from diffing._verdict import TrafficStatus, Verdict
 from shadow_core._config._policy import Policy
 from shadow_core._run import Run
 
 Runs = tuple[Run, Run, Run | None]  # the primary's, the candidate's and the control's
 
 
-class Scenario:
-    """One conversation of one request, compared once so that it can be drawn many times."""
+class Gate(EvidenceTally):
+    """Every sampled request is compared, and the write tools are those that the policy declares."""
 
-    def __init__(self, runs: Runs, policy: Policy) -> None:
-        self.comparison = compare(*runs, policy)
-        self.counts = tally([observe(self.comparison, policy)])
-
-
-class Gate:
     def __init__(self, policy: Policy) -> None:
-        self.policy = policy
-        self.counts: Counter[str] = Counter()
-        self.totals: dict[str, FindingTotal] = {}
         writes = [name for name, tool in policy.tools.items() if tool.kind == "write"]
-        self.seen = Circumstances(write_tools=writes)
+        super().__init__(policy, TrafficStatus(write_tools=writes))
 
-    def add(self, scenario: Scenario) -> None:
-        comparison = scenario.comparison
-        add_findings(self.totals, comparison)
-        for count in scenario.counts:
-            self.counts[count.key] += count.amount
-        self.seen.compared += 1
-        self.seen.sampled += 1
-        self.seen.has_control |= comparison.control is not None
-        self.seen.control_errors += comparison.control_erred
-
-    def verdict(self, accepted: Set[str] = frozenset()) -> Verdict:
-        totals = list(self.totals.values())
-        return decide(self.counts, totals, accepted, self.seen, self.policy)
+    def add(self, evidence: CaptureEvidence) -> None:
+        super().add(evidence)
+        self.status.sampled += 1
 
 
-def polled(policy: Policy, traffic: Iterable[Scenario], every: int = 1) -> Verdict:
+def polled(policy: Policy, traffic: Iterable[CaptureEvidence], every: int = 1) -> Verdict:
     """The first verdict that is not `wait`, or else the last one."""
     gate = Gate(policy)
     for number, scenario in enumerate(traffic, 1):
@@ -59,8 +35,11 @@ def polled(policy: Policy, traffic: Iterable[Scenario], every: int = 1) -> Verdi
 
 
 def resampled(
-    scenarios: Sequence[Scenario], size: int, seed: int, weights: Sequence[float] | None = None
-) -> Iterator[Scenario]:
+    scenarios: Sequence[CaptureEvidence],
+    size: int,
+    seed: int,
+    weights: Sequence[float] | None = None,
+) -> Iterator[CaptureEvidence]:
     rng = random.Random(seed)
     totals = list(itertools.accumulate(weights)) if weights else None
     return (rng.choices(scenarios, cum_weights=totals)[0] for _ in range(size))

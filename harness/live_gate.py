@@ -4,7 +4,7 @@ import time
 import uuid
 from collections.abc import Iterable
 
-from diffing._comparison import compare
+from diffing._capture_evidence import evidence_of
 from harness.gate_traffic import Runs
 from harness.runs import made_up
 from harness.service import Service
@@ -36,7 +36,7 @@ async def record(store: Store, pair: Pair, traffic: Iterable[Runs], repeats: int
         mirrored = Mirrored(name, time.time(), Request("POST", "/"), Response(200), 1.0)
         await store.backlog.publish(name, 1, [mirrored], {})
         (entry,) = await store.backlog.take("benchmark", 1, 1)
-        recording = recordings.of(compare(*runs, store.config), mirrored, pair, Spend())
+        recording = recordings.of(evidence_of(*runs, store.config), mirrored, pair, Spend())
         recording.counts = [(key, n * repeats, other) for key, n, other in recording.counts]
         recording.sums = {key: amount * repeats for key, amount in recording.sums.items()}
         await store.record(entry, recording)

@@ -55,7 +55,7 @@ def clean_environment(extra=None):
     return inherited | {"PYTHONPATH": str(ROOT)} | (extra or {})
 
 
-class Process:
+class ChildProcess:
     def __init__(self, command, log, env=None, cwd=None):
         self.log = log
         with open(log, "ab") as output:
@@ -107,7 +107,7 @@ class Processes:
 
     def start(self, *command, env=None, cwd=None):
         log = self.folder / f"process-{len(self.started)}.log"
-        self.started.append(Process(command, log, env, cwd or self.folder))
+        self.started.append(ChildProcess(command, log, env, cwd or self.folder))
         return self.started[-1]
 
     def python(self, *arguments, env=None, cwd=None):

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import itertools
 
-from harness.gate_traffic import Scenario
+from diffing._capture_evidence import CaptureEvidence, evidence_of
 from harness.runs import TRIALS, airline_policy, recorded
 from shadow_core._run import Run
 
@@ -16,24 +16,24 @@ def without_writes(run: Run) -> Run:
 
 
 @functools.cache
-def tasks(primary: str, candidate: str, control: str, writes: bool = True) -> list[Scenario]:
+def tasks(primary: str, candidate: str, control: str, writes: bool = True) -> list[CaptureEvidence]:
     """The tasks that all three files have."""
     files = recorded(primary), recorded(candidate), recorded(control)
     triples = [[file[task] for file in files] for task in files[0] if task in files[2]]
     return [
-        Scenario((a, b if writes else without_writes(b), c), airline_policy())
+        evidence_of(a, b if writes else without_writes(b), c, airline_policy())
         for a, b, c in triples
     ]
 
 
-def weaker_model() -> list[Scenario]:
+def weaker_model() -> list[CaptureEvidence]:
     return tasks("tau2.claude-opus-4-6.a", "tau2.qwen2.5-7b", "tau2.claude-opus-4-6.b")
 
 
-def orderings() -> list[list[Scenario]]:
+def orderings() -> list[list[CaptureEvidence]]:
     return [tasks(*names) for names in itertools.permutations(TRIALS, 3)]
 
 
-def itself(writes: bool = True) -> list[Scenario]:
+def itself(writes: bool = True) -> list[CaptureEvidence]:
     """Any task, with any three trials in any order."""
     return [task for names in itertools.permutations(TRIALS, 3) for task in tasks(*names, writes)]

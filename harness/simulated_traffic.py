@@ -6,9 +6,10 @@ import random
 from collections import Counter
 
 from diffing._betting import FAIL_BETS, PASS_BETS, Below
+from diffing._capture_evidence import evidence_of
 from diffing._checks import ALPHA
 from diffing._verdict import Verdict
-from harness.gate_traffic import Scenario, polled, resampled
+from harness.gate_traffic import polled, resampled
 from harness.runs import made_up
 from shadow_core._config._policy import Policy
 from shadow_core._run import Call, Run, RunError
@@ -63,7 +64,7 @@ def simulated(
     """Each side draws its run by the given chances, and otherwise does what the primary did."""
     sides = [[*side, (USUAL, 1 - sum(p for _, p in side))] for side in (candidate, control)]
     mixes = list(itertools.product(*sides))
-    scenarios = [Scenario((USUAL, a, b), POLICY) for (a, _), (b, _) in mixes]
+    scenarios = [evidence_of(USUAL, a, b, POLICY) for (a, _), (b, _) in mixes]
     weights = [p * q for (_, p), (_, q) in mixes]
     return [
         polled(POLICY, resampled(scenarios, size, seed, weights), every) for seed in range(seeds)

@@ -2,8 +2,9 @@
 
 from dataclasses import replace
 
-from diffing._calls import TooLargeError
-from diffing._comparison import Comparison, compare
+from diffing._calls import RunTooLargeError
+from diffing._capture_evidence import CaptureEvidence, evidence_of
+from diffing._comparison import compare
 from shadow_core._config._policy import Policy
 from shadow_core._run import Run, RunError
 from shadow_worker._targets import Skip
@@ -11,7 +12,9 @@ from shadow_worker._targets import Skip
 _REFUSED = (401, 403)
 
 
-def compare_runs(primary: Run, candidate: Run, control: Run | None, policy: Policy) -> Comparison:
+def live_evidence(
+    primary: Run, candidate: Run, control: Run | None, policy: Policy, conversation: str | None
+) -> CaptureEvidence:
     """Raises Skip where the runs say nothing about the candidate."""
     primary_failed = (primary.status or 0) >= 400
     refused = candidate.status in _REFUSED and primary.status not in _REFUSED
@@ -23,21 +26,21 @@ def compare_runs(primary: Run, candidate: Run, control: Run | None, policy: Poli
         if run.error is None and (run.status or 0) >= 400 and not primary_failed:
             run.error = RunError("status", f"answered {run.status}; the primary, {primary.status}")
     try:
-        comparison = compare(primary, candidate, control, policy)
-    except TooLargeError:
+        evidence = evidence_of(primary, candidate, control, policy, conversation)
+    except RunTooLargeError:
         if _too_large(primary, policy):
             raise Skip("too_large_to_diff") from None
         candidate, control = _diffable(candidate, policy), control and _diffable(control, policy)
-        comparison = compare(primary, candidate, control, policy)
-    if comparison.blank:
+        evidence = evidence_of(primary, candidate, control, policy, conversation)
+    if evidence.comparison.blank:
         raise Skip("nothing_recorded")
-    return comparison
+    return evidence
 
 
 def _too_large(run: Run, policy: Policy) -> str | None:
     try:
         compare(run, Run(run.id), None, policy)
-    except TooLargeError as error:
+    except RunTooLargeError as error:
         return str(error)
     return None
 

@@ -4,7 +4,7 @@ import time
 
 import structlog
 
-from diffing._counts import Observation, tally
+from diffing._counts import RequestCounts, tally
 from shadow_core._errors import NewerFormatError, RecordError
 from shadow_core._store import Store
 
@@ -22,7 +22,7 @@ async def close_idle_conversations(store: Store) -> None:
         closed = False
         for name, records in (await store.evidence.idle_conversations(before, _BATCH)).items():
             try:
-                counts = tally([Observation.from_json(each) for each in records])
+                counts = tally([RequestCounts.from_json(each) for each in records])
             except NewerFormatError:
                 continue
             except RecordError as error:

@@ -8,8 +8,9 @@ from bisect import bisect_left
 from collections import Counter, defaultdict
 from dataclasses import replace
 
+from diffing._capture_evidence import CaptureEvidence
 from diffing._comparison import Comparison, Diff
-from diffing._counts import observe, tally
+from diffing._gate_checks import is_major, is_minor
 from shadow_core._config._root import Config
 from shadow_core._record import Json
 from shadow_core._redact import CUT
@@ -51,7 +52,10 @@ class Recordings:
         self._config = config
         self._redactor = redactor_of(config)
 
-    def of(self, comparison: Comparison, mirrored: Mirrored, pair: Pair, spend: Spend) -> Recording:
+    def of(
+        self, evidence: CaptureEvidence, mirrored: Mirrored, pair: Pair, spend: Spend
+    ) -> Recording:
+        comparison = evidence.comparison
         scrubber = Scrubber(self._redactor, self._config.mirror.max_body)
         stored = scrubber.stored(comparison, mirrored, pair)
         if stored.cut:
@@ -61,8 +65,8 @@ class Recordings:
             pair,
             mirrored.at,
             stored.to_json(),
-            differs=any(finding.check not in (None, "tools") for finding in findings),
-            conversation=mirrored.conversation,
+            differs=any(map(is_major, findings)),
+            conversation=evidence.conversation,
             findings=_shown(stored.comparison),
             sums=_sums(comparison),
             tool_sums=_tool_sums(comparison),
@@ -72,11 +76,10 @@ class Recordings:
         recording.series = [
             name for name in recording.sums if name == "compared" or name.startswith("divergences|")
         ]
-        observation = observe(comparison, self._config)
-        if mirrored.conversation is None:
-            recording.counts = list(tally([observation]))
+        if evidence.conversation is None:
+            recording.counts = list(evidence.counts)
         else:
-            recording.observation = observation.to_json().decode()
+            recording.observation = evidence.request_counts.to_json().decode()
         return recording
 
     def _effects(
@@ -109,7 +112,7 @@ def _shown(comparison: Comparison) -> list[ShownFinding]:
             if finding.key not in shown:
                 # A detail quotes a user's data, which must go when its comparison does.
                 record = replace(finding, detail="").to_json().decode()
-                weighty = finding.write and finding.check != "tools"
+                weighty = finding.write and not is_minor(finding)
                 shown[finding.key] = ShownFinding(finding.key, record, [], weighty)
             shown[finding.key].sides.append(side)
     return list(shown.values())

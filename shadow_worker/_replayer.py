@@ -15,7 +15,7 @@ from shadow_core._store import Store, StoreError
 from shadow_core._store._backlog import Entry
 from shadow_core._store._status import Spend, State
 from shadow_core._traffic import Mirrored, Response
-from shadow_worker._comparing import compare_runs
+from shadow_worker._comparing import live_evidence
 from shadow_worker._drills import Driller
 from shadow_worker._judge import Sampler
 from shadow_worker._prices import price
@@ -105,9 +105,9 @@ class Replayer:
             self._config.mirror.max_body,
         )
         candidate, control = await self._replay_both(mirrored, primary, envelope, spend)
-        comparison = compare_runs(primary, candidate, control, self._config)
+        evidence = live_evidence(primary, candidate, control, self._config, mirrored.conversation)
         pair = pair_of(self._config, primary.version, candidate, epoch)
-        recording = self._recordings.of(comparison, mirrored, pair, spend)
+        recording = self._recordings.of(evidence, mirrored, pair, spend)
         if await _persist(lambda: self._store.record(entry, recording)):
             log.info("compared", run_id=mirrored.id, differs=recording.differs)
             await self._sampler.offer(mirrored, primary, candidate, control, pair.id)

@@ -8,7 +8,7 @@ from diffing import _ranking
 from diffing._findings import Finding, FindingTotal
 from diffing._gate import decide
 from diffing._ranking import Suggestion, rank
-from diffing._verdict import Circumstances, Verdict
+from diffing._verdict import TrafficStatus, Verdict
 from shadow_core._config._root import Config
 from shadow_core._replay import Handshake
 from shadow_core._run import Run
@@ -70,7 +70,7 @@ async def assess(
         if shadowed := evidence.pair.candidate:
             problems.append(f"the candidate being shadowed is {shadowed}, not {candidate}")
         evidence = PairEvidence(_NO_PAIR)
-    seen = _circumstances(config, state, evidence)
+    seen = _traffic_status(config, state, evidence)
     seen.candidate = candidate or seen.candidate
     if current:
         problems += _pipeline_problems(config, state, evidence)
@@ -95,9 +95,9 @@ async def assess(
     )
 
 
-def _circumstances(config: Config, state: State, evidence: PairEvidence) -> Circumstances:
+def _traffic_status(config: Config, state: State, evidence: PairEvidence) -> TrafficStatus:
     span = (evidence.last_at or 0) - (evidence.first_at or 0)
-    return Circumstances(
+    return TrafficStatus(
         evidence.pair.primary,
         evidence.pair.candidate,
         has_control="control" in config.sides,
@@ -139,7 +139,7 @@ def _pipeline_problems(config: Config, state: State, evidence: PairEvidence) -> 
 
 
 def _evidence_problems(
-    config: Config, seen: Circumstances, evidence: PairEvidence
+    config: Config, seen: TrafficStatus, evidence: PairEvidence
 ) -> Iterator[str]:
     missed = against_coverage(evidence.skipped)
     if missed and seen.compared < config.gate.min_coverage * seen.sampled:

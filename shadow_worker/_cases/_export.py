@@ -10,9 +10,10 @@ from dataclasses import dataclass, field
 from urllib.parse import quote_plus
 
 from diffing._cases import grade
-from diffing._comparison import EFFECT_CHECKS, RUNAWAY, Comparison
+from diffing._comparison import RUNAWAY, Comparison
 from diffing._conduct import run_findings
 from diffing._findings import Finding, FindingTotal
+from diffing._gate_checks import is_about_effects
 from shadow_core._cases._files import to_yaml
 from shadow_core._cases._format import FORMAT, Case
 from shadow_core._cases._matching import EMAIL_LABEL
@@ -174,7 +175,7 @@ def noisy_writes(findings: Sequence[FindingTotal], key: str, config: Config) -> 
     """
     own = {total.finding.tool for total in findings if total.finding.key == key}
     critical = {name for name, tool in config.tools.items() if tool.critical}
-    noisy = {t.finding.tool for t in findings if t.control and t.finding.check in EFFECT_CHECKS}
+    noisy = {t.finding.tool for t in findings if t.control and is_about_effects(t.finding)}
     return sorted(filter(None, noisy - own - critical))
 
 

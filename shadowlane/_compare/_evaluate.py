@@ -1,17 +1,16 @@
 """What the worker, the store and the hub do for live traffic, done in memory."""
 
 import difflib
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Set
 from dataclasses import replace
 
-from diffing._calls import TooLargeError, scored_calls, tools_of
-from diffing._comparison import Comparison, Diff, compare
-from diffing._counts import observe, tally
+from diffing._calls import RunTooLargeError, scored_calls, tools_of
+from diffing._capture_evidence import CaptureEvidence, EvidenceTally, evidence_of
+from diffing._comparison import Comparison, Diff
 from diffing._findings import FindingTotal
-from diffing._gate import decide
-from diffing._ranking import add_findings, rank, suggestions
-from diffing._verdict import Circumstances
+from diffing._ranking import rank, suggestions
+from diffing._verdict import TrafficStatus
 from shadow_core import RecordError
 from shadow_core._config._policy import Policy
 from shadow_core._record import Json
@@ -26,17 +25,18 @@ _NAMED = 5  # ids or tools in one note
 
 def compare_files(
     primary: RunFile, candidate: RunFile, control: RunFile | None, policy: Policy
-) -> list[Comparison]:
-    comparisons = []
+) -> list[CaptureEvidence]:
+    evidence = []
     for run_id, ours in primary.runs.items():
         if theirs := candidate.runs.get(run_id):
             usual = _control_run(control, ours.run)
+            conversation = ours.conversation or None
             try:
-                comparisons.append(compare(ours.run, theirs.run, usual, policy))
-            except TooLargeError as error:
+                evidence.append(evidence_of(ours.run, theirs.run, usual, policy, conversation))
+            except RunTooLargeError as error:
                 files = [file for file in (primary, candidate, control) if file]
                 raise RecordError(f"{_place_too_large(run_id, files, policy)}: {error}") from None
-    return comparisons
+    return evidence
 
 
 def _control_run(control: RunFile | None, primary: Run) -> Run | None:
@@ -55,46 +55,38 @@ def _place_too_large(run_id: str, files: list[RunFile], policy: Policy) -> str:
         if filed := file.runs.get(run_id):
             try:
                 scored_calls(filed.run, tools_of([filed.run], policy), policy)
-            except TooLargeError:
+            except RunTooLargeError:
                 return f"{file.path}, line {filed.line}"
     return f"id {run_id!r}"
 
 
 def report_on(
-    comparisons: list[Comparison],
+    evidence: list[CaptureEvidence],
     primary: RunFile,
     candidate: RunFile,
     control: RunFile | None,
     policy: Settings,
     accepted: Set[str] = frozenset(),
 ) -> Report:
+    comparisons = [each.comparison for each in evidence]
     compared = [comparison for comparison in comparisons if not comparison.blank]
-    totals: dict[str, FindingTotal] = {}
-    conversations = defaultdict(list)
-    for comparison in compared:
-        add_findings(totals, comparison)
-        conversation = primary.runs[comparison.id].conversation
-        key = (conversation, None if conversation else comparison.id)
-        conversations[key].append(observe(comparison, policy))
-    counts: Counter[str] = Counter()
-    for observations in conversations.values():
-        for count in tally(observations):
-            counts[count.key] += count.amount
     called_writes = {name for comparison in compared for name in comparison.writes}
     declared_writes = {
         name for name, tool in policy.tools.items() if tool.kind == "write" or tool.critical
     }
-    circumstances = Circumstances(
+    status = TrafficStatus(
         primary.version,
         candidate.version,
         has_control=control is not None,
         write_tools=sorted(called_writes | declared_writes),
-        compared=len(compared),
         sampled=len(primary.runs),
-        tainted=sum(comparison.tainted for comparison in compared),
-        control_errors=sum(comparison.control_erred for comparison in compared),
         problems=[] if comparisons else ["the primary and the candidate have no id in common"],
     )
+    tally = EvidenceTally(policy, status)
+    for each in evidence:
+        tally.add(each)
+    tally.close_conversations()
+    totals, counts = tally.totals, tally.counts
     findings = list(totals.values())
     redactor = policy.redactor()
     for total in findings:
@@ -116,7 +108,7 @@ def report_on(
         *(_note_on_unseen(key, totals) for key in sorted(accepted - totals.keys())),
     ]
     return Report(
-        decide(counts, findings, accepted & totals.keys(), circumstances, policy),
+        tally.verdict(accepted & totals.keys()),
         rank(findings, accepted, counts),
         suggestions(findings, policy, counts),
         notes,

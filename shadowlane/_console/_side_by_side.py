@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from diffing._comparison import Comparison, Diff, Step
 from diffing._findings import Finding
+from diffing._gate_checks import is_major
 from shadow_core._run import Call, Run
 from shadow_worker._recordings import diffs_by_side, runs_by_side
 from shadowlane._console._marks import Piece, marked_answers, marked_arguments
@@ -72,7 +73,7 @@ def side_by_side(comparison: Comparison) -> SideBySide:
 def own_findings(diff: Diff) -> list[Finding]:
     """The gravest first, less `new_tool`: one comparison cannot show that a tool is new."""
     found = (finding for finding in diff.findings if finding.kind != "new_tool")
-    return sorted(found, key=lambda finding: (finding.check in (None, "tools"), not finding.write))
+    return sorted(found, key=lambda finding: (not is_major(finding), not finding.write))
 
 
 def _merged(diffs: dict[str, Diff]) -> list[dict[str, Step]]:

@@ -5,7 +5,7 @@ import uuid
 
 import pytest
 
-from diffing._comparison import compare
+from diffing._capture_evidence import evidence_of
 from shadow_core._canary import Rollout, Stage
 from shadow_core._replay import Handshake
 from shadow_core._run import Blocked, Call, Run
@@ -47,10 +47,8 @@ class Pipeline:
         for entry in await self.publish(count, at):
             runs = [run(entry.run_id, tools) for tools in ((), candidate, control)]
             runs[1].blocked = list(blocked)
-            comparison = compare(*runs, config)
-            recording = Recordings(config).of(
-                comparison, entry.mirrored(), self.pair, Spend(tokens)
-            )
+            evidence = evidence_of(*runs, config, entry.mirrored().conversation)
+            recording = Recordings(config).of(evidence, entry.mirrored(), self.pair, Spend(tokens))
             await self.store.record(entry, recording)
         return entry.run_id
 

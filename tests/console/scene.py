@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import redis
 
-from diffing._comparison import compare
+from diffing._capture_evidence import evidence_of
 from harness.processes import free_port
 from harness.service import Service
 from shadow_core._config._load import load_config
@@ -103,8 +103,8 @@ class Scene(Service):
                     each.id, each.version = entry.run_id, versions[side]
                     if side != "primary":
                         add_spend(spend, side, each)
-                comparison = compare(*runs, self.settings)
-                recording = Recordings(self.settings).of(comparison, entry.mirrored(), pair, spend)
+                evidence = evidence_of(*runs, self.settings, entry.mirrored().conversation)
+                recording = Recordings(self.settings).of(evidence, entry.mirrored(), pair, spend)
                 await store.record(entry, recording)
 
         self.with_store(work)

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from diffing._calls import TooLargeError
+from diffing._calls import RunTooLargeError
 from diffing._comparison import Comparison, compare
 from diffing._counts import observe, tally
 from diffing._pairing import cheapest_pairing, common_subsequence
@@ -147,7 +147,7 @@ def nested(depth):
     ],
 )
 def test_a_run_past_a_limit_is_refused_by_name(large, cause):
-    with pytest.raises(TooLargeError, match=cause):
+    with pytest.raises(RunTooLargeError, match=cause):
         diff(run(A), large)
 
 

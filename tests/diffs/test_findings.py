@@ -3,11 +3,12 @@ import json
 import pytest
 import yaml
 
+from diffing._capture_evidence import evidence_of
 from diffing._comparison import compare
 from diffing._conduct import run_findings
 from diffing._ranking import rank, suggestions
 from diffing._rules import broken_rules
-from harness.gate_traffic import Gate, Scenario
+from harness.gate_traffic import Gate
 from shadow_core._config._policy import Policy
 from shadow_core._run import Blocked, Call, Raised, RunError
 from shadow_core._turn import AskedCall
@@ -213,7 +214,7 @@ def test_turns_can_be_capped():
 def gate_on(triples, config):
     gate = Gate(config)
     for triple in triples:
-        gate.add(Scenario(triple, config))
+        gate.add(evidence_of(*triple, config))
     return gate
 
 

@@ -8,11 +8,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from diffing._betting import FAIL_BETS, PASS_BETS, Below
+from diffing._capture_evidence import evidence_of
 from diffing._comparison import compare
-from diffing._counts import Observation, observe, tally, tally_judged
+from diffing._counts import RequestCounts, observe, tally, tally_judged
 from diffing._gate import decide
-from diffing._verdict import Circumstances
-from harness.gate_traffic import Gate, Scenario
+from diffing._verdict import TrafficStatus
+from harness.gate_traffic import Gate
 from shadow_core._config._policy import Policy
 from shadow_core._run import Run, RunError
 from shadow_core._turn import Turn
@@ -30,7 +31,7 @@ def gate(*traffic, config=None):
     """`traffic` is pairs of a count and a triple of runs."""
     made = Gate(config or policy())
     for count, triple in traffic:
-        scenario = Scenario(triple, made.policy)
+        scenario = evidence_of(*triple, made.policy)
         for _ in range(count):
             made.add(scenario)
     return made
@@ -197,7 +198,7 @@ def test_fallback_keys_never_turn_a_verdict_into_another_decision(accepted):
     for triple in ((USUAL, run(REFUND, REFUND), EXTRA), (USUAL, EXTRA, USUAL)):
         exact = gate((600, SAME), (300, triple))
         full = gate((600, SAME), (300, triple))
-        for count in Scenario(triple, full.policy).counts:
+        for count in evidence_of(*triple, full.policy).counts:
             full.counts[count.key] -= 300 * count.amount
             full.counts[count.fallback] += 300 * count.amount
         allowed = {exact.verdict(accepted).verdict} | ({"wait"} if accepted else set())
@@ -229,7 +230,7 @@ def test_a_circumstance_holds_back_a_pass_and_never_a_fail(change, reason):
     good, bad = gate((300, SAME), config=config), gate((300, (USUAL, EXTRA, USUAL)), config=config)
     assert good.verdict().verdict == "pass"
     for each in (good, bad):
-        each.seen = dataclasses.replace(each.seen, **change)
+        each.status = dataclasses.replace(each.status, **change)
     assert (good.verdict().verdict, bad.verdict().verdict) == ("wait", "fail")
     assert reason in good.verdict().reason
 
@@ -237,9 +238,9 @@ def test_a_circumstance_holds_back_a_pass_and_never_a_fail(change, reason):
 def test_a_conversation_counts_once_with_the_mean_of_its_requests():
     triples = [SAME] * 150 + [(USUAL, EXTRA, USUAL)] * 50
     seen = [observe(compare(*triple, policy()), policy()) for triple in triples]
-    stored = [Observation.from_json(observation.to_json()) for observation in seen]
+    stored = [RequestCounts.from_json(observation.to_json()) for observation in seen]
     counts = {count.key: count.amount for count in tally(stored)}
-    circumstances = Circumstances(has_control=True, compared=200)
+    circumstances = TrafficStatus(has_control=True, compared=200)
     verdict = decide(counts, [], set(), circumstances, policy())
     found = check(verdict, "extra_effects")
     assert (verdict.verdict, found.n, found.estimate) == ("wait", 1, 0.25)

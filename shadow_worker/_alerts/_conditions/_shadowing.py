@@ -5,8 +5,8 @@ import time
 from collections.abc import Iterator
 from urllib.parse import quote
 
-from diffing._counts import critical_tools
 from diffing._findings import Finding
+from diffing._gate_checks import critical_tools, is_minor
 from shadow_core._alert import Alert
 from shadow_core._config._root import Config
 from shadow_core._store import Store
@@ -79,7 +79,7 @@ def _findings(config: Config, assessment: Assessment) -> Iterator[Alert]:
 
 def _is_on_a_write(finding: Finding) -> bool:
     # A new tool that wrote also shows as an extra effect, which is the same news.
-    return finding.write and finding.check != "tools" and finding.kind != "new_tool"
+    return finding.write and not is_minor(finding) and finding.kind != "new_tool"
 
 
 def _is_new(row: FindingRow) -> bool:

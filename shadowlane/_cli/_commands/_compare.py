@@ -47,13 +47,14 @@ def compare(
             read_runs(candidate, policy),
             read_runs(control, policy) if control else None,
         )
-        comparisons = compare_files(*files, policy)
-        report = report_on(comparisons, *files, policy, frozenset(accept or ()))
+        evidence = compare_files(*files, policy)
+        report = report_on(evidence, *files, policy, frozenset(accept or ()))
     finally:
         gc.enable()
     show(report, form)
     if html is not None:
         from shadowlane._console import write_report
 
+        comparisons = [each.comparison for each in evidence]
         write_report(html, report, comparisons, policy.redactor())
     raise typer.Exit(report.verdict.exit_status)
