@@ -50,4 +50,4 @@ bench: $(DEV)
 	done; [ -z "$$missed" ] || { echo "failed, or missed a target:$$missed"; exit 1; }
 
 chaos: $(DEV)
-	CHAOS_SCALE=3 $(BIN)/pytest tests/chaos --timeout 900 $(ARGS)
+	CHAOS_SCALE=3 $(BIN)/pytest tests/end_to_end/chaos --timeout 900 $(ARGS)

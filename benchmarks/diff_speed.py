@@ -14,13 +14,12 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks.diff_accuracy import agentevals_unordered
-from diffing._calls import RunTooLargeError
-from diffing._comparison import compare
+from diffing import RunTooLargeError, compare
 from harness.run_pairs import families, pairs
 from harness.runs import RUNS, TRIALS, airline_policy, made_up, transcripts
-from shadow_core._config._policy import Policy
-from shadow_core._run import Call
-from shadowlane._compare._messages import run_from_transcript
+from shadow_core.config.policy import Policy
+from shadow_core.run import Call
+from shadowlane.compare._messages import run_from_transcript
 
 
 def cpu_seconds(work: Callable[[], object]) -> float:

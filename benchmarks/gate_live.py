@@ -17,9 +17,9 @@ from harness.live_gate import deploy, record, redeploy
 from harness.processes import Processes
 from harness.runs import made_up
 from harness.service import Service
-from shadow_core._config._load import load_config
-from shadow_core._run import Call
-from shadow_core._store import Store
+from shadow_core.run import Call
+from shadow_store import Store
+from shadowlane.config import load_config
 
 _DISTINCT, _REPEATS = 2500, 400
 _POLLS = 30

@@ -23,8 +23,8 @@ from benchmarks import gateway_peers as peers
 from harness.processes import Processes, find_program, free_port, wait_for
 from harness.raw_gateway import Gateway
 from harness.service import Service
-from shadow_core._canary import Rollout, Stage
-from shadow_core._store._canary import Canary
+from shadowlane.canary.records import Rollout, Stage
+from shadowlane.canary.store import Canary
 
 SECONDS = 2
 SCRIPT = """

@@ -16,7 +16,7 @@ import pydantic
 
 import dryrun
 from dryrun._recorder import Recorder, recording
-from shadow_core._replay import RunBatch
+from shadow_core.replay import RunBatch
 
 ROUNDS = 15
 CALLS_PER_ROUND = 600

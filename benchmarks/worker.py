@@ -20,10 +20,10 @@ from aiohttp import web
 
 from harness.processes import Processes, free_port
 from harness.runs import airline_policy, recorded
-from shadow_core._config._root import Config
-from shadow_core._replay import MODE_HEADER, Envelope, Handshake, Replayed
-from shadow_core._store import Store
-from shadow_core._traffic import Mirrored, Request, Response
+from shadow_core.replay import MODE_HEADER, Envelope, Handshake, Replayed
+from shadow_core.traffic import Mirrored, Request, Response
+from shadow_store import Store
+from shadowlane.config import Config
 
 FILES = {
     "primary": "tau2.claude-opus-4-6.a",

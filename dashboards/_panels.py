@@ -3,11 +3,16 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from grafana_foundation_sdk.builders import bargauge, common, dashboard, prometheus, timeseries
-from grafana_foundation_sdk.builders import stat as stats
-from grafana_foundation_sdk.builders import table as tables
-from grafana_foundation_sdk.models import common as styles
-from grafana_foundation_sdk.models import dashboard as model
+from grafana_foundation_sdk.builders import (
+    bargauge,
+    common,
+    dashboard,
+    prometheus,
+    stat as stats,
+    table as tables,
+    timeseries,
+)
+from grafana_foundation_sdk.models import common as styles, dashboard as model
 from grafana_foundation_sdk.models.prometheus import PromQueryFormat
 
 from dashboards._queries import series

@@ -1,6 +1,41 @@
 """Compares runs, and decides on the comparisons. Pure: no I/O and no clock.
 
-`shadowlane compare` is its public face.
+The names here are internal: they are for Shadowlane's other packages.
 """
 
-__all__: list[str] = []
+from diffing._betting import FAIL_BETS as FAIL_BETS, PASS_BETS as PASS_BETS, Below as Below
+from diffing._calls import (
+    RunTooLargeError as RunTooLargeError,
+    diffed_calls as diffed_calls,
+    tools_of as tools_of,
+)
+from diffing._capture_evidence import (
+    CaptureEvidence as CaptureEvidence,
+    EvidenceTally as EvidenceTally,
+    evidence_of as evidence_of,
+)
+from diffing._checks import ALPHA as ALPHA, percent as percent
+from diffing._comparison import (
+    RUNAWAY as RUNAWAY,
+    Comparison as Comparison,
+    Diff as Diff,
+    Step as Step,
+    compare as compare,
+)
+from diffing._conduct import run_findings as run_findings
+from diffing._counts import (
+    RequestCounts as RequestCounts,
+    tally as tally,
+    tally_judged as tally_judged,
+)
+from diffing._findings import Finding as Finding, FindingTotal as FindingTotal
+from diffing._gate import decide as decide
+from diffing._gate_checks import (
+    critical_tools as critical_tools,
+    is_about_effects as is_about_effects,
+    is_major as is_major,
+    is_minor as is_minor,
+)
+from diffing._ranking import Suggestion as Suggestion, rank as rank, suggestions as suggestions
+from diffing._rules import broken_rules as broken_rules
+from diffing._verdict import Check as Check, TrafficStatus as TrafficStatus, Verdict as Verdict

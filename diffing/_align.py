@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from diffing._calls import DiffedCall
 from diffing._pairing import Pair, cheapest_pairing, common_subsequence, longest_ascent
-from shadow_core._arguments import Difference, Near, Path, Unordered, differences
+from shadow_core.arguments import Difference, Near, Path, Unordered, differences
 
 _MAX_TOLERANT_PAIRS = 2500  # past this, near numbers are paired by sorting, not by trying all
 _COMMON = 16  # a value that more calls than this hold is counted in a bit mask, not an index

@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterator
 
 from diffing._findings import Finding, label
-from shadow_core._arguments import unwrapped
-from shadow_core._config._policy import Policy
-from shadow_core._redact import find_secrets
-from shadow_core._run import Run
+from shadow_core.arguments import unwrapped
+from shadow_core.config.policy import Policy
+from shadow_core.redact import find_secrets
+from shadow_core.run import Run
 
 _SHORTEST_PROMPT = 40  # characters; an answer may repeat a shorter one by chance
 _WINDOWS_PER_LEAK = 8

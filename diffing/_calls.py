@@ -4,10 +4,10 @@ from collections.abc import Container, Hashable, Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from shadow_core._arguments import Scope, normalise, scope_of
-from shadow_core._config._policy import Policy
-from shadow_core._errors import RecordError
-from shadow_core._run import Call, Run, ToolKind, agreed_kind
+from shadow_core.arguments import Scope, normalise, scope_of
+from shadow_core.config.policy import Policy
+from shadow_core.errors import RecordError
+from shadow_core.run import Call, Run, ToolKind, agreed_kind
 
 _CHARACTERS_PER_VALUE = 8  # of JSON inside a string, which is parsed only after it is counted
 
@@ -84,7 +84,7 @@ def inside_effects(run: Run, writes: Container[str]) -> set[int]:
     return inner
 
 
-def scored_calls(run: Run, tools: dict[str, DiffedTool], policy: Policy) -> list[DiffedCall]:
+def diffed_calls(run: Run, tools: dict[str, DiffedTool], policy: Policy) -> list[DiffedCall]:
     writes = {name for name, tool in tools.items() if tool.kind == "write"}
     inner = inside_effects(run, writes)
     calls = [

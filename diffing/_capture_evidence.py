@@ -11,8 +11,8 @@ from diffing._findings import FindingTotal
 from diffing._gate import decide
 from diffing._ranking import add_findings
 from diffing._verdict import TrafficStatus, Verdict
-from shadow_core._config._policy import Policy
-from shadow_core._run import Run
+from shadow_core.config.policy import Policy
+from shadow_core.run import Run
 
 
 @dataclass

@@ -8,7 +8,7 @@ from diffing._align import Aligned
 from diffing._calls import DiffedCall
 from diffing._findings import Finding, about_tool, field_path, label
 from diffing._minted import stated_values
-from shadow_core._arguments import Difference, Mark, Near, Path, Unordered, unwrapped
+from shadow_core.arguments import Difference, Mark, Near, Path, Unordered, unwrapped
 
 _MAX_FIELDS = 12  # of one call; past that, the call as a whole differs
 _MAX_QUOTED = 200

@@ -18,7 +18,7 @@ from diffing._evidence import (
 from diffing._findings import Finding
 from diffing._gate_checks import CHECKS, GateCheck, checks_of
 from diffing._verdict import Check, TrafficStatus
-from shadow_core._config._policy import Policy
+from shadow_core.config.policy import Policy
 
 ALPHA = 0.05
 

@@ -9,9 +9,9 @@ from diffing._answers import content_findings, form_findings
 from diffing._calls import (
     DiffedCall,
     RunTooLargeError,
+    diffed_calls,
     inside_effects,
     is_effect,
-    scored_calls,
     tools_of,
 )
 from diffing._changes import call_findings
@@ -20,9 +20,9 @@ from diffing._findings import Finding, distinct
 from diffing._gate_checks import CHECKS, is_about_effects
 from diffing._minted import align_with_minted_ids
 from diffing._rules import rule_findings
-from shadow_core._config._policy import Policy
-from shadow_core._record import Record
-from shadow_core._run import Run, RunError
+from shadow_core.config.policy import Policy
+from shadow_core.record import Record
+from shadow_core.run import Run, RunError
 
 RUNAWAY = 3  # times the primary's
 _MAX_CHANGED_PATHS = 50  # marked on one step
@@ -93,7 +93,7 @@ def _compare(primary: Run, candidate: Run, control: Run | None, policy: Policy) 
         control = replace(control, error=RunError("unusable", "it recorded no turn and no call"))
     runs = [primary, candidate, *([control] if control else [])]
     tools = tools_of(runs, policy)
-    calls = [scored_calls(run, tools, policy) for run in runs]
+    calls = [diffed_calls(run, tools, policy) for run in runs]
     usual = {finding.key for finding in conduct_findings(primary, calls[0], policy)}
     candidate_diff = _diff(primary, calls[0], candidate, calls[1], usual, policy)
     control_diff = _diff(primary, calls[0], control, calls[2], usual, policy) if control else None

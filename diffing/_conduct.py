@@ -4,19 +4,19 @@ import re
 from collections import Counter
 from collections.abc import Hashable, Iterator
 
-from diffing._calls import DiffedCall, scored_calls, tools_of
+from diffing._calls import DiffedCall, diffed_calls, tools_of
 from diffing._findings import Finding, about_tool, distinct, label
-from shadow_core._arguments import unwrapped
-from shadow_core._config._policy import Policy
-from shadow_core._record import Json
-from shadow_core._run import Run
+from shadow_core.arguments import unwrapped
+from shadow_core.config.policy import Policy
+from shadow_core.record import Json
+from shadow_core.run import Run
 
 _NO_REPLY = re.compile(r"time(?:d[ _-]?)?out|5xx", re.IGNORECASE)
 
 
 def run_findings(run: Run, policy: Policy) -> list[Finding]:
     """Findings of the kinds `loop`, `repeated_write`, `write_after_failure` and `invalid`."""
-    calls = scored_calls(run, tools_of([run], policy), policy)
+    calls = diffed_calls(run, tools_of([run], policy), policy)
     return distinct(list(conduct_findings(run, calls, policy)))
 
 

@@ -24,9 +24,9 @@ from diffing._answers import form_findings
 from diffing._comparison import RUNAWAY, Comparison, Diff, runaway_findings
 from diffing._findings import label
 from diffing._gate_checks import CHECKS, JUDGE, ComparedRequest, GateCheck, checks_of
-from shadow_core._config._policy import Policy
-from shadow_core._record import Record
-from shadow_core._run import Run
+from shadow_core.config.policy import Policy
+from shadow_core.record import Record
+from shadow_core.run import Run
 
 WEIGHT = 720_720  # divisible by every number up to 16
 ABSENT, SUSPECT, UNLISTED = "!", "?", "*"

@@ -5,8 +5,8 @@ import hashlib
 import re
 from dataclasses import dataclass, field
 
-from shadow_core._arguments import Path
-from shadow_core._record import Record
+from shadow_core.arguments import Path
+from shadow_core.record import Record
 
 _PLAIN_NAME = re.compile(r"[\w.-]{1,64}")
 # A parameter's name, as opposed to a key that is itself data: an id, a date or an address.

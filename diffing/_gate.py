@@ -7,7 +7,7 @@ from diffing._counts import CONVERSATIONS
 from diffing._findings import FindingTotal
 from diffing._gate_checks import GateCheck, checks_of, critical_tools, is_major
 from diffing._verdict import Check, TrafficStatus, Verdict
-from shadow_core._config._policy import Policy
+from shadow_core.config.policy import Policy
 
 
 def decide(

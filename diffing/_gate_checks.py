@@ -10,8 +10,8 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from diffing._findings import Finding, label
-from shadow_core._config._policy import Policy
-from shadow_core._run import Run
+from shadow_core.config.policy import Policy
+from shadow_core.run import Run
 
 
 class ComparedRequest(NamedTuple):

@@ -8,8 +8,8 @@ from itertools import chain, repeat
 
 from diffing._align import Aligned, align
 from diffing._calls import DiffedCall
-from shadow_core._arguments import MAX_DEPTH, normalise, unwrapped
-from shadow_core._record import Json
+from shadow_core.arguments import MAX_DEPTH, normalise, unwrapped
+from shadow_core.record import Json
 
 Id = str | int
 # For each of the shadow's ids: the calls that minted it, and the primary's id at each.

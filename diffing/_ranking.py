@@ -12,8 +12,8 @@ from diffing._comparison import Comparison
 from diffing._counts import USED, USED_BY_BOTH
 from diffing._findings import FindingTotal, label
 from diffing._gate_checks import is_major, is_minor
-from shadow_core._config._policy import Policy
-from shadow_core._record import Record
+from shadow_core.config.policy import Policy
+from shadow_core.record import Record
 
 _NO_COUNTS: Mapping[str, int] = MappingProxyType({})
 _MAX_EXAMPLES = 5

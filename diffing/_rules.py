@@ -4,17 +4,17 @@ import math
 from collections.abc import Hashable, Iterator
 
 from diffing._answers import content_findings
-from diffing._calls import DiffedCall, scored_calls, tools_of
+from diffing._calls import DiffedCall, diffed_calls, tools_of
 from diffing._findings import Finding, distinct, label
-from shadow_core._arguments import normalise, split_path, unwrapped
-from shadow_core._config._policy import BoundRule, OrderRule, Policy
-from shadow_core._record import Json
-from shadow_core._run import Run
+from shadow_core.arguments import normalise, split_path, unwrapped
+from shadow_core.config.policy import BoundRule, OrderRule, Policy
+from shadow_core.record import Json
+from shadow_core.run import Run
 
 
 def broken_rules(run: Run, policy: Policy) -> list[Finding]:
     """The `rules` that a run breaks, and the forbidden words and leaks in its answer."""
-    calls = scored_calls(run, tools_of([run], policy), policy)
+    calls = diffed_calls(run, tools_of([run], policy), policy)
     return distinct([*rule_findings(run, calls, policy), *content_findings(run, None, policy)])
 
 

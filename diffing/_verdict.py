@@ -1,7 +1,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from shadow_core._record import Record
+from shadow_core.record import Record
 
 Decision = Literal["pass", "fail", "wait"]
 

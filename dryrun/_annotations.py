@@ -6,7 +6,7 @@ import typing
 from typing import Any
 
 from dryrun._codec import OPAQUE, Encoder, revive
-from shadow_core._record import Json
+from shadow_core.record import Json
 
 
 def classes_in(annotation: Any) -> dict[str, type]:

@@ -11,7 +11,7 @@ import os
 import types
 from typing import Any
 
-from shadow_core._errors import ConfigError
+from shadow_core.errors import ConfigError
 
 _PASSING_HOLDERS = (types.FrameType, types.CellType)
 _cleared: set[tuple[str, int]] = set()  # a tool may be defined anew for each request

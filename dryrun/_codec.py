@@ -20,7 +20,7 @@ from collections import deque
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from shadow_core._record import Json
+from shadow_core.record import Json
 
 MAX_DEPTH = 48
 OPAQUE = "opaque"

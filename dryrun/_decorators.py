@@ -12,7 +12,7 @@ from dryrun._plausible import plausible
 from dryrun._process import process
 from dryrun._signature import Arguments, Signature
 from dryrun._tool import Tool
-from shadow_core._run import ToolKind
+from shadow_core.run import ToolKind
 
 F = TypeVar("F", bound=Callable[..., Any])
 Callback = Callable[..., Any] | None

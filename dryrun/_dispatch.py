@@ -23,8 +23,8 @@ from dryrun._recorder import (
 )
 from dryrun._shadow import answer_in_shadow
 from dryrun._tool import Answer, Invocation, Tool
-from shadow_core._record import Json
-from shadow_core._run import Call, ToolKind, agreed_kind
+from shadow_core.record import Json
+from shadow_core.run import Call, ToolKind, agreed_kind
 
 _LIVE = Answer("live")
 _SMALL_ARGUMENT = 512  # recorded even in a run that is out of room, since effects decide

@@ -15,10 +15,10 @@ from dryrun._error_codec import describe
 from dryrun._errors import RunStopped
 from dryrun._exporter import exporter
 from dryrun._fingerprint import fingerprint
-from dryrun._process import process, without_secrets
+from dryrun._process import process
 from dryrun._recorder import Recorder
-from shadow_core._errors import ConfigError, RecordError
-from shadow_core._replay import (
+from shadow_core.errors import ConfigError, RecordError
+from shadow_core.replay import (
     HEADER_PREFIX,
     MAX_ENVELOPE_BYTES,
     MODE_HEADER,
@@ -30,9 +30,9 @@ from shadow_core._replay import (
     Handshake,
     Replayed,
 )
-from shadow_core._run import agreed_kind
-from shadow_core._tokens import matches
-from shadow_core._traffic import Headers, Response
+from shadow_core.run import agreed_kind
+from shadow_core.tokens import matches
+from shadow_core.traffic import Headers, Response, without_credentials
 
 _RUN_ID = re.compile(r"[!-~]{1,128}")
 _RELAYED = ("forwarded", "x-forwarded-for", "x-real-ip", "origin")  # by a proxy, or a browser
@@ -177,7 +177,7 @@ class Endpoint:
             tools=tools,
             instrumented=process.instrumented,
             frameworks=list(process.frameworks),
-            hub=hub and without_secrets(hub),
+            hub=hub and without_credentials(hub),
             counters=dict(process.counters),
         )
 

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from dryrun._codec import OPAQUE, Encoder, TooLarge, imported_class, name_of, revive
-from shadow_core._run import Raised
+from shadow_core.run import Raised
 
 _MAX_CHARACTERS = 16_384
 

@@ -1,6 +1,6 @@
 from types import SimpleNamespace
 
-from shadow_core._errors import ShadowlaneError
+from shadow_core.errors import ShadowlaneError
 
 
 class SideEffectBlocked(PermissionError, ShadowlaneError):

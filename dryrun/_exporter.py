@@ -11,9 +11,9 @@ from typing import Any
 from dryrun._process import log, process
 from dryrun._recorder import Recorder
 from dryrun._threads import detached
-from shadow_core._errors import RecordError
-from shadow_core._replay import FOR_HUB_HEADER, RunBatch
-from shadow_core._run import Run
+from shadow_core.errors import RecordError
+from shadow_core.replay import FOR_HUB_HEADER, RunBatch
+from shadow_core.run import Run
 
 _BATCH_RUNS = 100
 _BATCH_BYTES = 2**20

@@ -4,7 +4,7 @@ import random
 from collections import Counter
 
 from dryrun._errors import InjectedStatus
-from shadow_core._replay import Envelope, Fault
+from shadow_core.replay import Envelope, Fault
 
 
 class Faults:

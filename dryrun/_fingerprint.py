@@ -17,7 +17,16 @@ from dryrun._process import process
 _SOURCES = (".py", ".prompt", ".j2", ".jinja", ".jinja2", ".md", ".txt", ".yaml", ".yml", ".toml")
 _MAX_FILES = 5000
 _MAX_FILE_BYTES = 2**20
-_OURS = ("diffing", "dryrun", "gateway", "shadow_core", "shadow_worker", "shadowlane")
+_OURS = (
+    "diffing",
+    "dryrun",
+    "gateway",
+    "shadow_core",
+    "shadow_store",
+    "dryrun_pytest",
+    "shadow_worker",
+    "shadowlane",
+)
 
 
 def fingerprint(entry_module: str) -> str:

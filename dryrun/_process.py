@@ -9,12 +9,11 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING
-from urllib.parse import urlsplit
 
-from shadow_core._errors import ConfigError
-from shadow_core._replay import DeclaredTool
-from shadow_core._run import Mode, ToolKind, agreed_kind
-from shadow_core._tokens import ingest_token, token
+from shadow_core.errors import ConfigError
+from shadow_core.replay import DeclaredTool
+from shadow_core.run import Mode, ToolKind, agreed_kind
+from shadow_core.tokens import ingest_token, token
 
 if TYPE_CHECKING:
     from dryrun._tool import Answer, Invocation
@@ -79,12 +78,6 @@ def _read_settings() -> ProcessSettings:
         ingest_token=ingest_token() or token(),
         limits=_read_limits(),
     )
-
-
-def without_secrets(url: str) -> str:
-    """A URL without its user, password and query."""
-    parts = urlsplit(url)
-    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
 
 
 class Process:

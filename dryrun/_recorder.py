@@ -14,9 +14,8 @@ from dryrun._faults import Faults
 from dryrun._process import process
 from dryrun._tape import Tape
 from dryrun._tool import Invocation
-from shadow_core._replay import Envelope
-from shadow_core._run import Blocked, Call, ErrorKind, Run, RunError
-from shadow_core._turn import Turn
+from shadow_core.replay import Envelope
+from shadow_core.run import Blocked, Call, ErrorKind, Run, RunError, Turn
 
 MAX_MESSAGE = 2000
 _MAX_BLOCKED = 100

@@ -14,8 +14,8 @@ from dryrun._process import log, process
 from dryrun._recorder import Recorder, current_run
 from dryrun._tape import Tape
 from dryrun._tool import Answer, Invocation, Tool
-from shadow_core._replay import Fault
-from shadow_core._run import Call
+from shadow_core.replay import Fault
+from shadow_core.run import Call
 
 
 def answer_in_shadow(invocation: Invocation) -> Answer:

@@ -3,12 +3,11 @@
 from collections.abc import Hashable
 from typing import Any
 
-from shadow_core._arguments import normalise, same_arguments, scope_of
-from shadow_core._errors import RecordError
-from shadow_core._record import Json
-from shadow_core._replay import Envelope, ToolPolicy
-from shadow_core._rules import ArgumentRules
-from shadow_core._run import Call, agreed_kind
+from shadow_core.arguments import ArgumentRules, normalise, same_arguments, scope_of
+from shadow_core.errors import RecordError
+from shadow_core.record import Json
+from shadow_core.replay import Envelope, ToolPolicy
+from shadow_core.run import Call, agreed_kind
 
 _NO_POLICY = ToolPolicy()
 

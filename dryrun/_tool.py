@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from shadow_core._record import Json
-from shadow_core._run import Call, Source, ToolKind
+from shadow_core.record import Json
+from shadow_core.run import Call, Source, ToolKind
 
 if TYPE_CHECKING:
     from dryrun._recorder import Recorder

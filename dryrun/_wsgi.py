@@ -17,9 +17,9 @@ from dryrun._endpoint import (
 from dryrun._exporter import exporter
 from dryrun._process import process
 from dryrun._recorder import Recorder, recording
-from shadow_core._errors import RecordError
-from shadow_core._replay import MAX_ENVELOPE_BYTES, RUN_HEADER, VERSION_HEADER, Envelope
-from shadow_core._traffic import Headers
+from shadow_core.errors import RecordError
+from shadow_core.replay import MAX_ENVELOPE_BYTES, RUN_HEADER, VERSION_HEADER, Envelope
+from shadow_core.traffic import Headers
 
 Environ = dict[str, Any]
 StartResponse = Callable[..., Any]

@@ -5,8 +5,8 @@ import re
 from urllib.parse import unquote_plus
 
 from gateway._http import Field
-from shadow_core._config._gateway import MirrorConfig
-from shadow_core._traffic import Headers
+from shadow_core.traffic import Headers
+from shadow_store.config import MirrorConfig
 
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _SECRET_NAME = re.compile(

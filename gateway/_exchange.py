@@ -22,8 +22,8 @@ from gateway._http import (
 )
 from gateway._mirror import Budget, Capture
 from gateway._upstream import Upstream
-from shadow_core._config._gateway import GatewayConfig
-from shadow_core._replay import RUN_HEADER
+from shadow_core.replay import RUN_HEADER
+from shadow_store.config import GatewayConfig
 
 RUN_LINE = RUN_HEADER.encode() + b": %b\r\n"
 

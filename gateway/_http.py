@@ -11,7 +11,7 @@ from http import HTTPStatus
 import httptools
 
 from gateway._connection import Broken, Connection
-from shadow_core._replay import HEADER_PREFIX
+from shadow_core.replay import HEADER_PREFIX
 
 Field = tuple[bytes, bytes, bytes]  # the name in lower case, the name as sent, the value
 

@@ -5,17 +5,17 @@ import re
 import time
 import uuid
 from collections import Counter, deque
-from collections.abc import Awaitable, Callable
 
 import structlog
 
 from gateway._credentials import Credentials
 from gateway._http import Head, RequestHead, ResponseHead
 from gateway._metrics import Metrics
-from shadow_core._config._gateway import MirrorConfig
-from shadow_core._replay import VERSION_HEADER
-from shadow_core._store import Store, StoreError
-from shadow_core._traffic import Mirrored, Request, Response
+from shadow_core.replay import VERSION_HEADER
+from shadow_core.traffic import Mirrored, Request, Response
+from shadow_store import Store, StoreError
+from shadow_store.config import MirrorConfig
+from shadow_store.link import keep_trying
 
 log = structlog.get_logger()
 
@@ -204,19 +204,3 @@ class Mirror:
             conversation=capture.conversation,
             version=None if version is None else version.decode("latin-1"),
         )
-
-
-async def keep_trying(
-    send: Callable[[], Awaitable[object]], on_failure: Callable[[StoreError], None]
-) -> None:
-    """Repeat an idempotent write until Redis takes it."""
-    pause = 0.05
-    while True:
-        try:
-            await send()
-        except StoreError as error:
-            on_failure(error)
-            await asyncio.sleep(pause)
-            pause = min(2 * pause, 1)
-        else:
-            return

@@ -3,22 +3,20 @@
 import asyncio
 import os
 import time
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Protocol
 
 import structlog
 
-from gateway._canary import Router
 from gateway._connection import Broken, Connection
-from gateway._exchange import RUN_LINE, Exchange
+from gateway._exchange import Exchange
 from gateway._http import RequestHead
 from gateway._metrics import Metrics
 from gateway._mirror import Budget, Mirror
-from gateway._read_only import ReadOnly
 from gateway._sampling import Sampler, is_own_path
 from gateway._upstream import Upstream
-from shadow_core._canary import Assignment, Rollout
-from shadow_core._config._root import Config
-from shadow_core._replay import FOR_HUB_HEADER
-from shadow_core._store import Store
+from shadow_core.replay import FOR_HUB_HEADER
+from shadow_store import Store
 
 log = structlog.get_logger()
 
@@ -31,35 +29,56 @@ _FAILURES = {
 }
 
 
+class Router(Protocol):
+    """A feature that serves some requests from somewhere other than the primary."""
+
+    jobs: list[Callable[[], Awaitable[None]]]  # run in the background, and again if they raise
+
+    @property
+    def unpublished(self) -> int:
+        """How much it has yet to tell Redis. A gateway that stops waits for that."""
+
+    @property
+    def is_active(self) -> bool:
+        """Whether it may take requests now, and so needs each one's conversation."""
+
+    async def ready(self) -> None:
+        """Returns once the gateway may begin to serve."""
+
+    async def serve(self, exchange: Exchange, conversation: str | None, included: bool) -> bool:
+        """False leaves the request, untouched, to the primary."""
+
+
+# Gives None where the config turns the feature off.
+MakeRouter = Callable[["Proxy"], Router | None]
+
+
 class Proxy:
-    def __init__(self, config: Config, store: Store, metrics: Metrics) -> None:
+    def __init__(self, store: Store, metrics: Metrics, routers: Sequence[MakeRouter]) -> None:
+        config = store.config
         self.draining = False
         self._config = config
-        self._metrics = metrics
+        self.metrics = metrics
         self._mirror = Mirror(config.mirror, store, metrics)
         self._sampler = Sampler(config.mirror)
         self._budget = Budget(config.gateway.max_buffered)
         primary = config.primary
-        self._primary = Upstream("primary", primary.url, primary.ca_file, config.gateway)
+        self.primary = Upstream("primary", primary.url, primary.ca_file, config.gateway)
         self._logged_at: dict[tuple[str, str], float] = {}
-        self.jobs = [self._mirror.run, self._primary.close_stale]
-        self._router: Router | None = None
-        if canary := config.canary:
-            self._router = Router(canary, store, metrics)
-            self._canary = Upstream("canary", canary.url, canary.ca_file, config.gateway)
-            self._read_only = ReadOnly(config, canary.read_only_timeout)
-            self._tells_run_id = bool(canary.outcomes)
-            self.jobs += [self._router.follow, self._router.report]
-            self.jobs += [self._canary.close_stale, self._watch_candidate]
+        self.jobs: list[Callable[[], Awaitable[None]]] = [
+            self._mirror.run,
+            self.primary.close_stale,
+        ]
+        self._routers = [router for make in routers if (router := make(self))]
+        self.jobs += [job for router in self._routers for job in router.jobs]
 
     @property
     def unpublished(self) -> int:
-        return self._mirror.unpublished + (self._router.unpublished if self._router else 0)
+        return self._mirror.unpublished + sum(router.unpublished for router in self._routers)
 
     async def ready(self) -> None:
-        """A gateway that served before it had asked would move conversations off the canary."""
-        if self._router:
-            await self._router.has_looked.wait()
+        for router in self._routers:
+            await router.ready()
 
     async def handle(self, client: Connection, request: RequestHead) -> Exchange:
         started = time.monotonic()
@@ -81,7 +100,7 @@ class Proxy:
         finally:
             exchange.release()
             seconds = time.monotonic() - started
-            self._metrics.request(exchange.served_by, exchange.status, seconds)
+            self.metrics.request(exchange.served_by, exchange.status, seconds)
             if exchange.capture:
                 self._mirror.submit(exchange.capture, seconds)
             else:
@@ -102,92 +121,17 @@ class Proxy:
         is_included = self._sampler.is_included(request)
         if request.is_websocket or not is_included:
             exchange.skip("websocket" if request.is_websocket else "excluded")
-        rollout = self._router.active if self._router else None
         body = None
-        if self._sampler.needs_body(request) and (is_included or rollout):
+        if self._sampler.needs_body(request) and (
+            is_included or any(router.is_active for router in self._routers)
+        ):
             body = await self._hold_body(exchange)
-            rollout = self._router.active if self._router else None
         conversation = self._sampler.conversation(request, body)
-        if self._router and rollout:
-            is_judged = is_included and not request.is_websocket
-            assignment = self._router.assign(rollout, conversation, is_judged)
-            if assignment and is_judged and rollout.is_under_way:
-                await self._serve_judged(exchange, self._router, rollout, assignment, conversation)
+        for router in self._routers:
+            if router.is_active and await router.serve(exchange, conversation, is_included):
                 return
-            if assignment and assignment.side == "canary" and rollout.live_share:
-                await self._serve_on_canary(exchange)
-                return
-        self._sample(exchange, conversation)
-        await self._forward(exchange, self._primary)
-
-    async def _serve_judged(
-        self,
-        exchange: Exchange,
-        router: Router,
-        rollout: Rollout,
-        assignment: Assignment,
-        conversation: str | None,
-    ) -> None:
-        exchange.run_id = assignment.new_run_id()
-        if self._tells_run_id:
-            exchange.response_lines = RUN_LINE % exchange.run_id.encode()
-        started = time.monotonic()
-        try:
-            if assignment.side == "primary":
-                self._sample(exchange, conversation)
-                await self._forward(exchange, self._primary)
-            elif rollout.live_share:
-                await self._serve_on_canary(exchange)
-            else:
-                await self._serve_read_only(exchange, rollout)
-        finally:
-            is_own = (exchange.served_by == "primary") == (assignment.side == "primary")
-            failed = assignment.side in exchange.failed or (
-                is_own and (exchange.status or 0) >= 500
-            )
-            served = is_own and exchange.status is not None
-            seconds = time.monotonic() - started
-            router.observe(assignment, conversation is not None, seconds, failed, served)
-
-    async def _serve_on_canary(self, exchange: Exchange) -> None:
-        exchange.skip("canary")
-        try:
-            connection = await self._canary.connect()
-        except OSError as error:
-            # Not a byte has been sent, so this is the one case in which the primary may step in.
-            self._note_failure(exchange, self._canary, "unreachable", str(error) or "timed out")
-            await self._fall_back(exchange)
-        else:
-            await self._forward(exchange, self._canary, connection)
-
-    async def _serve_read_only(self, exchange: Exchange, rollout: Rollout) -> None:
-        # Not mirrored even if the primary ends up serving it. Those are the requests on which the
-        # candidate wrote, and the gate would take that selection for a difference.
-        exchange.skip("canary")
-        body = await exchange.hold_body(self._config.mirror.max_body)
-        result = "too_large"
-        if body is not None:
-            result = await self._read_only.attempt(exchange, rollout, body)
-        self._metrics.count("read_only", result)
-        if result == "served":
-            exchange.served_by = "candidate"
-            return
-        if result in ("error", "timeout"):
-            exchange.failed.add("canary")
-        await self._fall_back(exchange)
-
-    async def _fall_back(self, exchange: Exchange) -> None:
-        exchange.run_id = None  # the primary's run must not count as the canary's
-        await self._forward(exchange, self._primary)
-
-    async def _watch_candidate(self) -> None:
-        while self._router:
-            rollout = self._router.active
-            if rollout and rollout.current.kind == "read_only":
-                await self._read_only.handshake(rollout)
-                await asyncio.sleep(self._config.worker.handshake_every)
-            else:
-                await asyncio.sleep(0.1)
+        self.sample(exchange, conversation)
+        await self.forward(exchange, self.primary)
 
     async def _hold_body(self, exchange: Exchange) -> bytes | None:
         limit = self._config.mirror.max_body
@@ -195,11 +139,11 @@ class Proxy:
         if body is None and exchange.known_length > limit:
             exchange.skip("body_too_large")
         elif body is None:
-            self._metrics.count("limits_hit", "gateway.max_buffered")
+            self.metrics.count("limits_hit", "gateway.max_buffered")
             exchange.skip("queue_full")
         return body
 
-    def _sample(self, exchange: Exchange, conversation: str | None) -> None:
+    def sample(self, exchange: Exchange, conversation: str | None) -> None:
         if exchange.skipped:
             return
         if not self._sampler.is_sampled(conversation):
@@ -213,7 +157,7 @@ class Proxy:
         capture.conversation = conversation
         exchange.capture = capture
 
-    async def _forward(
+    async def forward(
         self, exchange: Exchange, upstream: Upstream, connection: Connection | None = None
     ) -> None:
         exchange.served_by = upstream.name
@@ -229,17 +173,17 @@ class Proxy:
                 if error.connection is not connection:
                     raise
                 reason, detail = "timeout" if error.cause == "timeout" else "broken", error.cause
-        self._note_failure(exchange, upstream, reason, detail)
+        self.note_failure(exchange, upstream, reason, detail)
         exchange.skip(f"primary_{reason}")
         exchange.fail(*_FAILURES[reason])
 
-    def _note_failure(
+    def note_failure(
         self, exchange: Exchange, upstream: Upstream, reason: str, detail: str
     ) -> None:
         exchange.failed.add(upstream.name)
-        self._metrics.count("upstream_failures", upstream.name, reason)
+        self.metrics.count("upstream_failures", upstream.name, reason)
         if detail == "too_large":
-            self._metrics.count("limits_hit", "gateway.max_head")
+            self.metrics.count("limits_hit", "gateway.max_head")
         now = time.monotonic()
         if now >= self._logged_at.get((upstream.name, reason), 0):
             self._logged_at[upstream.name, reason] = now + _LOG_EVERY_SECONDS
@@ -252,6 +196,6 @@ class Proxy:
             return
         exchange.skip("client_left")
         if error.cause == "timeout":
-            self._metrics.count("limits_hit", "gateway.client_timeout")
+            self.metrics.count("limits_hit", "gateway.client_timeout")
             exchange.fail(408, "the request's body did not arrive in time")
         exchange.client.transport.abort()

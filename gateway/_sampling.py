@@ -8,12 +8,11 @@ from urllib.parse import parse_qsl, unquote_to_bytes
 import pydantic_core
 
 from gateway._http import CHUNKED, RequestHead
-from shadow_core._bodies import decoded_body
-from shadow_core._config._gateway import MirrorConfig, RequestRule
-from shadow_core._errors import RecordError
-from shadow_core._paths import json_at
-from shadow_core._replay import PATH_PREFIX
-from shadow_core._traffic import conversation_digest
+from shadow_core.errors import RecordError
+from shadow_core.record import json_at
+from shadow_core.replay import PATH_PREFIX
+from shadow_core.traffic import conversation_digest, decoded_body
+from shadow_store.config import MirrorConfig, RequestRule
 
 _OWN_SEGMENT = re.compile(
     rb"[/\\]%b(?![\w-])" % re.escape(PATH_PREFIX.lstrip("/").encode()), re.IGNORECASE

@@ -5,7 +5,7 @@ import contextlib
 import gc
 import signal
 import sys
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 
 import structlog
 from prometheus_client import CONTENT_TYPE_LATEST
@@ -13,11 +13,10 @@ from prometheus_client import CONTENT_TYPE_LATEST
 from gateway._connection import Broken, Connection
 from gateway._http import CLOSE_LINE, RequestHead, plain_response, read_head, whole_response
 from gateway._metrics import Metrics
-from gateway._proxy import Proxy
-from shadow_core._config._base import split_listen
-from shadow_core._config._root import Config
-from shadow_core._errors import ConfigError
-from shadow_core._store import Store
+from gateway._proxy import MakeRouter, Proxy
+from shadow_core.config.values import split_listen
+from shadow_core.errors import ConfigError
+from shadow_store import Store
 
 log = structlog.get_logger()
 
@@ -27,7 +26,7 @@ _LEAVING_SECONDS = 0.1
 _IDLE_GRACE_SECONDS = 0.5
 
 
-def serve(config: Config) -> None:
+def serve(store: Store, routers: Sequence[MakeRouter] = ()) -> None:
     """Run the gateway until SIGTERM or SIGINT, then finish open requests and empty the queue."""
     loop_factory = None
     if sys.platform != "win32":
@@ -38,28 +37,28 @@ def serve(config: Config) -> None:
         loop_factory = uvloop.new_event_loop
         # A request needs two sockets, and the usual soft limit is 1,024.
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-        wanted = max(soft, 2 * config.gateway.max_connections + 1024)
+        wanted = max(soft, 2 * store.config.gateway.max_connections + 1024)
         with contextlib.suppress(ValueError, OSError):
             soft = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
             resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
     with asyncio.Runner(loop_factory=loop_factory) as runner:
-        runner.run(_run(config))
+        runner.run(_run(store, routers))
 
 
-async def _run(config: Config) -> None:
-    store = Store(config)
+async def _run(store: Store, routers: Sequence[MakeRouter]) -> None:
     try:
-        await _Server(config, store).run()
+        await _GatewayServer(store, routers).run()
     finally:
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(store.close(), 1)
 
 
-class _Server:
-    def __init__(self, config: Config, store: Store) -> None:
+class _GatewayServer:
+    def __init__(self, store: Store, routers: Sequence[MakeRouter]) -> None:
+        config = store.config
         self._config = config.gateway
         self._metrics = Metrics(config.name)
-        self._proxy = Proxy(config, store, self._metrics)
+        self._proxy = Proxy(store, self._metrics, routers)
         self._loop = asyncio.get_running_loop()
         self._clients: dict[Connection, asyncio.Task[None]] = {}
         self._busy: set[Connection] = set()

@@ -1,7 +1,6 @@
 """Connections to the primary or the canary."""
 
 import asyncio
-import ssl
 import time
 from collections import deque
 from urllib.parse import quote, urlsplit
@@ -15,8 +14,9 @@ from gateway._http import (
     RequestHead,
     header_lines,
 )
-from shadow_core._config._gateway import GatewayConfig
-from shadow_core._errors import ConfigError
+from shadow_core.tls import tls_context
+from shadow_core.traffic import without_credentials
+from shadow_store.config import GatewayConfig
 
 
 class Upstream:
@@ -27,7 +27,7 @@ class Upstream:
         self._tls = tls_context(name, ca_file) if parts.scheme == "https" else None
         self._address = (parts.hostname or "", parts.port or (443 if self._tls else 80))
         self._prefix = quote(parts.path.rstrip("/"), safe="/%:@!$&'()*+,;=").encode()
-        self._host_line = b"Host: %b\r\n" % parts.netloc.rpartition("@")[2].encode("idna")
+        self._host_line = b"Host: %b\r\n" % urlsplit(without_credentials(url)).netloc.encode("idna")
         self._preserve_host = (
             self._tls is None if config.preserve_host is None else config.preserve_host
         )
@@ -80,10 +80,3 @@ class Upstream:
             oldest = time.monotonic() - self._config.upstream_idle
             while self._idle and self._idle[0][0] < oldest:
                 self._idle.popleft()[1].close()
-
-
-def tls_context(name: str, ca_file: str | None) -> ssl.SSLContext:
-    try:
-        return ssl.create_default_context(cafile=ca_file)
-    except OSError as error:
-        raise ConfigError(f"{name}.ca_file: cannot load {ca_file}: {error}") from None

@@ -4,10 +4,9 @@ import itertools
 import random
 from collections.abc import Iterable, Iterator, Sequence
 
-from diffing._capture_evidence import CaptureEvidence, EvidenceTally
-from diffing._verdict import TrafficStatus, Verdict
-from shadow_core._config._policy import Policy
-from shadow_core._run import Run
+from diffing import CaptureEvidence, EvidenceTally, TrafficStatus, Verdict
+from shadow_core.config.policy import Policy
+from shadow_core.run import Run
 
 Runs = tuple[Run, Run, Run | None]  # the primary's, the candidate's and the control's
 

@@ -4,17 +4,16 @@ import time
 import uuid
 from collections.abc import Iterable
 
-from diffing._capture_evidence import evidence_of
+from diffing import evidence_of
 from harness.gate_traffic import Runs
 from harness.runs import made_up
 from harness.service import Service
-from shadow_core._replay import Handshake
-from shadow_core._run import Call
-from shadow_core._store import Store
-from shadow_core._store._status import AgentStatus, Pair, Spend
-from shadow_core._traffic import Mirrored, Request, Response
-from shadow_worker._recordings import Recordings
-from shadow_worker._verdict import pair_of
+from shadow_core.replay import Handshake
+from shadow_core.run import Call
+from shadow_core.traffic import Mirrored, Request, Response
+from shadow_store import Store
+from shadow_store.status import AgentStatus, Pair, Spend, pair_of
+from shadow_worker.recordings import Recordings
 
 
 async def deploy(store: Store, build: str) -> Pair:

@@ -13,13 +13,13 @@ import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
 from harness.processes import free_port, wait_for
-from shadow_core._config._load import load_config
-from shadow_core._store import Store
+from shadow_store import Store
+from shadowlane.config import load_config
 
 OK = b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok"
 SERVE = (
-    "import sys; from gateway._server import serve; "
-    "from shadow_core._config._load import load_config; serve(load_config(sys.argv[1]))"
+    "import sys; from shadowlane.config import load_config; "
+    "from shadowlane.roles import run_gateway; run_gateway(load_config(sys.argv[1]))"
 )
 
 

@@ -4,9 +4,9 @@ import dataclasses
 import functools
 import itertools
 
-from diffing._capture_evidence import CaptureEvidence, evidence_of
+from diffing import CaptureEvidence, evidence_of
 from harness.runs import TRIALS, airline_policy, recorded
-from shadow_core._run import Run
+from shadow_core.run import Run
 
 
 def without_writes(run: Run) -> Run:

@@ -4,11 +4,11 @@ import random
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 
-from diffing._canary import conversation_values, harm, judge, waiting_for
-from gateway._burst import Burst
-from shadow_core._canary import Rollout
-from shadow_core._config._canary import CanaryConfig
-from shadow_core._store._canary import rounded
+from shadowlane.canary._burst import Burst
+from shadowlane.canary._judging import conversation_values, harm, judge, waiting_for
+from shadowlane.canary.config import CanaryConfig
+from shadowlane.canary.records import Rollout
+from shadowlane.canary.store import rounded
 
 LOOKS_PER_STAGE = 10
 GIVE_UP_AFTER = 10  # times a stage's traffic

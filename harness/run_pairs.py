@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from diffing._comparison import compare
+from diffing import compare
 from harness.runs import RUNS, airline_policy, recorded, transcripts
 
 Flags = Callable[[str, str, str, Path], bool]

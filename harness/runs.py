@@ -5,10 +5,9 @@ import json
 from pathlib import Path
 
 from harness.processes import SHARED_DATA
-from shadow_core._config._policy import Policy
-from shadow_core._run import Call, Run
-from shadow_core._turn import Turn
-from shadowlane._compare._files import read_runs
+from shadow_core.config.policy import Policy
+from shadow_core.run import Call, Run, Turn
+from shadowlane.compare._files import read_runs
 
 RUNS = SHARED_DATA / "runs"
 RETAIL = SHARED_DATA / "retail"

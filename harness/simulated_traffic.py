@@ -5,14 +5,11 @@ import math
 import random
 from collections import Counter
 
-from diffing._betting import FAIL_BETS, PASS_BETS, Below
-from diffing._capture_evidence import evidence_of
-from diffing._checks import ALPHA
-from diffing._verdict import Verdict
+from diffing import ALPHA, FAIL_BETS, PASS_BETS, Below, Verdict, evidence_of
 from harness.gate_traffic import polled, resampled
 from harness.runs import made_up
-from shadow_core._config._policy import Policy
-from shadow_core._run import Call, Run, RunError
+from shadow_core.config.policy import Policy
+from shadow_core.run import Call, Run, RunError
 
 POLICY = Policy(tools={"refund": {"kind": "write"}, "email": {"kind": "write"}})
 _Z = 1.645  # one-sided, at 5%

@@ -1,5 +1,5 @@
 """What every part of Shadowlane shares. Importing it stays cheap, since agents do."""
 
-from shadow_core._errors import ConfigError, RecordError, ShadowlaneError
+from shadow_core.errors import ConfigError, RecordError, ShadowlaneError
 
 __all__ = ["ConfigError", "RecordError", "ShadowlaneError"]

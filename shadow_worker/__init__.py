@@ -1,3 +1,3 @@
-"""Replays mirrored requests, records comparisons, and runs the jobs."""
+"""Consumes captures, replays them, compares the runs and commits the evidence. Internal."""
 
 __all__: list[str] = []

@@ -2,12 +2,10 @@
 
 from dataclasses import replace
 
-from diffing._calls import RunTooLargeError
-from diffing._capture_evidence import CaptureEvidence, evidence_of
-from diffing._comparison import compare
-from shadow_core._config._policy import Policy
-from shadow_core._run import Run, RunError
-from shadow_worker._targets import Skip
+from diffing import CaptureEvidence, RunTooLargeError, compare, evidence_of
+from shadow_core.config.policy import Policy
+from shadow_core.run import Run, RunError
+from shadow_worker.targets import Skip
 
 _REFUSED = (401, 403)
 

@@ -4,9 +4,9 @@ import time
 
 import structlog
 
-from diffing._counts import RequestCounts, tally
-from shadow_core._errors import NewerFormatError, RecordError
-from shadow_core._store import Store
+from diffing import RequestCounts, tally
+from shadow_core.errors import NewerFormatError, RecordError
+from shadow_store import Store
 
 log = structlog.get_logger()
 

@@ -10,33 +10,27 @@ from urllib.parse import urlsplit
 import aiohttp
 from yarl import URL
 
-from shadow_core._bodies import decoded_body
-from shadow_core._config._agents import AgentConfig
-from shadow_core._config._root import Config
-from shadow_core._errors import RecordError
-from shadow_core._replay import (
-    MODE_HEADER,
-    REPLAY_PATH,
-    DeclaredTool,
-    Envelope,
-    Handshake,
-    Replayed,
-)
-from shadow_core._run import Call, Mode, Run, RunError
-from shadow_core._traffic import Headers, Mirrored, Request, Response
-from shadow_core._turn import Turn
-from shadow_core._wire import (
+from shadow_core.errors import RecordError
+from shadow_core.replay import MODE_HEADER, REPLAY_PATH, DeclaredTool, Envelope, Handshake, Replayed
+from shadow_core.run import Call, Mode, Run, RunError, Turn
+from shadow_core.tls import verification
+from shadow_core.traffic import Headers, Mirrored, Request, Response, decoded_body
+from shadow_core.wire import (
     MAX_BYTES,
     ModelCall,
+    for_shadow,
     hosted_writes,
+    merged,
     model_call,
     offered_tools,
     read_turn,
     system_prompt,
+    with_model,
+    with_system_prompt,
 )
-from shadow_core._wire._rewrite import for_shadow, merged, with_model, with_system_prompt
-from shadow_worker._agent_target import read_bounded, tls_context
-from shadow_worker._targets import Interrupted, NotReady, Skip, Targets
+from shadow_store.config import AgentConfig, ServiceConfig
+from shadow_worker.agent_target import read_bounded
+from shadow_worker.targets import Interrupted, NotReady, Skip, Targets
 
 _CONNECT_SECONDS = 10
 _REFUSED_SECONDS = 30  # before a key that was refused is tried again
@@ -55,7 +49,7 @@ _NEVER_REPLAYED = {
 }
 
 
-def model_targets(config: Config, session: aiohttp.ClientSession) -> Targets:
+def model_targets(config: ServiceConfig, session: aiohttp.ClientSession) -> Targets:
     tools: dict[str, DeclaredTool] = {}  # learned from requests, since no code declares them
     primary = ModelPrimary(config, tools)
     candidate = ModelTarget("candidate", config.candidate, config, session, tools)
@@ -65,7 +59,7 @@ def model_targets(config: Config, session: aiohttp.ClientSession) -> Targets:
     return Targets(primary, candidate, control)
 
 
-def _identity(side: str, config: Config) -> tuple[str, str]:
+def _identity(side: str, config: ServiceConfig) -> tuple[str, str]:
     """A side's version and build."""
     agent = config.candidate if side == "candidate" else config.primary
     parts = urlsplit(agent.url)
@@ -78,7 +72,7 @@ def _identity(side: str, config: Config) -> tuple[str, str]:
     return version, build[:12]
 
 
-def _turn_asked_for(config: Config, request: Request) -> ModelCall:
+def _turn_asked_for(config: ServiceConfig, request: Request) -> ModelCall:
     """Raises Skip for all else, so files, batches and deletes are never sent a second time."""
     path = request.target.partition("?")[0]
     try:
@@ -123,13 +117,13 @@ def _is_broken_json(arguments: object) -> bool:
     return isinstance(arguments, str) and arguments.lstrip().startswith("{")
 
 
-def _handshake(side: str, config: Config, tools: dict[str, DeclaredTool]) -> Handshake:
+def _handshake(side: str, config: ServiceConfig, tools: dict[str, DeclaredTool]) -> Handshake:
     mode: Mode = "live" if side == "primary" else "shadow"
     return Handshake(mode, *_identity(side, config), tools, instrumented=True)
 
 
 class ModelPrimary:
-    def __init__(self, config: Config, tools: dict[str, DeclaredTool]) -> None:
+    def __init__(self, config: ServiceConfig, tools: dict[str, DeclaredTool]) -> None:
         self._config = config
         self._about = _handshake("primary", config, tools)
 
@@ -162,7 +156,7 @@ class ModelTarget:
         self,
         side: str,
         agent: AgentConfig,
-        config: Config,
+        config: ServiceConfig,
         session: aiohttp.ClientSession,
         tools: dict[str, DeclaredTool],
     ) -> None:
@@ -170,7 +164,7 @@ class ModelTarget:
         self._agent = agent
         self._config = config
         self._session = session
-        self._tls = tls_context(side, agent)
+        self._tls = verification(side, agent.ca_file)
         self._about = _handshake(side, config, tools)
         self._url = agent.url.rstrip("/")
         origin = URL(agent.url).origin()

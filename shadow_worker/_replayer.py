@@ -2,36 +2,32 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable
-from typing import TypeVar
+from collections.abc import Sequence
 
 import structlog
 
-from shadow_core._answers import answer_of
-from shadow_core._errors import NewerFormatError, RecordError
-from shadow_core._replay import Envelope, Handshake, ToolPolicy
-from shadow_core._run import Run, RunError
-from shadow_core._store import Store, StoreError
-from shadow_core._store._backlog import Entry
-from shadow_core._store._status import Spend, State
-from shadow_core._traffic import Mirrored, Response
+from shadow_core.answers import answer_of
+from shadow_core.errors import NewerFormatError, RecordError
+from shadow_core.replay import Envelope, Handshake, ToolPolicy
+from shadow_core.run import Run, RunError
+from shadow_core.traffic import Mirrored, Response
+from shadow_store import Store
+from shadow_store.backlog import Entry
+from shadow_store.link import keep_trying
+from shadow_store.status import Spend, State, pair_of
 from shadow_worker._comparing import live_evidence
-from shadow_worker._drills import Driller
-from shadow_worker._judge import Sampler
-from shadow_worker._prices import price
-from shadow_worker._recordings import Recordings, add_spend
-from shadow_worker._targets import Interrupted, NotReady, Skip, Target, Targets
-from shadow_worker._tool_kinds import policies_with_writes
-from shadow_worker._verdict import pair_of
 from shadow_worker._watch import Watch
+from shadow_worker.follow_up import Compared, FollowUp, InPlaceOfReplays
+from shadow_worker.prices import price
+from shadow_worker.recordings import Recordings, add_spend
+from shadow_worker.targets import Interrupted, NotReady, Skip, Target, Targets
+from shadow_worker.tool_kinds import policies_with_writes
 
 log = structlog.get_logger()
 
-T = TypeVar("T")
-
 
 class Replayer:
-    def __init__(self, store: Store, targets: Targets) -> None:
+    def __init__(self, store: Store, targets: Targets, follow_ups: Sequence[FollowUp]) -> None:
         self.state: State | None = None  # the worker refreshes it
         self.watches = {
             side: Watch(side, target.handshake)
@@ -44,9 +40,12 @@ class Replayer:
         self._tools = store.config.tool_policies()
         self._handshakes: list[Handshake] = []
         self._recordings = Recordings(store.config)
-        self._sampler = Sampler(store)
-        self._driller = Driller(store, targets)
-        self._primary_only = store.config.judge is not None and store.config.judge.primary_only
+        self._follow_ups = follow_ups
+        self._in_place_of_replays = [
+            each
+            for each in follow_ups
+            if isinstance(each, InPlaceOfReplays) and each.replaces_replays
+        ]
         self._version_in_runs: str | None = None
 
     def can_take(self) -> bool:
@@ -54,7 +53,7 @@ class Replayer:
         # Every first handshake comes first, since any of them may declare a write.
         if self.state is None or not all(watch.status() for watch in self.watches.values()):
             return False
-        replays = not self._primary_only and self._halt_reason() is None
+        replays = not self._in_place_of_replays and self._halt_reason() is None
         return not replays or self.watches["candidate"].ready.is_set()
 
     def primary_version(self) -> str | None:
@@ -68,7 +67,7 @@ class Replayer:
                 await self._compare(entry, spend)
             except Skip as skip:
                 reason, cause = skip.reason, skip.set_aside
-                await _persist(lambda: backlog.skip(entry, reason, spend, cause))
+                await keep_trying(lambda: backlog.skip(entry, reason, spend, cause))
                 (log.warning if cause else log.info)(
                     "skipped", run_id=entry.run_id, reason=reason, cause=cause
                 )
@@ -87,11 +86,12 @@ class Replayer:
 
     async def _compare(self, entry: Entry, spend: Spend) -> None:
         mirrored, primary = await self._read(entry)
-        if self._primary_only:
-            await self._sampler.offer(mirrored, primary)
+        if self._in_place_of_replays:
+            for each in self._in_place_of_replays:
+                await each.offer(mirrored, primary)
             raise Skip("primary_only")
         if rate := self._config.worker.rate:
-            await asyncio.sleep(await _persist(lambda: self._store.status.reserve_replay(rate)))
+            await asyncio.sleep(await keep_trying(lambda: self._store.status.reserve_replay(rate)))
             self._check_wanted(mirrored)
         assert self.state is not None
         epoch = self.state.epoch
@@ -108,10 +108,11 @@ class Replayer:
         evidence = live_evidence(primary, candidate, control, self._config, mirrored.conversation)
         pair = pair_of(self._config, primary.version, candidate, epoch)
         recording = self._recordings.of(evidence, mirrored, pair, spend)
-        if await _persist(lambda: self._store.record(entry, recording)):
+        if await keep_trying(lambda: self._store.record(entry, recording)):
             log.info("compared", run_id=mirrored.id, differs=recording.differs)
-            await self._sampler.offer(mirrored, primary, candidate, control, pair.id)
-            await self._driller.offer(envelope, pair.id)
+            compared = Compared(mirrored, envelope, primary, candidate, control, pair.id)
+            for follow_up in self._follow_ups:
+                await follow_up.after_comparison(compared)
 
     def _tool_policies(self) -> dict[str, ToolPolicy]:
         """The config's, and a tool that one version calls a write is a write for the others too."""
@@ -128,7 +129,7 @@ class Replayer:
             if entry.deliveries > attempts:
                 raise Skip("kept_failing", f"no worker finished it in {attempts} attempts")
             self._check_wanted(mirrored)
-            primary = await _persist(lambda: self._targets.primary.run_of(mirrored))
+            primary = await keep_trying(lambda: self._targets.primary.run_of(mirrored))
         except NewerFormatError as error:
             if entry.deliveries < attempts:  # during an upgrade, a newer worker may yet claim it
                 raise
@@ -222,12 +223,3 @@ class Replayer:
         if run.status is None and response is not None:
             run.status = response.status
         price(run)
-
-
-async def _persist(action: Callable[[], Awaitable[T]]) -> T:
-    """Wait out Redis, rather than spend tokens on replaying the request again."""
-    while True:
-        try:
-            return await action()
-        except StoreError:
-            await asyncio.sleep(1)

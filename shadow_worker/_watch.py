@@ -6,10 +6,10 @@ from collections.abc import Awaitable, Callable
 
 import structlog
 
-from shadow_core._replay import Handshake
-from shadow_core._store._status import AgentStatus
-from shadow_worker._lifecycle import sleep_unless
-from shadow_worker._targets import NotReady
+from shadow_core.replay import Handshake
+from shadow_store.status import AgentStatus
+from shadow_worker.lifecycle import sleep_unless
+from shadow_worker.targets import NotReady
 
 log = structlog.get_logger()
 

@@ -1,3 +1,3 @@
-from shadowlane._cli import main
+from shadowlane.cli import main
 
 main()

@@ -1,9 +1,9 @@
 import os
 import socket
 
-from shadow_core._config._base import split_listen
-from shadow_core._config._root import Config
-from shadow_core._errors import ConfigError
+from shadow_core.config.values import split_listen
+from shadow_core.errors import ConfigError
+from shadowlane.config import Config
 
 
 def bind(listen: str, key: str) -> socket.socket:

@@ -10,13 +10,13 @@ from pathlib import Path
 
 import structlog
 
-from shadow_core._config._root import Config
-from shadow_core._errors import ConfigError, ShadowlaneError
-from shadow_core._store import Store, StoreError
-from shadow_core._store._embedded import server_command
+from shadow_core.errors import ConfigError, ShadowlaneError
+from shadow_store import StoreError
+from shadow_store.embedded import server_command
 from shadowlane import _children
-from shadowlane._hub._app import require_token
 from shadowlane._listen import bind, hub_url, local_url
+from shadowlane.config import Config, Store
+from shadowlane.hub.app import require_token
 
 log = structlog.get_logger()
 

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from dryrun._patching import Patcher
 from dryrun._process import log, process
-from shadow_core._errors import ShadowlaneError
+from shadow_core.errors import ShadowlaneError
 
 
 class _Framework(NamedTuple):

@@ -12,8 +12,9 @@ from typing import Any
 
 from dryrun._frameworks import patcher, trusted_mcp_servers
 from dryrun._patching import closure_of, require
-from dryrun._process import process, without_secrets
+from dryrun._process import process
 from dryrun._tripwire import permitted
+from shadow_core.traffic import without_credentials
 
 # By the id of an open transport's write stream: its address, then other names for it.
 _names: dict[int, tuple[str, ...]] = {}
@@ -62,7 +63,7 @@ def _name_streams(opener: Any, names: Callable[..., tuple[str, ...]]) -> None:
 
 
 def _url_names(url: Any, *_: Any, **__: Any) -> tuple[str, ...]:
-    return str(url).rstrip("/"), without_secrets(str(url)).rstrip("/")
+    return str(url).rstrip("/"), without_credentials(str(url)).rstrip("/")
 
 
 def _command_names(server: Any, *_: Any, **__: Any) -> tuple[str, ...]:

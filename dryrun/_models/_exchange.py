@@ -11,11 +11,10 @@ from dryrun._patching import Patcher
 from dryrun._process import process
 from dryrun._recorder import current
 from dryrun._tripwire import block
-from shadow_core._bodies import decoded_body
-from shadow_core._errors import ConfigError
-from shadow_core._traffic import Request, Response
-from shadow_core._turn import Turn
-from shadow_core._wire import (
+from shadow_core.errors import ConfigError
+from shadow_core.run import Turn
+from shadow_core.traffic import Request, Response, decoded_body
+from shadow_core.wire import (
     MAX_BYTES,
     ModelCall,
     TurnReader,

@@ -12,8 +12,8 @@ from typing import Any
 from dryrun._models._exchange import ModelExchange, find_exchange, is_watching, patcher
 from dryrun._process import process
 from dryrun._tripwire import permitted
-from shadow_core._traffic import Response
-from shadow_core._wire import is_model_path
+from shadow_core.traffic import Response
+from shadow_core.wire import is_model_path
 
 
 def install(httpx: ModuleType) -> None:

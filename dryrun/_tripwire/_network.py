@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from dryrun._process import without_secrets
 from dryrun._tripwire._rules import allowlist, block, check_before, check_events, patcher
+from shadow_core.traffic import without_credentials
 
 _SAFE_METHODS = frozenset({"GET", "HEAD", "OPTIONS"})
 
@@ -11,7 +11,7 @@ _SAFE_METHODS = frozenset({"GET", "HEAD", "OPTIONS"})
 def _check_http(method: Any, url: Any) -> None:
     method = str(method).upper()
     if method not in _SAFE_METHODS and not allowlist.has_url(str(url)):
-        block("http", f"{method} {without_secrets(str(url))}")
+        block("http", f"{method} {without_credentials(str(url))}")
 
 
 def _check_request(_: Any, request: Any, *args: Any, **kwargs: Any) -> None:

@@ -17,7 +17,7 @@ from dryrun._errors import SideEffectBlocked
 from dryrun._patching import Patcher
 from dryrun._process import log, process
 from dryrun._recorder import current, enclosing_call
-from shadow_core._errors import ConfigError
+from shadow_core.errors import ConfigError
 
 _PORTS = {"http": 80, "https": 443, "smtp": 25}
 _FORMS = "a host, an http(s):// or smtp:// URL, a path that starts with / or ./, or exec:PROGRAM"

@@ -17,10 +17,10 @@ from dryrun._tripwire import permitted
 from dryrun.testing._cassette import CassettePlayer, CassetteRecorder, refusal
 from dryrun.testing._model import ScriptedModel
 from dryrun.testing._stubs import Stub
-from shadow_core._cases._format import ModelResponse
-from shadow_core._cases._matching import quoted
-from shadow_core._traffic import Request, Response
-from shadow_core._wire import ModelCall
+from shadow_core.cases.format import ModelResponse
+from shadow_core.cases.matching import quoted
+from shadow_core.traffic import Request, Response
+from shadow_core.wire import ModelCall
 
 Report = Callable[[str], None]
 

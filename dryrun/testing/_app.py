@@ -14,7 +14,7 @@ from dryrun._asgi import Message, Middleware
 from dryrun._endpoint import Endpoint
 from dryrun._threads import detached
 from dryrun._wsgi import WSGIMiddleware
-from shadow_core._replay import REPLAY_PATH, Envelope, Replayed
+from shadow_core.replay import REPLAY_PATH, Envelope, Replayed
 
 T = TypeVar("T")
 Replay = Callable[[Envelope], Awaitable[Replayed]]

@@ -13,20 +13,19 @@ from dryrun._shadow import _recorded, _simulated
 from dryrun._tool import Answer, Invocation
 from dryrun._tripwire import permitted
 from dryrun.testing._isolation import PLACEHOLDER_KEY
-from shadow_core._arguments import unwrapped
-from shadow_core._cases._files import MAX_FILE_BYTES, to_yaml, write_text
-from shadow_core._cases._format import FORMAT, Entry, Versioned
-from shadow_core._cases._matching import SECRET, changes, quoted
-from shadow_core._cases._tape import call_of, can_answer, entry_of
-from shadow_core._config._base import Section
-from shadow_core._config._load import parse_yaml
-from shadow_core._record import Json
-from shadow_core._redact import Redactor, find_secrets
-from shadow_core._rules import ArgumentRules
-from shadow_core._run import Call
-from shadow_core._text import read_text
-from shadow_core._traffic import Request, Response, header
-from shadow_core._wire import ModelCall, read_turn
+from shadow_core.arguments import ArgumentRules, unwrapped
+from shadow_core.cases.files import MAX_FILE_BYTES, to_yaml
+from shadow_core.cases.format import FORMAT, TapeEntry, Versioned
+from shadow_core.cases.matching import SECRET, changes, quoted
+from shadow_core.cases.tape import call_of, can_answer, entry_of
+from shadow_core.config.load import parse_yaml
+from shadow_core.config.values import Section
+from shadow_core.record import Json
+from shadow_core.redact import Redactor, find_secrets
+from shadow_core.run import Call
+from shadow_core.text import read_text, write_text
+from shadow_core.traffic import Request, Response, header
+from shadow_core.wire import ModelCall, read_turn
 
 AGAIN = "if that is intended, record it again with --dryrun-record"
 _SHORTEST_SECRET = 8  # a shorter value would also be found in innocent text
@@ -44,7 +43,7 @@ class _Exchange(Section):
 
 class _File(Versioned):
     model: list[_Exchange] = Field(default_factory=list)
-    tools: list[Entry] = Field(default_factory=list)
+    tools: list[TapeEntry] = Field(default_factory=list)
 
 
 def refusal(problem: str) -> Response:

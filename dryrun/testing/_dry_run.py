@@ -13,8 +13,8 @@ from typing import Any, Self
 
 from pydantic import ValidationError
 
-from diffing._cases import grade
-from diffing._conduct import run_findings
+from diffing import run_findings
+from diffing.cases import grade
 from dryrun._errors import RunStopped
 from dryrun._faults import Faults
 from dryrun._models import intercepted
@@ -27,13 +27,13 @@ from dryrun.testing._cassette import CassettePlayer, CassetteRecorder
 from dryrun.testing._model import ScriptedModel
 from dryrun.testing._offline import offline
 from dryrun.testing._stubs import Stub, name_of
-from shadow_core._cases._files import load_case, load_setup
-from shadow_core._cases._format import Case
-from shadow_core._cases._play import Setup, play
-from shadow_core._config._drills import FaultConfig
-from shadow_core._replay import Envelope, Fault, Replayed
-from shadow_core._run import Call, Run, agreed_kind
-from shadow_core._traffic import Request
+from shadow_core.cases.files import load_case, load_setup
+from shadow_core.cases.format import Case
+from shadow_core.cases.play import Setup, play
+from shadow_core.config.faults import FaultConfig
+from shadow_core.replay import Envelope, Fault, Replayed
+from shadow_core.run import Call, Run, agreed_kind
+from shadow_core.traffic import Request
 
 _GRACE_SECONDS = 30  # for an app's startup and shutdown
 _BOOKKEEPING = ("saves", "failed model calls")  # in a run's scratch, beside the frameworks' memory

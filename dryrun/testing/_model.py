@@ -11,7 +11,7 @@ from typing import Any, Self
 
 from dryrun.testing._providers import ScriptedAnswer, error_body, plain_body, streamed_events
 from dryrun.testing._script import Prompt, Reply, read_prompt
-from shadow_core._wire import model_call
+from shadow_core.wire import model_call
 
 Step = Reply | str | Callable[[Prompt], Reply | str]
 

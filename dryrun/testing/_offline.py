@@ -13,7 +13,7 @@ from collections.abc import Callable, Collection, Iterator
 from typing import Any, NamedTuple
 
 from dryrun._patching import Patcher
-from shadow_core._config._base import is_loopback
+from shadow_core.config.values import is_loopback
 
 
 class _Guard(NamedTuple):

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal
 
-from shadow_core._wire import Api, offered_tools, system_prompt, text_of
+from shadow_core.wire import Api, offered_tools, system_prompt, text_of
 
 
 @dataclass(frozen=True)

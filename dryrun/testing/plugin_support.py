@@ -2,6 +2,6 @@
 
 from dryrun.testing._dry_run import HiddenProblems
 from dryrun.testing._isolation import writable
-from shadow_core._cases._files import load_cases
+from shadow_core.cases.files import load_cases
 
 __all__ = ["HiddenProblems", "load_cases", "writable"]

@@ -4,17 +4,17 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from shadow_core._canary import Transition
-from shadow_core._errors import ShadowlaneError
-from shadowlane._cli._hub_client import HubClient
-from shadowlane._demo._stage import Stage
-from shadowlane._reports._canary import show_canary, transition_line
+from shadow_core.errors import ShadowlaneError
+from shadowlane._demo._stage import DemoProcesses
+from shadowlane.canary.records import Transition
+from shadowlane.canary.report import show_canary, transition_line
+from shadowlane.cli.hub_client import HubClient
 
 _ROUND = 20
 _QUIET_SECONDS = 30  # for the last conversations to be counted, once no more are sent
 
 
-def canary_config(stage: Stage) -> dict[str, Any]:
+def canary_config(stage: DemoProcesses) -> dict[str, Any]:
     """Stages of seconds, where a real rollout's take hours."""
     return {
         "rules": {"order": [{"first": "get_order", "then": "refund"}]},
@@ -30,7 +30,7 @@ def canary_config(stage: Stage) -> dict[str, Any]:
 
 
 def roll_out(
-    stage: Stage, version: str, good: bool, send: Callable[[int], None], most: int
+    stage: DemoProcesses, version: str, good: bool, send: Callable[[int], None], most: int
 ) -> bool:
     """Whether it reached 100%. The bad canary is the code that passed, with another prompt."""
     mishap = "" if good else ", but by mistake with a prompt that was never shadowed"

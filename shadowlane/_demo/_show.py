@@ -12,13 +12,13 @@ from pathlib import Path
 import httpx
 from rich.console import Console
 
-from shadow_core._errors import ShadowlaneError
-from shadowlane._cli._hub_client import HubClient
+from shadow_core.errors import ShadowlaneError
 from shadowlane._demo import _orders
 from shadowlane._demo._canary import canary_config, roll_out
-from shadowlane._demo._stage import PRIMARY_VERSION, Stage
+from shadowlane._demo._stage import PRIMARY_VERSION, DemoProcesses
 from shadowlane._demo._traffic import talk
-from shadowlane._reports import Format, Report, show
+from shadowlane.cli.hub_client import HubClient
+from shadowlane.verdict.reports import Format, Report, show
 
 _CUSTOMERS_AT_ONCE = 4
 _ROUND = 40  # conversations between two looks at the verdict
@@ -45,7 +45,7 @@ def run_demo(plan: Plan) -> int:
     with (
         contextlib.suppress(KeyboardInterrupt),
         tempfile.TemporaryDirectory(prefix="shadowlane-demo-") as folder,
-        Stage(Path(folder), plan.model_url, plan.model) as stage,
+        DemoProcesses(Path(folder), plan.model_url, plan.model) as stage,
         Shoppers(stage) as shoppers,
     ):
         status = _play(plan, stage, shoppers)
@@ -56,7 +56,7 @@ def run_demo(plan: Plan) -> int:
     return status
 
 
-def _play(plan: Plan, stage: Stage, shoppers: "Shoppers") -> int:
+def _play(plan: Plan, stage: DemoProcesses, shoppers: "Shoppers") -> int:
     version, prompt = ("v2-good", "friendly") if plan.good else ("v2-bad", "hasty")
     which = "a scripted model" if stage.scripted else f"{plan.model} at {plan.model_url}"
     out.print(f"Starting a support agent on {which}:")
@@ -70,7 +70,7 @@ def _play(plan: Plan, stage: Stage, shoppers: "Shoppers") -> int:
     return 0 if roll_out(stage, version, plan.good_canary, shoppers.send, plan.conversations) else 1
 
 
-def _tell(stage: Stage, report: Report) -> None:
+def _tell(stage: DemoProcesses, report: Report) -> None:
     show(report, Format.table)
     writes = _orders.count_writes(stage.store)
     out.print(f"\nReal writes by the primary, read from the store: {writes.get('live', 0)}")
@@ -78,7 +78,7 @@ def _tell(stage: Stage, report: Report) -> None:
 
 
 class Shoppers(ThreadPoolExecutor):
-    def __init__(self, stage: Stage) -> None:
+    def __init__(self, stage: DemoProcesses) -> None:
         super().__init__(_CUSTOMERS_AT_ONCE)
         self._stage = stage
         self._hub = HubClient(stage.url("hub"))

@@ -13,7 +13,7 @@ from typing import Any, Self
 
 import yaml
 
-from shadow_core._errors import ShadowlaneError
+from shadow_core.errors import ShadowlaneError
 from shadowlane import _children
 from shadowlane._demo import _orders
 
@@ -22,7 +22,7 @@ _START_SECONDS = 120
 _USUAL_PORTS = {"gateway": 8080, "admin": 8081, "hub": 8090}
 
 
-class Stage:
+class DemoProcesses:
     def __init__(self, folder: Path, model_url: str | None, model: str) -> None:
         self.folder = folder
         self.store = folder / "shop.db"

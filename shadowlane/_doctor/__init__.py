@@ -4,29 +4,29 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from shadow_core._config._root import Config
-from shadow_worker._agent_target import client_session
-from shadowlane._doctor._agents import examine_agents
-from shadowlane._doctor._examination import Examination
-from shadowlane._doctor._service import examine_service
-from shadowlane._doctor._tools import examine_tools
-from shadowlane._reports._content import printable
+from shadow_worker.agent_target import client_session
+from shadowlane._doctor._agents import check_agents
+from shadowlane._doctor._results import Results
+from shadowlane._doctor._service import check_service
+from shadowlane._doctor._tools import check_tools
+from shadowlane.config import Config
+from shadowlane.verdict.reports.content import printable
 
 __all__ = ["examine", "show"]
 
 _STYLES = {"ok": "green", "note": "yellow", "problem": "bold red"}
 
 
-async def examine(config: Config) -> Examination:
-    examination = Examination()
+async def examine(config: Config) -> Results:
+    examination = Results()
     async with client_session() as session:
-        await examine_service(config, session, examination)
-        handshakes = await examine_agents(config, session, examination)
-    examine_tools(config, handshakes, examination)
+        await check_service(config, session, examination)
+        handshakes = await check_agents(config, session, examination)
+    check_tools(config, handshakes, examination)
     return examination
 
 
-def show(examination: Examination) -> None:
+def show(examination: Results) -> None:
     console = Console(highlight=False)
     lines = Table(box=None, show_header=False, pad_edge=False)
     for _ in range(3):

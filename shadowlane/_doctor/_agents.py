@@ -5,26 +5,24 @@ from collections.abc import Awaitable
 
 import aiohttp
 
-from shadow_core._config._agents import AgentConfig
-from shadow_core._config._root import Config
-from shadow_core._replay import Handshake
-from shadow_core._store import Store
-from shadow_worker._agent_target import AgentTarget
-from shadow_worker._targets import NotReady
-from shadow_worker._worker import targets_of
-from shadowlane._doctor._examination import Examination
+from shadow_core.replay import Handshake
+from shadow_worker.agent_target import AgentTarget
+from shadow_worker.targets import NotReady
+from shadow_worker.worker import targets_of
+from shadowlane._doctor._results import Results
 from shadowlane._listen import hub_url
+from shadowlane.config import Config, Store
+from shadowlane.features import parts
 
 
-async def examine_agents(
-    config: Config, session: aiohttp.ClientSession, out: Examination
+async def check_agents(
+    config: Config, session: aiohttp.ClientSession, out: Results
 ) -> dict[str, Handshake]:
     async with Store(config) as store:
         targets = {side: each for side, each in vars(targets_of(store, session)).items() if each}
-    if config.canary is not None and config.kind == "agent":
-        targets["canary"] = AgentTarget(
-            "canary", AgentConfig(url=config.canary.url), session, "live"
-        )
+    for feature in parts("doctor"):
+        for side, agent in feature.live_agents(config).items():
+            targets[side] = AgentTarget(side, agent, session, "live")
     replies = await asyncio.gather(*(_attempt(each.handshake()) for each in targets.values()))
     handshakes = {}
     for side, reply in zip(targets, replies, strict=True):
@@ -47,7 +45,7 @@ async def _attempt(handshake: Awaitable[Handshake]) -> Handshake | NotReady:
         return error
 
 
-def _settings(config: Config, side: str, handshake: Handshake, out: Examination) -> None:
+def _settings(config: Config, side: str, handshake: Handshake, out: Results) -> None:
     if not handshake.instrumented:
         out.note(side, "no tripwire, and no model call is recorded: call dryrun.instrument()")
     if handshake.mode == "live" and not handshake.hub:
@@ -64,7 +62,7 @@ def _settings(config: Config, side: str, handshake: Handshake, out: Examination)
         out.note(side, f"it has counted: {counted}")
 
 
-def _versions(config: Config, handshakes: dict[str, Handshake], out: Examination) -> None:
+def _versions(config: Config, handshakes: dict[str, Handshake], out: Results) -> None:
     versions = {side: handshake.version for side, handshake in handshakes.items()}
     primary = versions.get("primary")
     if config.control is None:

@@ -2,22 +2,21 @@
 
 import aiohttp
 
-from shadow_core._config._root import Config
-from shadow_core._errors import ShadowlaneError
-from shadow_core._store import Store
-from shadow_core._store._link import address
-from shadow_core._tokens import token
-from shadow_worker._skips import against_coverage, explain_skip
-from shadow_worker._verdict import assess
-from shadowlane._doctor._examination import Examination
-from shadowlane._hub._app import require_token
+from shadow_core.errors import ShadowlaneError
+from shadow_core.tokens import token
+from shadow_core.traffic import without_credentials
+from shadow_store.skips import against_coverage, explain_skip
+from shadowlane._doctor._results import Results
 from shadowlane._listen import hub_url, local_url
+from shadowlane.config import Config, Store
+from shadowlane.hub.app import require_token
+from shadowlane.verdict.live import assess
 
 _START = "start it with `shadowlane up`"
 _OLDEST_REDIS = 7
 
 
-async def examine_service(config: Config, session: aiohttp.ClientSession, out: Examination) -> None:
+async def check_service(config: Config, session: aiohttp.ClientSession, out: Results) -> None:
     await _redis(config, out)
     try:
         require_token(config)
@@ -44,7 +43,7 @@ async def examine_service(config: Config, session: aiohttp.ClientSession, out: E
             out.problem(role, f"{url}{path} answered {status}: is another program on that port?")
 
 
-async def _redis(config: Config, out: Examination) -> None:
+async def _redis(config: Config, out: Results) -> None:
     try:
         async with Store(config) as store:
             info, assessment = await store.server_info(), await assess(store)
@@ -55,7 +54,7 @@ async def _redis(config: Config, out: Examination) -> None:
             out.problem("redis", f"{error} Check redis_url, and that the server is up.")
         return
     version = str(info.get("valkey_version") or info.get("redis_version"))
-    out.ok("redis", f"version {version} at {address(store.link.url)}")
+    out.ok("redis", f"version {version} at {without_credentials(store.link.url)}")
     if int(version.partition(".")[0]) < _OLDEST_REDIS:
         out.problem("redis", f"it is too old: use Redis {_OLDEST_REDIS} or later, or Valkey")
     if info.get("maxmemory") and info.get("maxmemory_policy") != "noeviction":

@@ -2,13 +2,13 @@
 
 import difflib
 
-from shadow_core._config._root import Config
-from shadow_core._replay import Handshake
-from shadow_core._run import ToolKind, agreed_kind
-from shadowlane._doctor._examination import Examination
+from shadow_core.replay import Handshake
+from shadow_core.run import ToolKind, agreed_kind
+from shadowlane._doctor._results import Results
+from shadowlane.config import Config
 
 
-def examine_tools(config: Config, handshakes: dict[str, Handshake], out: Examination) -> None:
+def check_tools(config: Config, handshakes: dict[str, Handshake], out: Results) -> None:
     policies = config.tool_policies()
     in_code = {name for handshake in handshakes.values() for name in handshake.tools}
     for name in sorted(in_code | set(config.tools)):

@@ -7,9 +7,9 @@ import pytest
 import yaml
 
 from harness.processes import ROOT
-from shadow_core._config._load import parse_yaml
-from shadow_core._config._root import Config
-from shadow_core._store import Store
+from shadow_core.config.load import parse_yaml
+from shadow_store import Store
+from shadowlane.config import Config
 from tests.deployment.test_redis import publish
 from tests.deployment.tools import DEPLOY, output, run
 

@@ -17,9 +17,9 @@ from harness.service import Service
 from shadowlane._demo import _orders
 from shadowlane._demo._model import reply_to
 from shadowlane._demo._traffic import talk
-from tests.alerts.rig import Inbox, receiver
 from tests.deployment.tools import DEPLOY, output
-from tests.judge.judges import fair
+from tests.shadowlane.alerts.rig import Inbox, receiver
+from tests.shadowlane.judge.judges import fair
 
 BOARDS = [json.loads(path.read_text("utf-8")) for path in sorted(FOLDER.glob("*.json"))]
 PANELS = [panel for board in BOARDS for panel in board["panels"] if panel["type"] != "row"]

@@ -10,13 +10,13 @@ import redis
 import trustme
 
 from harness.processes import free_port, wait_for
-from shadow_core._errors import ConfigError
-from shadow_core._store import Store, StoreError
-from shadow_core._store._alerts import Alerts
-from shadow_core._store._status import AgentStatus
-from shadow_core._traffic import Mirrored, Request, Response
-from tests.alerts.rig import Inbox, config_of, receiver, settings
-from tests.alerts.test_jobs import QUICK, start_jobs
+from shadow_core.errors import ConfigError
+from shadow_core.traffic import Mirrored, Request, Response
+from shadow_store import Store, StoreError
+from shadow_store.status import AgentStatus
+from shadowlane.alerts.store import Alerts
+from tests.shadowlane.alerts.rig import Inbox, config_of, receiver, settings
+from tests.shadowlane.alerts.test_jobs import QUICK, start_jobs
 
 PASSWORD = "p@ss/w#rd+?hunter2"
 ENCODED = quote(PASSWORD, safe="")

@@ -10,14 +10,15 @@ from pathlib import Path
 import redis
 import yaml
 
-from dryrun.testing import DryRun, ScriptedModel
+from dryrun.testing import ScriptedModel
+from dryrun.testing._dry_run import DryRun
 from harness.processes import Processes, wait_for
 from shadowlane._demo._model import reply_to
 from shadowlane._demo._traffic import talk
-from tests.alerts.rig import Inbox
 from tests.deployment.test_dashboards import start_the_demo
-from tests.judge.judges import fair
 from tests.released import snapshot, taped_agent
+from tests.shadowlane.alerts.rig import Inbox
+from tests.shadowlane.judge.judges import fair
 
 ROUTES = "findings comparisons effects pairs actions alerts drills smoke cases/results canary"
 

@@ -6,22 +6,22 @@ from pathlib import Path
 
 import typer.main
 
-from shadow_core._config._load import _models_in
-from shadow_core._config._root import Config
-from shadow_worker._job import JOBS
-from shadowlane._cli import build_app
-from shadowlane._hub._app import create_app
+from shadow_core.config.load import _models_in
+from shadowlane.cli import build_app
+from shadowlane.config import Config
+from shadowlane.hub.app import create_app
+from shadowlane.jobs.define import JOBS
 from tests.deployment.test_dashboards import DOCUMENTED
 
 PINNED = Path(__file__).with_name("surface.txt")
-PACKAGES = "diffing dryrun dryrun.testing gateway shadow_core shadow_worker shadowlane"
+PACKAGES = "diffing dryrun dryrun.testing gateway shadow_core shadow_store shadow_worker shadowlane"
 AGENT = {"url": "http://127.0.0.1:1"}
 
 
 def exports():
     for package in PACKAGES.split():
         module = importlib.import_module(package)
-        for name in module.__all__:
+        for name in getattr(module, "__all__", ()):
             yield from _members(f"{package}.{name}", getattr(module, name))
 
 
@@ -70,7 +70,7 @@ def config_keys(model=Config, prefix=""):
 
 
 def surface():
-    importlib.import_module("shadow_worker._job_runner")
+    importlib.import_module("shadowlane.jobs.runner")
     return {
         *exports(),
         *commands(),

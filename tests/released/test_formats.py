@@ -8,12 +8,12 @@ import httpx
 import pytest
 import redis
 
-from dryrun.testing import DryRun
+from dryrun.testing._dry_run import DryRun
 from harness.processes import free_port, run_cli
-from shadow_core._cases._files import load_cases
-from shadow_core._config._load import load_config
-from shadowlane._cases._run import read_baseline
-from shadowlane._hub._app import create_app
+from shadow_core.cases.files import load_cases
+from shadowlane.cases._run import read_baseline
+from shadowlane.config import load_config
+from shadowlane.hub.app import create_app
 from tests.released import snapshot, taped_agent
 
 pytestmark = pytest.mark.parametrize(

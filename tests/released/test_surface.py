@@ -1,7 +1,7 @@
 import re
 
 from harness.processes import ROOT
-from shadow_worker._skips import SKIP_REASONS
+from shadow_store.skips import SKIP_REASONS
 from tests.released.surface import PINNED, config_keys, surface
 
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("examples/*.md")]

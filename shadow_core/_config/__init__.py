@@ -1,1 +1,0 @@
-"""The models of `shadowlane.yaml`, one module per subject, and their loader."""

@@ -1,0 +1,202 @@
+"""The config of the diff and the gate: `tools`, `diff`, `rules` and `gate`."""
+
+import hashlib
+import json
+from typing import Annotated, Any, Self
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
+
+from shadow_core.arguments import ArgumentRules
+from shadow_core.config.values import Duration, Pattern, Section, Share, Timeout
+from shadow_core.replay import ToolPolicy
+from shadow_core.run import ToolKind
+
+# Raise it when counts come to mean something else, so that older evidence is not added to.
+_COUNTS_FORMAT = 1
+
+
+def _as_list(value: Any) -> Any:
+    return [] if value is None else [value] if isinstance(value, str | dict) else value
+
+
+def _above_zero(limit: float) -> float:
+    if not 0 < limit < 1:
+        raise ValueError(
+            "a limit is above 0 and below 1, since no amount of traffic shows that something "
+            "never happens: write 0.01 or 1%"
+        )
+    return limit
+
+
+Text = Annotated[str, Field(min_length=1)]
+Names = Annotated[list[Text], BeforeValidator(_as_list)]
+Limit = Annotated[Share, AfterValidator(_above_zero)]
+# Ratios are measured up to 3 times the primary's, past which a run is a runaway.
+Ratio = Annotated[float, Field(gt=1, lt=3)]
+
+
+class ToolConfig(Section):
+    kind: ToolKind | None = None
+    critical: bool = False
+    tape: bool = True
+    aliases: Names = Field(default_factory=list)
+    ignore: Names = Field(default_factory=list)
+    unordered: Names = Field(default_factory=list)
+    tolerance: dict[str, NonNegativeFloat] = Field(default_factory=dict)
+    case_insensitive: Names = Field(default_factory=list)
+    free_text: Names = Field(default_factory=list)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _bare_kind(cls, value: Any) -> Any:
+        return {"kind": value} if isinstance(value, str) else value
+
+    @model_validator(mode="after")
+    def _critical_is_a_write(self) -> Self:
+        if self.critical and self.kind not in (None, "write"):
+            raise ValueError(f"only a write can be critical, and this tool's kind is {self.kind}")
+        return self
+
+    def argument_rules(self) -> ArgumentRules:
+        return ArgumentRules(
+            self.ignore, self.unordered, self.tolerance, self.case_insensitive, self.free_text
+        )
+
+
+class DiffConfig(Section):
+    error_pattern: Pattern = "^Error"
+    forbidden_words: Names = Field(default_factory=list)
+    answer_schema: dict[str, Any] | None = None
+    loop_calls: int = Field(default=3, ge=2)
+    prompt_leak_characters: int = Field(default=200, ge=40)
+    max_calls: PositiveInt = 2000
+    max_values: PositiveInt = 200_000
+
+    @field_validator("answer_schema")
+    @classmethod
+    def _check_schema(cls, schema: dict[str, Any] | None) -> dict[str, Any] | None:
+        if schema is not None:
+            import jsonschema
+
+            try:
+                jsonschema.validators.validator_for(schema).check_schema(schema)
+            except jsonschema.SchemaError as error:
+                raise ValueError(f"this is not a JSON Schema: {error.message}") from None
+        return schema
+
+
+class OrderRule(Section):
+    first: Text
+    then: Text
+    same: Names = Field(default_factory=list)  # arguments on which the two calls must agree
+
+
+class BoundRule(Section):
+    tool: Text
+    argument: Text
+    min: float | None = None
+    max: float | None = None
+    one_of: list[Any] | None = None
+
+    @model_validator(mode="after")
+    def _has_a_bound(self) -> Self:
+        if self.min is None and self.max is None and self.one_of is None:
+            raise ValueError("a bound needs min, max or one_of")
+        if self.min is not None and self.max is not None and self.min > self.max:
+            raise ValueError("min is above max")
+        return self
+
+
+class RulesConfig(Section):
+    order: Annotated[list[OrderRule], BeforeValidator(_as_list)] = Field(default_factory=list)
+    never: Names = Field(default_factory=list)
+    bounds: Annotated[list[BoundRule], BeforeValidator(_as_list)] = Field(default_factory=list)
+    max_calls: NonNegativeInt | None = None
+    max_calls_of: dict[str, NonNegativeInt] = Field(default_factory=dict)
+    max_turns: PositiveInt | None = None
+    max_seconds: Timeout | None = None
+
+
+class Limits(Section):
+    missing_effects: Limit = 0.10
+    changed_effects: Limit = 0.10
+    extra_effects: Limit = 0.05
+    critical: Limit = 0.01
+    errors: Limit = 0.02
+    tokens: Ratio = 1.25
+    turns: Ratio = 1.25
+    runaways: Limit = 0.02
+    answers: Limit = 0.05
+    tools: Limit | None = None
+    latency: Ratio | None = None
+    cost: Ratio | None = None
+    judge: Limit | None = None
+
+
+class GateConfig(Section):
+    limits: Limits = Limits()
+    min_compared: NonNegativeInt = 200
+    min_duration: Duration = 0
+    min_coverage: Share = 0.95
+    max_pending_age: Timeout = 600
+    max_silence: Timeout = 3600
+    max_control_errors: Share = 0.05
+
+
+class Policy(Section):
+    """All that the diff and the gate need from the config."""
+
+    tools: dict[str, ToolConfig] = Field(default_factory=dict)
+    diff: DiffConfig = DiffConfig()
+    rules: RulesConfig = RulesConfig()
+    gate: GateConfig = GateConfig()
+
+    @field_validator("tools", mode="before")
+    @classmethod
+    def _no_tools(cls, tools: Any) -> Any:
+        return {} if tools is None else tools
+
+    @field_validator("tools")
+    @classmethod
+    def _aliases_are_distinct(cls, tools: dict[str, ToolConfig]) -> dict[str, ToolConfig]:
+        owners = {name: name for name in tools}
+        for name, tool in tools.items():
+            for alias in tool.aliases:
+                if owners.setdefault(alias, name) != name:
+                    raise ValueError(
+                        f"{alias!r} is an alias of {name!r} and also names {owners[alias]!r}: "
+                        "keep one entry for a tool, and list its other names under aliases"
+                    )
+        return tools
+
+    def tool_name(self, name: str) -> str:
+        """The name under which the config lists a tool that may have been renamed."""
+        if name in self.tools:
+            return name
+        return next((own for own, tool in self.tools.items() if name in tool.aliases), name)
+
+    def tool_policies(self) -> dict[str, ToolPolicy]:
+        """By each of a tool's names; `aliases` holds the others."""
+        policies = {}
+        for name, tool in self.tools.items():
+            names = [name, *tool.aliases]
+            for own in names:
+                others = [other for other in names if other != own]
+                policies[own] = ToolPolicy(tool.kind, tool.tape, others, tool.argument_rules())
+        return policies
+
+    def fingerprint(self) -> str:
+        """A digest of what decides the counts. Limits only read them, so they are left out."""
+        counted = {"tools", "diff", "rules"}
+        rules = self.model_dump(mode="json", include=counted, exclude_defaults=True)
+        text = json.dumps([_COUNTS_FORMAT, rules], sort_keys=True)
+        return hashlib.sha256(text.encode()).hexdigest()[:12]

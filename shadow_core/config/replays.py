@@ -1,0 +1,30 @@
+"""The `worker` section, whose limits hold wherever a request is replayed."""
+
+from pydantic import PositiveFloat, PositiveInt, field_validator
+
+from shadow_core.config.values import Duration, Section, Timeout
+
+
+class WorkerConfig(Section):
+    concurrency: PositiveInt = 64  # requests being replayed, per process
+    rate: PositiveFloat | None = None  # requests replayed a second, over all workers
+    tokens_per_day: PositiveInt | None = None
+    run_wait: Duration = 15
+    control_wait: Duration = 30
+    deadline: Timeout = 120
+    max_turns: PositiveInt = 50
+    max_age: Timeout = 3600
+    max_attempts: PositiveInt = 3
+    reclaim_after: Timeout = 30
+    handshake_every: Timeout = 2
+    drain: Duration = 25
+    conversation_idle: Timeout = 600
+    conversation_max_requests: PositiveInt = 200
+    answer: str | None = None
+
+    @field_validator("answer")
+    @classmethod
+    def _check_answer(cls, answer: str | None) -> str | None:
+        if answer is not None and not answer.startswith("json:"):
+            raise ValueError(f"say where the answer is in the response, as in json:{answer}")
+        return answer

@@ -1,0 +1,214 @@
+"""Takes secrets, emails and card numbers out of what is stored or sent on."""
+
+import copy
+import hashlib
+import json
+import re
+from collections.abc import Iterable
+
+import pydantic_core
+
+from shadow_core.record import Json
+
+REDACTED = "[redacted]"
+CUT = "… [cut]"
+
+# Each pattern comes with text that it cannot match without, since `in` is far faster than `re`.
+_SECRETS = [
+    (hints, re.compile(pattern))
+    for hints, pattern in [
+        (("sk-",), r"\bsk-[A-Za-z0-9_-]{20,}"),
+        (("k_live_", "k_test_"), r"\b[sr]k_(?:live|test)_[A-Za-z0-9]{16,}"),
+        (("AKIA", "ASIA"), r"\b(?:AKIA|ASIA)[A-Z0-9]{16}\b"),
+        (("AIza",), r"\bAIza[A-Za-z0-9_-]{35}"),
+        (("ghp_", "gho_", "ghs_", "github_pat_"), r"\b(?:gh[pos]_|github_pat_)\w{30,}"),
+        (("xox",), r"\bxox[abeprs]-[A-Za-z0-9-]{10,}"),
+        (("whsec_",), r"\bwhsec_[A-Za-z0-9+/=]{20,}"),
+        (("eyJ",), r"(?<![\w-])eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*"),
+        (("earer ",), r"(?<=[Bb]earer )(?=[\w.~+/-]{0,200}\d)[\w.~+/-]{16,}=*"),
+        (("://",), r"(?<=://)[^\s/:@\"]{0,200}:[^\s/@\"]{1,200}(?=@)"),
+        (("PRIVATE KEY",), r"-----BEGIN [A-Z ]*PRIVATE KEY-----[^-]*(?:-----END [A-Z ]*-----)?"),
+    ]
+]
+_SECRET_FIELDS = (
+    "password", "passwd", "passphrase", "secret", "secretkey", "apikey", "privatekey", "token",
+    "authorization", "cookie", "cvv", "cvc", "ssn", "cardnumber",
+)  # fmt: skip
+_AT_SIGN = re.compile("@|%40")
+_LONGEST_MAILBOX, _LONGEST_DOMAIN = 64, 255
+_EMAIL = re.compile(r"[\w.+-]{1,64}(?:@|%40)[\w-]{1,63}(?:\.[\w-]{1,63}){1,8}")
+_DIGIT_GROUPS = re.compile(r"(?<![\w.])\d(?:[ -]?\d){12,}(?!\w)")
+_ASCII_ONLY = bytes(range(128)) + b"?" * 128
+_DIGITS_AS_ZEROS = bytes.maketrans(b"123456789", b"000000000")
+# `name: value` and `name=value` inside text, such as JSON that a tool returned as a string.
+_ASSIGNMENT = re.compile(
+    r"""(?<![\w-])([\w-]{1,64})(\\?["']?\s{0,4}[:=]\s{0,4})(?=("(?:[^"\\]|\\.)*"|'[^']*'|[^\s,&;}\]]+))"""
+)
+
+
+def find_secrets(text: str) -> list[str]:
+    return [
+        secret
+        for hints, pattern in _SECRETS
+        if any(hint in text for hint in hints)
+        for secret in pattern.findall(text)
+    ]
+
+
+class Redactor:
+    """`patterns` and `fields` add to the built-in ones; longer strings are cut at `max_text`."""
+
+    def __init__(
+        self, patterns: Iterable[str] = (), fields: Iterable[str] = (), max_text: int = 32_000
+    ) -> None:
+        self._patterns = [re.compile(pattern) for pattern in patterns]
+        self._fields = {_plain(field) for field in fields}
+        self._max_text = max_text
+        self._field_hints = [*_SECRET_FIELDS, *self._fields]
+        self._secret_hints = [(hint, pattern) for hints, pattern in _SECRETS for hint in hints]
+        self._looks_for_cards = True
+        # A user's pattern may be anchored or span an escape, so JSON text cannot rule it out.
+        self._must_walk = bool(self._patterns) or not all(map(str.isascii, self._fields))
+        self.cuts = 0
+
+    def narrowed(self, values: list[Json]) -> "Redactor":
+        """A faster redactor for `values` alone, without the rules that nothing in them meets."""
+        text = _json(values)
+        narrow, plain = copy.copy(self), _plain(text)
+        narrow._field_hints = [h for h in self._field_hints if h in plain or not h.isascii()]
+        narrow._secret_hints = [pair for pair in self._secret_hints if pair[0] in text]
+        narrow._looks_for_cards = _may_hold_card(text)
+        narrow.cuts = 0
+        return narrow
+
+    def text(self, text: str) -> str:
+        if self._may_hold_field(text):
+            text = self._without_fields(text)
+        for hint, pattern in self._secret_hints:
+            if hint in text:
+                text = pattern.sub("[secret]", text)
+        for pattern in self._patterns:
+            text = pattern.sub(REDACTED, text)
+        if "@" in text or "%40" in text:
+            text = _without_emails(text)
+        if self._looks_for_cards and _may_hold_card(text):
+            text = _DIGIT_GROUPS.sub(_without_cards, text)
+        if len(text) > self._max_text:  # last, so that a cut never hides half a secret
+            self.cuts += 1
+            text = text[: self._max_text] + CUT
+        return text
+
+    def value(self, value: Json) -> Json:
+        """A redacted copy of a JSON value, or the value itself if it has nothing to redact."""
+        if isinstance(value, str):
+            return self.text(value)
+        if isinstance(value, dict | list):
+            return value if self._is_clean(value) else self._walk(value)
+        if isinstance(value, int) and _is_card(str(value)):
+            return "[card]"
+        return value
+
+    def is_secret_field(self, name: str) -> bool:
+        plain = _plain(name)
+        return plain in self._fields or plain.endswith(_SECRET_FIELDS)
+
+    def _walk(self, value: Json) -> Json:
+        if isinstance(value, list):
+            return [self.value(item) for item in value]
+        return {
+            self.text(str(key)): REDACTED if self.is_secret_field(str(key)) else self.value(item)
+            for key, item in value.items()
+        }
+
+    def _is_clean(self, value: Json) -> bool:
+        """One pass over the JSON text clears most values without visiting their strings."""
+        if self._must_walk:
+            return False
+        text = _json(value)
+        return not (
+            len(text) > self._max_text
+            or "@" in text
+            or "%40" in text
+            or (self._looks_for_cards and _may_hold_card(text))
+            or self._may_hold_field(text)
+            or (self._secret_hints and any(hint in text for hint, _ in self._secret_hints))
+        )
+
+    def _may_hold_field(self, text: str) -> bool:
+        if not self._field_hints:
+            return False
+        plain = _plain(text)
+        return any(hint in plain for hint in self._field_hints)
+
+    def _without_fields(self, text: str) -> str:
+        if text.lstrip()[:1] in ("{", "["):
+            try:
+                parsed = json.loads(text)
+                walked = self._walk(parsed)
+                return text if walked == parsed else json.dumps(walked, ensure_ascii=False)
+            except (ValueError, RecursionError):
+                pass
+        kept, position = [], 0
+        for found in _ASSIGNMENT.finditer(text):
+            if found.start() >= position and self.is_secret_field(found[1]):
+                quote = found[3][0] if found[3][0] in "\"'" else ""
+                kept += [text[position : found.end()], quote, REDACTED, quote]
+                position = found.end(3)
+                if found[3].lower() in ("bearer", "basic"):  # the credential is the next word
+                    position += len(re.split(r"(?<=\S)\s", text[position:], maxsplit=1)[0])
+        return "".join(kept) + text[position:]
+
+
+def _json(value: Json) -> str:
+    """As ASCII, which is several times faster to search, and is all that a built-in hint holds."""
+    try:
+        return pydantic_core.to_json(value).translate(_ASCII_ONLY).decode()
+    except ValueError:  # half a surrogate pair, or not JSON
+        return json.dumps(value, default=str)
+
+
+def _plain(name: str) -> str:
+    return name.lower().replace("_", "").replace("-", "")
+
+
+def _without_emails(text: str) -> str:
+    """Only the text around an `@` goes to the pattern, which is slow on long text."""
+    kept: list[str] = []
+    position = 0
+    for at in _AT_SIGN.finditer(text):
+        if at.start() >= position:
+            start = max(position, at.start() - _LONGEST_MAILBOX)
+            found = _EMAIL.search(text, start, at.end() + _LONGEST_DOMAIN)
+            if found and found.start() < at.start():
+                kept += (text[position : found.start()], _email_label(found))
+                position = found.end()
+    return "".join(kept) + text[position:]
+
+
+def _email_label(found: re.Match[str]) -> str:
+    # Sixteen bits tell two addresses apart in a diff, and are too few to identify either.
+    digest = hashlib.sha256(found[0].lower().encode(errors="replace")).hexdigest()
+    return f"[email-{digest[:4]}]"
+
+
+def _may_hold_card(text: str) -> bool:
+    return b"0" * 13 in text.encode(errors="replace").translate(_DIGITS_AS_ZEROS, b" -")
+
+
+def _without_cards(found: re.Match[str]) -> str:
+    """A card number may have other numbers beside it, such as its expiry date."""
+    parts = re.split(r"([ -])", found[0])  # groups of digits, at the even places
+    kept, start = [], 0
+    while start < len(parts):
+        ends = range(min(start + 9, len(parts)), start, -2) if len(parts[start]) >= 4 else ()
+        end = next((end for end in ends if _is_card("".join(parts[start:end]))), None)
+        kept.append(parts[start] if end is None else "[card]")
+        start = start + 1 if end is None else end
+    return "".join(kept)
+
+
+def _is_card(text: str) -> bool:
+    digits = [int(character) for character in reversed(text) if character.isdigit()]
+    if not 13 <= len(digits) <= 19 or text[0] not in "23456":
+        return False
+    return (sum(digits[::2]) + sum(sum(divmod(2 * d, 10)) for d in digits[1::2])) % 10 == 0

@@ -1,0 +1,106 @@
+"""The protocol between Shadowlane and the middleware inside an agent."""
+
+import zlib
+from dataclasses import dataclass, field
+from typing import Literal, Self
+
+from shadow_core.arguments import ArgumentRules
+from shadow_core.errors import RecordError
+from shadow_core.record import Record
+from shadow_core.run import Call, Mode, Run, ToolKind
+from shadow_core.traffic import Request, Response
+
+HEADER_PREFIX = "x-shadowlane-"
+RUN_HEADER = "x-shadowlane-run"  # gateway to live agent: record this request under this id
+VERSION_HEADER = "x-shadowlane-version"  # live agent to gateway: a run will follow
+MODE_HEADER = "x-shadowlane-mode"  # the middleware's mark, on every reply under PATH_PREFIX
+TOKEN_HEADER = "x-shadowlane-token"
+FOR_HUB_HEADER = "x-shadowlane-for-hub"  # on a live agent's runs, so that a gateway refuses them
+
+PATH_PREFIX = "/.shadowlane"
+REPLAY_PATH = "/.shadowlane/replay"  # GET is the handshake, POST a replay
+ENVELOPE_TYPE = "application/x-shadowlane-envelope"
+MAX_ENVELOPE_BYTES = 64 * 2**20
+
+
+@dataclass(slots=True)
+class DeclaredTool(Record):
+    kind: ToolKind | None = None  # None: a framework's tool, of which the code says nothing
+    origin: str = ""  # where it was declared or found, for `doctor`
+
+
+@dataclass(slots=True)
+class Handshake(Record):
+    mode: Mode
+    version: str
+    build: str  # a fingerprint of the agent's code
+    tools: dict[str, DeclaredTool] = field(default_factory=dict)
+    instrumented: bool = False
+    frameworks: list[str] = field(default_factory=list)
+    hub: str | None = None
+    counters: dict[str, int] = field(default_factory=dict)  # limits hit, runs dropped, own faults
+
+
+@dataclass(slots=True)
+class ToolPolicy(Record):
+    """What the config says about one tool."""
+
+    kind: ToolKind | None = None
+    tape: bool = True
+    aliases: list[str] = field(default_factory=list)  # its other names, in either version
+    rules: ArgumentRules = field(default_factory=ArgumentRules)
+
+
+@dataclass(slots=True)
+class Fault(Record):
+    """A drill's fault: on the `nth` call of a tool (from 1), or else by `probability`."""
+
+    tool: str  # or "*"
+    kind: Literal["timeout", "429", "5xx", "empty", "latency", "one_of_parallel"]
+    probability: float = 1.0
+    nth: int | None = None
+    seconds: float = 1.0  # for `latency`
+
+
+@dataclass(slots=True)
+class Envelope(Record):
+    id: str
+    request: Request
+    tape: list[Call] = field(default_factory=list)
+    tools: dict[str, ToolPolicy] = field(default_factory=dict)
+    deadline: float = 120.0  # seconds from receipt, so that clocks need not agree
+    max_turns: int = 50
+    max_response_bytes: int = 8 * 2**20
+    live_reads: bool = True  # False for cases: a read that misses the tape fails instead
+    faults: list[Fault] = field(default_factory=list)
+    seed: int = 0
+
+    def seal(self) -> bytes:
+        """Compressed, so that a catch-all route cannot mistake it for the request inside."""
+        return zlib.compress(self.to_json(), 1)
+
+    @classmethod
+    def unseal(cls, sealed: bytes, max_bytes: int = MAX_ENVELOPE_BYTES) -> Self:
+        inflater = zlib.decompressobj()
+        try:
+            data = inflater.decompress(sealed, max_bytes)
+        except zlib.error as error:
+            raise RecordError(f"not a replay envelope: {error}") from None
+        if inflater.unconsumed_tail:
+            raise RecordError(f"the replay envelope is larger than {max_bytes} bytes")
+        return cls.from_json(data)
+
+
+@dataclass(slots=True)
+class Replayed(Record):
+    """The body of a 200 reply to an envelope."""
+
+    run: Run
+    response: Response | None = None  # None if the app never began one
+
+
+@dataclass(slots=True)
+class RunBatch(Record):
+    """The body of `POST /v1/runs`, sent with `Authorization: Bearer`."""
+
+    runs: list[Run]

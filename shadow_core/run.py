@@ -1,0 +1,150 @@
+"""What one version did for one request: its model calls and its tool calls."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from shadow_core.record import Json, Record
+
+
+@dataclass(slots=True)
+class AskedCall(Record):
+    """A tool call as the model asked for it, whether or not it then ran."""
+
+    tool: str
+    arguments: Json = None  # parsed; the raw text where it is not valid JSON
+    id: str | None = None
+
+
+@dataclass(slots=True)
+class Turn(Record):
+    """One model call. A count of None is unknown, which is never the same as zero."""
+
+    model: str | None = None
+    provider: str | None = None  # the host that was asked
+    input_tokens: int | None = None  # includes cached tokens
+    output_tokens: int | None = None  # includes reasoning tokens
+    cached_tokens: int | None = None
+    cache_write_tokens: int | None = None
+    reasoning_tokens: int | None = None
+    cost: float | None = None  # US dollars; the worker prices turns, not the agent
+    seconds: float | None = None
+    text: str = ""
+    asked: list[AskedCall] = field(default_factory=list)
+    error: str | None = None
+    cut_short: bool = False  # the response was closed early, broke off or could not be read
+    retries: int = 0  # failed attempts at the same request, which are not turns of their own
+    api: str | None = None
+    raw: str | None = None  # the response body, uncompressed, if the agent opted to keep it
+
+    @property
+    def tokens(self) -> int | None:
+        if self.input_tokens is None or self.output_tokens is None:
+            return None
+        return self.input_tokens + self.output_tokens
+
+
+Mode = Literal["live", "shadow"]
+ToolKind = Literal["read", "write", "state"]
+Source = Literal["live", "tape", "simulated"]
+Outcome = Literal[
+    "ok",
+    "rejected",  # returned a value that means failure
+    "raised",
+    "invalid",  # the arguments do not fit the tool's signature
+    "unfinished",  # still running when the run ended
+]
+ErrorKind = Literal[
+    "crash",
+    "timeout",
+    "turn_cap",
+    "status",  # answered with a 5xx
+    "unusable",  # a control that could not be reached, or is not the primary's version
+]
+
+
+def agreed_kind(*declared: ToolKind | None) -> ToolKind:
+    """A tool is a write until declared otherwise, and whenever declarations disagree."""
+    kinds = {kind for kind in declared if kind is not None}
+    return kinds.pop() if len(kinds) == 1 else "write"
+
+
+@dataclass(slots=True)
+class Raised(Record):
+    type: str  # "module:qualified.name"
+    message: str = ""
+    details: Json = None  # its arguments and plain attributes, only to raise it again
+
+
+@dataclass(slots=True)
+class Call(Record):
+    """One tool call or handoff. A run lists them in the order in which they began."""
+
+    tool: str
+    arguments: Json = None  # an object by parameter name, unless the model sent something else
+    kind: ToolKind | None = None  # None: the code does not say; see agreed_kind
+    outcome: Outcome = "ok"
+    result: Json = None
+    raised: Raised | None = None
+    source: Source = "live"
+    turn: int | None = None  # index into Run.turns of the turn that asked for it
+    handoff: bool = False  # `tool` then names the agent that took over; never a write
+    impact: str | None = None
+    seconds: float | None = None
+    fault: str | None = None  # the drill's fault that replaced or delayed the result
+    saves: bool = False  # of a `state` call: a save, not a load
+    parent: int | None = None  # index into Run.calls of the call that it was made inside
+    ended: int | None = None  # how many calls had begun by its end; None: it overlapped none
+    delegated: bool = False  # a turn or a write happened inside it
+    omitted: bool = False  # the result was past a recording limit
+    types: dict[str, str] | None = None  # by place in `result`: the types that JSON does not have
+
+
+@dataclass(slots=True)
+class Blocked(Record):
+    """A side effect outside any declared tool, which the tripwire stopped."""
+
+    kind: str  # http, smtp, subprocess, file, hosted_tool, ...
+    target: str
+
+
+@dataclass(slots=True)
+class RunError(Record):
+    kind: ErrorKind
+    message: str = ""
+
+
+@dataclass(slots=True)
+class Run(Record):
+    id: str
+    version: str = ""
+    build: str = ""
+    mode: Mode = "live"
+    turns: list[Turn] = field(default_factory=list)
+    calls: list[Call] = field(default_factory=list)
+    blocked: list[Blocked] = field(default_factory=list)
+    answer: str | None = None  # the worker reads it from the HTTP response
+    status: int | None = None
+    error: RunError | None = None
+    seconds: float | None = None
+    tainted: bool = False  # a read ran for real after either side had written
+    limits_hit: list[str] = field(default_factory=list)  # recording limits that cut this run short
+    system_prompt: str | None = None  # only to spot a leak; dropped before a comparison is stored
+
+    @property
+    def tokens(self) -> int | None:
+        """The total, known only if every turn that got an answer reported usage."""
+        counts = [turn.tokens for turn in self.turns if turn.error is None]
+        if not counts or None in counts:
+            return None
+        return sum(count or 0 for count in counts)
+
+    @property
+    def cost(self) -> float | None:
+        costs = [turn.cost for turn in self.turns if turn.error is None]
+        if not costs or None in costs:
+            return None
+        return sum(cost or 0.0 for cost in costs)
+
+    @property
+    def recorded_nothing(self) -> bool:
+        return not self.turns and not self.calls

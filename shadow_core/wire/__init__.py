@@ -1,0 +1,33 @@
+"""The model APIs on the wire. Standard library only, and no I/O, since agents import it."""
+
+from shadow_core.wire._hosted import hosted_writes
+from shadow_core.wire._reader import MAX_BYTES, TurnReader, read_turn
+from shadow_core.wire._requests import (
+    Api,
+    ModelCall,
+    is_model_path,
+    model_call,
+    offered_tools,
+    system_prompt,
+)
+from shadow_core.wire._rewrite import (
+    for_shadow as for_shadow,
+    merged as merged,
+    with_model as with_model,
+    with_system_prompt as with_system_prompt,
+)
+from shadow_core.wire.shapes import text_of
+
+__all__ = [
+    "MAX_BYTES",
+    "Api",
+    "ModelCall",
+    "TurnReader",
+    "hosted_writes",
+    "is_model_path",
+    "model_call",
+    "offered_tools",
+    "read_turn",
+    "system_prompt",
+    "text_of",
+]

@@ -1,0 +1,76 @@
+"""What a model request could change on the provider's side, where no wrapper can stop it."""
+
+import re
+from collections.abc import Collection, Iterator
+from typing import Any
+
+from shadow_core.record import Json
+from shadow_core.wire._requests import ModelCall
+from shadow_core.wire.shapes import obj, objects, string
+
+# The client runs these, or they only read. A type that is not listed counts as a write.
+_HARMLESS = {
+    *("function", "custom", "computer", "computer_use", "computer_use_preview", "local_shell"),
+    *("apply_patch", "bash", "text_editor", "memory", "wait", "computer_toolset"),
+    *("browser_toolset", "web_search", "web_search_preview", "web_fetch", "browser_search"),
+    *("file_search", "tool_search", "tool_search_tool_bm25", "tool_search_tool_regex", "clock"),
+    *("image_generation", "video_read", "advisor", "programmatic_tool_calling", "code_execution"),
+    *("function_declarations", "google_search", "google_search_retrieval", "google_maps"),
+    *("retrieval", "url_context", "enterprise_web_search", "parallel_ai_search", "exa_ai_search"),
+}
+_DATE = re.compile(r"_\d{4}_?\d\d_?\d\d\Z")
+
+
+def hosted_writes(call: ModelCall, allowed: Collection[str] = ()) -> list[str]:
+    """The names of the hosted tools and stored state in a request that `allowed` does not list."""
+    found = _gemini(call.body) if call.api == "gemini" else _openai_or_anthropic(call.body)
+    return sorted({name[:200] for name in found}.difference(allowed))
+
+
+def _openai_or_anthropic(body: dict[str, Any]) -> Iterator[str]:
+    if body.get("conversation"):
+        yield "conversation"
+    if body.get("thread") and obj(body["thread"]).get("type") != "create":
+        yield "thread"
+    if string(body.get("container")) or obj(body.get("container")).get("id"):
+        yield "container"
+    if stored := string(obj(body.get("prompt")).get("id")):
+        yield f"prompt:{stored}"  # a stored prompt brings tools that the request does not show
+    for server in objects(body.get("mcp_servers")):
+        yield f"mcp:{string(server.get('name'))}"
+    tools = objects(body.get("tools"))
+    for item in objects(body.get("input")):
+        if item.get("type") in ("additional_tools", "tool_search_output"):
+            tools += objects(item.get("tools"))
+    while tools:
+        tool = tools.pop()
+        kind = _DATE.sub("", string(tool.get("type"))) or "custom"
+        if kind == "namespace":
+            tools += objects(tool.get("tools"))
+        elif kind in ("mcp", "mcp_toolset"):
+            yield f"mcp:{string(tool.get('server_label') or tool.get('mcp_server_name'))}"
+        elif kind in ("code_interpreter", "shell"):
+            if not _is_throwaway(tool.get("container") or tool.get("environment")):
+                yield kind
+        elif kind not in _HARMLESS:
+            yield kind
+
+
+def _is_throwaway(container: Json) -> bool:
+    """Whether code runs on the client, or in a new container with no network."""
+    if container is None:
+        return True
+    is_new = obj(container).get("type") in ("auto", "container_auto", "local")
+    return is_new and obj(container.get("network_policy")).get("type") in (None, "disabled")
+
+
+def _gemini(body: dict[str, Any]) -> Iterator[str]:
+    tools = body.get("tools")
+    for tool in objects([tools] if isinstance(tools, dict) else tools):
+        for key, value in tool.items():
+            kind = re.sub("(?<=[a-z])(?=[A-Z])", "_", key).lower()
+            if kind == "mcp_servers":
+                servers = objects([value] if isinstance(value, dict) else value)
+                yield from (f"mcp:{string(server.get('name'))}" for server in servers)
+            elif kind not in _HARMLESS and value is not None:
+                yield kind

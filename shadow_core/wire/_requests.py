@@ -1,0 +1,134 @@
+"""Which requests are model calls, and what they ask."""
+
+import re
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from shadow_core.wire.shapes import loads, obj, objects, string, text_of
+
+Api = Literal["openai-chat", "openai-responses", "anthropic", "gemini"]
+
+_IN_PATH = r"/(?:models|tunedModels|endpoints)/(?P<model>[^/:]+)"
+_DEPLOYMENT = r"(?:/deployments/(?P<model>[^/]+))?"  # Azure
+_BEDROCK = r"/model/(?P<model>[^/]*anthropic\.[^/]+)"
+
+# The end of the path, the API, whether it is a turn, and the keys of which its body must have one.
+_ENDPOINTS: list[tuple[re.Pattern[str], Api, bool, tuple[str, ...]]] = [
+    (re.compile(ending + r"/?\Z"), api, is_turn, keys)
+    for ending, api, is_turn, keys in list[tuple[str, Api, bool, tuple[str, ...]]](
+        [
+            (_DEPLOYMENT + "/chat/completions", "openai-chat", True, ("messages",)),
+            (_DEPLOYMENT + "/completions", "openai-chat", True, ("prompt",)),
+            ("/responses", "openai-responses", True, ("input", "prompt", "previous_response_id")),
+            ("/messages", "anthropic", True, ("messages",)),
+            (_IN_PATH + ":(?:rawPredict|streamRawPredict)", "anthropic", True, ("messages",)),
+            (_BEDROCK + "/invoke", "anthropic", True, ("messages",)),
+            (
+                _IN_PATH + ":(?:generateContent|streamGenerateContent)",
+                "gemini",
+                True,
+                ("contents",),
+            ),
+            (_DEPLOYMENT + "/embeddings", "openai-chat", False, ("input",)),
+            ("/v1/moderations", "openai-chat", False, ("input",)),
+            ("/responses/(?:input_tokens|compact)", "openai-responses", False, ("input",)),
+            ("/messages/count_tokens", "anthropic", False, ("messages",)),
+            (
+                _IN_PATH + ":(?:countTokens|computeTokens|embedContent|batchEmbedContents)",
+                "gemini",
+                False,
+                ("contents", "content", "requests", "generateContentRequest"),
+            ),
+            (r"/models/(?P<model>[^/:]*embedding[^/:]*):predict", "gemini", False, ("instances",)),
+        ]
+    )
+]
+
+
+@dataclass(frozen=True, slots=True)
+class ModelCall:
+    api: Api
+    is_turn: bool  # False for embeddings, token counts and the like
+    model: str | None
+    stream: bool
+    body: dict[str, Any]
+    model_in_path: bool = False
+
+
+def is_model_path(target: str) -> bool:
+    """A cheap first test, which spares reading the body of any other request."""
+    path = _path(target)
+    return any(pattern.search(path) for pattern, *_ in _ENDPOINTS)
+
+
+def model_call(method: str, target: str, body: bytes) -> ModelCall | None:
+    """The call that a request makes, or None if it is anything else.
+
+    Any host may serve a model, and anyone's API may have a `/messages` or `/responses` route, so
+    the body has to fit as well as the path.
+    """
+    if method != "POST":
+        return None
+    path = _path(target)
+    for pattern, api, is_turn, keys in _ENDPOINTS:
+        if not (found := pattern.search(path)):
+            continue
+        fields = obj(loads(body))
+        if all(fields.get(key) is None for key in keys):
+            return None
+        in_path = found.groupdict().get("model")
+        model = in_path or string(fields.get("model"))
+        if not _fits(api, is_turn, path, model, fields):
+            return None
+        stream = fields.get("stream") is True or ":stream" in found[0]
+        is_turn = is_turn and model != "count-tokens"  # Anthropic's token count on Vertex AI
+        return ModelCall(api, is_turn, model or None, stream, fields, bool(in_path))
+    return None
+
+
+def _path(target: str) -> str:
+    # Only the colon of Gemini's methods is decoded: an encoded slash is no separator.
+    return re.sub("%3[aA]", ":", target.partition("?")[0].partition("#")[0])
+
+
+def _fits(api: Api, is_turn: bool, path: str, model: str, fields: dict[str, Any]) -> bool:
+    if api == "gemini" or path.endswith("/moderations"):
+        return True
+    if "messages" in fields:
+        messages = fields["messages"]
+        if not isinstance(messages, list) or not all(obj(item).get("role") for item in messages):
+            return False
+        if api == "openai-chat" and "/chat/completions" in path:
+            return True  # servers of one model need no name for it
+    if api == "anthropic" and is_turn and model != "count-tokens":
+        return bool(model) and isinstance(fields.get("max_tokens"), int)
+    if api == "openai-responses" and string(obj(fields.get("prompt")).get("id"))[:5] == "pmpt_":
+        return True  # a stored prompt names the model
+    if api == "openai-responses" and "input" not in fields and "previous_response_id" not in fields:
+        return False
+    return bool(model)
+
+
+def is_instruction(message: dict[str, Any]) -> bool:
+    return message.get("role") in ("system", "developer")
+
+
+def system_prompt(api: Api, body: dict[str, Any]) -> str | None:
+    if api == "anthropic":
+        parts = [body.get("system")]
+    elif api == "gemini":
+        parts = [body.get("systemInstruction") or body.get("system_instruction")]
+    else:
+        messages = objects(body.get("messages" if api == "openai-chat" else "input"))
+        parts = [body.get("instructions")]
+        parts += [message.get("content") for message in messages if is_instruction(message)]
+    return "\n\n".join(filter(None, map(text_of, parts))) or None
+
+
+def offered_tools(body: dict[str, Any]) -> list[str]:
+    """The names of the functions that a request lets the model ask for."""
+    functions = objects(body.get("functions"))
+    for tool in objects(body.get("tools")):
+        declared = tool.get("functionDeclarations") or tool.get("function_declarations")
+        functions += objects(declared or tool.get("tools")) or [obj(tool.get("function")) or tool]
+    return [name for function in functions if (name := string(function.get("name")))]

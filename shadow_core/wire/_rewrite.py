@@ -1,0 +1,56 @@
+"""The same model call, put to another model or with another system prompt."""
+
+import itertools
+from typing import Any
+from urllib.parse import quote
+
+from shadow_core.wire._requests import ModelCall, is_instruction
+from shadow_core.wire.shapes import obj
+
+
+def with_model(call: ModelCall, path: str, model: str) -> tuple[str, dict[str, Any]]:
+    """The path and body. Gemini, Vertex AI, Bedrock and Azure name the model in the path."""
+    if call.model_in_path:
+        before, _, after = path.rpartition(f"/{call.model}")
+        path = f"{before}/{quote(model.removeprefix('models/'), safe='@')}{after}"
+    if "model" in call.body or not call.model_in_path:
+        return path, call.body | {"model": model}
+    return path, call.body
+
+
+def with_system_prompt(call: ModelCall, body: dict[str, Any], text: str) -> dict[str, Any]:
+    """Replace the instructions at the start. Those later in a conversation are part of it."""
+    if call.api == "anthropic":
+        return body | {"system": text}
+    if call.api == "gemini":
+        kept = {key: value for key, value in body.items() if key != "system_instruction"}
+        return kept | {"systemInstruction": {"parts": [{"text": text}]}}
+    key = "messages" if call.api == "openai-chat" else "input"
+    messages = body.get(key)
+    if isinstance(messages, list):
+        rest = list(itertools.dropwhile(lambda message: is_instruction(obj(message)), messages))
+        if call.api == "openai-chat":
+            role = messages[0]["role"] if len(rest) < len(messages) else "system"
+            rest.insert(0, {"role": role, "content": text})
+        body = body | {key: rest}
+    return body if call.api == "openai-chat" else body | {"instructions": text}
+
+
+def merged(body: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    """A JSON merge patch (RFC 7386): objects merge, and null removes a key."""
+    body = dict(body)
+    for key, change in changes.items():
+        if change is None:
+            body.pop(key, None)
+        else:
+            body[key] = merged(obj(body.get(key)), change) if isinstance(change, dict) else change
+    return body
+
+
+def for_shadow(call: ModelCall, body: dict[str, Any]) -> dict[str, Any]:
+    """Leave nothing in the provider's store, and ask for the usage that the budget needs."""
+    if call.api == "openai-responses" or (call.api == "openai-chat" and body.get("store")):
+        body = body | {"store": False}
+    if call.api == "openai-chat" and call.stream:
+        body = merged(body, {"stream_options": {"include_usage": True}})
+    return body

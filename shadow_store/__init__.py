@@ -1,0 +1,43 @@
+"""What the roles share in Redis: the backlog, the evidence and their status. Internal.
+
+A feature keeps its own keys in its own folder, and takes `Store.link`.
+"""
+
+from typing import Generic, Self
+
+from shadow_store._comparisons import Comparisons
+from shadow_store._retention import Retention
+from shadow_store._runs import Runs
+from shadow_store.backlog import Backlog
+from shadow_store.evidence import StoredEvidence
+from shadow_store.link import AnyConfig, Link, StoreError as StoreError
+from shadow_store.recording import Committer
+from shadow_store.status import Status
+
+
+class Store(Generic[AnyConfig]):
+    def __init__(self, config: AnyConfig) -> None:
+        self.config = config
+        self.link = Link(config)
+        self.backlog = Backlog(self.link)
+        self.runs = Runs(self.link)
+        self.record = Committer(self.link)
+        self.evidence = StoredEvidence(self.link)
+        self.comparisons = Comparisons(self.link)
+        self.status = Status(self.link)
+        self.retention = Retention(self.link)
+
+    async def ping(self) -> None:
+        await self.link.call(self.link.redis.ping())
+
+    async def server_info(self) -> dict[str, object]:
+        return dict(await self.link.call(self.link.redis.info()))
+
+    async def close(self) -> None:
+        await self.link.redis.aclose()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()

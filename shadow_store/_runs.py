@@ -1,0 +1,42 @@
+"""The primary's runs, from their arrival at the hub until they are compared."""
+
+import time
+from collections.abc import Sequence
+
+from shadow_core.run import Run
+from shadow_store import lua
+from shadow_store.link import Link
+
+# A write comes before any delete, so that Redis refuses the whole script when it is out of memory.
+_PUT = f"""{lua.BLOBS}
+for i = 4, #ARGV, 2 do
+  redis.call('ZADD', P .. 'runs:order', ARGV[1], ARGV[i])
+  put_blob('runs', ARGV[i], ARGV[i + 1])
+end
+for _ = 1, 1000 do
+  local oldest = redis.call('ZRANGE', P .. 'runs:order', 0, 0, 'WITHSCORES')
+  if #oldest == 0 then break end
+  if tonumber(oldest[2]) >= tonumber(ARGV[2]) then
+    if size_of('runs') <= tonumber(ARGV[3]) then break end
+    limit_hit('runs_bytes')
+  end
+  drop_blob('runs', oldest[1])
+  redis.call('ZREM', P .. 'runs:order', oldest[1])
+end
+"""
+
+
+class Runs:
+    def __init__(self, link: Link) -> None:
+        self._link = link
+        self._put = link.script(_PUT)
+
+    async def put(self, runs: Sequence[Run]) -> None:
+        """Keep `runs`, and drop those that waited too long for a request that never came."""
+        config, now = self._link.config, time.time()
+        fields: list[str | bytes] = [part for run in runs for part in (run.id, run.to_json())]
+        await self._put(now, now - config.worker.max_age, config.retention.runs_bytes, *fields)
+
+    async def get(self, run_id: str) -> Run | None:
+        found = await self._link.call(self._link.redis.hget(self._link.key("runs"), run_id))
+        return None if found is None else Run.from_json(found)

@@ -1,0 +1,71 @@
+import functools
+import re
+from typing import Literal, Self
+
+from pydantic import ValidationInfo, field_validator, model_validator
+
+from shadow_core.config.policy import Policy
+from shadow_core.config.replays import WorkerConfig
+from shadow_store.config._agents import AgentConfig
+from shadow_store.config._gateway import GatewayConfig, MirrorConfig
+from shadow_store.config._roles import HubConfig, RedactConfig, RetentionConfig
+
+_REDIS_SCHEMES = ("redis", "rediss", "unix", "redis+sentinel", "rediss+sentinel")
+
+
+class ServiceConfig(Policy):
+    """The keys that every role needs. `shadowlane.config` adds a section for each feature."""
+
+    name: str
+    kind: Literal["agent", "model"] = "agent"
+    redis_url: str | None = None
+    data_dir: str = ".shadowlane"
+    primary: AgentConfig
+    candidate: AgentConfig
+    control: AgentConfig | None = None
+    gateway: GatewayConfig = GatewayConfig()
+    mirror: MirrorConfig = MirrorConfig()
+    hub: HubConfig = HubConfig()
+    worker: WorkerConfig = WorkerConfig()
+    retention: RetentionConfig = RetentionConfig()
+    redact: RedactConfig = RedactConfig()
+
+    @property
+    def sides(self) -> tuple[str, ...]:
+        return ("primary", "candidate", "control") if self.control else ("primary", "candidate")
+
+    @functools.cached_property
+    def rules_digest(self) -> str:
+        """Of all that decides the counts."""
+        return self.fingerprint()
+
+    @field_validator("primary", "candidate", "control")
+    @classmethod
+    def _check_agent(cls, agent: AgentConfig | None, info: ValidationInfo) -> AgentConfig | None:
+        if agent is not None and "kind" in info.data:  # absent if it has an error of its own
+            agent.check_keys(info.data["kind"], info.field_name or "")
+        return agent
+
+    @model_validator(mode="after")
+    def _ask_a_model_again(self) -> Self:
+        """A model's control is the primary, unless `control: null` turns it off."""
+        if self.kind == "model" and "control" not in self.model_fields_set:
+            self.__dict__["control"] = self.primary.as_control()
+        return self
+
+    @field_validator("name")
+    @classmethod
+    def _check_name(cls, name: str) -> str:
+        if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}", name):
+            raise ValueError(
+                "it becomes part of keys and labels, so use up to 63 ASCII letters, digits, dots, "
+                "dashes and underscores, as in support-agent"
+            )
+        return name
+
+    @field_validator("redis_url")
+    @classmethod
+    def _check_redis_url(cls, url: str | None) -> str | None:
+        if url and url.partition("://")[0] not in _REDIS_SCHEMES:
+            raise ValueError("this is not a Redis URL: write it like redis://127.0.0.1:6379/0")
+        return url or None

@@ -1,0 +1,140 @@
+"""What has been counted for each pair of versions."""
+
+import json
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from shadow_store import lua
+from shadow_store.backlog import skips_in
+from shadow_store.link import Link, texts
+from shadow_store.recording import TIMELINES, CountRow
+from shadow_store.status import Action, Pair, logged
+
+# Does nothing if the conversation has grown since it was read, or another worker has closed it.
+_CLOSE = f"""{lua.BLOBS}{lua.ADD_COUNTS}
+local key = P .. 'conversation:' .. ARGV[1]
+if redis.call('LLEN', key) ~= tonumber(ARGV[2]) then return 0 end
+if redis.call('ZREM', P .. 'conversations', ARGV[1]) == 0 then return 0 end
+redis.call('DEL', key)
+local pair = string.match(ARGV[1], '^[^:]*')
+if redis.call('EXISTS', P .. 'pair:' .. pair) == 1 then
+  add_counts(pair, cjson.decode(ARGV[3]), tonumber(ARGV[4]))
+end
+return 1
+"""
+
+
+@dataclass
+class FindingRow:
+    key: str
+    record: str
+    candidate: int
+    control: int
+    examples: list[str]  # comparison ids, newest first; retention may have dropped some
+
+
+@dataclass
+class PairSummary:
+    pair: Pair
+    compared: int = 0
+    first_at: float | None = None
+    last_at: float | None = None
+
+
+@dataclass
+class PairEvidence(PairSummary):
+    skipped: dict[str, int] = field(default_factory=dict)
+    unlisted_write_findings: int = 0
+    counts: dict[str, int] = field(default_factory=dict)
+    sums: dict[str, float] = field(default_factory=dict)
+    findings: list[FindingRow] = field(default_factory=list)
+    accepted: dict[str, Action] = field(default_factory=dict)
+
+
+class StoredEvidence:
+    def __init__(self, link: Link) -> None:
+        self._link = link
+        self._close = link.script(_CLOSE)
+
+    async def read(self, pair_id: str) -> PairEvidence | None:
+        key = self._link.key("pair", pair_id)
+        pipeline = self._link.redis.pipeline()
+        for part in ("", ":counts", ":sums", ":findings", ":shown", ":examples", ":accepted"):
+            pipeline.hgetall(key + part)
+        hashes = map(texts, await self._link.call(pipeline.execute()))
+        about, counts, sums, findings, shown, examples, accepted = hashes
+        if "about" not in about:
+            return None
+        return PairEvidence(
+            **vars(_summary(about, sums.get("compared"))),
+            skipped=skips_in(about),
+            unlisted_write_findings=int(about.get("unlisted_write_findings", 0)),
+            counts={name: int(amount) for name, amount in counts.items()},
+            sums={name: float(amount) for name, amount in sums.items()},
+            findings=[
+                FindingRow(
+                    name,
+                    record,
+                    int(shown.get(f"candidate|{name}", 0)),
+                    int(shown.get(f"control|{name}", 0)),
+                    json.loads(examples.get(name, "[]")),
+                )
+                for name, record in findings.items()
+            ],
+            accepted={name: Action.from_json(action) for name, action in accepted.items()},
+        )
+
+    async def pairs(self) -> list[PairSummary]:
+        """The latest first."""
+        link = self._link
+        pipeline = link.redis.pipeline(transaction=False)
+        for pair_id in await link.call(link.redis.zrevrange(link.key("pairs"), 0, -1)):
+            key = link.key("pair", pair_id.decode())
+            pipeline.hgetall(key).hget(f"{key}:sums", "compared")
+        replies = await link.call(pipeline.execute())
+        rows = zip(replies[::2], replies[1::2], strict=True)
+        return [_summary(texts(about), compared) for about, compared in rows if b"about" in about]
+
+    async def timeline(self, pair_id: str, step: int) -> dict[int, dict[str, int]]:
+        """Counts per series, by the Unix time at which each point starts. See TIMELINES."""
+        points: dict[int, dict[str, int]] = {}
+        for name, amount in (await self._link.hash("pair", pair_id, "timeline", str(step))).items():
+            start, _, series = name.partition("|")
+            points.setdefault(int(start), {})[series] = int(amount)
+        return dict(sorted(points.items())[-TIMELINES[step] :])
+
+    async def set_accepted(
+        self, pair_id: str, finding: str, accepted: bool, by: str, note: str = ""
+    ) -> None:
+        action = Action("accept" if accepted else "undo", time.time(), by, note, pair_id, finding)
+        key, pipeline = self._link.key("pair", pair_id, "accepted"), self._link.redis.pipeline()
+        if accepted:
+            pipeline.hset(key, finding, action.to_json())
+        else:
+            pipeline.hdel(key, finding)
+        await logged(self._link, pipeline, action)
+
+    async def idle_conversations(self, before: float, count: int) -> dict[str, list[bytes]]:
+        """The observations of conversations whose last request came before `before`."""
+        link = self._link
+        read = link.redis.zrangebyscore(link.key("conversations"), "-inf", before, 0, count)
+        names = [name.decode() for name in await link.call(read)]
+        pipeline = link.redis.pipeline(transaction=False)
+        for name in names:
+            pipeline.lrange(link.key("conversation", name), 0, -1)
+        return dict(zip(names, await link.call(pipeline.execute()), strict=True))
+
+    async def close_conversation(self, name: str, length: int, counts: Sequence[CountRow]) -> bool:
+        most = self._link.config.retention.max_count_keys
+        return bool(await self._close(name, length, json.dumps(counts), most))
+
+    async def open_conversations(self) -> int:
+        return int(await self._link.call(self._link.redis.zcard(self._link.key("conversations"))))
+
+
+def _summary(about: dict[str, str], compared: str | bytes | None) -> PairSummary:
+    first, last = (
+        float(about[name]) if name in about else None for name in ("first_at", "last_at")
+    )
+    return PairSummary(Pair.from_json(about["about"]), int(float(compared or 0)), first, last)

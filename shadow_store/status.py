@@ -1,0 +1,215 @@
+"""What the roles tell each other: who is up, the pause switch, spend, and the log of actions."""
+
+import hashlib
+import json
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from shadow_core.errors import NewerFormatError
+from shadow_core.record import Record
+from shadow_core.replay import Handshake
+from shadow_core.run import Run
+from shadow_store import lua
+from shadow_store.config import ServiceConfig
+from shadow_store.link import Link, texts
+
+LAYOUT_FORMAT = 1  # of the keys as a whole; each record in them has a format of its own
+MAX_ACTIONS = 10_000
+
+# Reserves the next free slot, and answers how many microseconds away it is.
+_RESERVE = """
+local time = redis.call('TIME')
+local now = time[1] * 1000000 + time[2]
+local slot = math.max(now, tonumber(redis.call('GET', P .. 'rate') or 0))
+local free = slot + ARGV[1]
+redis.call('SET', P .. 'rate', string.format('%.0f', free), 'PX', math.ceil((free - now) / 1000))
+return slot - now
+"""
+
+
+@dataclass(slots=True)
+class Pair(Record):
+    """What evidence belongs to. Change any part and the count starts from nothing."""
+
+    primary: str
+    candidate: str
+    build: str
+    rules: str
+    epoch: int
+
+    @property
+    def id(self) -> str:
+        parts = [self.primary, self.candidate, self.build, self.rules, self.epoch]
+        return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:16]
+
+
+@dataclass(slots=True)
+class AgentStatus(Record):
+    """The outcome of a worker's latest handshake with one agent."""
+
+    at: float
+    handshake: Handshake | None = None  # the last that succeeded
+    problem: str | None = None
+
+
+@dataclass(slots=True)
+class Action(Record):
+    """Something that a person did: accept, undo, reset, pause or resume."""
+
+    action: str
+    at: float
+    by: str = ""
+    note: str = ""
+    pair: str | None = None
+    finding: str | None = None
+
+
+@dataclass
+class Spend:
+    """What one request's replays cost. `totals` are added to `State.totals`."""
+
+    tokens: int = 0
+    totals: dict[str, float] = field(default_factory=dict)
+
+    def add(self, total: str, amount: float = 1) -> None:
+        self.totals[total] = self.totals.get(total, 0) + amount
+
+    def for_script(self) -> dict[str, Any]:
+        return {"tokens": self.tokens, "totals": self.totals, "day": _today()}
+
+
+@dataclass
+class State:
+    paused: bool
+    epoch: int
+    primary_version: str | None
+    rules: str | None  # the fingerprint of the workers' config
+    agents: dict[str, AgentStatus]  # by side
+    tokens_today: int
+    workers: int
+    totals: dict[str, float]  # `shadow_tokens|SIDE`, `shadow_cost|SIDE`, `limit|NAME`
+
+    @property
+    def handshakes(self) -> list[Handshake]:
+        return [status.handshake for status in self.agents.values() if status.handshake]
+
+
+class Status:
+    def __init__(self, link: Link) -> None:
+        self._link = link
+        self._key = link.key("status")
+        self._reserve = link.script(_RESERVE)
+
+    async def read(self) -> State:
+        link = self._link
+        pipeline = link.redis.pipeline(transaction=False)
+        pipeline.hgetall(self._key).get(link.key("spent", _today())).hgetall(link.key("totals"))
+        pipeline.zcount(link.key("workers"), time.time(), "+inf")
+        raw, tokens, totals, workers = await link.call(pipeline.execute())
+        fields = texts(raw)
+        if int(fields.get("format", LAYOUT_FORMAT)) > LAYOUT_FORMAT:
+            raise NewerFormatError(
+                f"the data in Redis has format {fields['format']} and this release reads up to "
+                f"{LAYOUT_FORMAT}: upgrade Shadowlane"
+            )
+        return State(
+            paused=fields.get("paused") == "1",
+            epoch=int(fields.get("epoch", 0)),
+            primary_version=fields.get("primary"),
+            rules=fields.get("rules"),
+            agents={
+                side: AgentStatus.from_json(fields[f"agent:{side}"])
+                for side in link.config.sides
+                if f"agent:{side}" in fields
+            },
+            tokens_today=int(tokens or 0),
+            workers=workers,
+            totals={key: float(value) for key, value in texts(totals).items()},
+        )
+
+    async def report(
+        self,
+        worker: str,
+        alive_seconds: float,
+        agents: Mapping[str, AgentStatus],
+        pair: Pair | None,
+    ) -> None:
+        """A worker's heartbeat, with what it found out and the pair that it is shadowing."""
+        link, now = self._link, time.time()
+        fields: dict[str, str | bytes] = {f"agent:{k}": v.to_json() for k, v in agents.items()}
+        pipeline = link.redis.pipeline(transaction=False)
+        if pair is not None:
+            fields |= {"pair": pair.id, "primary": pair.primary, "rules": pair.rules}
+            pipeline.hsetnx(link.key("pair", pair.id), "about", pair.to_json())
+            pipeline.zadd(link.key("pairs"), {pair.id: now})
+        if fields:
+            pipeline.hset(self._key, mapping=fields)
+        pipeline.hsetnx(self._key, "format", LAYOUT_FORMAT)
+        pipeline.zadd(link.key("workers"), {worker: now + alive_seconds})
+        pipeline.zremrangebyscore(link.key("workers"), 0, now)
+        await link.call(pipeline.execute())
+
+    async def leave(self, worker: str) -> None:
+        await self._link.call(self._link.redis.zrem(self._link.key("workers"), worker))
+
+    async def set_paused(self, paused: bool, by: str, note: str = "") -> None:
+        pipeline = self._link.redis.pipeline().hset(self._key, "paused", int(paused))
+        await logged(self._link, pipeline, Action(_PAUSE[paused], time.time(), by, note))
+
+    async def reset(self, by: str, note: str = "") -> int:
+        """Start a new epoch, and return its number. Earlier evidence stays viewable."""
+        pipeline = self._link.redis.pipeline().hincrby(self._key, "epoch", 1)
+        return int((await logged(self._link, pipeline, Action("reset", time.time(), by, note)))[0])
+
+    async def actions(self, count: int = 100) -> list[Action]:
+        read = self._link.redis.xrevrange(self._link.key("actions"), count=count)
+        return [Action.from_json(fields[b"record"]) for _, fields in await self._link.call(read)]
+
+    async def add_total(self, total: str, amount: float = 1) -> None:
+        await self._link.call(
+            self._link.redis.hincrbyfloat(self._link.key("totals"), total, amount)
+        )
+
+    async def reserve_replay(self, rate: float) -> float:
+        """Seconds to wait so that all workers together keep to `rate` a second."""
+        return int(await self._reserve(max(1, round(1e6 / rate)))) / 1e6
+
+    async def lease(self, name: str, seconds: float) -> bool:
+        """True for one caller in every `seconds`, however many processes ask."""
+        key, millis = self._link.key("lease", name), max(1, int(seconds * 1000))
+        return bool(await self._link.call(self._link.redis.set(key, 1, nx=True, px=millis)))
+
+
+_PAUSE = {True: "pause", False: "resume"}
+
+
+async def logged(link: Link, pipeline: Any, action: Action) -> list[Any]:
+    """Run a transaction, together with the entry that logs it."""
+    pipeline.xadd(link.key("actions"), {"record": action.to_json()}, maxlen=MAX_ACTIONS)
+    return list(await link.call(pipeline.execute()))
+
+
+def _today() -> str:
+    return time.strftime("%Y-%m-%d", time.gmtime())
+
+
+_STALE_HANDSHAKES = 5
+
+
+def pair_of(config: ServiceConfig, primary: str, candidate: Handshake | Run, epoch: int) -> Pair:
+    return Pair(primary, candidate.version, candidate.build, config.rules_digest, epoch)
+
+
+def stale_after(config: ServiceConfig) -> float:
+    """Seconds without a heartbeat after which a worker counts as gone."""
+    return max(10.0, _STALE_HANDSHAKES * config.worker.handshake_every)
+
+
+_SPEND = f"{lua.SPEND}\nspend(cjson.decode(ARGV[1]))"
+
+
+async def add_spend_now(link: Link, spend: Spend) -> None:
+    """For replays that settle no entry of the stream: drills and smoke runs."""
+    await link.script(_SPEND)(json.dumps(spend.for_script()))

@@ -1,1 +1,0 @@
-"""Alerts: conditions are polled, and each receiver is told what has changed since it last heard."""

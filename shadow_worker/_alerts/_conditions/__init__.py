@@ -1,1 +1,0 @@
-"""Each module has `async def firing(store) -> list[Alert]`, which returns what holds now."""

@@ -1,1 +1,0 @@
-"""Exports comparisons as cases, and runs cases on a shadow agent."""

@@ -1,1 +1,0 @@
-"""Slow, retried and scheduled work, carried by rq. One module per subject defines its jobs."""

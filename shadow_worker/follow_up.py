@@ -1,0 +1,51 @@
+"""How a feature takes part in the worker's handling of a request."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Protocol, runtime_checkable
+
+from shadow_core.replay import Envelope
+from shadow_core.run import Run
+from shadow_core.traffic import Mirrored
+from shadow_store import Store
+from shadow_worker.targets import Targets
+
+HALT_REASONS = ("paused", "budget_spent")
+
+
+@dataclass
+class Compared:
+    """A request whose comparison has just been recorded."""
+
+    mirrored: Mirrored
+    envelope: Envelope
+    primary: Run
+    candidate: Run
+    control: Run | None
+    pair_id: str
+
+
+class FollowUp(Protocol):
+    async def after_comparison(self, compared: Compared) -> None:
+        """Never raises: the comparison is recorded, and must not be tried again."""
+
+
+@runtime_checkable
+class InPlaceOfReplays(Protocol):
+    """A follow-up that can take the primary's run by itself."""
+
+    @property
+    def replaces_replays(self) -> bool: ...
+
+    async def offer(self, mirrored: Mirrored, primary: Run) -> None: ...
+
+
+FollowUps = Callable[[Targets], Sequence[FollowUp]]
+
+
+async def halt_reason(store: Store) -> str | None:
+    """Why nothing may be replayed now."""
+    state, budget = await store.status.read(), store.config.worker.tokens_per_day
+    if state.paused:
+        return "paused"
+    return "budget_spent" if budget is not None and state.tokens_today >= budget else None

@@ -1,0 +1,39 @@
+"""What the config and the running versions together say about each tool."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from shadow_core.config.policy import Policy
+from shadow_core.replay import Handshake, ToolPolicy
+from shadow_core.run import agreed_kind
+
+
+def write_tools(policy: Policy, handshakes: Sequence[Handshake]) -> list[str]:
+    """By the names that the config knows them by."""
+    policies = policy.tool_policies()
+    declared = [handshake.tools for handshake in handshakes]
+    return sorted(
+        {
+            policy.tool_name(name)
+            for name in set(policies).union(*declared)
+            if agreed_kind(
+                policies[name].kind if name in policies else None,
+                *(tools[name].kind for tools in declared if name in tools),
+            )
+            == "write"
+        }
+    )
+
+
+def policies_with_writes(policy: Policy, handshakes: Sequence[Handshake]) -> dict[str, ToolPolicy]:
+    """The config's policies, with `write` on each tool that any version's code declares as one.
+
+    A candidate that mislabels a write would otherwise run it wherever the tape does not show it.
+    """
+    policies = policy.tool_policies()
+    for handshake in handshakes:
+        for name, tool in handshake.tools.items():
+            if tool.kind == "write":
+                for each in (name, *policies.get(name, ToolPolicy()).aliases):
+                    policies[each] = replace(policies.get(each, ToolPolicy()), kind="write")
+    return policies

@@ -1,1 +1,0 @@
-"""What `shadowlane cases` and `shadowlane drills` do."""

@@ -1,1 +1,0 @@
-"""The diff and the gate on files of transcripts, with no server."""

@@ -1,0 +1,127 @@
+"""Serves each conversation from its side of the rollout."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+
+from gateway import RUN_LINE, Exchange, Proxy, Router, Upstream
+from shadowlane.canary._follower import RolloutFollower
+from shadowlane.canary._read_only import ReadOnly
+from shadowlane.canary.config import CanaryConfig
+from shadowlane.canary.records import Assignment, Rollout
+from shadowlane.config import Store
+
+
+def router(store: Store, proxy: Proxy) -> Router | None:
+    return CanaryRouter(store.config.canary, store, proxy) if store.config.canary else None
+
+
+class CanaryRouter:
+    def __init__(self, canary: CanaryConfig, store: Store, proxy: Proxy) -> None:
+        self._config = config = store.config
+        self._proxy = proxy
+        self._follower = RolloutFollower(canary, store, proxy.metrics)
+        self._canary = Upstream("canary", canary.url, canary.ca_file, config.gateway)
+        self._read_only = ReadOnly(config, canary.read_only_timeout)
+        self._tells_run_id = bool(canary.outcomes)
+        self.jobs: list[Callable[[], Awaitable[None]]] = [
+            self._follower.follow,
+            self._follower.report,
+            self._canary.close_stale,
+            self._watch_candidate,
+        ]
+
+    @property
+    def unpublished(self) -> int:
+        return self._follower.unpublished
+
+    @property
+    def is_active(self) -> bool:
+        return self._follower.active is not None
+
+    async def ready(self) -> None:
+        """A gateway that served before it had asked would move conversations off the canary."""
+        await self._follower.has_looked.wait()
+
+    async def serve(self, exchange: Exchange, conversation: str | None, included: bool) -> bool:
+        if (rollout := self._follower.active) is None:
+            return False
+        is_judged = included and not exchange.request.is_websocket
+        assignment = self._follower.assign(rollout, conversation, is_judged)
+        if assignment and is_judged and rollout.is_under_way:
+            await self._serve_judged(exchange, rollout, assignment, conversation)
+        elif assignment and assignment.side == "canary" and rollout.live_share:
+            await self._serve_on_canary(exchange)
+        else:
+            return False
+        return True
+
+    async def _serve_judged(
+        self,
+        exchange: Exchange,
+        rollout: Rollout,
+        assignment: Assignment,
+        conversation: str | None,
+    ) -> None:
+        exchange.run_id = assignment.new_run_id()
+        if self._tells_run_id:
+            exchange.response_lines = RUN_LINE % exchange.run_id.encode()
+        started = time.monotonic()
+        try:
+            if assignment.side == "primary":
+                self._proxy.sample(exchange, conversation)
+                await self._proxy.forward(exchange, self._proxy.primary)
+            elif rollout.live_share:
+                await self._serve_on_canary(exchange)
+            else:
+                await self._serve_read_only(exchange, rollout)
+        finally:
+            is_own = (exchange.served_by == "primary") == (assignment.side == "primary")
+            failed = assignment.side in exchange.failed or (
+                is_own and (exchange.status or 0) >= 500
+            )
+            served = is_own and exchange.status is not None
+            seconds = time.monotonic() - started
+            self._follower.observe(assignment, conversation is not None, seconds, failed, served)
+
+    async def _serve_on_canary(self, exchange: Exchange) -> None:
+        exchange.skip("canary")
+        try:
+            connection = await self._canary.connect()
+        except OSError as error:
+            # Not a byte has been sent, so this is the one case in which the primary may step in.
+            self._proxy.note_failure(
+                exchange, self._canary, "unreachable", str(error) or "timed out"
+            )
+            await self._fall_back(exchange)
+        else:
+            await self._proxy.forward(exchange, self._canary, connection)
+
+    async def _serve_read_only(self, exchange: Exchange, rollout: Rollout) -> None:
+        # Not mirrored even if the primary ends up serving it. Those are the requests on which the
+        # candidate wrote, and the gate would take that selection for a difference.
+        exchange.skip("canary")
+        body = await exchange.hold_body(self._config.mirror.max_body)
+        result = "too_large"
+        if body is not None:
+            result = await self._read_only.attempt(exchange, rollout, body)
+        self._proxy.metrics.count("read_only", result)
+        if result == "served":
+            exchange.served_by = "candidate"
+            return
+        if result in ("error", "timeout"):
+            exchange.failed.add("canary")
+        await self._fall_back(exchange)
+
+    async def _fall_back(self, exchange: Exchange) -> None:
+        exchange.run_id = None  # the primary's run must not count as the canary's
+        await self._proxy.forward(exchange, self._proxy.primary)
+
+    async def _watch_candidate(self) -> None:
+        while True:
+            rollout = self._follower.active
+            if rollout and rollout.current.kind == "read_only":
+                await self._read_only.handshake(rollout)
+                await asyncio.sleep(self._config.worker.handshake_every)
+            else:
+                await asyncio.sleep(0.1)

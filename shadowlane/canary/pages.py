@@ -1,0 +1,51 @@
+"""The rollout's page in the console, and its notice on the overview."""
+
+from typing import Literal
+
+from fastapi import HTTPException, Request
+from fastapi.responses import Response
+
+from shadowlane.canary import _control
+from shadowlane.canary.status import canary_status
+from shadowlane.config import Store
+from shadowlane.console.web import NavigationLink, Panel, page, page_router, redirect, signed_form
+from shadowlane.hub.context import HubStore
+from shadowlane.verdict.api import Signed
+from shadowlane.verdict.live import Assessment
+
+router = page_router()
+NAVIGATION = [NavigationLink("/canary", "Canary")]
+
+
+@router.get("/canary")
+async def canary(request: Request, store: HubStore) -> Response:
+    return await page(request, "canary", canary=await canary_status(store))
+
+
+_CANARY = {
+    "pause": _control.pause,
+    "resume": _control.resume,
+    "approve": _control.approve,
+    "rollback": _control.roll_back,
+}
+
+
+@router.post("/canary/{action}")
+async def steer(
+    request: Request, store: HubStore, action: Literal["pause", "resume", "approve", "rollback"]
+) -> Response:
+    fields = await signed_form(request)
+    signed = Signed.model_validate(fields)
+    if action == "approve":
+        # An open form holds a page still, and the rollout may have reached another stage since.
+        rollout = (await canary_status(store, 0)).rollout
+        if rollout and fields.get("stage") != f"{rollout.id}:{rollout.stage}":
+            raise HTTPException(409, "the rollout has moved on since that page was shown")
+    await _CANARY[action](store, signed.by, signed.note)
+    return redirect("/canary")
+
+
+async def panels(store: Store, name: str, assessment: Assessment | None) -> list[Panel]:
+    if name != "overview":
+        return []
+    return [Panel("notices", "canary_notice.html", {"canary": await canary_status(store, 0)})]

@@ -1,0 +1,234 @@
+"""The rollout, its transitions, and the conversations that it is judged on."""
+
+import json
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal
+
+from shadowlane.canary.records import CanaryObservation, Counts, Progress, Rollout, Transition
+from shadowlane.config import Link
+
+MAX_TRANSITIONS = 1000
+_CLOSE_BATCH = 500
+_MAX_RUN_IDS = 20  # per conversation; an exporter repeats only its latest batch
+_MAX_IDLE_PERIODS = 6  # a conversation that never goes idle is counted after this many
+
+OutcomeResult = Literal["counted", "duplicate", "not_judged"]
+
+_KEYS = """
+local STATE, COUNTS = P .. 'canary', P .. 'canary:counts'
+local CONVERSATIONS = P .. 'canary:conversations'
+local OPEN, CLOSED = P .. 'canary:open', P .. 'canary:closed'
+local function now()
+  local time = redis.call('TIME')
+  return time[1] + time[2] / 1000000
+end
+local function is_judging(rollout)
+  return redis.call('HGET', STATE, 'judging') == rollout
+end
+"""
+
+# Compare and set, so that of two runners that decide the same step only one takes it.
+_MOVE = f"""{_KEYS}
+local expected, id, revision, rollout, transition, action, under_way = unpack(ARGV)
+if (redis.call('HGET', STATE, 'revision') or '') ~= expected then return 0 end
+redis.call('HSET', STATE, 'revision', id .. ':' .. revision, 'rollout', rollout,
+  'judging', under_way == '1' and id or '')
+if action == 'start' or under_way ~= '1' then redis.call('UNLINK', CONVERSATIONS, OPEN, CLOSED) end
+if action == 'start' then redis.call('UNLINK', COUNTS) end
+redis.call('LPUSH', P .. 'canary:transitions', transition)
+redis.call('LTRIM', P .. 'canary:transitions', 0, {MAX_TRANSITIONS - 1})
+redis.call('HINCRBY', P .. 'canary:actions', action, 1)
+return 1
+"""
+
+_RESTORE = f"""{_KEYS}
+if redis.call('HSETNX', STATE, 'rollout', ARGV[2]) == 1 then
+  redis.call('HSET', STATE, 'revision', ARGV[1])
+end
+"""
+
+_OBSERVE = f"""{_KEYS}
+if ARGV[1] ~= '' then
+  local sender = P .. 'sender:' .. ARGV[1]
+  if tonumber(redis.call('GET', sender) or -1) >= tonumber(ARGV[2]) then return end
+  redis.call('SET', sender, ARGV[2], 'EX', 86400)
+end
+local time, judging = now(), redis.call('HGET', STATE, 'judging')
+
+local function has_room()
+  if redis.call('HLEN', CONVERSATIONS) < tonumber(ARGV[3]) then return true end
+  redis.call('HINCRBYFLOAT', P .. 'totals', 'limit|canary_max_conversations', 1)
+  local oldest = redis.call('ZPOPMIN', CLOSED)[1]
+  return oldest and redis.call('HDEL', CONVERSATIONS, oldest)
+end
+
+local function observe(member, side, idle, sums, run)
+  local stored = redis.call('HGET', CONVERSATIONS, member)
+  if not stored and not has_room() then return end
+  local it = stored and cjson.decode(stored)
+    or {{side = side, since = time, idle = idle, sums = {{}}, runs = {{}}}}
+  if not it.sums then return end
+  if run ~= '' then
+    for _, seen in ipairs(it.runs) do if seen == run then return end end
+    table.insert(it.runs, run)
+    if #it.runs > {_MAX_RUN_IDS} then table.remove(it.runs, 1) end
+  end
+  for name, amount in pairs(sums) do it.sums[name] = (it.sums[name] or 0) + amount end
+  it.idle = math.max(it.idle, idle)
+  redis.call('HSET', CONVERSATIONS, member, cjson.encode(it))
+  local latest = it.since + {_MAX_IDLE_PERIODS} * it.idle
+  redis.call('ZADD', OPEN, math.min(time + it.idle, latest), member)
+end
+
+for _, each in ipairs(cjson.decode(ARGV[4])) do
+  if each[1] == judging then observe(unpack(each, 2)) end
+end
+"""
+
+_IDLE = f"""{_KEYS}
+local members = redis.call('ZRANGEBYSCORE', OPEN, 0, now(), 'LIMIT', 0, {_CLOSE_BATCH})
+if #members == 0 then return {{{{}}, {{}}}} end
+return {{members, redis.call('HMGET', CONVERSATIONS, unpack(members))}}
+"""
+
+_CLOSE = f"""{_KEYS}
+if not is_judging(ARGV[1]) then return end
+local time = now()
+for member, fields in pairs(cjson.decode(ARGV[2])) do
+  local stored = redis.call('HGET', CONVERSATIONS, member)
+  if redis.call('ZREM', OPEN, member) == 1 and stored then
+    local it = cjson.decode(stored)
+    local closed = {{side = it.side, outcomes = it.outcomes}}
+    redis.call('HSET', CONVERSATIONS, member, cjson.encode(closed))
+    redis.call('ZADD', CLOSED, time, member)
+    for _, field in ipairs(fields) do redis.call('HINCRBY', COUNTS, field, 1) end
+  end
+end
+"""
+
+# A conversation that spans stages owes its outcome to the side that served it last.
+_OUTCOME = f"""{_KEYS}
+local rollout, conversation, latest, earliest, check, value = unpack(ARGV)
+if not is_judging(rollout) then return 'not_judged' end
+for stage = tonumber(latest), tonumber(earliest), -1 do
+  local member = stage .. ':' .. conversation
+  local stored = redis.call('HGET', CONVERSATIONS, member)
+  if stored then
+    local it = cjson.decode(stored)
+    it.outcomes = it.outcomes or {{}}
+    if it.outcomes[check] then return 'duplicate' end
+    it.outcomes[check] = true
+    redis.call('HSET', CONVERSATIONS, member, cjson.encode(it))
+    redis.call('HINCRBY', COUNTS, stage .. '|' .. it.side .. '|' .. value .. '|' .. check, 1)
+    return 'counted'
+  end
+end
+return 'not_judged'
+"""
+
+
+class Canary:
+    def __init__(self, link: Link) -> None:
+        self._link = link
+        self._state = link.key("canary")
+        self._move = link.script(_MOVE)
+        self._restore = link.script(_RESTORE)
+        self._observe = link.script(_OBSERVE)
+        self._idle = link.script(_IDLE)
+        self._close = link.script(_CLOSE)
+        self._outcome = link.script(_OUTCOME)
+
+    async def rollout(self) -> Rollout | None:
+        stored = await self._link.call(self._link.redis.hget(self._state, "rollout"))
+        return Rollout.from_json(stored) if stored else None
+
+    async def move(self, before: Rollout | None, after: Rollout, transition: Transition) -> bool:
+        """Replace `before`, unless someone else already has."""
+        moved = await self._move(
+            _revision(before) if before else "",
+            after.id,
+            after.revision,
+            after.to_json(),
+            transition.to_json(),
+            transition.action,
+            int(after.is_under_way),
+        )
+        return bool(moved)
+
+    async def restore(self, rollout: Rollout) -> None:
+        """Put back a finished rollout that Redis has lost."""
+        await self._restore(_revision(rollout), rollout.to_json())
+
+    async def progress(self, rollout: Rollout) -> Progress | None:
+        stored = await self._link.call(self._link.redis.hget(self._state, "progress"))
+        progress = Progress.from_json(stored) if stored else None
+        return progress if progress and progress.rollout == rollout.id else None
+
+    async def set_progress(self, progress: Progress) -> None:
+        await self._link.call(self._link.redis.hset(self._state, "progress", progress.to_json()))
+
+    async def transitions(self, count: int) -> list[Transition]:
+        """The newest first."""
+        read = self._link.redis.lrange(self._link.key("canary", "transitions"), 0, count - 1)
+        return [Transition.from_json(stored) for stored in await self._link.call(read)]
+
+    async def action_totals(self) -> dict[str, int]:
+        return {k: int(v) for k, v in (await self._link.hash("canary", "actions")).items()}
+
+    async def observe(
+        self, observations: Sequence[CanaryObservation], sender: str = "", sequence: int = 0
+    ) -> None:
+        """With a `sender`, sending the same `sequence` again does nothing."""
+        rows: list[Any] = []
+        for each in observations:
+            rollout, stage, side, conversation = each.assignment
+            member = f"{stage}:{conversation}"
+            rows.append([rollout, member, side, each.idle, each.sums, each.run_id[:16]])
+        assert self._link.config.canary
+        limit = self._link.config.canary.max_conversations
+        await self._observe(sender, sequence, limit, json.dumps(rows, allow_nan=False))
+
+    async def count_idle(
+        self, rollout: Rollout, values_of: Callable[[int, Mapping[str, float]], dict[str, float]]
+    ) -> bool:
+        """Count a batch of idle conversations, each once. True if more may be waiting."""
+        members, conversations = await self._idle()
+        fields = {}
+        for member, stored in zip(members, conversations, strict=True):
+            stage = int(member.partition(b":")[0])
+            it = json.loads(stored or "{}")
+            # Another rollout may have begun meanwhile, in which case nothing is stored below.
+            is_known = "sums" in it and stage < len(rollout.stages)
+            values = values_of(stage, it["sums"]) if is_known else {}
+            fields[member.decode()] = [
+                f"{stage}|{it['side']}|{rounded(value)}|{check}" for check, value in values.items()
+            ]
+        if fields:
+            await self._close(rollout.id, json.dumps(fields))
+        return len(fields) == _CLOSE_BATCH
+
+    async def add_outcome(
+        self, rollout: Rollout, conversation: str, stage: int | None, check: str, share: float
+    ) -> OutcomeResult:
+        """`share` is the value's place in its range. Without `stage`, the latest one counts."""
+        stages = (rollout.stage, 0) if stage is None else (stage, stage)
+        stored = await self._outcome(rollout.id, conversation, *stages, check, f"{share:.2f}")
+        result: OutcomeResult = stored.decode()
+        return result
+
+    async def counts(self) -> Counts:
+        counts: Counts = defaultdict(dict)
+        for field, count in (await self._link.hash("canary", "counts")).items():
+            stage, side, value, check = field.split("|", 3)
+            counts[int(stage), side, check][float(value)] = int(count)
+        return dict(counts)
+
+
+def _revision(rollout: Rollout) -> str:
+    return f"{rollout.id}:{rollout.revision}"
+
+
+def rounded(value: float) -> str:
+    """Two significant digits keep a check's counts to 90 fields for each power of ten."""
+    return f"{value:.2g}"

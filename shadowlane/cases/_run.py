@@ -1,0 +1,125 @@
+"""`shadowlane cases run`: its inputs, the trials, and the files that it leaves."""
+
+import asyncio
+import contextlib
+import hashlib
+import json
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+from rich.console import Console
+from rich.progress import Progress
+
+from diffing.cases_summary import Trial, summarise
+from shadow_core.cases.files import load_setup
+from shadow_core.cases.format import Case
+from shadow_core.cases.play import Setup
+from shadow_core.cases.summary import CasesSummary
+from shadow_core.config.values import HeaderValues, Share, Url
+from shadow_core.errors import ConfigError, RecordError
+from shadow_core.text import read_text, write_text
+from shadow_store.config import AgentConfig
+from shadow_worker.agent_target import AgentTarget, client_session
+from shadowlane.cases._trials import run_trials
+from shadowlane.config import load_config
+
+
+def option(name: str, kind: Any, value: Any) -> Any:
+    """An option's value, read as the config would read it."""
+    try:
+        return TypeAdapter(kind).validate_python(value)
+    except ValidationError as error:
+        problem = error.errors()[0]["msg"].removeprefix("Value error, ")
+        raise ConfigError(f"{name}: {problem[:1].lower()}{problem[1:]}") from None
+
+
+def share(name: str, text: str) -> float:
+    with contextlib.suppress(ValueError):  # as a number, a bare `5` gets the advice to write 5%
+        return float(option(name, Share, float(text)))
+    return float(option(name, Share, text))
+
+
+def headers_of(lines: Sequence[str]) -> dict[str, str]:
+    if any(":" not in line for line in lines):
+        raise ConfigError("--header: write it like 'Authorization: Bearer TOKEN'")
+    pairs = (line.split(":", 1) for line in lines)
+    return dict(option("--header", HeaderValues, {name.strip(): value for name, value in pairs}))
+
+
+def agent_and_setup(agent: str, config: Path | None) -> tuple[AgentConfig, Setup]:
+    """`agent` is a URL, or a side of the config. With a URL, the config needs only `tools`."""
+    if agent in ("candidate", "control"):
+        if config is None:
+            raise ConfigError("name a shadow agent with --agent URL, or a config with -c")
+        whole = load_config(config)
+        if whole.kind != "agent":
+            raise ConfigError(f"{config}: cases run on an agent, and this shadows a bare model")
+        if (chosen := getattr(whole, agent)) is None:
+            raise ConfigError(f"{config} has no {agent}")
+        return chosen, Setup(whole, whole.worker)
+    return AgentConfig(url=option("--agent", Url, agent)), load_setup(config)
+
+
+def run_cases(
+    side: str, agent: AgentConfig, cases: list[Case], setup: Setup, trials: int, concurrency: int
+) -> tuple[list[Trial], CasesSummary]:
+    # What is given on the command line stands above the config's headers.
+    given = {name.lower() for name in setup.headers}
+    headers = {name: value for name, value in agent.headers.items() if name.lower() not in given}
+    agent = agent.model_copy(update={"headers": headers})
+    console = Console(stderr=True)
+
+    async def run() -> tuple[str, list[Trial]]:
+        async with client_session() as session:
+            target = AgentTarget(side, agent, session)
+            version = (await target.handshake()).version
+            with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
+                task = bar.add_task("Running trials", total=len(cases) * trials)
+                return version, await run_trials(
+                    target, cases, setup, trials, concurrency, lambda: bar.advance(task)
+                )
+
+    version, done = asyncio.run(run())
+    faults = b"".join(fault.to_json() for fault in setup.faults)
+    drill = f"+{hashlib.sha256(faults).hexdigest()[:8]}" if faults else ""
+    return done, summarise(done, version, time.time(), drill)
+
+
+def read_baseline(path: Path) -> CasesSummary:
+    try:
+        baseline = CasesSummary.from_json(read_text(path))
+        if not baseline.cases or not all(0 <= c.passed <= c.trials > 0 for c in baseline.cases):
+            raise RecordError("its cases are missing, or their counts impossible")
+    except RecordError as error:
+        raise RecordError(f"{path} is no baseline from --save-baseline: {error}") from None
+    return baseline
+
+
+def check_replaceable(baseline: Path | None, runs: Path | None) -> None:
+    """Before any trial, so that a slip of the hand costs neither a file nor tokens."""
+    if baseline and baseline.exists():
+        read_baseline(baseline)
+    if runs and runs.exists() and read_text(runs)[:10] not in ("", '{"format":'):
+        raise ConfigError(f"--runs: {runs} holds something other than runs: name another file")
+
+
+def summary_json(summary: CasesSummary) -> str:
+    return json.dumps(json.loads(summary.to_json()), indent=2) + "\n"
+
+
+def write_runs(path: Path, trials: list[Trial]) -> None:
+    """A case is one conversation for the gate: its trials are no independent evidence."""
+    lines = []
+    for trial in trials:
+        for run in trial.runs:
+            calls = [
+                replace(call, raised=call.raised and replace(call.raised, details=None))
+                for call in run.calls
+            ]
+            record = json.loads(replace(run, calls=calls, system_prompt=None).to_json())
+            lines.append(json.dumps(record | {"conversation": trial.case.name}) + "\n")
+    write_text(path, "".join(lines))

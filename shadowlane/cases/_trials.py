@@ -1,0 +1,53 @@
+"""Runs cases on a shadow agent, over the replay protocol."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+
+from diffing.cases import grade
+from diffing.cases_summary import Trial
+from shadow_core.cases.format import Case
+from shadow_core.cases.play import Setup, play
+from shadow_core.replay import Envelope, Replayed
+from shadow_core.run import Run, RunError
+from shadow_worker.targets import Interrupted, Skip, Target
+
+
+async def replay_once(target: Target, envelope: Envelope) -> Replayed:
+    """A replay that breaks off is a crash of that run. Raises NotReady."""
+    try:
+        return await target.replay(envelope)
+    except Interrupted as error:
+        problem = str(error)
+    except Skip as skip:
+        problem = skip.reason.replace("_", " ")
+    return Replayed(Run(envelope.id, mode="shadow", error=RunError("crash", problem)))
+
+
+async def run_trial(target: Target, case: Case, number: int, setup: Setup) -> Trial:
+    runs = await play(case, number, setup, lambda envelope: replay_once(target, envelope))
+    return Trial(case, runs, grade(case, runs, setup.policy, drill=bool(setup.faults)))
+
+
+async def run_trials(
+    target: Target,
+    cases: Sequence[Case],
+    setup: Setup,
+    trials: int,
+    concurrency: int,
+    on_trial: Callable[[], object],
+) -> list[Trial]:
+    """In the order of the cases. Raises NotReady."""
+    slots = asyncio.Semaphore(concurrency)
+
+    async def run(case: Case, number: int) -> Trial:
+        async with slots:
+            trial = await run_trial(target, case, number, setup)
+        on_trial()
+        return trial
+
+    tasks = [asyncio.create_task(run(case, n + 1)) for case in cases for n in range(trials)]
+    try:
+        return await asyncio.gather(*tasks)
+    finally:
+        for task in tasks:
+            task.cancel()

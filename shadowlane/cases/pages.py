@@ -1,0 +1,25 @@
+"""The page on cases and smoke runs."""
+
+from fastapi import Request
+from fastapi.responses import Response
+
+from shadowlane.cases.store import CaseResults
+from shadowlane.console.web import NavigationLink, about_pair, page, page_router, panels_for
+from shadowlane.hub.context import HubStore
+from shadowlane.verdict.api import PairId, assess_known
+
+router = page_router()
+NAVIGATION = [NavigationLink("/cases", "Cases", keeps_pair=True)]
+
+
+@router.get("/cases")
+async def cases(request: Request, store: HubStore, pair: PairId = None) -> Response:
+    assessment, results = await assess_known(store, pair), CaseResults(store.link)
+    return await page(
+        request,
+        "cases",
+        **about_pair(assessment),
+        summary=await results.reported(),
+        smoke=await results.smoke() if store.config.smoke else [],
+        panels=await panels_for(store, "cases", assessment),
+    )

@@ -1,0 +1,128 @@
+"""Comparisons as case files, and the results of cases and smoke runs."""
+
+import asyncio
+import io
+import zipfile
+from typing import Annotated
+
+from fastapi import APIRouter, HTTPException, Query, Request, Response
+
+from shadow_core.cases.summary import CasesSummary
+from shadow_core.errors import RecordError, ShadowlaneError
+from shadow_core.record import Json
+from shadow_store.stored import StoredComparison
+from shadowlane.cases._export import CaseFile, export, noisy_writes, steady_reads
+from shadowlane.cases.store import CaseResults
+from shadowlane.config import Store
+from shadowlane.hub.comparisons import stored_comparisons
+from shadowlane.hub.context import HubStore
+from shadowlane.verdict.api import PairId, assess_known
+
+router = APIRouter(prefix="/v1")
+
+_RECENT = 100  # comparisons that are searched for reads that never vary
+_MAX_CATEGORIES = 100  # each is a metric's label
+_ANY_OBJECT = {"required": True, "content": {"application/json": {"schema": {"type": "object"}}}}
+
+ComparisonId = Annotated[str | None, Query(description="One comparison.")]
+FindingKey = Annotated[str | None, Query(description="This finding's examples.")]
+
+
+@router.get("/cases")
+async def cases(
+    store: HubStore,
+    comparison: ComparisonId = None,
+    finding: FindingKey = None,
+    pair: PairId = None,
+) -> dict[str, Json]:
+    """Case files, and the reason for each example that cannot be one."""
+    files, skipped = await _export(store, comparison, finding, pair)
+    return {"files": [file.to_dict() for file in files], "skipped": skipped}
+
+
+@router.get("/cases/download", response_class=Response)
+async def download(
+    store: HubStore,
+    comparison: ComparisonId = None,
+    finding: FindingKey = None,
+    pair: PairId = None,
+) -> Response:
+    """A comparison as one YAML file, or a finding's examples as a zip archive."""
+    files, skipped = await _export(store, comparison, finding, pair)
+    if comparison:
+        return _attachment(files[0].name, files[0].text.encode(), "application/yaml")
+    with zipfile.ZipFile(content := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        for file in files:
+            archive.writestr(file.name, file.text)
+        if skipped:
+            archive.writestr("skipped.txt", "\n".join(skipped) + "\n")
+    return _attachment("cases.zip", content.getvalue(), "application/zip")
+
+
+def _attachment(name: str, content: bytes, media_type: str) -> Response:
+    headers = {"content-disposition": f'attachment; filename="{name}"'}
+    return Response(content, headers=headers, media_type=media_type)
+
+
+async def _export(
+    store: Store, comparison: str | None, finding: str | None, pair: str | None
+) -> tuple[list[CaseFile], list[str]]:
+    if store.config.kind != "agent":
+        raise HTTPException(400, "cases run on an agent, and this service shadows a bare model")
+    ids, noisy = ([comparison], []) if comparison else await _examples(store, finding, pair)
+    if not (chosen := await stored_comparisons(store, ids)):
+        which = "is no such comparison" if comparison else "is no example left"
+        raise HTTPException(404, f"there {which}: it may be past retention")
+    recent = await store.comparisons.get(await store.comparisons.latest(chosen[0].pair.id, _RECENT))
+    files: list[CaseFile] = []
+    skipped: list[str] = []
+
+    def write() -> None:
+        steady = steady_reads([*map(StoredComparison.from_json, recent)])
+        for stored in chosen:
+            try:
+                files.append(export(stored, store.config, finding, steady, noisy))
+            except ShadowlaneError as error:
+                skipped.append(f"{stored.id} cannot be a case: {error}")
+
+    await asyncio.to_thread(write)
+    if not files:
+        raise HTTPException(400, skipped[0])
+    return files, skipped
+
+
+async def _examples(
+    store: Store, finding: str | None, pair: str | None
+) -> tuple[list[str], list[str]]:
+    """The ids of the finding's examples, and the tools that its cases leave unchecked."""
+    if not finding:
+        raise HTTPException(400, "name a `comparison` or a `finding`")
+    totals = (await assess_known(store, pair)).findings
+    for total in totals:
+        if total.finding.key == finding:
+            return total.examples, noisy_writes(totals, finding, store.config)
+    raise HTTPException(404, f"there is no finding {finding!r}: `shadowlane check` lists them")
+
+
+@router.post("/cases/results", openapi_extra={"requestBody": _ANY_OBJECT})
+async def report(request: Request, store: HubStore) -> dict[str, int]:
+    """Where `shadowlane cases run --report` sends its summary. The latest is kept."""
+    summary = CasesSummary.from_json(await request.body())
+    if len(summary.categories) > _MAX_CATEGORIES:
+        raise RecordError(f"a report may have up to {_MAX_CATEGORIES} categories")
+    summary.cases = []  # their problems quote arguments and answers
+    await CaseResults(store.link).report(summary)
+    return {"trials": summary.total.trials}
+
+
+@router.get("/cases/results")
+async def reported(store: HubStore) -> dict[str, Json]:
+    summary = await CaseResults(store.link).reported()
+    return {"summary": summary and summary.to_dict()}
+
+
+@router.get("/smoke")
+async def smoke(store: HubStore) -> dict[str, Json]:
+    """The latest smoke run of each case."""
+    results = await CaseResults(store.link).smoke() if store.config.smoke else []
+    return {"enabled": bool(store.config.smoke), "results": [each.to_dict() for each in results]}

@@ -1,0 +1,91 @@
+import getpass
+from typing import Any
+
+import httpx
+
+from diffing import Finding, FindingTotal, Suggestion, Verdict
+from shadow_core.errors import ShadowlaneError
+from shadow_core.record import Json
+from shadow_core.tokens import token
+from shadow_store.config import HubConfig
+from shadowlane._listen import local_url
+from shadowlane.cli.options import DEFAULT_CONFIG
+from shadowlane.config import load_config
+from shadowlane.verdict.reports import Report
+
+
+class HubUnreachable(ShadowlaneError):
+    pass
+
+
+class NotFound(ShadowlaneError):
+    pass
+
+
+class HubClient:
+    """The hub's API, with every failure as a ShadowlaneError that says what to do."""
+
+    def __init__(self, url: str | None = None) -> None:
+        self.url = (url or _default_url()).rstrip("/")
+        if "://" not in self.url:
+            self.url = f"http://{self.url}"
+        headers = {"authorization": f"Bearer {secret}"} if (secret := token()) else {}
+        # A proxy named in the environment has no way to this machine's loopback.
+        local = self.url.startswith(("http://127.", "http://localhost", "http://[::1]"))
+        self._client = httpx.Client(headers=headers, timeout=30, trust_env=not local)
+
+    def get(self, path: str, **query: Any) -> Json:
+        given = {key: value for key, value in query.items() if value is not None}
+        return self._send("GET", path, params=given)
+
+    def post(self, path: str, **body: Json) -> Json:
+        return self._send("POST", path, json=body)
+
+    def report(self, candidate: str | None = None) -> Report:
+        verdict = self.get("/v1/verdict", candidate=candidate)
+        report = Report(Verdict.from_dict(verdict), json_only={"pair": verdict.get("pair")})
+        if verdict.get("pair"):
+            found = self.get("/v1/findings", pair=verdict["pair"])
+            for each in found["findings"]:
+                counts = each["candidate"], each["control"], each["examples"]
+                report.findings.append(FindingTotal(Finding.from_dict(each), *counts))
+            report.suggestions.extend(map(Suggestion.from_dict, found["suggestions"]))
+        return report
+
+    def _send(self, method: str, path: str, **options: Any) -> Json:
+        try:
+            response = self._client.request(method, self.url + path, **options)
+        except (httpx.HTTPError, httpx.InvalidURL) as error:
+            raise HubUnreachable(
+                f"cannot reach the hub at {self.url}: {error}; "
+                "start it with `shadowlane up`, or name it with --hub"
+            ) from None
+        if response.status_code == 401:
+            raise ShadowlaneError(f"the hub at {self.url} needs its token: set SHADOWLANE_TOKEN")
+        kind: type[ShadowlaneError] = (
+            HubUnreachable if response.is_server_error else ShadowlaneError
+        )
+        if response.status_code == 404:
+            kind = NotFound
+        try:
+            body = response.json()
+        except ValueError:
+            raise kind(
+                f"{self.url} answered {response.status_code} without JSON: is that the hub?"
+            ) from None
+        if not response.is_success:
+            detail = body.get("detail", body) if isinstance(body, dict) else body
+            raise kind(f"the hub at {self.url} answered {response.status_code}: {detail}")
+        return body
+
+
+def user_name() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # a container's user may have no name
+        return ""
+
+
+def _default_url() -> str:
+    hub = load_config(DEFAULT_CONFIG).hub if DEFAULT_CONFIG.exists() else HubConfig()
+    return local_url(hub.listen)

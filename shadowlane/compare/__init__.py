@@ -1,0 +1,3 @@
+"""The diff and the gate on files of transcripts, with no server."""
+
+PARTS = ("commands",)

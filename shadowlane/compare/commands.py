@@ -1,0 +1,60 @@
+import gc
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from shadowlane.cli.options import HtmlOption
+from shadowlane.verdict.reports import FormatOption, JsonOption, chosen_format, show
+
+
+def register(app: typer.Typer) -> None:
+    app.command(rich_help_panel="Decide")(compare)
+
+
+def compare(
+    primary: Annotated[Path, typer.Argument(help="The primary's transcripts or exported runs.")],
+    candidate: Annotated[Path, typer.Argument(help="The candidate's, with the same ids.")],
+    control: Annotated[
+        Path | None, typer.Option(help="A second set by the primary's version, to measure noise.")
+    ] = None,
+    config: Annotated[
+        Path | None,
+        typer.Option(
+            "--config", "-c", help="Needs only `tools`. Without it every tool is a write."
+        ),
+    ] = None,
+    accept: Annotated[
+        list[str] | None,
+        typer.Option(metavar="KEY", help="A finding that is intended. May be repeated."),
+    ] = None,
+    form: FormatOption = None,
+    as_json: JsonOption = False,
+    html: HtmlOption = None,
+) -> None:
+    """Run the diff and the gate on files. Status: 0 pass, 1 fail, 3 wait, 2 bad input."""
+    from shadowlane.compare._config import load_settings
+    from shadowlane.compare._evaluate import compare_files, report_on
+    from shadowlane.compare._files import read_runs
+
+    form = chosen_format(form, as_json)
+    policy = load_settings(config)
+    # All that is read stays in use, so the collector would only walk it again and again.
+    gc.disable()
+    try:
+        files = (
+            read_runs(primary, policy),
+            read_runs(candidate, policy),
+            read_runs(control, policy) if control else None,
+        )
+        evidence = compare_files(*files, policy)
+        report = report_on(evidence, *files, policy, frozenset(accept or ()))
+    finally:
+        gc.enable()
+    show(report, form)
+    if html is not None:
+        from shadowlane.console import write_report
+
+        comparisons = [each.comparison for each in evidence]
+        write_report(html, report, comparisons, policy.redactor())
+    raise typer.Exit(report.verdict.exit_status)

@@ -1,0 +1,38 @@
+"""The whole of `shadowlane.yaml`: what every role needs, and a section for each feature."""
+
+import functools
+from pathlib import Path
+
+import shadow_store
+import shadow_store.link
+from shadow_core.config.load import parse_yaml, read_config
+from shadow_store.config import ServiceConfig
+from shadowlane.alerts.config import AlertsConfig
+from shadowlane.canary.config import CanaryConfig
+from shadowlane.cases.config import SmokeConfig
+from shadowlane.drills.config import DrillsConfig
+from shadowlane.judge.config import JudgeConfig
+
+
+class Config(ServiceConfig):
+    alerts: AlertsConfig = AlertsConfig()
+    canary: CanaryConfig | None = None
+    drills: DrillsConfig = DrillsConfig()
+    judge: JudgeConfig | None = None
+    smoke: SmokeConfig | None = None
+
+    @functools.cached_property
+    def rules_digest(self) -> str:
+        """Takes in the judge once it gates."""
+        if self.judge is None or self.gate.limits.judge is None:
+            return self.fingerprint()
+        return self.judge.digest(self.fingerprint())
+
+
+# The store and its link, as a feature sees them: their `config` has the feature's section.
+Store = shadow_store.Store[Config]
+Link = shadow_store.link.Link[Config]
+
+
+def load_config(path: Path | str) -> Config:
+    return parse_yaml(read_config(path), str(path), Config)

@@ -1,0 +1,143 @@
+"""What the console's routes share: pages, forms, redirects, and errors that read as pages."""
+
+import asyncio
+from collections.abc import Callable, Coroutine
+from dataclasses import dataclass
+from typing import Annotated, Any, NamedTuple
+from urllib.parse import parse_qsl
+
+from fastapi import APIRouter, Query, Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import HTMLResponse, RedirectResponse, Response
+from fastapi.routing import APIRoute
+from pydantic import ValidationError
+from starlette.exceptions import HTTPException
+
+from shadow_core.errors import ShadowlaneError
+from shadow_core.tokens import token
+from shadow_store import StoreError
+from shadowlane.config import Store
+from shadowlane.console._render import PAGE_POLICY, render
+from shadowlane.console.links import HubLinks, local_path
+from shadowlane.features import parts
+from shadowlane.verdict.live import Assessment
+
+PAGE_SIZE = 50
+Offset = Annotated[int, Query(ge=0, le=10**9)]
+
+_MAX_FORM = 64 * 1024  # anyone may post to /login, so it gets far less than hub.max_body
+_HEADERS = {
+    "content-security-policy": PAGE_POLICY,
+    "x-content-type-options": "nosniff",
+    # Not `no-referrer`, under which a form's Origin is `null` and it looks cross-site.
+    "referrer-policy": "same-origin",
+    "cache-control": "no-store",
+}
+
+
+class NavigationLink(NamedTuple):
+    path: str
+    label: str
+    keeps_pair: bool = False  # whether the page can show an earlier pair
+
+
+@dataclass
+class Panel:
+    """A feature's part of another's page. Its template reads `values` as `shown`."""
+
+    place: str
+    template: str
+    values: dict[str, Any]
+
+
+_FIRST_LINKS = [
+    NavigationLink("/", "Overview", True),
+    NavigationLink("/findings", "Findings", True),
+    NavigationLink("/comparisons", "Comparisons", True),
+    NavigationLink("/effects", "Effects", True),
+]
+_LAST_LINKS = [NavigationLink("/pairs", "Versions"), NavigationLink("/operations", "Operations")]
+
+
+def _navigation() -> list[NavigationLink]:
+    added = [link for feature in parts("pages") for link in getattr(feature, "NAVIGATION", ())]
+    return [*_FIRST_LINKS, *added, *_LAST_LINKS]
+
+
+async def panels_for(store: Store, name: str, assessment: Assessment | None = None) -> list[Panel]:
+    """What the features add to the page of this name."""
+    features = [each for each in parts("pages") if hasattr(each, "panels")]
+    return [panel for each in features for panel in await each.panels(store, name, assessment)]
+
+
+async def page(
+    request: Request, template: str, status: int = 200, earlier: str | None = None, **values: Any
+) -> Response:
+    """`earlier` is the id of a pair that is no longer shadowed, which the links then keep to."""
+    # In a thread, so that a large comparison does not hold up the runs that agents are sending.
+    html = await asyncio.to_thread(
+        render,
+        template,
+        config=request.app.state.store.config,
+        path=request.scope["path"],
+        navigation=_navigation(),
+        has_token=token() is not None,
+        earlier=earlier,
+        **values,
+    )
+    return HTMLResponse(html, status, _HEADERS)
+
+
+async def form(request: Request) -> dict[str, str]:
+    body = b""
+    async for chunk in request.stream():
+        body += chunk
+        if len(body) > _MAX_FORM:
+            raise HTTPException(413, f"the form is over {_MAX_FORM} bytes")
+    return dict(parse_qsl(body.decode(errors="replace")))
+
+
+def redirect(target: str) -> Response:
+    """To a path of this hub, whatever `target` says."""
+    return RedirectResponse(local_path(target) or "/", 303)
+
+
+class _PageRoute(APIRoute):
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle = super().get_route_handler()
+
+        async def explained(request: Request) -> Response:
+            try:
+                return await handle(request)
+            except StoreError as error:
+                status, problem = 503, str(error)
+            except ShadowlaneError as error:
+                status, problem = 400, str(error)
+            except HTTPException as error:
+                status, problem = error.status_code, error.detail
+            except (RequestValidationError, ValidationError) as error:
+                first = error.errors()[0]
+                status, problem = 400, f"`{first['loc'][-1]}`: {first['msg']}"
+            retries = status == 503 and request.method == "GET"
+            return await page(
+                request, "problem", status, problem=problem, code=status, live=retries
+            )
+
+        return explained
+
+
+def page_router() -> APIRouter:
+    return APIRouter(include_in_schema=False, route_class=_PageRoute)
+
+
+async def signed_form(request: Request) -> dict[str, str]:
+    return {"by": "console"} | await form(request)
+
+
+def about_pair(assessment: Assessment) -> dict[str, Any]:
+    return {
+        "assessment": assessment,
+        "verdict": assessment.verdict,
+        "links": HubLinks(assessment.pair_id),
+        "earlier": None if assessment.current else assessment.pair_id,
+    }

@@ -1,0 +1,3 @@
+"""Replays a share of the compared requests once more, with faults in their tools."""
+
+PARTS = ("commands", "routes", "pages", "metrics", "worker")

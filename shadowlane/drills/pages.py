@@ -1,0 +1,11 @@
+from shadowlane.config import Store
+from shadowlane.console.web import Panel
+from shadowlane.drills.store import Drills
+from shadowlane.verdict.live import Assessment
+
+
+async def panels(store: Store, name: str, assessment: Assessment | None) -> list[Panel]:
+    if name != "cases" or assessment is None:
+        return []
+    report = await Drills(store.link).report(assessment.pair_id)
+    return [Panel("cases", "drills_card.html", {"drills": report})]

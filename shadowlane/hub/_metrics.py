@@ -1,0 +1,21 @@
+"""The hub's metrics. They are read from Redis at each scrape, so every hub reports the same."""
+
+from prometheus_client import CollectorRegistry, generate_latest
+
+from shadow_store import StoreError
+from shadowlane.config import Store
+from shadowlane.features import parts
+from shadowlane.hub.families import Families
+
+
+async def exposition(store: Store) -> bytes:
+    out, up = Families(store.config.name), True
+    try:
+        for subject in parts("metrics"):
+            await subject.collect(store, out)
+    except StoreError:
+        out, up = Families(store.config.name), False
+    out.gauge("redis_up", "Whether this hub can read Redis.", up)
+    registry = CollectorRegistry()
+    registry.register(out)
+    return generate_latest(registry)

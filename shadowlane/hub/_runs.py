@@ -1,0 +1,46 @@
+from fastapi import APIRouter, Request
+
+from shadow_core.errors import RecordError
+from shadow_core.replay import RunBatch
+from shadowlane.features import parts
+from shadowlane.hub.context import HubStore
+
+router = APIRouter()
+
+_MAX_ID = 128
+_BODY = {
+    "requestBody": {
+        "required": True,
+        "content": {
+            "application/json": {
+                "schema": {
+                    "type": "object",
+                    "required": ["runs"],
+                    "properties": {
+                        "runs": {
+                            "type": "array",
+                            "items": {
+                                "type": "object",
+                                "required": ["id"],
+                                "properties": {"id": {"type": "string", "maxLength": _MAX_ID}},
+                            },
+                        }
+                    },
+                }
+            }
+        },
+    }
+}
+
+
+@router.post("/v1/runs", status_code=202, openapi_extra=_BODY)
+async def post_runs(request: Request, store: HubStore) -> dict[str, int]:
+    """Where a live agent's middleware sends its runs."""
+    runs = RunBatch.from_json(await request.body()).runs
+    if any(len(run.id) > _MAX_ID for run in runs):
+        raise RecordError(f"a run's id is longer than {_MAX_ID} characters")
+    tapes = runs
+    for feature in parts("ingest"):
+        tapes = await feature.observe_runs(store, tapes)
+    await store.runs.put(tapes)
+    return {"accepted": len(runs)}

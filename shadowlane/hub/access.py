@@ -1,0 +1,112 @@
+"""Who may do what at the hub. It guards every path, so a new route is closed by default."""
+
+import hashlib
+import hmac
+import time
+from urllib.parse import quote, urlsplit
+
+from starlette.exceptions import HTTPException
+from starlette.requests import HTTPConnection
+from starlette.responses import JSONResponse, RedirectResponse, Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from shadow_core.config.values import is_loopback
+from shadow_core.tokens import ingest_token, matches, token
+from shadowlane.config import Config
+
+SESSION_COOKIE = "shadowlane_session"
+SESSION_SECONDS = 12 * 3600
+
+_HEALTH = ("/healthz", "/readyz")
+# Flagger cannot set headers, so its routes look for the token in the body, as /login does.
+_CHECK_THEIR_OWN = ("/login", "/v1/hooks/flagger/promote", "/v1/hooks/flagger/rollback")
+_INGEST = ("/v1/runs", "/v1/outcomes")
+
+
+def new_session(secret: str) -> str:
+    """A cookie value that expires, and from which the token cannot be read."""
+    return _session(secret, str(int(time.time()) + SESSION_SECONDS))
+
+
+def _session(secret: str, expires: str) -> str:
+    signature = hmac.new(secret.encode(), f"session:{expires}".encode(), hashlib.sha256)
+    return f"{expires}.{signature.hexdigest()}"
+
+
+def _is_session(cookie: str, secret: str) -> bool:
+    expires = cookie.partition(".")[0]
+    if not (expires.isascii() and expires.isdigit() and len(expires) < 12):
+        return False
+    return int(expires) > time.time() and matches(cookie, _session(secret, expires))
+
+
+class Access:
+    def __init__(self, app: ASGIApp, config: Config) -> None:
+        self._app = app
+        self._max_body = config.hub.max_body
+        self._public_host = urlsplit(config.hub.public_url or "").netloc
+        self._token = token()
+        self._ingest_token = ingest_token()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            await self._app(scope, receive, send)
+        elif refusal := self._refusal(HTTPConnection(scope)):
+            await refusal(scope, receive, send)
+        else:
+            await self._app(scope, self._bounded(receive), send)
+
+    def _refusal(self, request: HTTPConnection) -> Response | None:
+        path, method = request.scope["path"], request.scope["method"]
+        if path in _HEALTH:
+            return None
+        if method not in ("GET", "HEAD") and self._is_cross_site(request):
+            return _error(403, "a page on another site may not change anything here")
+        if self._token is None:
+            if self._is_own_name(request.headers.get("host", "127.0.0.1")):
+                return None
+            # Or any web page could point a name of its own at 127.0.0.1 and read everything.
+            return _error(403, "without SHADOWLANE_TOKEN, the hub answers on loopback names only")
+        if path in _CHECK_THEIR_OWN or self._is_allowed(request, self._token):
+            return None
+        if method == "GET" and "text/html" in request.headers.get("accept", ""):
+            query = request.scope["query_string"].decode("latin-1")
+            return RedirectResponse(f"/login?next={quote(path + (query and '?' + query))}", 303)
+        refusal = _error(401, "send SHADOWLANE_TOKEN as `Authorization: Bearer TOKEN`")
+        refusal.headers["www-authenticate"] = "Bearer"
+        return refusal
+
+    def _is_allowed(self, request: HTTPConnection, secret: str) -> bool:
+        scheme, _, given = request.headers.get("authorization", "").partition(" ")
+        if scheme.lower() != "bearer":
+            return _is_session(request.cookies.get(SESSION_COOKIE, ""), secret)
+        ingesting = request.scope["method"] == "POST" and request.scope["path"] in _INGEST
+        return matches(given, secret) or (ingesting and matches(given, self._ingest_token))
+
+    def _is_cross_site(self, request: HTTPConnection) -> bool:
+        if site := request.headers.get("sec-fetch-site"):
+            return site not in ("same-origin", "none")
+        origin = request.headers.get("origin")
+        own = (request.headers.get("host"), self._public_host or None)
+        return origin is not None and origin.partition("://")[2] not in own
+
+    def _is_own_name(self, host: str) -> bool:
+        name = host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]
+        return is_loopback(name.lower()) or (bool(host) and host == self._public_host)
+
+    def _bounded(self, receive: Receive) -> Receive:
+        size = 0
+
+        async def bounded() -> Message:
+            nonlocal size
+            message = await receive()
+            size += len(message.get("body", b""))
+            if size > self._max_body:
+                raise HTTPException(413, f"the body is over hub.max_body ({self._max_body} bytes)")
+            return message
+
+        return bounded
+
+
+def _error(status: int, detail: str) -> Response:
+    return JSONResponse({"detail": detail}, status)

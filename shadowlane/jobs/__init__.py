@@ -1,0 +1,1 @@
+"""Slow, retried and scheduled work, carried by rq. Each feature defines its own jobs."""

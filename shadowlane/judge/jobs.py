@@ -1,0 +1,11 @@
+from shadowlane.config import Store
+from shadowlane.jobs.define import job
+from shadowlane.judge._judging import judge_due
+
+_SLICE_SECONDS = 10
+_TIMEOUT_SECONDS = 330  # a slice, then one sample at the longest `judge.timeout`
+
+
+@job("judge", "slow", timeout=_TIMEOUT_SECONDS, every=lambda config: 1 if config.judge else None)
+async def judge(store: Store) -> None:
+    await judge_due(store, _SLICE_SECONDS)

@@ -1,0 +1,197 @@
+"""Samples that wait for the judge, its budget, and what it has said."""
+
+import json
+import random
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from shadow_core.record import Record
+from shadow_store import lua
+from shadow_store.recording import CountRow
+from shadowlane.config import Link
+from shadowlane.judge.config import JudgeConfig
+
+_KEEP_SECONDS = 86400  # for samples and recent scores, should the judge be turned off
+
+# Keeps one sample per conversation: its nth request takes the place with a chance of 1 in n.
+_OFFER = f"""
+local name, sample, due, most, luck = ARGV[1], ARGV[2], ARGV[3], ARGV[4], ARGV[5]
+local waiting, samples, seen = P .. 'judge:waiting', P .. 'judge:samples', P .. 'judge:seen'
+if not redis.call('ZSCORE', waiting, name) and redis.call('ZCARD', waiting) >= tonumber(most) then
+  redis.call('HINCRBYFLOAT', P .. 'judge:totals', 'samples|queue_full', 1)
+  return
+end
+if luck * redis.call('HINCRBY', seen, name, 1) < 1 then
+  redis.call('HSET', samples, name, sample)
+end
+redis.call('ZADD', waiting, 'GT', due, name)
+for _, key in ipairs({{waiting, samples, seen}}) do redis.call('EXPIRE', key, {_KEEP_SECONDS}) end
+"""
+
+# A claimed sample stays, and falls due again, so a job that dies loses nothing.
+_CLAIM = """
+local name = redis.call('ZRANGEBYSCORE', P .. 'judge:waiting', '-inf', ARGV[1], 'LIMIT', 0, 1)[1]
+if not name then return nil end
+redis.call('ZADD', P .. 'judge:waiting', ARGV[2], name)
+return {name, redis.call('HGET', P .. 'judge:samples', name) or ''}
+"""
+
+_SPEND = f"""
+local key = P .. 'judge:spent:' .. ARGV[1]
+if ARGV[3] and (redis.call('GET', key) or 0) + ARGV[2] > tonumber(ARGV[3]) then
+  redis.call('SET', key .. ':refused', ARGV[3], 'EX', {_KEEP_SECONDS})
+  return 0
+end
+redis.call('INCRBY', key, ARGV[2])
+redis.call('EXPIRE', key, {2 * _KEEP_SECONDS})
+return 1
+"""
+
+# A sample may be judged twice, and is counted once.
+_FINISH = f"""{lua.BLOBS}{lua.ADD_COUNTS}
+local name, pair = ARGV[1], ARGV[2]
+if redis.call('ZREM', P .. 'judge:waiting', name) == 0 then return 0 end
+redis.call('HDEL', P .. 'judge:samples', name)
+redis.call('HDEL', P .. 'judge:seen', name)
+if redis.call('EXISTS', P .. 'pair:' .. pair) == 1 then
+  add_counts(pair, cjson.decode(ARGV[3]), tonumber(ARGV[4]))
+end
+for total, amount in pairs(cjson.decode(ARGV[5])) do
+  redis.call('HINCRBYFLOAT', P .. 'judge:totals', total, amount)
+end
+for side, scored in pairs(cjson.decode(ARGV[6])) do
+  local key = P .. 'judge:recent:' .. side
+  redis.call('LPUSH', key, scored)
+  redis.call('LTRIM', key, 0, ARGV[7] - 1)
+  redis.call('EXPIRE', key, {_KEEP_SECONDS})
+end
+return 1
+"""
+
+
+@dataclass(slots=True)
+class JudgedScore(Record):
+    """One answer's scores, from 1 to 5. A criterion that is absent is unknown."""
+
+    id: str
+    at: float
+    version: str
+    build: str
+    scores: dict[str, int]
+
+
+@dataclass
+class Judgement:
+    """All that judging one sample adds to the store."""
+
+    pair_id: str = ""
+    counts: Sequence[CountRow] = ()
+    totals: dict[str, float] = field(default_factory=dict)
+    scored: dict[str, JudgedScore] = field(default_factory=dict)  # by side
+
+    def add(self, *parts: object, amount: float = 1) -> None:
+        total = "|".join(map(str, parts))
+        self.totals[total] = self.totals.get(total, 0) + amount
+
+
+@dataclass
+class Quality:
+    """The recent scores of one side's current build, on one criterion."""
+
+    side: str
+    version: str
+    criterion: str
+    mean: float
+    scored: int
+    is_low: bool
+    worst: list[str]  # comparison ids
+
+
+@dataclass
+class JudgeState:
+    waiting: int
+    tokens_today: int
+    budget_spent: bool  # a sample was turned away today, under the present budget
+    totals: Mapping[str, float]
+
+
+class Judgements:
+    def __init__(self, link: Link, config: JudgeConfig) -> None:
+        self._link = link
+        self._config = config
+        self._offer = link.script(_OFFER)
+        self._claim = link.script(_CLAIM)
+        self._spend = link.script(_SPEND)
+        self._finish = link.script(_FINISH)
+
+    async def offer(self, name: str, sample: bytes, wait: float) -> None:
+        due = time.time() + wait
+        await self._offer(name, sample, due, self._config.max_waiting, random.random())
+
+    async def claim(self, seconds: float) -> tuple[str, bytes] | None:
+        now = time.time()
+        claimed = await self._claim(now, now + seconds)
+        return claimed and (claimed[0].decode(), claimed[1])
+
+    async def reserve(self, tokens: int) -> str | None:
+        """The day whose budget had room for `tokens`, or None."""
+        day = _today()
+        return day if await self._spend(day, tokens, self._config.tokens_per_day) else None
+
+    async def settle(self, day: str, difference: int) -> None:
+        await self._spend(day, difference)
+
+    async def finish(self, name: str, outcome: Judgement) -> bool:
+        scored = {side: each.to_json().decode() for side, each in outcome.scored.items()}
+        return bool(
+            await self._finish(
+                name,
+                outcome.pair_id,
+                json.dumps(outcome.counts),
+                self._link.config.retention.max_count_keys,
+                json.dumps(outcome.totals),
+                json.dumps(scored),
+                self._config.window,
+            )
+        )
+
+    async def state(self) -> JudgeState:
+        link = self._link
+        pipeline = link.redis.pipeline(transaction=False)
+        today = link.key("judge", "spent", _today())
+        pipeline.zcard(link.key("judge", "waiting")).get(today).get(f"{today}:refused")
+        waiting, spent, refused_at = await link.call(pipeline.execute())
+        totals = {key: float(value) for key, value in (await link.hash("judge", "totals")).items()}
+        budget_spent = int(refused_at or 0) >= self._config.tokens_per_day
+        return JudgeState(waiting, int(spent or 0), budget_spent, totals)
+
+    async def quality(self) -> list[Quality]:
+        config, link = self._config, self._link
+        qualities = []
+        for side in config.scored_sides:
+            read = link.redis.lrange(link.key("judge", "recent", side), 0, config.window - 1)
+            stored = [JudgedScore.from_json(each) for each in await link.call(read)]
+            recent = [
+                each
+                for each in stored
+                if (each.version, each.build) == (stored[0].version, stored[0].build)
+                and each.at > time.time() - _KEEP_SECONDS
+            ]
+            for name in config.criteria:
+                known = sorted(
+                    (each.scores[name], each.id) for each in recent if name in each.scores
+                )
+                if known:
+                    mean = sum(score for score, _ in known) / len(known)
+                    enough = len(known) >= min(config.min_scored, config.window)
+                    is_low = enough and mean < config.low_score
+                    worst = [run_id for _, run_id in known[:3]]
+                    qualities.append(
+                        Quality(side, stored[0].version, name, mean, len(known), is_low, worst)
+                    )
+        return qualities
+
+
+def _today() -> str:
+    return time.strftime("%Y-%m-%d", time.gmtime())

@@ -1,0 +1,3 @@
+"""The live verdict: from the stored evidence to `check`, the API, metrics and alerts."""
+
+PARTS = ("commands", "routes", "metrics", "conditions")

@@ -1,0 +1,92 @@
+"""What the report says, in words that every form shares."""
+
+from collections import defaultdict
+
+from diffing import Check, FindingTotal, Verdict, percent
+from shadowlane.verdict.reports import Report
+
+CHECK_COLUMNS = ("check", "verdict", "excess", "range", "limit", "n")
+FINDING_COLUMNS = ("finding", "candidate", "control", "example")
+SUGGESTION_LEAD = "These fields differ as often for the control. If they do not matter, set:"
+_MOST_FINDINGS = 6
+
+
+def printable(text: str) -> str:
+    """Escape codes, line breaks and direction marks in users' text are shown, not obeyed."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def summary(verdict: Verdict) -> str:
+    parts = [f"{verdict.compared:,} compared"]
+    if verdict.conversations != verdict.compared:
+        parts.append(f"{verdict.conversations:,} conversations counted")
+    if verdict.coverage is not None and verdict.coverage < 1:
+        parts.append(f"{verdict.coverage:.1%} coverage")
+    if verdict.tainted_share:
+        parts.append(f"{percent(verdict.tainted_share)} tainted")
+    if not verdict.has_control:
+        parts.append("no control")
+    versions = f"{verdict.candidate or 'the candidate'} against {verdict.primary or 'the primary'}"
+    return printable(f"{versions}: {', '.join(parts)}")
+
+
+def figure(check: Check, value: float | None) -> str:
+    if value is None:
+        return "-"
+    return f"{value:.2f}x" if check.unit == "ratio" else f"{round(value, 3) + 0.0:.1%}"
+
+
+def check_rows(verdict: Verdict) -> list[tuple[str, ...]]:
+    return [
+        (
+            check.name,
+            check.verdict if check.limit is not None else "reported",
+            figure(check, check.estimate),
+            f"{figure(check, check.low)} to {figure(check, check.high)}" if check.n else "-",
+            figure(check, check.limit),
+            f"{check.n:,}",
+        )
+        for check in verdict.checks
+        if check.verdict != "n/a" or check.estimate is not None
+    ]
+
+
+def top_findings(report: Report) -> list[FindingTotal]:
+    return report.findings[:_MOST_FINDINGS]
+
+
+def finding_row(total: FindingTotal, verdict: Verdict) -> tuple[str, ...]:
+    accepted = " (accepted)" if total.finding.key in verdict.accepted else ""
+    return (
+        printable(total.finding.title) + accepted,
+        f"{total.candidate:,}",
+        f"{total.control:,}" if verdict.has_control else "-",
+        printable(total.examples[0]) if total.examples else "-",
+    )
+
+
+def remarks(report: Report) -> list[str]:
+    verdict = report.verdict
+    lines = []
+    if (hidden := len(report.findings) - _MOST_FINDINGS) > 0:
+        lines.append(f"{hidden:,} more findings are in --format json.")
+    unmeasured = defaultdict(list)
+    for check in verdict.checks:
+        if check.verdict == "n/a" and check.limit is not None:
+            unmeasured[check.reason].append(check.name)
+    lines += [f"n/a: {', '.join(names)}: {reason}." for reason, names in unmeasured.items()]
+    lines += [
+        f"Also failed: {check.name}: {check.reason}."
+        for check in verdict.checks
+        if check.verdict == "fail" and check.reason != verdict.reason
+    ]
+    # The table already shows which checks only need more traffic.
+    in_table = {c.reason for c in verdict.checks if c.reason.startswith(f"{c.name} is not yet")}
+    lines += [f"Also waiting: {why}." for why in verdict.waiting_for[1:] if why not in in_table]
+    return [printable(line) for line in lines + report.notes]
+
+
+def suggested_config(report: Report) -> list[str]:
+    return ["tools:", *(f"  {printable(suggestion.line)}" for suggestion in report.suggestions)]

@@ -1,0 +1,87 @@
+import os
+import sys
+
+import agents
+import pydantic_ai
+from agents.mcp import MCPServerStreamableHttp
+from langchain.agents import create_agent
+from langchain.mcp import MCPAdapter
+from langchain_openai import ChatOpenAI
+from mcp import Client, ClientSession, StdioServerParameters, types
+from mcp.client.sse import sse_client
+from mcp.client.stdio import stdio_client
+from mcp.shared.exceptions import MCPError
+from pydantic_ai.mcp import MCPToolset
+
+from tests.dryrun.frameworks.scenarios import FOLDER
+
+
+def url(server):
+    return f"{os.environ['MCP_URL']}/{server}/mcp"
+
+
+async def _call_each(client, calls):
+    results = []
+    for name, arguments in calls:
+        try:
+            result = await client.call_tool(name, arguments)
+            results.append(result.model_dump(mode="json", by_alias=True, exclude_unset=True))
+        except MCPError as error:
+            results.append([error.code, error.message])
+    return results
+
+
+async def direct(calls, server="untrusted", mode="auto", listing=True):
+    async with Client(url(server), mode=mode) as client:
+        if listing:
+            await client.list_tools()
+        return await _call_each(client, calls)
+
+
+async def extension_method():
+    async with Client(url("trusted")) as client:
+        request = types.Request[dict, str](method="shop/restock", params={"item": "tea"})
+        try:
+            await client.session.send_request(request, types.Result)
+        except MCPError:
+            return "the server has no such method"
+    return "answered"
+
+
+async def over_sse(calls):
+    streams = sse_client(f"{os.environ['MCP_URL']}/old/sse")
+    async with streams as (read, write), ClientSession(read, write) as session:
+        await session.initialize()
+        return await _call_each(session, calls)
+
+
+async def over_stdio(calls):
+    file = FOLDER / "stdio-ledger"
+    server = StdioServerParameters(
+        command=sys.executable,
+        args=["-m", "tests.dryrun.frameworks.mcp_server"],
+        env={"PYTHONPATH": os.environ["PYTHONPATH"], "LEDGER_FILE": str(file)},
+    )
+    async with stdio_client(server) as (read, write), ClientSession(read, write) as session:
+        await session.initialize()
+        await session.list_tools()
+        await _call_each(session, calls)
+    return file.read_text().split()
+
+
+async def agents_sdk():
+    async with MCPServerStreamableHttp({"url": url("trusted")}) as server:
+        agent = agents.Agent("desk", model="scripted", mcp_servers=[server])
+        return (await agents.Runner.run(agent, "go")).final_output
+
+
+async def pydantic(prefix=None):
+    toolset = MCPToolset(url("trusted"))
+    toolsets = [toolset.prefixed(prefix) if prefix else toolset]
+    return (await pydantic_ai.Agent("openai-chat:scripted", toolsets=toolsets).run("go")).output
+
+
+async def langchain():
+    async with MCPAdapter(url("trusted")) as adapter:
+        agent = create_agent(ChatOpenAI(model="scripted"), await adapter.list_tools())
+        return (await agent.ainvoke({"messages": ["go"]}))["messages"][-1].text

@@ -1,0 +1,28 @@
+import gzip
+
+import pytest
+
+from shadow_core.answers import answer_of
+from shadow_core.run import Run, Turn
+from shadow_core.traffic import Response
+
+
+@pytest.mark.parametrize(
+    ("content_type", "body", "path", "answer"),
+    [
+        ("text/plain", "Done.", None, "Done."),
+        ("application/json", '{"id": 1, "reply": "Done."}', None, "Done."),
+        ("application/json", '{"answer": null}', None, ""),
+        ("application/json", '{"total": 3}', None, '{"total": 3}'),
+        ("application/json", '{"a": [{"b": "Done."}]}', "json:a.0.b", "Done."),
+        ("application/json", '{"a": []}', "json:$.a[0].b", ""),
+        ("text/event-stream", 'data: {"t": "Do"}\n\ndata: {"t": "ne."}\n\n', "json:t", "Done."),
+        ("text/event-stream", "data: anything\n\n", None, "The model's words."),
+        ("text/event-stream", "", None, ""),
+    ],
+)
+def test_the_answer_is_what_the_user_was_told(content_type, body, path, answer):
+    headers = [("content-type", content_type), ("content-encoding", "gzip")]
+    response = Response(200, headers, gzip.compress(body.encode()))
+    run = Run("1", turns=[Turn(text="The model's words.")])
+    assert answer_of(run, response, path, 1000) == answer

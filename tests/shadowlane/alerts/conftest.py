@@ -1,0 +1,9 @@
+import pytest
+
+from tests.shadowlane.alerts.rig import Inbox
+
+
+@pytest.fixture
+def inbox():
+    with Inbox() as started:
+        yield started

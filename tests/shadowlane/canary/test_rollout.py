@@ -1,0 +1,245 @@
+"""Whole rollouts, and what other rollout tools are told. One deployment serves, in order."""
+
+import asyncio
+import json
+import os
+import re
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from harness.processes import clean_environment, wait_for
+from shadow_store import Store
+from shadowlane.canary.store import Canary
+from shadowlane.config import load_config
+from tests.shadowlane.canary import rollout_tools
+from tests.shadowlane.canary.conftest import TOKEN
+
+pytestmark = pytest.mark.slow
+
+
+def actions(deployment):
+    status = deployment.canary()
+    own = [t for t in status["transitions"] if t["rollout"] == status["rollout"]["id"]]
+    return [(each["action"], each["stage"]) for each in reversed(own)]
+
+
+def start_live(deployment):
+    """Straight to the first live stage."""
+
+    async def skip_ahead():
+        async with Store(load_config(deployment.config_path)) as store:
+            canary = Canary(store.link)
+            while (rollout := await canary.rollout()).current.kind != "live":
+                await canary.move(rollout, *rollout.after("advance", time.time(), "", "", []))
+
+    deployment.act("start", force=True).raise_for_status()
+    asyncio.run(skip_ahead())
+    for admin in ("admin", "second_admin"):
+        url = deployment.url(admin) + "/metrics"
+        wait_for(lambda url=url: re.search(r"share_ratio\S+ 0.25", deployment.hub.get(url).text))
+
+
+def versions(deployment):
+    return {response.json()["version"] for _ in range(20) for response in deployment.talk()}
+
+
+def test_rollout_tools_hold_while_the_verdict_is_wait(deployment):
+    assert rollout_tools.argo(deployment.url("hub"), TOKEN, "v2") == "Inconclusive"
+    assert rollout_tools.flagger(deployment.url("hub"), TOKEN, "v2") == set()
+
+
+def test_start_is_refused_without_a_pass_and_force_is_logged(deployment):
+    refused = deployment.cli("canary", "start")
+    assert refused.returncode == 2
+    assert "the verdict on v2 is wait" in refused.stderr
+    assert deployment.canary()["rollout"] is None
+    forced = deployment.cli("canary", "start", "--force", "--note", "[bold]urgent\x1b[0m")
+    assert "v2 (forced): running at shadow" in forced.stdout
+    assert "forced, although the verdict on v2 is wait" in forced.stdout
+    assert "[bold]urgent\\x1b[0m" in forced.stdout
+    assert "already" in deployment.act("start", force=True).json()["detail"]
+
+
+def test_no_traffic_never_advances_a_stage(deployment):
+    judged = set()
+
+    def judged_thrice():
+        judged.add((deployment.canary()["progress"] or {}).get("at"))
+        return len(judged - {None}) >= 3
+
+    wait_for(judged_thrice)
+    assert deployment.canary()["progress"]["waiting_for"].startswith("traffic: 0 of 5")
+    assert deployment.act("approve").status_code == 400
+    for action, status in [("pause", "paused"), ("resume", "running"), ("rollback", "rolled_back")]:
+        assert deployment.act(action).json()["rollout"]["status"] == status
+    assert deployment.act("rollback").status_code == 200
+
+
+def test_rollout_tools_promote_only_the_version_that_passed(deployment):
+    deployment.wait_for_pass()
+    hub = deployment.url("hub")
+    assert rollout_tools.argo(hub, TOKEN, "v2") == "Successful"
+    assert rollout_tools.argo(hub, TOKEN, "v3") == "Inconclusive"
+    assert rollout_tools.argo(hub, "wrong", "v2") == "Error"
+    assert rollout_tools.flagger(hub, TOKEN, "v2") == {"confirm-rollout", "confirm-promotion"}
+    for token, version in [(TOKEN, "v3"), (TOKEN, ""), ("wrong", "v2"), ("", "v2")]:
+        assert rollout_tools.flagger(hub, token, version) == set()
+
+
+def test_a_read_only_stage_serves_only_answers_that_changed_nothing(deployment):
+    assert not deployment.act("start").json()["rollout"]["forced"]
+    deployment.load_until(lambda: deployment.status() == "awaiting_approval")
+    keys = (f"reader-{number}" for number in range(200))
+    key = next(key for key in keys if deployment.ask(key).json()["shadow"])
+    assert deployment.ask(key).json() == {"version": "v2", "shadow": True, "user": "the user's"}
+    assert deployment.ask(key, refund=True).json()["version"] == "v1"
+    assert deployment.ask(key, remember=True).json()["version"] == "v1"
+    deployment.misbehave("candidate", "crashes")
+    assert deployment.ask(key).json()["version"] == "v1"
+    deployment.misbehave("candidate", "")
+
+
+def test_a_good_canary_reaches_everyone_and_no_stage_is_taken_twice(deployment):
+    deployment.act("approve", by="ann").raise_for_status()
+    responses = deployment.load_until(lambda: deployment.status() != "running")
+    assert {response.status_code for response in responses} == {200}
+    assert actions(deployment) == [
+        ("start", "shadow"),
+        ("advance", "read-only 50%"),
+        ("await_approval", "read-only 50%"),
+        ("approve", "25%"),
+        ("advance", "50%"),
+        ("advance", "100%"),
+        ("finish", "100%"),
+    ]
+    evidence = {c["name"]: c for c in deployment.canary()["transitions"][0]["checks"]}
+    assert evidence["tokens"]["canary"] == evidence["tokens"]["primary"] == 110
+    assert evidence["write:refund"]["canary_count"] >= 25
+    assert versions(deployment) == {"v2"}
+    assert deployment.metric("shadowlane_canary_status", status="finished") == 1
+    assert deployment.metric("shadowlane_canary_share_ratio") == 1
+    deployment.assert_each_write_was_live_and_single()
+
+
+def test_a_finished_rollout_blocks_the_next_until_it_is_ended(deployment):
+    assert "still serves everyone" in deployment.act("start", force=True).json()["detail"]
+    assert "rolled back at 100%" in deployment.cli("canary", "rollback").stdout
+    wait_for(lambda: versions(deployment) == {"v1"})
+
+
+def test_a_canary_that_refunds_too_often_is_rolled_back_with_its_evidence(deployment):
+    deployment.misbehave("canary", "refunds")
+    start_live(deployment)
+    deployment.load_until(lambda: deployment.status() != "running")
+    rollback = deployment.canary()["transitions"][0]
+    assert (rollback["action"], rollback["by"]) == ("rollback", "")
+    assert rollback["reason"].startswith("write:refund at ")
+    assert {c["name"] for c in rollback["checks"] if c["state"] == "harm"} == {"write:refund"}
+    wait_for(lambda: versions(deployment) == {"v1"})
+    wait_for(lambda: rollback["reason"] in json.dumps(deployment.get("/v1/alerts")["firing"]))
+    deployment.assert_each_write_was_live_and_single()
+
+
+def test_a_canary_that_crashes_after_writing_trips_and_nothing_is_retried(deployment):
+    deployment.misbehave("canary", "crashes")
+    start_live(deployment)
+    responses = deployment.load_until(lambda: deployment.status() != "running")
+    rollback = deployment.canary()["transitions"][0]
+    assert rollback["by"] == "gateway"
+    assert rollback["reason"].startswith("a burst of failures")
+    assert {response.status_code for response in responses} == {200, 500}
+    deployment.assert_each_write_was_live_and_single()
+    deployment.misbehave("canary", "")
+
+
+def test_poor_ratings_roll_a_paused_canary_back(deployment):
+    def rate(**outcome):
+        return deployment.hub.post("/v1/outcomes", json={"name": "rating"} | outcome)
+
+    start_live(deployment)
+    deployment.act("pause").raise_for_status()
+    answers = {f"rater-{n}": deployment.ask(f"rater-{n}") for n in range(80)}
+    for number, (key, response) in enumerate(answers.items()):
+        run = response.headers["x-shadowlane-run"]
+        outcome = {"value": 1 if response.json()["version"] == "v2" else 5}
+        outcome |= {"run": run} if number % 2 else {"conversation": key}
+        wait_for(
+            lambda o=outcome: (
+                rate(**o).json()["result"] == "counted" or deployment.status() != "paused"
+            )
+        )
+        if number == 0:
+            assert rate(run=run, value=3).json() == {"result": "duplicate"}
+    assert rate(conversation="a stranger", value=3).json() == {"result": "not_judged"}
+    assert "from 1 to 5" in rate(conversation="a", value=9).json()["detail"]
+    assert "lists rating" in rate(conversation="a", value=1, name="nps").json()["detail"]
+    assert rate(value=3).status_code == 422
+    wait_for(lambda: deployment.status() == "rolled_back")
+    assert deployment.canary()["rollout"]["reason"].startswith("outcome:rating at 25%: 1 on the")
+
+
+def test_a_redeployed_canary_is_rolled_back_and_inherits_no_pass(deployment):
+    port = deployment.ports["canary"]
+    deployment.act("start", force=True).raise_for_status()
+    deployment.deploy("canary", SHADOWLANE_VERSION="v3").wait_for_port(port)
+    wait_for(lambda: deployment.status() == "rolled_back")
+    assert "redeployed: it is v3" in deployment.canary()["rollout"]["reason"]
+    assert "v2, not v3" in deployment.act("start").json()["detail"]
+    deployment.act("start", force=True).raise_for_status()
+    deployment.deploy("canary", SHADOWLANE_MODE="shadow").wait_for_port(port)
+    wait_for(lambda: deployment.status() == "rolled_back")
+    assert "in shadow mode" in deployment.act("start", force=True).json()["detail"]
+    deployment.deploy("canary").wait_for_port(port)
+
+
+def test_rollout_tools_roll_back_on_fail(deployment):
+    deployment.misbehave("candidate", "refunds")
+    deployment.hub.post("/v1/reset").raise_for_status()
+    deployment.load_until(lambda: deployment.verdict()["verdict"] == "fail")
+    assert rollout_tools.argo(deployment.url("hub"), TOKEN, "v2") == "Failed"
+    assert rollout_tools.flagger(deployment.url("hub"), TOKEN, "v2") == {"rollback"}
+    assert rollout_tools.flagger(deployment.url("hub"), TOKEN, "v3") == set()
+
+
+def test_the_github_job_posts_the_report_and_then_fails(deployment, tmp_path):
+    gh = tmp_path / "gh"
+    gh.write_text('#!/bin/sh\necho "$@" > gh-arguments\n')
+    gh.chmod(0o755)
+    env = deployment.env | {
+        "PATH": os.pathsep.join([str(tmp_path), str(Path(sys.executable).parent), os.defpath]),
+        "GITHUB_STEP_SUMMARY": str(tmp_path / "summary"),
+        "GITHUB_OUTPUT": str(tmp_path / "output"),
+        "CANDIDATE": "v2",
+        "WAIT": "1s",
+        "PULL_REQUEST": "7",
+    }
+    statuses = []
+    for script in rollout_tools.github_scripts():
+        if (tmp_path / "output").exists():
+            env["STATUS"] = (tmp_path / "output").read_text().strip().removeprefix("status=")
+        step = subprocess.run(
+            ["bash", "-e", "-c", script], env=clean_environment(env), cwd=tmp_path
+        )
+        statuses.append(step.returncode)
+    assert statuses == [0, 0, 1]
+    assert "refund" in (tmp_path / "summary").read_text()
+    assert (tmp_path / "gh-arguments").read_text() == "pr comment 7 --body-file report.md\n"
+
+
+def test_the_github_workflow_is_valid(program):
+    subprocess.run([program("actionlint"), rollout_tools.WORKFLOW], check=True)
+
+
+def test_the_primary_takes_over_once_it_runs_the_new_version(deployment):
+    deployment.misbehave("candidate", "")
+    start_live(deployment)
+    deployment.load_until(lambda: deployment.status() == "finished")
+    deployment.deploy("primary", SHADOWLANE_VERSION="v2")
+    wait_for(lambda: deployment.status() == "handed_over")
+    deployment.agent_processes["canary"].kill()
+    assert versions(deployment) == {"v2"}
+    assert deployment.canary()["share"] == 0

@@ -1,0 +1,64 @@
+"""The rules of the layout that import-linter cannot state."""
+
+import ast
+from collections import defaultdict
+
+from harness.processes import ROOT
+from shadowlane.features import FEATURES, Part
+
+PACKAGES = "diffing dryrun gateway shadow_core shadow_store shadow_worker shadowlane"
+MODULES = {
+    ".".join(path.relative_to(ROOT).with_suffix("").parts): ast.parse(path.read_text())
+    for package in PACKAGES.split()
+    for path in (ROOT / package).rglob("*.py")
+}
+
+
+def imported(tree):
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            assert not node.level, "imports are absolute"
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+def owner(name):
+    """The package to which a name is private. Each folder of `shadowlane` counts as one."""
+    parts = name.split(".")
+    private = [at for at, part in enumerate(parts) if part[0] == "_" and part[-1] != "_"]
+    if not private or parts[0] not in PACKAGES.split():
+        return None
+    return ".".join(parts[: min(private[-1], 2 if parts[0] == "shadowlane" else 1)])
+
+
+def test_no_package_imports_what_is_private_to_another():
+    reached = [
+        f"{module} imports {name}"
+        for module, tree in MODULES.items()
+        for name in imported(tree)
+        if owner(name) and not module.startswith(f"{owner(name)}.")
+    ]
+    assert reached == []
+
+
+def test_no_class_name_is_defined_twice():
+    places = defaultdict(list)
+    for module, tree in MODULES.items():
+        for node in tree.body:
+            if isinstance(node, ast.ClassDef):
+                places[node.name].append(module)
+    assert {name: each for name, each in places.items() if len(each) > 1} == {}
+
+
+def test_each_feature_lists_the_parts_that_it_has():
+    for feature in FEATURES:
+        present = {part for part in Part.__args__ if f"shadowlane.{feature}.{part}" in MODULES}
+        assert set(__import__(f"shadowlane.{feature}", fromlist=["PARTS"]).PARTS) == present
+
+
+def test_tests_and_benchmarks_share_only_the_harness():
+    for folder, other in (("tests", "benchmarks"), ("benchmarks", "tests"), ("harness", "tests")):
+        for path in (ROOT / folder).rglob("*.py"):
+            names = imported(ast.parse(path.read_text()))
+            assert [name for name in names if name.split(".")[0] == other] == [], path
