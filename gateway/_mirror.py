@@ -8,10 +8,11 @@ from collections import Counter, deque
 
 import structlog
 
-from gateway._credentials import Credentials
 from gateway._http import Head, RequestHead, ResponseHead
 from gateway._metrics import Metrics
+from shadow_core.credentials import Credentials
 from shadow_core.replay import VERSION_HEADER
+from shadow_core.sampling import Sampler
 from shadow_core.traffic import Mirrored, Request, Response
 from shadow_store import Store, StoreError
 from shadow_store.config import MirrorConfig
@@ -108,6 +109,7 @@ class Mirror:
         self._store = store
         self._metrics = metrics
         self._credentials = Credentials(config)
+        self._sampler = Sampler(config)
         self._budget = Budget(config.queue_bytes)
         self._queue: deque[Capture] = deque()  # a batch stays here until Redis has it
         self._skipped: Counter[str] = Counter()
@@ -129,6 +131,11 @@ class Mirror:
 
     def submit(self, capture: Capture, seconds: float) -> None:
         self._check_room(capture)
+        if not capture.skipped and self._sampler.awaits_response(capture.conversation):
+            fields, body = capture.response.fields, bytes(capture.response_body)
+            capture.conversation = self._sampler.minted_conversation(fields, body)
+            if not self._sampler.is_sampled(capture.conversation):
+                capture.abandon("not_sampled")
         if capture.skipped:
             self.skip(capture.skipped)
         else:

@@ -13,9 +13,10 @@ from gateway._exchange import Exchange
 from gateway._http import RequestHead
 from gateway._metrics import Metrics
 from gateway._mirror import Budget, Mirror
-from gateway._sampling import Sampler, is_own_path
+from gateway._sampling import can_hold_body, is_own_path
 from gateway._upstream import Upstream
 from shadow_core.replay import FOR_HUB_HEADER
+from shadow_core.sampling import Sampler
 from shadow_store import Store
 
 log = structlog.get_logger()
@@ -118,15 +119,17 @@ class Proxy:
             exchange.skip("excluded")
             exchange.fail(421, "this is the gateway, not the hub")
             return
-        is_included = self._sampler.is_included(request)
+        is_included = self._sampler.is_included(request.method, request.path)
         if request.is_websocket or not is_included:
             exchange.skip("websocket" if request.is_websocket else "excluded")
         body = None
-        if self._sampler.needs_body(request) and (
-            is_included or any(router.is_active for router in self._routers)
+        if (
+            self._sampler.reads_body
+            and can_hold_body(request)
+            and (is_included or any(router.is_active for router in self._routers))
         ):
             body = await self._hold_body(exchange)
-        conversation = self._sampler.conversation(request, body)
+        conversation = self._sampler.conversation(request.fields, request.target, body)
         for router in self._routers:
             if router.is_active and await router.serve(exchange, conversation, is_included):
                 return
@@ -146,7 +149,7 @@ class Proxy:
     def sample(self, exchange: Exchange, conversation: str | None) -> None:
         if exchange.skipped:
             return
-        if not self._sampler.is_sampled(conversation):
+        if not self._sampler.may_be_sampled(conversation):
             exchange.skip("not_sampled")
             return
         capture = self._mirror.capture(exchange.request)

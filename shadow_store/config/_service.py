@@ -4,10 +4,11 @@ from typing import Literal, Self
 
 from pydantic import ValidationInfo, field_validator, model_validator
 
+from shadow_core.config.mirror import MirrorConfig
 from shadow_core.config.policy import Policy
 from shadow_core.config.replays import WorkerConfig
 from shadow_store.config._agents import AgentConfig
-from shadow_store.config._gateway import GatewayConfig, MirrorConfig
+from shadow_store.config._gateway import GatewayConfig
 from shadow_store.config._roles import HubConfig, RedactConfig, RetentionConfig
 
 _REDIS_SCHEMES = ("redis", "rediss", "unix", "redis+sentinel", "rediss+sentinel")

@@ -5,12 +5,13 @@ from hypothesis import given, strategies as st
 from pydantic import ValidationError
 
 from gateway._connection import Broken
-from gateway._credentials import Credentials
 from gateway._http import RequestHead
-from gateway._sampling import Sampler, is_own_path
+from gateway._sampling import is_own_path
 from harness.raw_gateway import get
+from shadow_core.config.mirror import MirrorConfig
+from shadow_core.credentials import Credentials
+from shadow_core.sampling import Sampler
 from shadow_core.traffic import conversation_digest
-from shadow_store.config._gateway import MirrorConfig
 
 
 def kept(name, value="x", **config):
@@ -98,7 +99,8 @@ def test_secret_parameters_are_cut_and_the_rest_is_untouched(target, cleaned):
 )
 def test_every_source_gives_a_key_the_same_digest(where, raw):
     sampler = Sampler(MirrorConfig(conversation=where))
-    assert sampler.conversation(RequestHead(None, raw), None) == conversation_digest("a b")
+    head = RequestHead(None, raw)
+    assert sampler.conversation(head.fields, head.target, None) == conversation_digest("a b")
 
 
 @given(st.lists(st.booleans(), min_size=11, max_size=11), st.integers(0, 3), st.text("/.ab"))

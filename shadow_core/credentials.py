@@ -4,9 +4,9 @@ import functools
 import re
 from urllib.parse import unquote_plus
 
-from gateway._http import Field
+from shadow_core.config.mirror import MirrorConfig
+from shadow_core.sampling import Fields
 from shadow_core.traffic import Headers
-from shadow_store.config import MirrorConfig
 
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _SECRET_NAME = re.compile(
@@ -37,7 +37,7 @@ _URL_HEADERS = frozenset(
 
 class Credentials:
     def __init__(self, config: MirrorConfig) -> None:
-        self._conversation = (config.conversation or "").lower()
+        self._conversation = {key.lower().removeprefix("response:") for key in config.conversation}
         self._chosen = {
             f"{place}:{name.lower()}": keep
             for place, names, keep in (
@@ -52,11 +52,11 @@ class Credentials:
         self._header = functools.lru_cache(maxsize=256)(self._judge_header)
         self._query = functools.lru_cache(maxsize=256)(functools.partial(self._judge, "query"))
 
-    def headers(self, fields: list[Field]) -> Headers:
+    def headers(self, fields: Fields) -> Headers:
         kept = []
-        for _, sent, raw in fields:
-            name, keeps = self._header(sent)
-            value = raw.strip().decode("latin-1")
+        for field in fields:
+            name, keeps = self._header(field[-2])
+            value = field[-1].strip().decode("latin-1")
             if keeps or (keeps is None and not _SECRET_VALUE.match(value)):
                 if name in _URL_HEADERS:
                     value = self.target(_USERINFO.sub("", value))
@@ -93,4 +93,4 @@ class Credentials:
         if _SECRET_NAME.search(words) and not _HARMLESS_NAME.fullmatch(words):
             return False
         # A session id may log a user in, but where it names the conversation a replay needs it.
-        return False if _SESSION_NAME.search(words) and key != self._conversation else None
+        return False if _SESSION_NAME.search(words) and key not in self._conversation else None

@@ -1,0 +1,164 @@
+"""Which requests are mirrored, and which conversation each belongs to."""
+
+import fnmatch
+import random
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from urllib.parse import parse_qsl, unquote, unquote_to_bytes
+
+import pydantic_core
+
+from shadow_core.config.mirror import MirrorConfig, RequestRule
+from shadow_core.errors import RecordError
+from shadow_core.record import Json, json_at
+from shadow_core.traffic import conversation_digest, decoded_body
+
+# Headers as a server holds them: the name in lower case comes first, and the value last. Between
+# them may stand the name as it was sent.
+Fields = Sequence[Sequence[bytes]]
+
+_BOM = b"\xef\xbb\xbf"
+_MAX_EVENTS = 200  # of those that give the key's name a value, so that a long stream costs little
+_JSON_IN_LINE = re.compile(rb"[{\[].*")
+
+
+class _Rule:
+    def __init__(self, rule: RequestRule) -> None:
+        self._methods = {method.upper().encode() for method in rule.method} - {b"*"}
+        self._path = re.compile(fnmatch.translate(rule.path).encode())
+
+    def matches(self, method: bytes, path: bytes) -> bool:
+        if self._methods and method not in self._methods:
+            return False
+        return self._path.match(unquote_to_bytes(path)) is not None
+
+
+class Sampler:
+    def __init__(self, config: MirrorConfig) -> None:
+        self._config = config
+        self._include = [_Rule(rule) for rule in config.include]
+        self._exclude = [_Rule(rule) for rule in config.exclude]
+        self._in_request: list[tuple[str, str]] = []
+        self._in_response: list[tuple[str, str]] = []
+        for key in config.conversation:
+            place, _, name = key.removeprefix("response:").partition(":")
+            keys = self._in_response if key.startswith("response:") else self._in_request
+            keys.append((place, name))
+        self.reads_body = any(place == "json" for place, _ in self._in_request)
+
+    def is_included(self, method: bytes, path: bytes) -> bool:
+        """`path` is as it was sent, with its percent signs."""
+        if self._include and not any(rule.matches(method, path) for rule in self._include):
+            return False
+        return not self._exclude or not any(rule.matches(method, path) for rule in self._exclude)
+
+    def is_sampled(self, conversation: str | None) -> bool:
+        """The same for every request of a conversation, in every process."""
+        position = int(conversation[:12], 16) / 16**12 if conversation else random.random()
+        return position < self._config.sample
+
+    def awaits_response(self, conversation: str | None) -> bool:
+        """Whether only the response can say if the request is sampled."""
+        return conversation is None and bool(self._in_response)
+
+    def may_be_sampled(self, conversation: str | None) -> bool:
+        """Whether to record a request. If it `awaits_response`, ask `is_sampled` afterwards."""
+        if self.awaits_response(conversation):
+            return self._config.sample > 0
+        return self.is_sampled(conversation)
+
+    def conversation(self, fields: Fields, target: bytes, body: bytes | None) -> str | None:
+        """The digest of the first conversation key that the request holds."""
+        for place, name in self._in_request:
+            if place == "header":
+                key = _header(fields, name)
+            elif place == "cookie":
+                key = _cookie(";".join(_values(fields, "cookie")).split(";"), name)
+            elif place == "query":
+                key = dict(parse_qsl(target.partition(b"?")[2].decode(errors="replace"))).get(name)
+            elif place == "path":
+                key = _in_path(target.partition(b"?")[0].decode(errors="replace"), name)
+            else:
+                key = _key_at(_parsed(self._decoded(fields, body)), name)
+            if key:
+                return conversation_digest(key)
+        return None
+
+    def minted_conversation(self, fields: Fields, body: bytes) -> str | None:
+        """The digest of the first conversation key that the response holds."""
+        for place, name in self._in_response:
+            if place == "header":
+                key = _header(fields, name)
+            elif place == "cookie":
+                cookies = (line.partition(";")[0] for line in _values(fields, "set-cookie"))
+                key = _cookie(cookies, name)
+            else:
+                documents = _documents(self._decoded(fields, body), name)
+                key = next(filter(None, (_key_at(value, name) for value in documents)), None)
+            if key:
+                return conversation_digest(key)
+        return None
+
+    def _decoded(self, fields: Fields, body: bytes | None) -> bytes:
+        if body and (coding := _header(fields, "content-encoding")):
+            try:
+                body = decoded_body([("content-encoding", coding)], body, self._config.max_body)
+            except RecordError:
+                return b""
+        return (body or b"").removeprefix(_BOM)
+
+
+def _values(fields: Fields, name: str) -> Iterator[str]:
+    wanted = name.lower().encode()
+    return (field[-1].strip().decode(errors="replace") for field in fields if field[0] == wanted)
+
+
+def _header(fields: Fields, name: str) -> str | None:
+    return next(_values(fields, name), None)
+
+
+def _cookie(cookies: Iterable[str], wanted: str) -> str | None:
+    # http.cookies gives up on a whole header at the first cookie that it dislikes.
+    for cookie in cookies:
+        name, _, value = cookie.partition("=")
+        if name.strip() == wanted:
+            return value.strip().strip('"')
+    return None
+
+
+def _in_path(path: str, pattern: str) -> str | None:
+    before, after = (re.escape(part).replace(r"\*", "[^/]*") for part in re.split("{.*}", pattern))
+    found = re.match(f"{before}([^/]+){after.removesuffix('/')}(?:/|$)", path)
+    return unquote(found[1]) if found else None
+
+
+def _parsed(text: bytes) -> Json:
+    try:
+        return pydantic_core.from_json(text) if text else None
+    except ValueError:
+        return None
+
+
+def _documents(body: bytes, path: str) -> Iterator[Json]:
+    """The body as JSON, or else the events of a stream that has JSON in its lines."""
+    if (whole := _parsed(body)) is not None:
+        yield whole
+        return
+    names = [part for part in re.findall(r"[^$.\[\]]+", path) if not part.lstrip("-").isdecimal()]
+    name = re.escape(names[-1].encode()) if names else b'[^"]*'
+    named = re.compile(rb'"%b"\s*:\s*(?:"[^"]|[-\d\[])' % name)
+    end = 0
+    for _ in range(_MAX_EVENTS):
+        if (found := named.search(body, end)) is None:
+            return
+        position = found.start()
+        line = _JSON_IN_LINE.search(body, body.rfind(b"\n", 0, position) + 1)
+        if line is None:
+            return
+        yield _parsed(line[0])
+        end = max(line.end(), position) + 1
+
+
+def _key_at(value: Json, path: str) -> str | None:
+    key = json_at(value, path)
+    return str(key) if isinstance(key, str | int) else None
