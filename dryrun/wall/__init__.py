@@ -1,0 +1,8 @@
+"""The wall: the kernel's limits on a shadow process. Internal; `docs/wall.md` describes it.
+
+What is named here runs inside the wall, and does nothing in a process that has none.
+"""
+
+from dryrun.wall._passes import admit, opening
+
+__all__ = ["admit", "opening"]
