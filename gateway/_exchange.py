@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import socket
 from collections.abc import Callable
+from typing import Protocol
 
 from gateway._connection import Broken, Connection
 from gateway._http import (
@@ -28,6 +29,14 @@ from shadow_store.config import GatewayConfig
 RUN_LINE = RUN_HEADER.encode() + b": %b\r\n"
 
 
+class ResponseWatcher(Protocol):
+    """Sees the response that the client is sent. It must be quick, and never raise."""
+
+    def begin(self, header_lines: bytes) -> None: ...
+
+    def add(self, piece: bytes) -> None: ...
+
+
 class Exchange:
     def __init__(
         self,
@@ -41,6 +50,7 @@ class Exchange:
         self.request = request
         self.body = Body(client, request.length or 0, config.max_head)
         self.capture: Capture | None = None
+        self.watcher: ResponseWatcher | None = None
         self.skipped: str | None = None  # why it is not mirrored
         self.run_id: str | None = None  # set if the agent is to record its run
         self.served_by = "none"
@@ -95,6 +105,9 @@ class Exchange:
     def answer(self, status: int, lines: bytes, body: bytes) -> None:
         self.status = status
         self.keep_alive = self._can_keep_alive()
+        if self.watcher:
+            self.watcher.begin(lines)
+            self.watcher.add(body)
         lines += self.response_lines + (b"" if self.keep_alive else CLOSE_LINE)
         self.client.write(whole_response(status, lines, body, self.request.method))
 
@@ -185,10 +198,14 @@ class Exchange:
         self.status = response.status
         if capture:
             capture.add_response(response)
+        if self.watcher:
+            self.watcher.begin(header_lines(response.fields))
         while True:
             client.write(head + (body.as_chunk(piece) if is_chunked else piece))
             if capture:
                 capture.add(capture.response_body, piece)
+            if self.watcher:
+                self.watcher.add(piece)
             if body.done:
                 break
             head = b""
