@@ -1,5 +1,6 @@
-# Lets Flagger begin and promote only on `pass`, and roll back on `fail`. Fill in both variables
-# when you deploy, with Flux's postBuild.substituteFrom or envsubst. See docs/rollout-tools.md.
+# Lets Flagger send traffic and promote only on `pass`, and roll back on `fail`. Fill in both
+# variables when you deploy, with Flux's postBuild.substituteFrom or envsubst.
+# See docs/rollout-tools.md.
 apiVersion: flagger.app/v1beta1
 kind: Canary
 metadata:
@@ -16,8 +17,17 @@ spec:
     threshold: 5
     stepWeights: [1, 5, 25]
     webhooks:
-      - name: shadowlane-before-traffic
+      # Holds on `wait`. It lets `fail` through, or Flagger would never ask the rollback hook.
+      - name: shadowlane-decided
         type: confirm-rollout
+        url: http://shadowlane-hub.shadowlane.svc:8090/v1/hooks/flagger/decided
+        timeout: 30s
+        metadata:
+          token: "${SHADOWLANE_TOKEN}"
+          candidate: "${SHADOWLANE_VERSION}"
+      # No user meets the new version without a `pass`.
+      - name: shadowlane-before-traffic
+        type: pre-rollout
         url: http://shadowlane-hub.shadowlane.svc:8090/v1/hooks/flagger/promote
         timeout: 30s
         metadata:

@@ -19,7 +19,10 @@ SESSION_SECONDS = 12 * 3600
 
 _HEALTH = ("/healthz", "/readyz")
 # Flagger cannot set headers, so its routes look for the token in the body, as /login does.
-_CHECK_THEIR_OWN = ("/login", "/v1/hooks/flagger/promote", "/v1/hooks/flagger/rollback")
+_CHECK_THEIR_OWN = (
+    "/login",
+    *(f"/v1/hooks/flagger/{hook}" for hook in ("decided", "promote", "rollback")),
+)
 _INGEST = ("/v1/runs", "/v1/outcomes")
 
 

@@ -10,7 +10,7 @@ from shadowlane.alerts._message import Message, Post, Refusal, encoded, paragrap
 from shadowlane.alerts.config import Receiver
 
 _MAX_CARD_BYTES = 19_000  # of the 20 KB that a request may have
-_RATE_LIMITED = 11232
+_RATE_LIMITED = (9499, 11232)  # 9499 also means a bad request, which then uses up its retries
 _COLOURS = {"critical": "red", "warning": "orange", "info": "blue"}
 
 
@@ -35,7 +35,7 @@ def refusal(reply: bytes) -> Refusal | None:
         return Refusal("the answer has no `code`: is this a bot's webhook URL?", lasting=True)
     if code == 0:
         return None
-    return Refusal(f"code {code}: {fields.get('msg', '')}", lasting=code != _RATE_LIMITED)
+    return Refusal(f"code {code}: {fields.get('msg', '')}", lasting=code not in _RATE_LIMITED)
 
 
 def _card(message: Message, shown: int) -> Json:

@@ -38,6 +38,7 @@ async def test_the_largest_message_is_under_twenty_kilobytes(inbox):
     [
         (b'{"code":19021,"msg":"sign match fail"}', "code 19021: sign match fail", True),
         (b'{"code":11232,"msg":"frequency limited"}', "code 11232", False),
+        (b'{"code":9499,"msg":"too many request"}', "code 9499", False),
         (b"<html>Sign in</html>", "has no `code`", True),
         (b'"code"', "has no `code`", True),
     ],

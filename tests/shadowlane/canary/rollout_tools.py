@@ -50,22 +50,28 @@ def argo(hub, token, version):
 
 
 def flagger(hub, token, version):
-    """The types of the hooks that succeed."""
+    """The Canary's phase, and whether it got traffic. The order is that of Flagger's scheduler."""
     text = (ROOT / "deploy/flagger/canary.yaml").read_text()
     text = text.replace("${SHADOWLANE_TOKEN}", token).replace("${SHADOWLANE_VERSION}", version)
     canary = yaml.safe_load(text)
-    succeeded = set()
-    for hook in canary["spec"]["analysis"]["webhooks"]:
-        payload = {
-            "name": canary["metadata"]["name"],
-            "namespace": "default",
-            "phase": "Progressing",
-            "checksum": "85d557f47b",
-            "metadata": hook["metadata"],
-        }
-        if client.post(hub + httpx.URL(hook["url"]).path, json=payload).status_code <= 202:
-            succeeded.add(hook["type"])
-    return succeeded
+    payload = {
+        "name": canary["metadata"]["name"],
+        "namespace": "default",
+        "phase": "Progressing",
+        "checksum": "85d557f47b",
+    }
+
+    def answers(kind):
+        for hook in canary["spec"]["analysis"]["webhooks"]:
+            if hook["type"] == kind:
+                body = payload | {"metadata": hook["metadata"]}
+                yield client.post(hub + httpx.URL(hook["url"]).path, json=body).status_code <= 202
+
+    if not all(answers("confirm-rollout")):
+        return "Waiting", False
+    if any(answers("rollback")) or not all(answers("pre-rollout")):
+        return "Failed", False
+    return "Succeeded" if all(answers("confirm-promotion")) else "WaitingPromotion", True
 
 
 def github_scripts():

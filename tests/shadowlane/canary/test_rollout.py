@@ -49,7 +49,7 @@ def versions(deployment):
 
 def test_rollout_tools_hold_while_the_verdict_is_wait(deployment):
     assert rollout_tools.argo(deployment.url("hub"), TOKEN, "v2") == "Inconclusive"
-    assert rollout_tools.flagger(deployment.url("hub"), TOKEN, "v2") == set()
+    assert rollout_tools.flagger(deployment.url("hub"), TOKEN, "v2") == ("Waiting", False)
 
 
 def test_start_is_refused_without_a_pass_and_force_is_logged(deployment):
@@ -85,9 +85,9 @@ def test_rollout_tools_promote_only_the_version_that_passed(deployment):
     assert rollout_tools.argo(hub, TOKEN, "v2") == "Successful"
     assert rollout_tools.argo(hub, TOKEN, "v3") == "Inconclusive"
     assert rollout_tools.argo(hub, "wrong", "v2") == "Error"
-    assert rollout_tools.flagger(hub, TOKEN, "v2") == {"confirm-rollout", "confirm-promotion"}
+    assert rollout_tools.flagger(hub, TOKEN, "v2") == ("Succeeded", True)
     for token, version in [(TOKEN, "v3"), (TOKEN, ""), ("wrong", "v2"), ("", "v2")]:
-        assert rollout_tools.flagger(hub, token, version) == set()
+        assert rollout_tools.flagger(hub, token, version) == ("Waiting", False)
 
 
 def test_a_read_only_stage_serves_only_answers_that_changed_nothing(deployment):
@@ -201,8 +201,8 @@ def test_rollout_tools_roll_back_on_fail(deployment):
     deployment.hub.post("/v1/reset").raise_for_status()
     deployment.load_until(lambda: deployment.verdict()["verdict"] == "fail")
     assert rollout_tools.argo(deployment.url("hub"), TOKEN, "v2") == "Failed"
-    assert rollout_tools.flagger(deployment.url("hub"), TOKEN, "v2") == {"rollback"}
-    assert rollout_tools.flagger(deployment.url("hub"), TOKEN, "v3") == set()
+    assert rollout_tools.flagger(deployment.url("hub"), TOKEN, "v2") == ("Failed", False)
+    assert rollout_tools.flagger(deployment.url("hub"), TOKEN, "v3") == ("Waiting", False)
 
 
 def test_the_github_job_posts_the_report_and_then_fails(deployment, tmp_path):
