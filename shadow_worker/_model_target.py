@@ -52,16 +52,20 @@ _NEVER_REPLAYED = {
 def model_targets(config: ServiceConfig, session: aiohttp.ClientSession) -> Targets:
     tools: dict[str, DeclaredTool] = {}  # learned from requests, since no code declares them
     primary = ModelPrimary(config, tools)
-    candidate = ModelTarget("candidate", config.candidate, config, session, tools)
-    if config.control is None:
-        return Targets(primary, candidate, None)
-    control = ModelTarget("control", config.control, config, session, tools)
+    candidate, control = (
+        ModelTarget(side, agent, config, session, tools) if agent else None
+        for side, agent in (("candidate", config.candidate), ("control", config.control))
+    )
     return Targets(primary, candidate, control)
+
+
+def _hosted_tools(config: ServiceConfig) -> list[str]:
+    return config.candidate.hosted_tools if config.candidate else []
 
 
 def _identity(side: str, config: ServiceConfig) -> tuple[str, str]:
     """A side's version and build."""
-    agent = config.candidate if side == "candidate" else config.primary
+    agent = config.candidate if side == "candidate" and config.candidate else config.primary
     parts = urlsplit(agent.url)
     place = [parts.hostname, parts.port, parts.path]
     made_of = [*place, agent.model, agent.system_prompt, agent.parameters]
@@ -138,7 +142,7 @@ class ModelPrimary:
         # Replays use the config's key, which must not be spent on a client that the API refused.
         if 400 <= mirrored.response.status < 500:
             raise Skip("refused_by_primary")
-        if hosted_writes(call, config.candidate.hosted_tools):
+        if hosted_writes(call, _hosted_tools(config)):
             raise Skip("hosted_tool")
         turn = _read(call, mirrored.response, config.primary.url, config.mirror.max_body)
         if turn.error is not None or turn.cut_short:
@@ -240,7 +244,7 @@ class ModelTarget:
         call = model_call("POST", path, json.dumps(body).encode())
         if call is None or not call.is_turn:
             raise Skip("not_replayable")
-        if hosted_writes(call, self._config.candidate.hosted_tools):
+        if hosted_writes(call, _hosted_tools(self._config)):
             raise Skip("hosted_tool")
         pairs = query.split("&")
         if not self._at_primary:

@@ -6,22 +6,18 @@ from collections.abc import Sequence
 
 import structlog
 
-from shadow_core.answers import answer_of
+from shadow_core.capture import Captured
 from shadow_core.errors import NewerFormatError, RecordError
-from shadow_core.replay import Envelope, Handshake, ToolPolicy
-from shadow_core.run import Run, RunError
-from shadow_core.traffic import Mirrored, Response
+from shadow_core.traffic import Mirrored
 from shadow_store import Store
 from shadow_store.backlog import Entry
 from shadow_store.link import keep_trying
 from shadow_store.status import Spend, State, pair_of
-from shadow_worker._comparing import live_evidence
 from shadow_worker._watch import Watch
 from shadow_worker.follow_up import Compared, FollowUp, InPlaceOfReplays
-from shadow_worker.prices import price
-from shadow_worker.recordings import Recordings, add_spend
-from shadow_worker.targets import Interrupted, NotReady, Skip, Target, Targets
-from shadow_worker.tool_kinds import policies_with_writes
+from shadow_worker.recordings import Recordings
+from shadow_worker.replaying import Lane, ReplayStep, complete, is_cut_short
+from shadow_worker.targets import Skip, Targets
 
 log = structlog.get_logger()
 
@@ -29,16 +25,14 @@ log = structlog.get_logger()
 class Replayer:
     def __init__(self, store: Store, targets: Targets, follow_ups: Sequence[FollowUp]) -> None:
         self.state: State | None = None  # the worker refreshes it
-        self.watches = {
-            side: Watch(side, target.handshake)
-            for side, target in vars(targets).items()
-            if target is not None
-        }
         self._store = store
         self._config = store.config
         self._targets = targets
-        self._tools = store.config.tool_policies()
-        self._handshakes: list[Handshake] = []
+        sides = {"candidate": targets.candidate, "control": targets.control}
+        self._lanes = {side: Lane(side, to, store.config) for side, to in sides.items() if to}
+        self.watches = {"primary": Watch("primary", targets.primary.handshake)}
+        self.watches |= {side: lane.watch for side, lane in self._lanes.items()}
+        self._step = ReplayStep(store.config, self._lanes.get("control"), [*self.watches.values()])
         self._recordings = Recordings(store.config)
         self._follow_ups = follow_ups
         self._in_place_of_replays = [
@@ -54,7 +48,8 @@ class Replayer:
         if self.state is None or not all(watch.status() for watch in self.watches.values()):
             return False
         replays = not self._in_place_of_replays and self._halt_reason() is None
-        return not replays or self.watches["candidate"].ready.is_set()
+        candidate = self.watches.get("candidate")
+        return not replays or candidate is None or candidate.ready.is_set()
 
     def primary_version(self) -> str | None:
         watch = self.watches["primary"]
@@ -85,44 +80,37 @@ class Replayer:
         return None
 
     async def _compare(self, entry: Entry, spend: Spend) -> None:
-        mirrored, primary = await self._read(entry)
+        capture = await self._read(entry)
+        mirrored, primary = capture.mirrored, capture.primary
         if self._in_place_of_replays:
+            if is_cut_short(primary):
+                raise Skip("primary_run_cut_short")
             for each in self._in_place_of_replays:
                 await each.offer(mirrored, primary)
             raise Skip("primary_only")
+        if "candidate" not in self._lanes:
+            raise Skip("no_candidate")
         if rate := self._config.worker.rate:
             await asyncio.sleep(await keep_trying(lambda: self._store.status.reserve_replay(rate)))
             self._check_wanted(mirrored)
         assert self.state is not None
         epoch = self.state.epoch
-        envelope = Envelope(
-            mirrored.id,
-            mirrored.request,
-            primary.calls,
-            self._tool_policies(),
-            self._config.worker.deadline,
-            self._config.worker.max_turns,
-            self._config.mirror.max_body,
-        )
-        candidate, control = await self._replay_both(mirrored, primary, envelope, spend)
-        evidence = live_evidence(primary, candidate, control, self._config, mirrored.conversation)
-        pair = pair_of(self._config, primary.version, candidate, epoch)
-        recording = self._recordings.of(evidence, mirrored, pair, spend)
+        patience = mirrored.at + self._config.worker.max_age - time.time()
+        (weighed,) = await self._step.weigh(capture, [self._lanes["candidate"]], patience, spend)
+        self.state.tokens_today += spend.tokens  # so that a burst cannot overrun the budget unseen
+        if isinstance(weighed, Skip):
+            raise weighed
+        pair = pair_of(self._config, primary.version, weighed.candidate, epoch)
+        recording = self._recordings.of(weighed.evidence, mirrored, pair, spend)
         if await keep_trying(lambda: self._store.record(entry, recording)):
             log.info("compared", run_id=mirrored.id, differs=recording.differs)
-            compared = Compared(mirrored, envelope, primary, candidate, control, pair.id)
+            runs = primary, weighed.candidate, weighed.control
             for follow_up in self._follow_ups:
-                await follow_up.after_comparison(compared)
+                await follow_up.after_comparison(
+                    Compared(mirrored, weighed.envelope, *runs, pair.id)
+                )
 
-    def _tool_policies(self) -> dict[str, ToolPolicy]:
-        """The config's, and a tool that one version calls a write is a write for the others too."""
-        handshakes = [watch.last for watch in self.watches.values() if watch.last]
-        if handshakes != self._handshakes:
-            self._handshakes = handshakes
-            self._tools = policies_with_writes(self._config, handshakes)
-        return self._tools
-
-    async def _read(self, entry: Entry) -> tuple[Mirrored, Run]:
+    async def _read(self, entry: Entry) -> Captured:
         attempts = self._config.worker.max_attempts
         try:
             mirrored = entry.mirrored()
@@ -137,89 +125,11 @@ class Replayer:
         except RecordError as error:
             raise Skip("corrupt", str(error)) from None
         self._version_in_runs = primary.version
-        self._complete(primary, mirrored.response)
-        if {"max_calls", "max_run_bytes"} & set(primary.limits_hit):  # writes may be missing
-            raise Skip("primary_run_cut_short")
-        return mirrored, primary
+        complete(primary, mirrored.response, self._config)
+        return Captured(mirrored, primary)
 
     def _check_wanted(self, mirrored: Mirrored) -> None:
         if reason := self._halt_reason():
             raise Skip(reason)
         if time.time() - mirrored.at > self._config.worker.max_age:
             raise Skip("too_old")
-
-    async def _replay_both(
-        self, mirrored: Mirrored, primary: Run, envelope: Envelope, spend: Spend
-    ) -> tuple[Run, Run | None]:
-        async def candidate() -> Run:
-            patience = mirrored.at + self._config.worker.max_age - time.time()
-            run = await self._replay(
-                "candidate", self._targets.candidate, envelope, patience, spend
-            )
-            if run is None:
-                raise Skip("too_old")
-            return run
-
-        if self._targets.control is None:
-            return await candidate(), None
-        control = asyncio.create_task(
-            self._control(self._targets.control, primary, envelope, spend)
-        )
-        try:
-            return await candidate(), await control
-        finally:
-            control.cancel()
-
-    async def _control(self, target: Target, primary: Run, envelope: Envelope, spend: Spend) -> Run:
-        """A control in trouble gives an unusable run, since it may never hold up a `fail`."""
-        watch, wait = self.watches["control"], self._config.worker.control_wait
-        away = 0 if watch.ready.is_set() else time.monotonic() - watch.unready_since
-        try:
-            run = await self._replay("control", target, envelope, wait - away, spend)
-        except Skip as skip:
-            run, problem = None, skip.reason
-        else:
-            problem = watch.problem or "it did not answer the handshake"
-        if run is None:
-            return Run(envelope.id, mode="shadow", error=RunError("unusable", problem))
-        if run.version != primary.version:
-            run.error = RunError("unusable", f"it is {run.version}, not {primary.version}")
-        return run
-
-    async def _replay(
-        self, side: str, target: Target, envelope: Envelope, patience: float, spend: Spend
-    ) -> Run | None:
-        """None if the agent was not ready within `patience` seconds."""
-        watch, attempts = self.watches[side], 0
-        give_up = time.monotonic() + patience
-        while await watch.ready_by(give_up):
-            try:
-                replayed = await target.replay(envelope)
-            except NotReady as error:
-                watch.stop(error)
-                if time.monotonic() > give_up:
-                    return None
-            except Interrupted as error:
-                attempts += 1
-                log.warning("replay_interrupted", run_id=envelope.id, side=side, error=str(error))
-                if attempts >= self._config.worker.max_attempts:
-                    # Skipping it would hide a version that dies on a few requests.
-                    assert watch.last is not None
-                    crash = RunError("crash", str(error))
-                    return Run(envelope.id, watch.last.version, watch.last.build, error=crash)
-                watch.stop(NotReady(f"a replay on the {side} broke off: {error}"))
-            else:
-                self._complete(replayed.run, replayed.response)
-                tokens = add_spend(spend, side, replayed.run)
-                if self.state is not None:  # so that a burst cannot overrun the budget unseen
-                    self.state.tokens_today += tokens
-                return replayed.run
-        return None
-
-    def _complete(self, run: Run, response: Response | None) -> None:
-        if run.answer is None:
-            config = self._config
-            run.answer = answer_of(run, response, config.worker.answer, config.mirror.max_body)
-        if run.status is None and response is not None:
-            run.status = response.status
-        price(run)

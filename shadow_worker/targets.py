@@ -47,5 +47,5 @@ class Target(Protocol):
 @dataclass
 class Targets:
     primary: Primary
-    candidate: Target
+    candidate: Target | None  # None: traffic is only captured
     control: Target | None

@@ -33,7 +33,7 @@ def targets_of(store: Store, session: aiohttp.ClientSession) -> Targets:
         return model_targets(config, session)
     return Targets(
         AgentPrimary(store, session),
-        AgentTarget("candidate", config.candidate, session),
+        AgentTarget("candidate", config.candidate, session) if config.candidate else None,
         AgentTarget("control", config.control, session) if config.control else None,
     )
 
@@ -140,8 +140,8 @@ class Worker:
         replayer, config = self._replayer, self._store.config
         state = replayer.state = await self._store.status.read()
         watches = replayer.watches.items()
-        agents = {side: status for side, watch in watches if (status := watch.status())}
-        candidate = replayer.watches["candidate"].last
+        agents = {side: status for side, each in watches if (status := each.status())}
+        candidate = watch.last if (watch := replayer.watches.get("candidate")) else None
         primary = replayer.primary_version() or state.primary_version
         pair = pair_of(config, primary, candidate, state.epoch) if primary and candidate else None
         await self._store.status.report(self.name, stale_after(config), agents, pair)

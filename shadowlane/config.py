@@ -2,6 +2,9 @@
 
 import functools
 from pathlib import Path
+from typing import Self
+
+from pydantic import model_validator
 
 import shadow_store
 import shadow_store.link
@@ -20,6 +23,12 @@ class Config(ServiceConfig):
     drills: DrillsConfig = DrillsConfig()
     judge: JudgeConfig | None = None
     smoke: SmokeConfig | None = None
+
+    @model_validator(mode="after")
+    def _canary_has_a_candidate(self) -> Self:
+        if self.canary and not self.candidate:
+            raise ValueError("a canary is a candidate that goes live: add `candidate`")
+        return self
 
     @functools.cached_property
     def rules_digest(self) -> str:

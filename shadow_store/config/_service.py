@@ -22,7 +22,7 @@ class ServiceConfig(Policy):
     redis_url: str | None = None
     data_dir: str = ".shadowlane"
     primary: AgentConfig
-    candidate: AgentConfig
+    candidate: AgentConfig | None = None  # without one, traffic is only captured
     control: AgentConfig | None = None
     gateway: GatewayConfig = GatewayConfig()
     mirror: MirrorConfig = MirrorConfig()
@@ -33,7 +33,7 @@ class ServiceConfig(Policy):
 
     @property
     def sides(self) -> tuple[str, ...]:
-        return ("primary", "candidate", "control") if self.control else ("primary", "candidate")
+        return tuple(side for side in ("primary", "candidate", "control") if getattr(self, side))
 
     @functools.cached_property
     def rules_digest(self) -> str:

@@ -33,6 +33,7 @@ class _Discard(Exception):
 class ReadOnly:
     def __init__(self, config: Config, timeout: float) -> None:
         candidate = config.candidate
+        assert candidate is not None  # a config with a canary has one
         self._upstream = Upstream("candidate", candidate.url, candidate.ca_file, config.gateway)
         self._config = config
         self._timeout = timeout

@@ -106,6 +106,8 @@ def _pipeline_problems(config: Config, state: State, evidence: PairEvidence) -> 
     if not state.workers:
         yield "no worker is running"
         return
+    if config.candidate is None:
+        yield "the config has no candidate, so traffic is only captured"
     for side in ("candidate", "control", "primary"):
         status = state.agents.get(side)
         # The primary's handshake only explains a lack of runs: workers may have no route to it.
