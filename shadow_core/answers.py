@@ -1,9 +1,13 @@
 """Finds what the user was told, in an HTTP response."""
 
 import json
+import re
+from collections import defaultdict
+from collections.abc import Iterator
 
 from shadow_core.errors import RecordError
-from shadow_core.record import json_at
+from shadow_core.received import Event, events_of
+from shadow_core.record import Json, json_at
 from shadow_core.run import Run
 from shadow_core.traffic import Response, decoded_body, header
 
@@ -12,6 +16,20 @@ _USUAL_PATHS = (
     *(*_USUAL_FIELDS, "message", "content", "result"),
     *("choices.0.message.content", "message.content"),
 )
+_STREAMED_FIELDS = (*_USUAL_FIELDS, "content", "delta", "token", "chunk")
+# Fields of an event that say what it is, and not what the user was told.
+_LABEL = re.compile(r"type|event|kind|object|role|model|status|id|.*(?:_id|Id|_reason|Reason|_at)")
+_MAX_DEPTH = 8
+
+
+def read_response(run: Run, response: Response | None, path: str | None, limit: int) -> None:
+    """Fill in the answer and the status, unless the run's source has already given its answer."""
+    if response is None:
+        return
+    if run.answer is None:
+        run.answer = answer_of(run, response, path, limit)
+    if run.status is None:
+        run.status = response.status
 
 
 def answer_of(run: Run, response: Response | None, path: str | None, limit: int) -> str | None:
@@ -22,23 +40,45 @@ def answer_of(run: Run, response: Response | None, path: str | None, limit: int)
         text = decoded_body(response.headers, response.body, limit).decode(errors="replace")
     except RecordError:
         return None
-    content_type = header(response.headers, "content-type") or ""
-    if "event-stream" in content_type:
-        return _streamed(run, text, path)
-    if "json" not in content_type:
+    if (events := events_of(response, text)) is not None:
+        if path is None:
+            return _streamed(run, events)
+        return "".join(_text_at(event.data, path) or "" for event in events)
+    if "json" not in (header(response.headers, "content-type") or ""):
         return text
     found = _field(text, path)
     return text if found is None and path is None else found or ""
 
 
-def _streamed(run: Run, text: str, path: str | None) -> str:
-    events = [line[5:].removeprefix(" ") for line in text.splitlines() if line.startswith("data:")]
-    if path is not None:
-        return "".join(_field(event, path) or "" for event in events)
-    # Every app frames its events differently, so the model's own last words are the better guess.
-    if events and run.turns and run.turns[-1].text:
-        return run.turns[-1].text
-    return "".join(events)
+def _streamed(run: Run, events: list[Event]) -> str:
+    """Every app frames its events differently, so the texts at each place are joined."""
+    places: dict[str, list[str]] = defaultdict(list)
+    for event in events:
+        if not event.is_error:
+            # A step's text is the answer only if it is what the model said last.
+            for place, text in _texts(event.data, "?" * event.incidental + event.kind, 0):
+                places[place].append(text)
+    joined = {place: "".join(texts) for place, texts in places.items()}
+    last = run.turns[-1].text if run.turns else ""
+    if (words := "".join(last.split())) and any(
+        words in "".join(text.split()) for text in joined.values()
+    ):
+        return last
+    told = {place: text for place, text in joined.items() if not place.startswith("?")}
+    usual = [text for place, text in told.items() if place.rpartition(".")[2] in _STREAMED_FIELDS]
+    return max(usual or told.values(), key=len, default="")
+
+
+def _texts(value: Json, place: str, depth: int) -> Iterator[tuple[str, str]]:
+    if isinstance(value, str):
+        yield place, value
+    elif isinstance(value, list) and depth < _MAX_DEPTH:
+        for item in value:
+            yield from _texts(item, place, depth + 1)
+    elif isinstance(value, dict) and depth < _MAX_DEPTH:
+        for key, item in value.items():
+            if not _LABEL.fullmatch(key):
+                yield from _texts(item, f"{place}.{key}", depth + 1)
 
 
 def _field(text: str, path: str | None) -> str | None:
@@ -55,5 +95,9 @@ def _field(text: str, path: str | None) -> str | None:
             document.get(name, "") is None for name in _USUAL_FIELDS
         )
         return next((value for value in found if isinstance(value, str)), "" if is_null else None)
+    return _text_at(document, path)
+
+
+def _text_at(document: Json, path: str) -> str | None:
     value = json_at(document, path.removeprefix("json:"))
     return value if value is None or isinstance(value, str) else json.dumps(value)

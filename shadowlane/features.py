@@ -13,6 +13,7 @@ process needs are imported. Its section of the config is listed in `shadowlane.c
     worker      follow_up(store, targets)              the worker
     gateway     router(store, proxy)                   the gateway
     ingest      observe_runs(store, runs)              the hub, as live agents send their runs
+    holds       reasons(store, state, pair)            the verdict: each holds back a pass
     doctor      live_agents(config)                    `shadowlane doctor`
 """
 
@@ -24,7 +25,7 @@ FEATURES = ("alerts", "verdict", "compare", "cases", "canary", "drills", "judge"
 
 Part = Literal[
     "commands", "routes", "pages", "metrics", "conditions", "jobs", "worker", "gateway", "ingest",
-    "doctor",
+    "doctor", "holds",
 ]  # fmt: skip
 
 

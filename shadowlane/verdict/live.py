@@ -20,6 +20,7 @@ from shadow_store.skips import against_coverage, explain_skip
 from shadow_store.status import Pair, State, pair_of
 from shadow_worker.tool_kinds import write_tools
 from shadowlane.config import Config, Store
+from shadowlane.features import parts
 
 _NO_PAIR = Pair("", "", "", "", 0)
 
@@ -66,6 +67,8 @@ async def assess(
     seen.candidate = candidate or seen.candidate
     if current:
         problems += _pipeline_problems(config, state, evidence)
+        for part in parts("holds"):
+            problems += await part.reasons(store, state, evidence.pair)
         seen.oldest_pending_seconds = ledger.oldest_pending_seconds
         seen.seconds_since_compared = evidence.last_at and time.time() - evidence.last_at
     else:

@@ -17,7 +17,12 @@ from shadow_core.traffic import Response
         ("application/json", '{"a": [{"b": "Done."}]}', "json:a.0.b", "Done."),
         ("application/json", '{"a": []}', "json:$.a[0].b", ""),
         ("text/event-stream", 'data: {"t": "Do"}\n\ndata: {"t": "ne."}\n\n', "json:t", "Done."),
-        ("text/event-stream", "data: anything\n\n", None, "The model's words."),
+        ("text/event-stream", "data: anything\n\n", None, "anything"),
+        ("text/event-stream", "data: Hm. The model's\n\ndata:words.", None, "The model's words."),
+        ("text/event-stream", 'data: {"t": "Do"}\n\ndata: {"t": "ne."}\n\n', None, "Done."),
+        ("text/event-stream", 'data: {"type": "error", "message": "down"}\n\n', None, ""),
+        ("text/event-stream", 'data: {"type": "text", "id": "a", "delta": ""}\n\n', None, ""),
+        ("application/x-ndjson", '{"delta": "Do"}\n{"delta": "ne."}\n', None, "Done."),
         ("text/event-stream", "", None, ""),
     ],
 )
