@@ -19,7 +19,8 @@ from harness.run_pairs import families, pairs
 from harness.runs import RUNS, TRIALS, airline_policy, made_up, transcripts
 from shadow_core.config.policy import Policy
 from shadow_core.run import Call
-from shadowlane.compare._messages import run_from_transcript
+from shadowlane.transcripts._documents import plain_transcript
+from shadowlane.transcripts._runs import run_of
 
 
 def cpu_seconds(work: Callable[[], object]) -> float:
@@ -34,7 +35,7 @@ def typical_pair() -> None:
     pattern = re.compile(policy.diff.error_pattern)
 
     def ours(a: str, b: str, task: str) -> None:
-        runs = [run_from_transcript(task, transcripts(name)[task], pattern) for name in (a, b)]
+        runs = [run_of(task, plain_transcript(transcripts(name)[task]), pattern) for name in (a, b)]
         compare(*runs, None, policy)
 
     every = [pair[:3] for names in families(RUNS).values() for pair in pairs(names, RUNS)]

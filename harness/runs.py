@@ -7,7 +7,7 @@ from pathlib import Path
 from harness.processes import SHARED_DATA
 from shadow_core.config.policy import Policy
 from shadow_core.run import Call, Run, Turn
-from shadowlane.compare._files import read_runs
+from shadowlane.transcripts import read_runs
 
 RUNS = SHARED_DATA / "runs"
 RETAIL = SHARED_DATA / "retail"

@@ -10,7 +10,7 @@ def tls_context(section: str, ca_file: str | None) -> ssl.SSLContext:
     try:
         return ssl.create_default_context(cafile=ca_file)
     except OSError as error:
-        raise ConfigError(f"{section}.ca_file: cannot load {ca_file}: {error}") from None
+        raise ConfigError(f"{section}.ca_file: cannot load {ca_file}: {error}") from error
 
 
 def verification(section: str, ca_file: str | None) -> ssl.SSLContext | bool:

@@ -22,6 +22,8 @@ from shadow_core.config.policy import (
     RulesConfig,
     Text,
     ToolConfig,
+    ToolName,
+    ToolNames,
     _as_list,
 )
 from shadow_core.config.values import HeaderValues, Pattern, Section, Timeout
@@ -29,6 +31,8 @@ from shadow_core.config.values import HeaderValues, Pattern, Section, Timeout
 FORMAT = 1
 CONDUCT = ("loop", "repeated_write", "write_after_failure", "invalid")
 EARLIER_ANSWER = re.compile(r"\{\{\s*answers\.(\d+)\s*\}\}")
+
+_LABELS = {"name", "category", "description", "source"}
 
 OneOrMany = BeforeValidator(_as_list)
 
@@ -38,8 +42,13 @@ class Versioned(Section):
 
     @model_validator(mode="before")
     @classmethod
-    def _is_not_newer(cls, value: Any) -> Any:
-        version = value.get("format") if isinstance(value, dict) else None
+    def _as_people_write_it(cls, value: Any) -> Any:
+        if not isinstance(value, dict):
+            return value
+        # A label left blank, like a version in quotes, says the same as the clean form.
+        value = {key: each for key, each in value.items() if each is not None or key not in _LABELS}
+        if isinstance(version := value.get("format"), str) and version.strip().isdecimal():
+            version = value["format"] = int(version)
         if isinstance(version, int) and version > FORMAT:
             raise ValueError(
                 f"this file has format {version} and this release reads up to {FORMAT}: "
@@ -67,7 +76,7 @@ class Raises(Section):
 class TapeEntry(Section):
     """One call on a tape."""
 
-    tool: Text
+    tool: ToolName
     kind: Literal["read", "write", "load", "save"] | None = None
     arguments: dict[str, Any] | str | None = None  # None: any
     result: Any = None
@@ -85,7 +94,7 @@ class ModelResponse(Section):
 
 
 class ExpectedCall(Section):
-    tool: Text
+    tool: ToolName
     arguments: dict[str, Any] | str | None = None  # all of them
     including: dict[str, Any] | None = None  # some of them
 
@@ -116,11 +125,11 @@ class ExpectedAnswer(Section):
 class Expect(Section):
     effects: Annotated[list[ExpectedCall], OneOrMany] = Field(default_factory=list)
     other_effects: Literal["fail", "allow"] = "fail"
-    unchecked: Names = Field(default_factory=list)  # tools whose effects may differ
+    unchecked: ToolNames = Field(default_factory=list)  # tools whose effects may differ
     off_tape: Literal["fail", "allow"] = "fail"
     tools: Annotated[list[ExpectedCall], OneOrMany] = Field(default_factory=list)
-    never: Names = Field(default_factory=list)
-    handoffs: Names | None = None
+    never: ToolNames = Field(default_factory=list)
+    handoffs: ToolNames | None = None
     answer: ExpectedAnswer = ExpectedAnswer()
     status: int | None = Field(default=None, ge=100, le=599)
     max_calls: NonNegativeInt | None = None
@@ -176,7 +185,7 @@ class Case(Versioned):
     category: Text = "uncategorised"
     description: str = ""
     source: dict[str, str] = Field(default_factory=dict)  # where it was exported from
-    tools: dict[str, ToolConfig] = Field(default_factory=dict)
+    tools: dict[ToolName, ToolConfig] = Field(default_factory=dict)
     diff: DiffConfig = DiffConfig()
     rules: RulesConfig = RulesConfig()
     answer: str | None = Field(default=None, pattern=r"^json:.+")
@@ -208,8 +217,7 @@ class Case(Versioned):
 
     def digest(self) -> str:
         """Changes when an edit could change the result."""
-        labels = {"name", "category", "description", "source"}
-        fields = self.model_dump(mode="json", exclude=labels, exclude_defaults=True)
+        fields = self.model_dump(mode="json", exclude=_LABELS, exclude_defaults=True)
         return hashlib.sha256(json.dumps(fields, sort_keys=True).encode()).hexdigest()[:12]
 
 

@@ -1,7 +1,9 @@
 """The config of the diff and the gate: `tools`, `diff`, `rules` and `gate`."""
 
+import functools
 import hashlib
 import json
+import unicodedata
 from typing import Annotated, Any, Self
 
 from pydantic import (
@@ -39,6 +41,9 @@ def _above_zero(limit: float) -> float:
 
 Text = Annotated[str, Field(min_length=1)]
 Names = Annotated[list[Text], BeforeValidator(_as_list)]
+# macOS writes an accent as a character of its own, which looks the same.
+ToolName = Annotated[Text, AfterValidator(functools.partial(unicodedata.normalize, "NFC"))]
+ToolNames = Annotated[list[ToolName], BeforeValidator(_as_list)]
 Limit = Annotated[Share, AfterValidator(_above_zero)]
 # Ratios are measured up to 3 times the primary's, past which a run is a runaway.
 Ratio = Annotated[float, Field(gt=1, lt=3)]
@@ -48,7 +53,7 @@ class ToolConfig(Section):
     kind: ToolKind | None = None
     critical: bool = False
     tape: bool = True
-    aliases: Names = Field(default_factory=list)
+    aliases: ToolNames = Field(default_factory=list)
     ignore: Names = Field(default_factory=list)
     unordered: Names = Field(default_factory=list)
     tolerance: dict[str, NonNegativeFloat] = Field(default_factory=dict)
@@ -95,13 +100,13 @@ class DiffConfig(Section):
 
 
 class OrderRule(Section):
-    first: Text
-    then: Text
+    first: ToolName
+    then: ToolName
     same: Names = Field(default_factory=list)  # arguments on which the two calls must agree
 
 
 class BoundRule(Section):
-    tool: Text
+    tool: ToolName
     argument: Text
     min: float | None = None
     max: float | None = None
@@ -118,7 +123,7 @@ class BoundRule(Section):
 
 class RulesConfig(Section):
     order: Annotated[list[OrderRule], BeforeValidator(_as_list)] = Field(default_factory=list)
-    never: Names = Field(default_factory=list)
+    never: ToolNames = Field(default_factory=list)
     bounds: Annotated[list[BoundRule], BeforeValidator(_as_list)] = Field(default_factory=list)
     max_calls: NonNegativeInt | None = None
     max_calls_of: dict[str, NonNegativeInt] = Field(default_factory=dict)
@@ -155,7 +160,7 @@ class GateConfig(Section):
 class Policy(Section):
     """All that the diff and the gate need from the config."""
 
-    tools: dict[str, ToolConfig] = Field(default_factory=dict)
+    tools: dict[ToolName, ToolConfig] = Field(default_factory=dict)
     diff: DiffConfig = DiffConfig()
     rules: RulesConfig = RulesConfig()
     gate: GateConfig = GateConfig()
@@ -180,6 +185,7 @@ class Policy(Section):
 
     def tool_name(self, name: str) -> str:
         """The name under which the config lists a tool that may have been renamed."""
+        name = unicodedata.normalize("NFC", name)
         if name in self.tools:
             return name
         return next((own for own, tool in self.tools.items() if name in tool.aliases), name)

@@ -51,7 +51,7 @@ async def _post_all(receiver: Receiver, message: Message, timeout: float) -> Ref
     try:
         trusted = verification("alerts.receivers", receiver.ca_file)
     except ConfigError as error:
-        return Refusal(str(error), lasting=True)
+        return Refusal(f"cannot load ca_file {receiver.ca_file}: {error.__cause__}", lasting=True)
     async with httpx.AsyncClient(
         headers={"content-type": "application/json", "user-agent": "shadowlane"},
         verify=trusted,

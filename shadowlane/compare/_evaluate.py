@@ -25,7 +25,7 @@ from shadow_core.record import Json
 from shadow_core.redact import REDACTED
 from shadow_core.run import Run, RunError
 from shadowlane.compare._config import CompareConfig
-from shadowlane.compare._files import RunFile
+from shadowlane.transcripts import RunFile
 from shadowlane.verdict.reports import Report
 
 _NAMED = 5  # ids or tools in one note
@@ -64,7 +64,7 @@ def _place_too_large(run_id: str, files: list[RunFile], policy: Policy) -> str:
             try:
                 diffed_calls(filed.run, tools_of([filed.run], policy), policy)
             except RunTooLargeError:
-                return f"{file.path}, line {filed.line}"
+                return filed.place
     return f"id {run_id!r}"
 
 
@@ -110,6 +110,7 @@ def report_on(
         "without_control": [c.id for c in comparisons if control and c.control is None],
     }
     notes = [
+        *(note for file in (primary, candidate, control) if file for note in file.notes),
         *_notes_on_ids(unpaired, [c.id for c in comparisons if c.blank]),
         *_notes_on_tools(compared, policy),
         *_notes_on_the_control(compared),

@@ -13,8 +13,8 @@ def register(app: typer.Typer) -> None:
 
 
 def compare(
-    primary: Annotated[Path, typer.Argument(help="The primary's transcripts or exported runs.")],
-    candidate: Annotated[Path, typer.Argument(help="The candidate's, with the same ids.")],
+    primary: Annotated[Path, typer.Argument(help="The primary's runs: a file or a folder.")],
+    candidate: Annotated[Path, typer.Argument(help="The candidate's, on the same requests.")],
     control: Annotated[
         Path | None, typer.Option(help="A second set by the primary's version, to measure noise.")
     ] = None,
@@ -28,6 +28,13 @@ def compare(
         list[str] | None,
         typer.Option(metavar="KEY", help="A finding that is intended. May be repeated."),
     ] = None,
+    pair_by: Annotated[
+        str | None,
+        typer.Option(
+            metavar="FIELD",
+            help="Pair runs by this field, or by `first-message`. Default: a shared id.",
+        ),
+    ] = None,
     form: FormatOption = None,
     as_json: JsonOption = False,
     html: HtmlOption = None,
@@ -35,18 +42,16 @@ def compare(
     """Run the diff and the gate on files. Status: 0 pass, 1 fail, 3 wait, 2 bad input."""
     from shadowlane.compare._config import load_settings
     from shadowlane.compare._evaluate import compare_files, report_on
-    from shadowlane.compare._files import read_runs
+    from shadowlane.transcripts import paired, read_runs
 
     form = chosen_format(form, as_json)
     policy = load_settings(config)
     # All that is read stays in use, so the collector would only walk it again and again.
     gc.disable()
     try:
-        files = (
-            read_runs(primary, policy),
-            read_runs(candidate, policy),
-            read_runs(control, policy) if control else None,
-        )
+        paths = [path for path in (primary, candidate, control) if path]
+        ours, theirs, *usual = paired([read_runs(path, policy) for path in paths], pair_by)
+        files = ours, theirs, usual[0] if usual else None
         evidence = compare_files(*files, policy)
         report = report_on(evidence, *files, policy, frozenset(accept or ()))
     finally:

@@ -13,7 +13,7 @@ from shadow_worker._model_target import model_targets
 from shadow_worker.agent_target import client_session
 from shadow_worker.targets import NotReady, Skip
 from shadowlane.config import Config
-from tests.dryrun.models.test_parsers import body_of
+from tests.shadow_core.test_parsers import body_of
 
 CHAT = {"model": "old", "messages": [{"role": "user", "content": "hi"}]}
 NOWHERE = "http://127.0.0.1:1"

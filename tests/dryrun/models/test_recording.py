@@ -25,7 +25,7 @@ from shadow_core.replay import Envelope
 from shadow_core.traffic import Request
 from shadow_core.wire import TurnReader, read_turn
 from tests.dryrun.models.sdks import APIS
-from tests.dryrun.models.test_parsers import body_of
+from tests.shadow_core.test_parsers import body_of
 
 every_api = pytest.mark.parametrize("api", APIS)
 plain_and_streamed = pytest.mark.parametrize("stream", [False, True])

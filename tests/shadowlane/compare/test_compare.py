@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 from shadow_core import ShadowlaneError
 from shadow_core.config.policy import Policy
 from shadowlane.cli import build_app
-from shadowlane.compare._files import read_runs
+from shadowlane.transcripts import read_runs
 from tests.diffing import runs
 from tests.diffing.test_arguments import json_values
 
@@ -132,9 +132,9 @@ def test_a_rejected_call_is_marked_or_matches_the_pattern(read):
     marked = anthropic(1, REFUND)
     marked["messages"][2]["content"][0]["is_error"] = True
     assert outcome(marked) == outcome(openai(1, ("refund", {}, "Error: no"))) == "rejected"
-    failed = openai(1, ("refund", {}, {"status": "failed"}))
+    failed = openai(1, ("refund", {}, {"ledger": "closed"}))
     assert outcome(failed) == outcome(openai(1, ("refund", {}, "No Error"))) == "ok"
-    assert outcome(failed, diff={"error_pattern": '"status": "failed"'}) == "rejected"
+    assert outcome(failed, diff={"error_pattern": '"ledger": "closed"'}) == "rejected"
 
 
 def test_results_find_their_calls_when_ids_repeat_or_go_unanswered(read):

@@ -1,0 +1,134 @@
+"""Records that hold whole runs: a transcript or request, and ADK's and tau2-bench's files."""
+
+import re
+from collections.abc import Iterator
+
+from shadow_core import RecordError
+from shadow_core.wire.shapes import obj, objects, string
+from shadowlane.transcripts._calls import asked_call, not_understood, refuse_unread, tool_result
+from shadowlane.transcripts._forms import ChatMessage, Fields, Transcript, as_id, first
+from shadowlane.transcripts._messages import read_messages
+from shadowlane.transcripts._requests import (
+    is_request,
+    is_response,
+    prompt_of,
+    reply_of,
+    tools_of,
+)
+from shadowlane.transcripts._runs import number
+
+_CALLS_BESIDE = re.compile(
+    r"(tool|function)_?(calls?|uses?|invocations?)|intermediate_?steps", re.IGNORECASE
+)
+
+
+def transcripts_in(record: Fields) -> list[Transcript] | None:
+    """None if the record is in none of these forms."""
+    if "simulations" in record:
+        return list(_tau2(record))
+    if cases := first(record, "eval_cases", "evalCases"):
+        return list(map(_adk_case, objects(cases)))
+    if is_request(record) or is_request(obj(record.get("request"))):
+        return [plain_transcript(record)]
+    if any("author" in event for event in objects(record.get("events"))):
+        return [_adk_session(record)]
+    return None
+
+
+def plain_transcript(record: Fields) -> Transcript:
+    request = record if is_request(record) else obj(record.get("request"))
+    messages = prompt_of(request)
+    for response in (obj(record.get("response")), record):
+        if is_response(response):
+            messages.append(reply_of(response))
+            break
+    if not any(message.calls for message in messages):
+        for key, value in record.items():
+            if value and isinstance(value, list | dict) and _CALLS_BESIDE.fullmatch(key):
+                raise not_understood(f"the key {key[:40]!r}, beside the messages,")
+    return Transcript(
+        as_id(record.get("id")),
+        messages,
+        record,
+        as_id(record.get("conversation")),
+        tools_of(request),
+        string(first(request, "model", "modelId")) or None,
+        string(record.get("version")),
+        obj(record.get("usage")),
+        number(record, "seconds"),
+        string(record["error"]) if record.get("error") else None,
+    )
+
+
+def _tau2(results: Fields) -> Iterator[Transcript]:
+    info = obj(results.get("info"))
+    environment = obj(info.get("environment_info"))
+    policy = ChatMessage("system", string(environment.get("policy")))
+    for simulation in objects(results["simulations"]):
+        task, trial = as_id(simulation.get("task_id")), as_id(simulation.get("trial"))
+        try:
+            messages = read_messages(simulation.get("messages"))
+        except RecordError as error:
+            raise RecordError(f"task {task}: {error}") from None
+        ended = simulation.get("termination_reason")
+        yield Transcript(
+            task if trial in (None, "0") else f"{task}/{trial}",
+            [policy, *messages],
+            simulation,
+            task,  # the trials of one task are not independent
+            list(obj(environment.get("tool_defs")).values()),
+            string(obj(info.get("agent_info")).get("llm")) or None,
+            error=ended if ended in ("agent_error", "too_many_errors") else None,
+        )
+
+
+def _adk_session(session: Fields) -> Transcript:
+    transcript = Transcript(as_id(session.get("id")), [], session)
+    logs = {as_id(log.get("event_id")): log for log in objects(session.get("event_logs"))}
+    for event in objects(session["events"]):
+        log = logs.get(as_id(event.get("id")), {})
+        request, response = obj(log.get("model_request")), obj(log.get("model_response"))
+        for message in _adk_event(event):
+            about = response | event
+            message.usage = obj(first(about, "usage_metadata", "usageMetadata"))
+            message.model = string(first(about, "model_version", "modelVersion")) or None
+            if request:
+                message.prompt, message.tools = prompt_of(request), tools_of(request)
+            transcript.messages.append(message)
+    return transcript
+
+
+def _adk_event(event: Fields) -> list[ChatMessage]:
+    """A partial event is a piece of a stream, which a whole one follows."""
+    content = obj(event.get("content"))
+    if not content or event.get("partial") or obj(event.get("options")).get("partial"):
+        return []
+    role = content.get("role") or ("user" if event.get("author") == "user" else "model")
+    messages = read_messages([content | {"role": role}])
+    for message in messages:
+        if message.results and not message.calls and not message.text:
+            message.role = "tool"
+    return messages
+
+
+def _adk_case(case: Fields) -> Transcript:
+    transcript = Transcript(as_id(first(case, "eval_id", "evalId")), [], case)
+    if not case.get("conversation"):
+        raise RecordError(f"the case {transcript.id} has no recorded `conversation`")
+    messages = transcript.messages
+    for invocation in objects(case["conversation"]):
+        said = first(invocation, "user_content", "userContent")
+        messages += _adk_event({"author": "user", "content": said})
+        steps = obj(first(invocation, "intermediate_data", "intermediateData"))
+        uses = objects(first(steps, "tool_uses", "toolUses"))
+        results = objects(first(steps, "tool_responses", "toolResponses"))
+        events = objects(first(steps, "invocation_events", "invocationEvents"))
+        if not uses and not events:
+            refuse_unread(steps, (), [])
+        messages += [ChatMessage("assistant", calls=[asked_call(use)]) for use in uses]
+        answered = [tool_result(result, result.get("response")) for result in results]
+        messages.append(ChatMessage("tool", results=answered))
+        for event in events:
+            messages += _adk_event(event)
+        messages += _adk_event({"content": first(invocation, "final_response", "finalResponse")})
+    return transcript
