@@ -19,8 +19,25 @@ from dryrun._process import log, process
 from dryrun._recorder import current, enclosing_call
 from shadow_core.errors import ConfigError
 
-_PORTS = {"http": 80, "https": 443, "smtp": 25}
-_FORMS = "a host, an http(s):// or smtp:// URL, a path that starts with / or ./, or exec:PROGRAM"
+_PORTS = {
+    "http": 80,
+    "https": 443,
+    "smtp": 25,
+    "ws": 80,
+    "wss": 443,
+    "postgresql": 5432,
+    "mysql": 3306,
+    "redis": 6379,
+    "mongodb": 27017,
+    "amqp": 5672,
+    "amqps": 5671,
+    **dict.fromkeys(("kafka", "grpc", "tcp", "s3", "aws")),
+}
+_SYNONYMS = {"postgres": "postgresql", "mariadb": "mysql", "rediss": "redis", "valkey": "redis"}
+_FORMS = (
+    "a host, a path that starts with / or ./, exec:PROGRAM, "
+    f"or a URL with one of these schemes: {', '.join(_PORTS)}"
+)
 
 patcher = Patcher()
 is_permitted: ContextVar[bool] = ContextVar("dryrun_permitted", default=False)
@@ -32,12 +49,14 @@ class Allowlist:
     paths: list[str] = field(default_factory=list)
     programs: list[str] = field(default_factory=list)
 
-    def has_url(self, url: str) -> bool:
+    def has_url(self, url: str, *, any_port: bool = True) -> bool:
+        """Without `any_port`, a bare host does not count: `localhost` names no one database."""
         parts = urlsplit(url)
         path = posixpath.normpath(unquote(parts.path) or "/")
         return any(
             fnmatch.fnmatchcase(parts.hostname or "", entry.hostname or "")
             and entry.scheme in ("", parts.scheme)
+            and (any_port or entry.scheme or entry.port)
             and _port(entry) in (None, _port(parts))
             and is_under(path, entry.path, "/")
             for entry in self.urls
@@ -63,6 +82,8 @@ def allow(entry: str | os.PathLike[str]) -> None:
     else:
         try:
             url = urlsplit(entry if "://" in entry else f"//{entry}")
+            scheme = url.scheme.partition("+")[0]  # SQLAlchemy's URLs name a driver there
+            url = url._replace(scheme=_SYNONYMS.get(scheme, scheme))
             usable = url.hostname and url.scheme in ("", *_PORTS) and url.port != 0
         except ValueError:
             usable = False
