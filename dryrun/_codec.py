@@ -11,10 +11,13 @@ import datetime
 import decimal
 import enum
 import hashlib
+import itertools
 import json
+import marshal
 import math
 import pathlib
 import sys
+import time
 import uuid
 from collections import deque
 from collections.abc import Callable, Mapping
@@ -27,6 +30,8 @@ OPAQUE = "opaque"
 _INT_KEYS = "int-keys"
 _NODE_BYTES = 8
 _FIELD_BYTES = 16
+_MANY_ITEMS = 32  # from here on, a container is copied in slices
+_SLICE_BYTES = 2**15  # also how much is copied between two looks at the clock
 _SCALARS = frozenset({int, bool, type(None)})
 _PLAIN_BASES: list[tuple[Any, Any]] = [
     (Mapping, dict),
@@ -49,10 +54,15 @@ _AS_TEXT: list[tuple[type, Callable[[Any], str], Callable[[Any, str], Any]]] = [
     (pathlib.PurePath, str, lambda cls, text: cls(text)),
     (float, str, lambda _, text: float(text)),  # nan and the infinities
 ]
+_TO_TEXT = {cls: to_text for cls, to_text, _ in _AS_TEXT}
 
 
 class TooLarge(Exception):
     """A value is past the size or depth that may be recorded."""
+
+
+class TooSlow(TooLarge):
+    """Copying a value takes longer than a user's request may be held up."""
 
 
 def name_of(cls: type) -> str:
@@ -85,21 +95,28 @@ def _key(place: Place) -> str:
 
 
 class Encoder:
-    """Takes a deep copy of one value as JSON, within `limit` bytes, roughly counted."""
+    """Takes a deep copy of one value as JSON, within `limit` bytes and `seconds` of CPU."""
 
-    __slots__ = ("limit", "size", "types")
+    __slots__ = ("_check_at", "_clock", "_seconds", "_spent", "limit", "size", "types")
 
-    def __init__(self, limit: float = math.inf) -> None:
+    def __init__(self, limit: float = math.inf, seconds: float = math.inf) -> None:
         self.limit = limit
         self.size = 0
         self.types: dict[str, str] = {}
+        self._seconds = seconds
+        self._spent = 0.0
+        self._clock: float | None = None  # not read for a small value
+        self._check_at = min(limit, _SLICE_BYTES)
 
     def encode(self, value: Any, place: Place = None, depth: int = 0) -> Json:
         """This is most of what recording costs, so scalars inside a container take no call."""
         cls, size = type(value), _NODE_BYTES
         if depth > MAX_DEPTH:
             raise TooLarge
-        if cls is dict:
+        copy: Any
+        if (cls is dict or cls is list) and len(value) > _MANY_ITEMS:
+            copy = self._in_slices(value, place, depth)
+        elif cls is dict:
             copy = value.copy()
             for key, item in copy.items():
                 if type(key) is not str:
@@ -112,8 +129,6 @@ class Encoder:
             size += len(copy) * _FIELD_BYTES
         elif cls is list:
             size += len(value) * _NODE_BYTES
-            if size > self.limit:
-                raise TooLarge
             copy = [
                 item if type(item) in _SCALARS else self.encode(item, (place, index), depth + 1)
                 for index, item in enumerate(value)
@@ -127,8 +142,49 @@ class Encoder:
         else:
             copy = self._typed(value, place, depth)
         self.size += size
+        if self.size > self._check_at:
+            self._check()
+        return copy
+
+    def _check(self) -> None:
         if self.size > self.limit:
             raise TooLarge
+        self._check_at = min(self.limit, self.size + _SLICE_BYTES)
+        now = time.thread_time()
+        # One long step is a garbage collection, which the process had coming anyway.
+        self._spent += min(now - (self._clock or now), self._seconds / 3)
+        self._clock = now
+        if self._spent > self._seconds:
+            raise TooSlow
+
+    def _in_slices(self, value: Any, place: Place, depth: int) -> Json:
+        """Rows are mostly plain JSON already, and compiled code copies those far faster."""
+        if self.size + len(value) > self.limit:
+            raise TooLarge
+        is_dict = type(value) is dict
+        value = value.copy()  # another thread may be changing it
+        if is_dict and set(map(type, value)) != {str}:
+            value = self._with_text_keys(value, place)
+        copy: Any = {} if is_dict else []
+        items = iter(value.items() if is_dict else value)
+        count, is_plain = 1, False  # the first item is walked, which checks its depth
+        while part := type(value)(itertools.islice(items, count)):
+            size, notes = self.size, len(self.types)
+            if is_plain and (copied := _plain_copy(part)):
+                part, self.size = copied[0], size + copied[1]
+            else:
+                steps = part.items() if is_dict else enumerate(part, len(copy))
+                walked = [self.encode(item, (place, step), depth + 1) for step, item in steps]
+                part = dict(zip(part, walked, strict=True)) if is_dict else walked
+                self.size += len(part) * _NODE_BYTES
+                is_plain = len(self.types) == notes
+            if is_dict:
+                copy.update(part)
+            else:
+                copy += part
+            if self.size > self._check_at:
+                self._check()
+            count = max(1, min(8 * count, count * _SLICE_BYTES // (self.size - size)))
         return copy
 
     def _with_text_keys(self, value: dict[Any, Any], place: Place) -> dict[str, Any]:
@@ -141,6 +197,10 @@ class Encoder:
         # Not isinstance, which would make a lazy proxy load its object.
         cls: Any = type(value)
         key = _key(place)
+        self.size += len(key) + _FIELD_BYTES  # of the note
+        if to_text := _TO_TEXT.get(cls):
+            self.types[key] = name_of(cls)
+            return self.encode(to_text(value))
         if _is_model(cls):
             self.types[key] = name_of(cls)
             return self._model(value, key, depth)
@@ -185,15 +245,30 @@ class Encoder:
         return from_json(text)
 
 
+def _plain_copy(value: Any) -> tuple[Json, int] | None:
+    """A copy and its size, if the value is nothing but JSON's own types."""
+    import pydantic_core
+
+    try:
+        # It takes only the exact built-in types, so none of the agent's code runs below.
+        marshal.dumps(value)
+        text = pydantic_core.to_json(value)
+        copy = pydantic_core.from_json(text, allow_inf_nan=False, cache_strings="keys")
+        # A tuple, a set, bytes or a key that is no string does not come back equal.
+        return (copy, len(text)) if copy == value else None
+    except ValueError:
+        return None
+
+
 def to_json(value: Any) -> Json:
     """A deep copy as plain JSON. Raises TooLarge for a value that is too deep, or holds itself."""
     return Encoder().encode(value)
 
 
-def digest(value: Any, limit: int) -> str:
+def digest(value: Any, limit: int, seconds: float = math.inf) -> str:
     """Stands for an argument too large to record, so that equal ones still compare equal."""
     try:
-        text = json.dumps(Encoder(limit).encode(value), sort_keys=True)
+        text = json.dumps(Encoder(limit, seconds).encode(value), sort_keys=True)
     except TooLarge:
         return "<too large>"
     return f"<sha256:{hashlib.sha256(text.encode()).hexdigest()}>"

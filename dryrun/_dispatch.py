@@ -116,24 +116,24 @@ def _record_start(invocation: Invocation, recorder: Recorder) -> None:
 
 
 def _copy_arguments(arguments: Any, recorder: Recorder) -> Json:
-    encoder = Encoder(max(recorder.room(), _SMALL_ARGUMENT))
+    encoder = Encoder(max(recorder.room(), _SMALL_ARGUMENT), recorder.copy_seconds)
     try:
         copy = encoder.encode(dict(arguments) if isinstance(arguments, dict) else arguments)
-    except TooLarge:
-        recorder.hit(recorder.tightest_limit())
-        most = _DIGESTED_VALUES * recorder.limits.max_value_bytes
+    except TooLarge as error:
+        recorder.left_out(error)
+        most, seconds = _DIGESTED_VALUES * recorder.limits.max_value_bytes, recorder.copy_seconds
         if not isinstance(arguments, dict):
-            return digest(arguments, most)
-        return {str(name): _small(value, most) for name, value in arguments.items()}
+            return digest(arguments, most, seconds)
+        return {str(name): _small(value, most, seconds) for name, value in arguments.items()}
     recorder.size += encoder.size
     return copy
 
 
-def _small(value: Any, most: int) -> Json:
+def _small(value: Any, most: int, seconds: float) -> Json:
     try:
         return Encoder(_SMALL_ARGUMENT).encode(value)
     except TooLarge:
-        return digest(value, most)
+        return digest(value, most, seconds)
 
 
 def end(invocation: Invocation, answer: Answer, value: Any, error: BaseException | None) -> None:
@@ -165,12 +165,12 @@ def _record_result(invocation: Invocation, recorder: Recorder, value: Any) -> No
     if tool.failed and call.outcome == "ok":
         with process.guard("failed"):
             call.outcome = "rejected" if tool.failed(value) else "ok"
-    encoder = Encoder(recorder.room())
+    encoder = Encoder(recorder.room(), recorder.copy_seconds)
     try:
         call.result = encoder.encode(tool.encode(value) if tool.encode else value)
-    except TooLarge:
+    except TooLarge as error:
         call.omitted = True
-        recorder.hit(recorder.tightest_limit())
+        recorder.left_out(error)
     else:
         call.types = encoder.types or None
         recorder.size += encoder.size

@@ -17,12 +17,14 @@ from shadow_core.run import Run
 
 _BATCH_RUNS = 100
 _BATCH_BYTES = 2**20
-_RUN_OVERHEAD = 256  # bytes counted for each run, turn and call, beside their values
+_RUN_OVERHEAD = 64  # bytes of memory for a queued run, beside its JSON
+_OBJECT_FACTOR = 8  # Python objects take up to about this many times their JSON
 _LINGER_SECONDS = 0.02  # one request for many runs, and little delay for the worker that waits
 # Between attempts: long enough to outlast a hub's restart, and about as long as a worker waits.
 _PAUSES = (0.2, 0.3, 0.5, *(1.0,) * 11)
 _TIMEOUT_SECONDS = 5.0
-_FLUSH_SECONDS = 5.0
+_FLUSH_SECONDS = 5.0  # at most, for a hub that is taking batches
+_FLUSH_POLL_SECONDS = 0.01
 
 
 class Exporter:
@@ -35,9 +37,13 @@ class Exporter:
     def _reset(self) -> None:
         """A child has no thread, and leaves the queue and the connection to its parent."""
         self._changed = threading.Condition()
-        self._queue: deque[tuple[Run, int]] = deque()
-        self._queued_bytes = 0
-        self._held: dict[Recorder, float] = {}  # oldest first, with the time to give up
+        self._queue: deque[bytes] = deque()  # as JSON, which is a fraction of the objects' size
+        self._queued_bytes = 0  # with the batch that is being sent
+        self._held: dict[Recorder, tuple[float, int]] = {}  # oldest first: when to give up, bytes
+        self._held_bytes = 0
+        self._attempt_began: float | None = None
+        self._failures = 0
+        self._hurry = threading.Event()
         self._sending = False
         self._thread: threading.Thread | None = None
         self._transport: Any = None
@@ -53,38 +59,47 @@ class Exporter:
 
         # A bare transport, because a client would write a line to the agent's log for each batch.
         self._transport = self._transport or httpx.HTTPTransport()
-        RunBatch([]).to_json()
+        Run("").to_json()
 
     def finish(self, recorder: Recorder) -> None:
         """Send the run, once nothing holds it open."""
         recorder.responded()
+        size = recorder.size * _OBJECT_FACTOR
         with self._changed:
             if not recorder.when_released(lambda: self._submit(recorder)):
                 self._submit(recorder)
             elif len(self._held) >= recorder.limits.max_queued_runs:
                 recorder.hit("max_queued_runs")
                 self._submit(recorder)
+            elif self._held_bytes + size > recorder.limits.max_queued_bytes:
+                recorder.hit("max_queued_bytes")
+                self._submit(recorder)
             else:
-                self._held[recorder] = time.monotonic() + recorder.limits.max_hold_seconds
+                self._held[recorder] = time.monotonic() + recorder.limits.max_hold_seconds, size
+                self._held_bytes += size
                 self._wake()
 
     def _submit(self, recorder: Recorder) -> None:
         with process.guard("exporter"), self._changed:
-            self._held.pop(recorder, None)
+            self._held_bytes -= self._held.pop(recorder, (0, 0))[1]
             if recorder.closed:
                 return
             run, limits = recorder.close(), recorder.limits
-            size = recorder.size + _RUN_OVERHEAD * (1 + len(run.calls) + len(run.turns))
+            room = limits.max_queued_bytes - self._queued_bytes - _RUN_OVERHEAD
             if process.settings.hub is None:
                 self._drop(1, "no_hub", "SHADOWLANE_HUB is not set")
-            elif (
-                len(self._queue) >= limits.max_queued_runs
-                or self._queued_bytes + size > limits.max_queued_bytes
-            ):
+                return
+            try:
+                has_room = len(self._queue) < limits.max_queued_runs and recorder.size <= room
+                data = run.to_json() if has_room else None
+            except RecordError as error:
+                self._drop(1, "refused", str(error))
+                return
+            if data is None or len(data) > room:
                 self._drop(1, "queue_full", "the hub is not keeping up")
             else:
-                self._queue.append((run, size))
-                self._queued_bytes += size
+                self._queue.append(data)
+                self._queued_bytes += len(data) + _RUN_OVERHEAD
                 self._wake()
 
     def _drop(self, runs: int, reason: str, cause: str) -> None:
@@ -100,15 +115,30 @@ class Exporter:
         self._changed.notify_all()
 
     def flush(self) -> None:
-        """Give what is queued a moment to leave."""
+        """Let what is queued leave, for as long as the hub takes it promptly.
+
+        A server replaces a worker only once it has exited, so users wait for this too.
+        """
         with self._changed:
             self._give_up_holds(float("inf"))
-            self._changed.wait_for(lambda: not self._queue and not self._sending, _FLUSH_SECONDS)
+            if not self._queue and not self._sending:
+                return
+            patience = process.settings.limits.max_flush_ms / 1000
+            deadline, failures = time.monotonic() + max(_FLUSH_SECONDS, patience), self._failures
+            self._hurry.set()  # the hub may be back, so it gets one more attempt
+            while (self._queue or self._sending) and self._failures == failures:
+                now = time.monotonic()
+                if now > deadline or now - (self._attempt_began or now) > patience:
+                    break
+                self._changed.wait(_FLUSH_POLL_SECONDS)
+            self._hurry.clear()
+            if (self._queue or self._sending) and process.count("limit_max_flush_ms") == 1:
+                log.warning("runs are not reaching Shadowlane: the hub did not take them in time")
 
     def _give_up_holds(self, now: float) -> float | None:
         """The seconds until the next hold is due."""
         while self._held:
-            recorder, due = next(iter(self._held.items()))
+            recorder, (due, _) = next(iter(self._held.items()))
             if due > now:
                 return due - now
             recorder.hit("max_hold_seconds")
@@ -129,24 +159,25 @@ class Exporter:
             if len(self._queue) < _BATCH_RUNS and self._queued_bytes < _BATCH_BYTES:
                 time.sleep(_LINGER_SECONDS)
             with process.guard("exporter"):
-                self._send(self._take())
+                runs = self._take()
+                try:
+                    self._send(runs)
+                finally:
+                    with self._changed:
+                        self._queued_bytes -= sum(map(len, runs)) + _RUN_OVERHEAD * len(runs)
+                    del runs
 
-    def _take(self) -> list[Run]:
-        runs: list[Run] = []
+    def _take(self) -> list[bytes]:
+        runs: list[bytes] = []
         taken = 0
         with self._changed:
             while self._queue and len(runs) < _BATCH_RUNS and taken < _BATCH_BYTES:
-                run, size = self._queue.popleft()
-                runs.append(run)
-                taken += size
-            self._queued_bytes -= taken
+                runs.append(self._queue.popleft())
+                taken += len(runs[-1])
         return runs
 
-    def _send(self, runs: list[Run]) -> None:
-        try:
-            status = self._post(RunBatch(runs).to_json())
-        except RecordError:
-            status = 400
+    def _send(self, runs: list[bytes]) -> None:
+        status = self._post(b'{"format":%d,"runs":[%b]}' % (RunBatch.FORMAT, b",".join(runs)))
         if status is not None and 200 <= status < 300:
             process.count("runs_sent", len(runs))
         elif status in (400, 413, 422) and len(runs) > 1:
@@ -175,10 +206,11 @@ class Exporter:
 
         def attempt() -> None:
             nonlocal status
+            self._attempt_began = time.monotonic()
             with contextlib.suppress(httpx.HTTPError, httpx.InvalidURL):
                 request = httpx.Request(
                     "POST",
-                    f"{settings.hub}/v1/runs",
+                    f"{process.settings.hub}/v1/runs",
                     headers=headers,
                     content=body,
                     extensions={"timeout": httpx.Timeout(_TIMEOUT_SECONDS).as_dict()},
@@ -186,11 +218,21 @@ class Exporter:
                 with contextlib.closing(self._transport.handle_request(request)) as response:
                     response.read()
                 status = response.status_code
+            self._attempt_began = None
+
+        def note_failure(_: object) -> None:
+            self._failures += 1
+
+        def pause(seconds: float) -> None:
+            self._hurry.wait(seconds)
+            self._hurry.clear()
 
         tenacity.Retrying(
             retry=tenacity.retry_if_result(lambda _: not status or status >= 500 or status == 429),
             wait=tenacity.wait_chain(*map(tenacity.wait_fixed, _PAUSES)),
             stop=tenacity.stop_after_attempt(1 + len(_PAUSES)),
+            after=note_failure,
+            sleep=pause,
             retry_error_callback=lambda _: None,
         )(attempt)
         return status

@@ -31,6 +31,8 @@ class ProcessLimits:
     max_queued_runs: int = 2000
     max_queued_bytes: int = 64 * 2**20
     max_hold_seconds: int = 60
+    max_recording_ms: int = 50
+    max_flush_ms: int = 500
     max_tools: int = 2000
 
 

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import Any, NoReturn
 
+from dryrun._codec import TooLarge, TooSlow
 from dryrun._errors import RunStopped
 from dryrun._faults import Faults
 from dryrun._process import process
@@ -123,6 +124,15 @@ class Recorder:
 
     def tightest_limit(self) -> str:
         return "max_run_bytes" if self.room() < self.limits.max_value_bytes else "max_value_bytes"
+
+    @property
+    def copy_seconds(self) -> float:
+        """How long one value may take to copy. Only a user's request is held to a time."""
+        is_users = self.envelope is None and process.intercept is None and not process.shadow
+        return self.limits.max_recording_ms / 1000 if is_users else float("inf")
+
+    def left_out(self, error: TooLarge) -> None:
+        self.hit("max_recording_ms" if isinstance(error, TooSlow) else self.tightest_limit())
 
     def add(self, call: Call) -> int | None:
         """The call's index, or None if it is not recorded."""

@@ -10,9 +10,8 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import dryrun
-import dryrun._exporter
 
-dryrun._exporter._FLUSH_SECONDS = 60  # the machine may be loaded
+os.environ["SHADOWLANE_MAX_FLUSH_MS"] = "60000"  # the machine may be loaded
 LEDGER = os.environ["LEDGER"]
 
 

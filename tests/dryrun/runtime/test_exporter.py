@@ -1,12 +1,14 @@
 import subprocess
 import sys
+import tracemalloc
 
 import pytest
 
 from dryrun._exporter import Exporter
 from dryrun._process import process
 from dryrun._recorder import Recorder
-from harness.processes import clean_environment, wait_for
+from harness.processes import clean_environment, free_port, wait_for
+from shadow_core.run import Call
 from tests.dryrun.runtime.support import Sink
 
 
@@ -71,10 +73,9 @@ def test_a_hold_that_is_never_released_is_given_up(lane, hub):
 
 FORKS = """
 import os
-import dryrun._exporter
 from dryrun._exporter import exporter
 from dryrun._recorder import Recorder
-dryrun._exporter._FLUSH_SECONDS = 60  # the machine may be loaded
+os.environ["SHADOWLANE_MAX_FLUSH_MS"] = "60000"  # the machine may be loaded
 exporter.finish(Recorder("parent"))
 exporter.flush()
 if os.fork():
@@ -88,3 +89,37 @@ def test_a_forked_child_sends_its_own_runs_before_it_exits(hub):
     env = clean_environment({"SHADOWLANE_HUB": hub.url})
     subprocess.run([sys.executable, "-c", FORKS], env=env, check=True, timeout=100)
     assert hub.runs.keys() == {"parent", "child"}
+
+
+def test_the_queue_bounds_memory_and_not_a_count_of_it(lane, hub):
+    lane.become("live", hub=hub.url, max_queued_bytes=500_000)
+    hub.open.clear()
+    exporter = Exporter()
+    exporter.prepare()
+    tracemalloc.start()
+    for n in range(30):
+        recorder = Recorder(str(n))
+        recorder.add(Call("search", result=[{"id": i, "tags": ["汉"]} for i in range(1000, 2500)]))
+        exporter.finish(recorder)
+    del recorder
+    held = tracemalloc.take_snapshot().filter_traces([tracemalloc.Filter(False, "*importlib*")])
+    tracemalloc.stop()
+    assert sum(trace.size for trace in held.traces) < 2_000_000  # as objects, each run is 450 KB
+    assert 10 < process.counters["runs_dropped_queue_full"] < 25
+    hub.open.set()
+    sent(30 - process.counters["runs_dropped_queue_full"])
+
+
+@pytest.mark.parametrize("fault", ["down", "frozen"])
+def test_an_exit_does_not_wait_for_a_hub_that_is_away(lane, hub, monkeypatch, fault):
+    monkeypatch.setattr("dryrun._exporter._FLUSH_SECONDS", 3600)
+    url = f"http://127.0.0.1:{free_port()}" if fault == "down" else hub.url
+    lane.become("live", hub=url, max_flush_ms=50)
+    hub.open.clear()
+    exporter = Exporter()
+    exporter.finish(Recorder("a"))
+    exporter.flush()
+    assert (process.counters["limit_max_flush_ms"], process.counters["runs_dropped"]) == (1, 0)
+    hub.open.set()
+    lane.become("live", hub=hub.url)  # so that the thread is done before the next test
+    sent(1)
