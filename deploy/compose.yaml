@@ -24,7 +24,7 @@ x-role: &role
   networks: [default, store]
   depends_on:
     valkey: {condition: service_healthy}
-  stop_grace_period: 35s
+  stop_grace_period: 615s
 
 x-alive: &alive
   test: [CMD, sh, -c, 'find "$$SHADOWLANE_ALIVE_FILE" -mmin -1 | grep -q .']

@@ -5,6 +5,7 @@ The names here are internal. They are for the command line, and for a feature th
 
 from gateway._connection import Broken as Broken
 from gateway._exchange import RUN_LINE as RUN_LINE, Exchange as Exchange
+from gateway._handover import Handover as Handover
 from gateway._http import (
     Body as Body,
     ResponseHead as ResponseHead,

@@ -212,7 +212,9 @@ class Exchange:
             await client.drain()
             piece = await body.read()
         self.keep_alive = keep_alive and self.body.ended_cleanly
-        return response.keep_alive and length != UNTIL_CLOSE and body.ended_cleanly
+        # A 5xx often comes of an exception, after which the server is about to close.
+        is_healthy = response.keep_alive and response.status < 500
+        return is_healthy and length != UNTIL_CLOSE and body.ended_cleanly
 
     async def _tunnel(self, connection: Connection, response: ResponseHead) -> None:
         self.status = response.status

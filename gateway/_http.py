@@ -25,6 +25,8 @@ WEBSOCKET_LINES = b"Connection: Upgrade\r\nUpgrade: websocket\r\n"
 _REQUEST_LINE = re.compile(rb"([!#$%&'*+.^_`|~\w-]+) ([^\x00-\x20\x7f]+) HTTP/1\.([01])\r\n")
 _STATUS_LINE = re.compile(rb"HTTP/1\.([01]) ([1-9]\d\d)(?: ([^\x00\r\n]*))?\r\n")
 _ABSOLUTE_TARGET = re.compile(rb"https?://(?:[^/?#@]*@)?([^/?#]+)/?(.*)", re.IGNORECASE)
+_FIRST_BYTE = re.compile(rb"[\r\n]*(?:[!#$%&'*+.^_`|~\w-]|\Z)")
+_LENGTH_LINE = re.compile(rb"^(content-length:)([^\r\n]*)\r\n", re.IGNORECASE | re.MULTILINE)
 _ANY_FIRST_LINE = b"POST / HTTP/1.1\r\n"
 _OWN_PREFIX = HEADER_PREFIX.encode()
 _HOP_BY_HOP = frozenset(
@@ -71,7 +73,11 @@ class Head:
         except httptools.HttpParserUpgrade:
             pass
         except httptools.HttpParserError:
-            raise Broken(connection, "malformed") from None
+            if (mended := _with_one_length(lines)) == lines:
+                raise Broken(connection, "malformed") from None
+            self.fields, self.withheld = [], {}
+            self._parse(connection, mended, is_old)
+            return
         self.keep_alive = not is_old
         if (coding := self.withheld.get(b"transfer-encoding")) is not None:
             if coding.lower() != b"chunked" or is_old or self.length is not None:
@@ -94,6 +100,9 @@ class RequestHead(Head):
         self.target: bytes = line[2]
         self.is_old = line[3] == b"0"
         self._parse(connection, raw[line.end() :], self.is_old)
+        hosts = [field[0] for field in self.fields].count(b"host")
+        if hosts > 1 or not (hosts or self.is_old):
+            raise Broken(connection, "malformed")
         if not self.target.startswith(b"/") and self.target != b"*":
             absolute = _ABSOLUTE_TARGET.fullmatch(self.target)
             if not absolute:
@@ -125,6 +134,16 @@ class ResponseHead(Head):
         return UNTIL_CLOSE if self.length is None else self.length
 
 
+def _with_one_length(lines: bytes) -> bytes:
+    """A length that is repeated, in several fields or as a list, is one length (RFC 9110, 8.6)."""
+    found = list(_LENGTH_LINE.finditer(lines))
+    lengths = [length.strip(b" \t") for line in found for length in line[2].split(b",")]
+    if len(lengths) < 2 or len(set(lengths)) > 1:
+        return lines
+    before, after = lines[: found[0].start()], _LENGTH_LINE.sub(b"", lines[found[0].end() :])
+    return b"%b%b %b\r\n%b" % (before, found[0][1], lengths[0], after)
+
+
 def has_body(method: bytes, status: int) -> bool:
     return method != b"HEAD" and status >= 200 and status not in (204, 304)
 
@@ -134,7 +153,8 @@ async def read_head(connection: Connection, limit: int) -> bytes:
     while (end := connection.buffer.find(b"\r\n\r\n", 0, limit)) < 0:
         if len(connection.buffer) >= limit:
             raise Broken(connection, "too_large")
-        if b"\n\n" in connection.buffer:
+        # A TLS handshake, for one, would wait for an answer and never send an empty line.
+        if (data := connection.buffer) and (b"\n\n" in data or not _FIRST_BYTE.match(data)):
             raise Broken(connection, "malformed")
         await connection.receive(renew_timeout=False)  # or a trickle could go on for days
     return connection.take(end + 4).lstrip(b"\r\n")
@@ -186,7 +206,7 @@ class Body:
         if self.done or not self.connection.buffer:
             return b""
         if self._chunks:
-            return self._decode(self._chunks, self.connection.take())
+            return self._decode(self._chunks)
         if self._left == UNTIL_CLOSE:
             return self.connection.take()
         piece = self.connection.take(self._left)
@@ -214,20 +234,33 @@ class Body:
         trailers = header_lines(self._chunks.fields) if self._chunks else b""
         return framed + b"0\r\n" + trailers + b"\r\n"
 
-    def _decode(self, chunks: _Chunks, data: bytes) -> bytes:
+    def _decode(self, chunks: _Chunks) -> bytes:
+        """The parser cannot say where it stopped, so it is fed up to each possible end in turn."""
+        data, fed = self.connection.buffer, 0
         try:
-            self._parser.feed_data(data)
+            while fed < len(data) and not chunks.complete:
+                start, fed = fed, _after_empty_line(data, fed)
+                self._parser.feed_data(data[start:fed])
         except (httptools.HttpParserError, httptools.HttpParserUpgrade):
             if not chunks.complete:
                 raise Broken(self.connection, "malformed") from None
             chunks.overran = True
+        self.connection.take(fed)
         piece = b"".join(chunks.pieces)
         chunks.pieces.clear()
         self.done = chunks.complete
-        self._framing_bytes = 0 if piece else self._framing_bytes + len(data)
+        self._framing_bytes = 0 if piece else self._framing_bytes + fed
         if self._framing_bytes > self._max_trailers:
             raise Broken(self.connection, "too_large")
         return piece
+
+
+def _after_empty_line(data: bytes, start: int) -> int:
+    """The next place where a chunked body may end. Its last line may have begun before `data`."""
+    if start < 3 and data[start] in b"\r\n":
+        return start + 1
+    found = data.find(b"\r\n\r\n", max(0, start - 3))
+    return len(data) if found < 0 else found + 4
 
 
 def header_lines(fields: list[Field]) -> bytes:

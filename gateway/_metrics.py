@@ -23,12 +23,14 @@ _COUNTERS: dict[str, tuple[str, ...]] = {
     "skipped": ("Requests that were not mirrored.", "reason"),
     "publish_failures": ("Failed attempts to write mirrored requests to Redis.",),
     "limits_hit": ("Times a configured limit was reached, by its key.", "limit"),
+    "log_lines_dropped": ("Log lines that could not be written.",),
     "read_only": ("Requests of a read-only stage, by what became of the answer.", "result"),
 }
 _GAUGES = {
     "in_flight_requests": "Requests being served, with open streams and WebSockets.",
     "queue_entries": "Mirrored requests waiting for Redis.",
-    "queue_bytes": "Bytes of mirrored requests that wait for Redis or are still being captured.",
+    "queue_bytes": "Bytes of mirrored requests that wait for Redis.",
+    "captured_bytes": "Bytes of the copies of requests that are not yet in the queue.",
     "redis_up": "Whether the last write to Redis succeeded.",
     "canary_share_ratio": "The share of new conversations that this gateway sends to the canary.",
 }
@@ -37,6 +39,7 @@ _FROM_ZERO = [
     ("mirrored",),
     ("publish_failures",),
     ("skipped", "queue_full"),
+    ("skipped", "too_many_open"),
     ("skipped", "body_too_large"),
     ("requests", "primary", "2xx"),
     ("requests", "primary", "5xx"),
@@ -48,7 +51,8 @@ _CLASSES = {number: f"{number}xx" for number in range(1, 6)}
 
 
 class Metrics(Collector):
-    def __init__(self, agent: str) -> None:
+    def __init__(self, agent: str, dropped_log_lines: Callable[[], int] = int) -> None:
+        self._dropped_log_lines = dropped_log_lines
         self.gauges: dict[str, Callable[[], float]] = {}
         self._agent = agent
         self._counts: dict[tuple[str, ...], int] = defaultdict(int, dict.fromkeys(_FROM_ZERO, 0))
@@ -70,6 +74,7 @@ class Metrics(Collector):
         return generate_latest(self._registry)
 
     def collect(self) -> Iterator[Metric]:
+        self._counts["log_lines_dropped",] = self._dropped_log_lines()
         for name, (text, *labels) in _COUNTERS.items():
             counter = CounterMetricFamily(_PREFIX + name, text, labels=["agent", *labels])
             for (counted, *values), count in self._counts.items():

@@ -45,7 +45,7 @@ class Budget:
 
 
 class Capture:
-    """A copy of one request and its response, charged to the queue's budget as it grows."""
+    """A copy of one request and its response, charged to a budget as it grows."""
 
     response: ResponseHead
 
@@ -88,6 +88,12 @@ class Capture:
         self.request_body.clear()
         self.response_body.clear()
 
+    def move_to(self, budget: Budget) -> bool:
+        if fits := budget.reserve(self.size):
+            self._budget.used -= self.size
+            self._budget = budget
+        return fits
+
     def _add_head(self, head: Head, overhead: int) -> None:
         if (head.length or 0) > self._max_body:
             self.abandon("body_too_large")
@@ -97,7 +103,7 @@ class Capture:
         if self.skipped:
             return False
         if not self._budget.reserve(size):
-            self.abandon("queue_full")
+            self.abandon("too_many_open")
             return False
         self.size += size
         return True
@@ -110,14 +116,16 @@ class Mirror:
         self._metrics = metrics
         self._credentials = Credentials(config)
         self._sampler = Sampler(config)
-        self._budget = Budget(config.queue_bytes)
+        self._open_budget = Budget(store.config.gateway.max_captured)
+        self._queue_budget = Budget(config.queue_bytes)
         self._queue: deque[Capture] = deque()  # a batch stays here until Redis has it
         self._skipped: Counter[str] = Counter()
         self._redis_up: bool | None = None
         self._queued_bytes = 0
         self._arrived_bytes = 0  # since the latest attempt to publish began
         metrics.gauges["queue_entries"] = lambda: len(self._queue)
-        metrics.gauges["queue_bytes"] = lambda: self._budget.used
+        metrics.gauges["queue_bytes"] = lambda: self._queue_budget.used
+        metrics.gauges["captured_bytes"] = lambda: self._open_budget.used
         metrics.gauges["redis_up"] = lambda: bool(self._redis_up)
 
     @property
@@ -125,17 +133,23 @@ class Mirror:
         return len(self._queue) + self._skipped.total()
 
     def capture(self, request: RequestHead) -> Capture:
-        capture = Capture(self._budget, self._config.max_body, request)
-        self._check_room(capture)
+        capture = Capture(self._open_budget, self._config.max_body, request)
+        needed = self._queued_bytes + capture.size + max(0, request.length or 0)
+        if needed > self._config.queue_bytes or len(self._queue) >= self._config.queue_entries:
+            capture.abandon("queue_full")
         return capture
 
     def submit(self, capture: Capture, seconds: float) -> None:
-        self._check_room(capture)
+        if len(self._queue) >= self._config.queue_entries:
+            capture.abandon("queue_full")
         if not capture.skipped and self._sampler.awaits_response(capture.conversation):
             fields, body = capture.response.fields, bytes(capture.response_body)
             capture.conversation = self._sampler.minted_conversation(fields, body)
             if not self._sampler.is_sampled(capture.conversation):
                 capture.abandon("not_sampled")
+        # Many long requests may end at one moment. While Redis works, they keep the room they had.
+        if not capture.skipped and not capture.move_to(self._queue_budget) and not self._redis_up:
+            capture.abandon("queue_full")
         if capture.skipped:
             self.skip(capture.skipped)
         else:
@@ -158,10 +172,6 @@ class Mirror:
                 probe_at = time.monotonic() + _PROBE_SECONDS
             if self._queued_bytes < _LEAST_BATCH_BYTES:
                 await asyncio.sleep(_GATHER_SECONDS)
-
-    def _check_room(self, capture: Capture) -> None:
-        if len(self._queue) >= self._config.queue_entries:
-            capture.abandon("queue_full")
 
     async def _publish(self, sender: str, sequence: int) -> None:
         entries: list[Mirrored] = []

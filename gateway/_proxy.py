@@ -143,7 +143,7 @@ class Proxy:
             exchange.skip("body_too_large")
         elif body is None:
             self.metrics.count("limits_hit", "gateway.max_buffered")
-            exchange.skip("queue_full")
+            exchange.skip("too_many_open")
         return body
 
     def sample(self, exchange: Exchange, conversation: str | None) -> None:

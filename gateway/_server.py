@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import gc
 import signal
+import socket
 import sys
 from collections.abc import Awaitable, Callable, Sequence
 
@@ -11,6 +12,7 @@ import structlog
 from prometheus_client import CONTENT_TYPE_LATEST
 
 from gateway._connection import Broken, Connection
+from gateway._handover import Handover, Listeners
 from gateway._http import CLOSE_LINE, RequestHead, plain_response, read_head, whole_response
 from gateway._metrics import Metrics
 from gateway._proxy import MakeRouter, Proxy
@@ -23,11 +25,19 @@ log = structlog.get_logger()
 # A client may hang up on what it knows to be the last event, a moment before the response ends.
 _LEAVING_SECONDS = 0.1
 # A client may be sending on an idle connection just as the drain begins.
-_IDLE_GRACE_SECONDS = 0.5
+_IDLE_GRACE_SECONDS = 1
+# Long enough for a gateway that is started right after the signal to take over the sockets.
+_SUCCESSOR_SECONDS = 8
+_POLL_SECONDS = 0.02
 
 
-def serve(store: Store, routers: Sequence[MakeRouter] = ()) -> None:
-    """Run the gateway until SIGTERM or SIGINT, then finish open requests and empty the queue."""
+def serve(
+    store: Store,
+    routers: Sequence[MakeRouter] = (),
+    dropped_log_lines: Callable[[], int] = int,
+    on_replaced: Callable[[], None] = lambda: None,
+) -> None:
+    """Run until a signal or a new gateway comes, then finish open requests and empty the queue."""
     loop_factory = None
     if sys.platform != "win32":
         import resource
@@ -42,76 +52,120 @@ def serve(store: Store, routers: Sequence[MakeRouter] = ()) -> None:
             soft = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
             resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
     with asyncio.Runner(loop_factory=loop_factory) as runner:
-        runner.run(_run(store, routers))
+        runner.run(_run(store, routers, Metrics(store.config.name, dropped_log_lines), on_replaced))
 
 
-async def _run(store: Store, routers: Sequence[MakeRouter]) -> None:
+async def _run(
+    store: Store, routers: Sequence[MakeRouter], metrics: Metrics, on_replaced: Callable[[], None]
+) -> None:
     try:
-        await _GatewayServer(store, routers).run()
+        await _GatewayServer(store, routers, metrics).run(on_replaced)
     finally:
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(store.close(), 1)
 
 
 class _GatewayServer:
-    def __init__(self, store: Store, routers: Sequence[MakeRouter]) -> None:
+    def __init__(self, store: Store, routers: Sequence[MakeRouter], metrics: Metrics) -> None:
         config = store.config
         self._config = config.gateway
-        self._metrics = Metrics(config.name)
+        self._metrics = metrics
+        self._handover = Handover(config.name, self._config.listen, self._config.admin_listen)
+        self._listeners: dict[str, list[asyncio.Server]] = {}  # by config key
+        self._stopping = asyncio.Event()
+        self._interrupts = 0
         self._proxy = Proxy(store, self._metrics, routers)
         self._loop = asyncio.get_running_loop()
         self._clients: dict[Connection, asyncio.Task[None]] = {}
-        self._busy: set[Connection] = set()
+        self._busy: dict[Connection, RequestHead] = {}
         self._admin_tasks: set[asyncio.Task[None]] = set()
         self._metrics.gauges["in_flight_requests"] = lambda: len(self._busy)
 
-    async def run(self) -> None:
-        stopping = asyncio.Event()
+    async def run(self, on_replaced: Callable[[], None]) -> None:
         for number in (signal.SIGTERM, signal.SIGINT):
             if sys.platform == "win32":
-                signal.signal(number, lambda *_: self._loop.call_soon_threadsafe(stopping.set))
+                signal.signal(number, lambda n, _: self._loop.call_soon_threadsafe(self._stop, n))
             else:
-                self._loop.add_signal_handler(number, stopping.set)
+                self._loop.add_signal_handler(number, self._stop, number)
         background = [asyncio.create_task(_keep_running(job)) for job in self._proxy.jobs]
         await self._proxy.ready()
-        admin = await self._listen("admin_listen", self._accept_admin, reuse_port=False)
-        public = await self._listen("listen", self._accept, self._config.reuse_port)
+        taken = self._handover.take()
+        await self._listen("admin_listen", self._accept_admin, taken, reuse_port=False)
+        await self._listen("listen", self._accept, taken, self._config.reuse_port)
+        self._handover.confirm()
+        background.append(asyncio.create_task(self._await_successor(on_replaced)))
         # Otherwise the collector walks every open request and every imported module, over and over.
         gc.freeze()
         gc.set_threshold(20_000)
         log.info("started", listen=self._config.listen)
-        await stopping.wait()
-        public.close()
+        await self._stopping.wait()
         await self._drain()
         for task in background:
             task.cancel()
-        admin.close()
+        self._stop_listening("admin_listen")
         log.info("stopped")
 
+    def _stop(self, number: int) -> None:
+        self._interrupts += number == signal.SIGINT and self._stopping.is_set()
+        self._stopping.set()
+
     async def _listen(
-        self, key: str, on_open: Callable[[Connection], None], reuse_port: bool
-    ) -> asyncio.Server:
-        address = getattr(self._config, key)
+        self, key: str, on_open: Callable[[Connection], None], taken: Listeners, reuse_port: bool
+    ) -> None:
+        def connection() -> Connection:
+            return Connection(self._config.client_timeout, on_open)
+
+        address, create = getattr(self._config, key), self._loop.create_server
         try:
-            return await self._loop.create_server(
-                lambda: Connection(self._config.client_timeout, on_open),
-                *split_listen(address),
-                backlog=4096,
-                reuse_port=reuse_port,
-            )
+            self._listeners[key] = [
+                await create(connection, sock=socket.socket(fileno=descriptor), backlog=4096)
+                for descriptor in taken.get(key, [])
+            ] or [
+                await create(
+                    connection, *split_listen(address), backlog=4096, reuse_port=reuse_port
+                )
+            ]
         except OSError as error:
             raise ConfigError(f"gateway.{key}: cannot listen on {address}: {error}") from None
+
+    def _stop_listening(self, key: str) -> None:
+        for server in self._listeners.pop(key, []):
+            server.close()
+
+    async def _await_successor(self, on_replaced: Callable[[], None]) -> None:
+        await self._handover.offer(
+            lambda: {
+                key: [each.fileno() for server in servers for each in server.sockets]
+                for key, servers in self._listeners.items()
+            }
+        )
+        self._stop_listening("listen")
+        self._stop_listening("admin_listen")
+        self._stopping.set()
+        log.info("replaced")
+        on_replaced()
 
     async def _drain(self) -> None:
         self._proxy.draining = True
         log.info("draining", requests=len(self._busy))
         began = self._loop.time()
-        while self._clients and (waited := self._loop.time() - began) < self._config.drain:
-            if waited > _IDLE_GRACE_SECONDS:
-                for client in self._clients.keys() - self._busy:
-                    if not client.buffer:
-                        client.transport.close()
-            await asyncio.sleep(0.02)
+        open_requests = dict(self._busy)
+        idle_since: dict[Connection, float] = {}
+        while (now := self._loop.time()) - began < self._config.drain and not self._interrupts:
+            # While it has to stay anyway, it may as well serve until its successor is up.
+            has_to_stay = any(self._busy.get(c) is request for c, request in open_requests.items())
+            if not has_to_stay or now - began > _SUCCESSOR_SECONDS:
+                open_requests.clear()
+                self._stop_listening("listen")
+            await asyncio.sleep(_POLL_SECONDS)  # also for a connection that is being accepted
+            if not self._clients and "listen" not in self._listeners:
+                break
+            idle = (client for client in self._clients.keys() - self._busy if not client.buffer)
+            idle_since = {client: idle_since.get(client, now) for client in idle}
+            for client, since in idle_since.items():
+                if now - since > _IDLE_GRACE_SECONDS:
+                    client.transport.close()
+        self._stop_listening("listen")
         if self._busy:
             log.warning("drain_cut_short", requests=len(self._busy))
         for task in self._clients.values():
@@ -119,7 +173,7 @@ class _GatewayServer:
         await asyncio.gather(*self._clients.values(), return_exceptions=True)
         deadline = self._loop.time() + self._config.flush
         while self._proxy.unpublished and self._loop.time() < deadline:
-            await asyncio.sleep(0.02)
+            await asyncio.sleep(_POLL_SECONDS)
         if self._proxy.unpublished:
             log.warning("queue_lost", requests=self._proxy.unpublished)
 
@@ -140,11 +194,11 @@ class _GatewayServer:
     async def _serve(self, client: Connection) -> None:
         try:
             while request := await self._next_request(client):
-                self._busy.add(client)
+                self._busy[client] = request
                 try:
                     exchange = await self._proxy.handle(client, request)
                 finally:
-                    self._busy.discard(client)
+                    del self._busy[client]
                 if not exchange.keep_alive:
                     if not exchange.body.ended_cleanly or client.buffer:
                         await client.linger()

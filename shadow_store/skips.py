@@ -19,6 +19,9 @@ _CHOSEN = {
 _MISSED = {
     "body_too_large": "a body was over mirror.max_body",
     "queue_full": "the gateway's queue was full, because Redis was away or slow",
+    "too_many_open": (
+        "too many bytes of requests were open at once; raise gateway.max_captured or max_buffered"
+    ),
     "client_left": "the client left before the response ended",
     "primary_unreachable": "the gateway could not reach the primary",
     "primary_timeout": "the primary did not answer in time",

@@ -60,7 +60,7 @@ groups:
 
       - alert: ShadowlaneRequestsDropped
         expr: |
-          sum by (agent, reason) (rate(shadowlane_gateway_skipped_total{reason="queue_full"}[5m])) > 0
+          sum by (agent, reason) (rate(shadowlane_gateway_skipped_total{reason=~"queue_full|too_many_open"}[5m])) > 0
           or max by (agent, reason) (rate(shadowlane_requests_skipped_total{reason=~"backlog_full|too_old"}[5m])) > 0
         for: 10m
         labels: {severity: warning}

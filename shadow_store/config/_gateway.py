@@ -13,8 +13,12 @@ class GatewayConfig(Section):
     timeout: Timeout = 300
     client_timeout: Timeout = 75
     upstream_idle: Duration = 1  # under gunicorn's 2 s, the shortest among common servers
+    upstream_max_age: Duration = 10
+    share_connections: bool = False
+    resolve_every: Timeout = 2
     max_connections: PositiveInt = 10_000
     max_head: Size = 64 * 2**10
     max_buffered: Size = 64 * 2**20
-    drain: Duration = 20
+    max_captured: Size = 192 * 2**20
+    drain: Duration = 600
     flush: Duration = 5

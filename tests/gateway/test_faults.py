@@ -147,7 +147,7 @@ def test_a_client_that_stops_reading_or_sending_is_dropped(processes, redis_url,
 @pytest.fixture(scope="module")
 def small_gateway(module_processes, redis_url, shared_upstream):
     mirror = {"conversation": "json:id", "queue_bytes": "4MiB"}
-    limits = {"max_buffered": "4MiB"}
+    limits = {"max_buffered": "4MiB", "max_captured": "8MiB"}
     return Gateway(module_processes, redis_url, shared_upstream.url, limits, mirror=mirror)
 
 
@@ -172,21 +172,22 @@ def test_a_huge_upload_is_served_in_bounded_memory(small_gateway, upstream, mebi
     assert max(peaks) - before < 48 * MIB
 
 
-def test_open_responses_share_the_queues_bytes(small_gateway, upstream):
+def test_open_responses_have_bytes_of_their_own_and_may_all_end_at_once(small_gateway, upstream):
     release = threading.Event()
     head = b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n" % (MIB + 1)
     upstream.reply = lambda r: (r.send(head + bytes(MIB)), release.wait(60), r.send(b"!"))
-    responses = []
+    responses, skipped = [], small_gateway.metric("skipped_total", reason="too_many_open")
     for _ in range(12):
         with small_gateway.connect() as client:
             client.sendall(get())
             responses.append(http.client.HTTPResponse(client))
         responses[-1].begin()
         responses[-1].read(MIB)
-    assert 3 * MIB < small_gateway.metric("queue_bytes") <= 4 * MIB
+    assert 7 * MIB < small_gateway.metric("captured_bytes") <= 8 * MIB
     release.set()
     assert [response.read() for response in responses] == [b"!"] * 12
-    assert len(small_gateway.mirrored()) == 3
+    assert len(small_gateway.mirrored()) == 7
+    assert small_gateway.metric("skipped_total", reason="too_many_open") == skipped + 5
 
 
 def test_a_taken_port_is_named_without_a_traceback(processes, tmp_path):

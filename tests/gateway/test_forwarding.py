@@ -1,6 +1,8 @@
 import gzip
 import http.client
 import re
+import socket
+import ssl
 import threading
 
 import pytest
@@ -16,7 +18,9 @@ CHUNKED_OK = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n"
 
 @pytest.fixture(scope="module")
 def gateway(module_processes, redis_url, shared_upstream):
-    return Gateway(module_processes, redis_url, shared_upstream.url, {"upstream_idle": "1m"})
+    # Shared, so that whatever one request leaves on a connection would meet the next.
+    pool = {"upstream_idle": "1m", "upstream_max_age": "1h", "share_connections": True}
+    return Gateway(module_processes, redis_url, shared_upstream.url, pool)
 
 
 def without_run_header(head):
@@ -296,3 +300,49 @@ def test_websockets_pass_through_unmirrored(processes, redis_url):
         assert wait_for(lambda: closed) == [1000]
     assert gateway.mirrored() == []
     assert gateway.ledger().skipped == {"websocket": 1}
+
+
+CHUNKED_POST = b"POST /first HTTP/1.1\r\nHost: app\r\nTransfer-Encoding: chunked\r\n\r\n"
+
+
+@pytest.mark.parametrize("trailers", [b"", b"X-Sum: 1\r\n"])
+@pytest.mark.parametrize("held_back", [0, 1, 2, 3, 4, 5, 14])
+def test_a_request_pipelined_after_a_chunked_body_is_served(gateway, upstream, trailers, held_back):
+    body = b"0\r\n\r\n\r\n"  # looks like the end
+    first = CHUNKED_POST + b"%x\r\n%b\r\n0\r\n%b\r\n" % (len(body), body, trailers)
+    cut = len(first) - held_back
+    with gateway.connect() as client, client.makefile("rb") as replies:
+        client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        if held_back:
+            client.sendall(first[:cut])
+            wait_for(lambda: upstream.received, every=0.001)
+        client.sendall((first[cut:] if held_back else first) + get(b"/second"))
+        assert replies.read().count(b"200 OK") == 2
+    assert [(each.head.split()[1], each.body) for each in upstream.received] == [
+        (b"/first", body),
+        (b"/second", b""),
+    ]
+
+
+@pytest.mark.parametrize("hosts", [b"", b"Host: a\r\nHost: b\r\n", b"Host: a\r\nhost: a\r\n"])
+def test_a_request_needs_exactly_one_host(gateway, upstream, hosts):
+    assert gateway.send(b"GET / HTTP/1.1\r\n%b\r\n" % hosts).startswith(b"HTTP/1.1 400")
+    assert upstream.received == []
+
+
+@pytest.mark.parametrize(
+    "lengths", [b"Content-Length: 2\r\nX: y\r\ncontent-length:2 \r\n", b"Content-Length: 2, 2\r\n"]
+)
+def test_a_repeated_equal_length_is_one_length_in_both_directions(gateway, upstream, lengths):
+    upstream.reply = reply_with(b"HTTP/1.1 200 OK\r\n%b\r\nok" % lengths)
+    reply = gateway.send(get(lines=lengths, method=b"POST") + b"hi")
+    [received] = upstream.received
+    assert (received.body, reply[9:12], reply[-2:]) == (b"hi", b"200", b"ok")
+    assert [head.lower().count(b"content-length") for head in (received.head, reply)] == [1, 1]
+    upstream.reply = reply_with(b"HTTP/1.1 200 OK\r\n%b\r\nok" % lengths.replace(b"2", b"1", 1))
+    assert gateway.request().status == 502
+
+
+def test_a_tls_handshake_is_refused_at_once(gateway):
+    with gateway.connect() as client, pytest.raises(ssl.SSLError):
+        ssl.create_default_context().wrap_socket(client, server_hostname="localhost")

@@ -22,7 +22,7 @@ gateway:
   replicas: 2
   resources:
     requests: {cpu: 250m, memory: 256Mi}
-    limits: {memory: 512Mi}
+    limits: {memory: 768Mi}
   service: {type: ClusterIP, port: 8080, annotations: {}}
 
 worker:
@@ -46,7 +46,7 @@ hub:
 
 # For every role.
 pod:
-  terminationGracePeriodSeconds: 40  # above gateway.drain + gateway.flush + 5, and worker.drain
+  terminationGracePeriodSeconds: 620  # above gateway.drain + gateway.flush + 5, and worker.drain
   annotations: {}
   labels: {}
   nodeSelector: {}
