@@ -17,6 +17,8 @@ from dryrun._exporter import exporter
 from dryrun._fingerprint import fingerprint
 from dryrun._process import process
 from dryrun._recorder import Recorder
+from dryrun._unadapted import without_adapter
+from dryrun.wall import inside as wall
 from shadow_core.errors import ConfigError, RecordError
 from shadow_core.replay import (
     HEADER_PREFIX,
@@ -179,6 +181,8 @@ class Endpoint:
             frameworks=list(process.frameworks),
             hub=hub and without_credentials(hub),
             counters=dict(process.counters),
+            wall=wall.status() if process.shadow else None,
+            without_adapter=without_adapter(process.frameworks),
         )
 
 
@@ -242,6 +246,7 @@ class Replay:
             self.recorder.stopped = True
 
     def reply(self) -> EndpointReply:
+        wall.note_refusals(self.recorder)
         run = self.recorder.close()
         if self._response:
             self._response.body = bytes(self._body)

@@ -4,6 +4,7 @@ from typing import Any
 
 from dryrun import _threads, _tripwire
 from dryrun._process import process
+from dryrun.wall import inside as wall
 
 
 def _listed(values: Any) -> tuple[Any, ...]:
@@ -37,12 +38,14 @@ def instrument(
     names = _listed(reads)
     if not all(isinstance(name, str) for name in names):
         raise TypeError("instrument(reads=...) takes the tools' names, as strings")
-    for entry in _listed(allow):
+    entries = _listed(allow)
+    for entry in (*entries, *wall.launcher_entries()):
         _tripwire.allow(entry)
     process.reads.update(names)
     _threads.install()
     if process.shadow:
         _tripwire.install()
+        wall.install(entries)
     _models.install(
         endpoints=_listed(model_endpoints),
         hosted_tools=_listed(hosted_tools),

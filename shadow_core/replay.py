@@ -30,6 +30,25 @@ class DeclaredTool(Record):
 
 
 @dataclass(slots=True)
+class WallRefusal(Record):
+    kind: str  # "connection" or "file"
+    target: str
+    count: int = 1
+
+
+@dataclass(slots=True)
+class WallStatus(Record):
+    up: bool
+    reason: str | None = None  # why the launcher could not give one; None if there was no launcher
+    refused: list[WallRefusal] = field(default_factory=list)  # since the launcher started
+
+    def absence(self) -> str:
+        if self.reason:
+            return f"its system cannot give the wall ({self.reason})"
+        return "it is not behind the wall; start it with `shadowlane shadow -- COMMAND`"
+
+
+@dataclass(slots=True)
 class Handshake(Record):
     mode: Mode
     version: str
@@ -39,6 +58,8 @@ class Handshake(Record):
     frameworks: list[str] = field(default_factory=list)
     hub: str | None = None
     counters: dict[str, int] = field(default_factory=dict)  # limits hit, runs dropped, own faults
+    wall: WallStatus | None = None  # None: a live process, or a release that had no wall
+    without_adapter: list[str] = field(default_factory=list)  # agent frameworks that it imported
 
 
 @dataclass(slots=True)

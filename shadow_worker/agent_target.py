@@ -41,8 +41,14 @@ class AgentTarget:
         self._replay_headers = [(name.lower(), value) for name, value in agent.headers.items()]
         self._token = {replay.TOKEN_HEADER: secret} if (secret := token()) else {}
         self._last: Handshake | None = None
+        self._side, self._is_started = side, bool(agent.url)
 
     async def handshake(self) -> Handshake:
+        if not self._is_started:
+            raise NotReady(
+                f"the {self._side} has a `command`, which only `shadowlane up` runs: start that "
+                f"first, or start the agent with `shadowlane shadow` and give {self._setting}"
+            )
         try:
             async with asyncio.timeout(_HANDSHAKE_SECONDS):
                 body = await self._exchange("GET", None)

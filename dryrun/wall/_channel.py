@@ -13,7 +13,9 @@ import sys
 from typing import Any
 
 DESCRIPTOR = -0x5AD0
-MAX_REPLY_BYTES = 2**18
+MAX_REPLY_BYTES = 2**17
+ALLOW_VARIABLE = "_SHADOWLANE_ALLOWED"  # the launcher's entries, one a line
+NO_WALL_VARIABLE = "_SHADOWLANE_NO_WALL"  # why the launcher could not give one
 
 
 @functools.cache
@@ -31,9 +33,11 @@ def _send(message: bytes, room: int) -> bytes | None:
     return ctypes.string_at(buffer, length)
 
 
-@functools.cache
-def is_behind_wall() -> bool:
+def ping() -> bool:
     return sys.platform == "linux" and _send(b'["ping"]', 0) is not None
+
+
+is_behind_wall = functools.cache(ping)
 
 
 def tell(verb: str, *arguments: Any) -> None:

@@ -1,12 +1,13 @@
 """How a guard says that a connection is its own."""
 
 import contextlib
+import os
 import threading
 from collections.abc import Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass
 
-from dryrun.wall._channel import tell
+from dryrun.wall._channel import is_behind_wall, tell
 
 
 @dataclass(slots=True)
@@ -15,6 +16,7 @@ class _Opening:
 
 
 _current: ContextVar[_Opening | None] = ContextVar("dryrun_opening", default=None)
+_admitted: set[tuple[str, int | None]] = set()
 
 
 def is_opening() -> bool:
@@ -43,8 +45,12 @@ def opening(*, native: bool = False, port: int | None = None) -> Iterator[None]:
 
 
 def admit(host: str, port: int | None = None) -> None:
-    """Let this process, though not its children, connect to a host or a Unix socket from now on.
+    """Let this process, though no program that it runs, connect to a host or a Unix socket.
 
     It is for a guarded library that connects from threads of its own, at times of its own.
     """
-    tell("admit", host, port)
+    if is_behind_wall() and (host, port) not in _admitted:
+        tell("admit", host, port)
+        # A server that loads the app and then forks its workers opens no client again.
+        os.register_at_fork(after_in_child=lambda: tell("admit", host, port))
+        _admitted.add((host, port))

@@ -1,5 +1,7 @@
+import contextlib
 import functools
 import re
+from pathlib import Path
 from typing import Literal, Self
 
 from pydantic import ValidationInfo, field_validator, model_validator
@@ -7,7 +9,7 @@ from pydantic import ValidationInfo, field_validator, model_validator
 from shadow_core.config.mirror import MirrorConfig
 from shadow_core.config.policy import Policy
 from shadow_core.config.replays import WorkerConfig
-from shadow_store.config._agents import AgentConfig
+from shadow_store.config._agents import AgentConfig, WallConfig
 from shadow_store.config._gateway import GatewayConfig
 from shadow_store.config._roles import HubConfig, RedactConfig, RetentionConfig
 
@@ -24,6 +26,7 @@ class ServiceConfig(Policy):
     primary: AgentConfig
     candidate: AgentConfig | None = None  # without one, traffic is only captured
     control: AgentConfig | None = None
+    wall: WallConfig = WallConfig()
     gateway: GatewayConfig = GatewayConfig()
     mirror: MirrorConfig = MirrorConfig()
     hub: HubConfig = HubConfig()
@@ -34,6 +37,15 @@ class ServiceConfig(Policy):
     @property
     def sides(self) -> tuple[str, ...]:
         return tuple(side for side in ("primary", "candidate", "control") if getattr(self, side))
+
+    @property
+    def launched(self) -> dict[str, AgentConfig]:
+        """By side, the agents that Shadowlane starts itself."""
+        agents = {side: getattr(self, side) for side in self.sides}
+        return {side: agent for side, agent in agents.items() if agent.command}
+
+    def launcher_file(self, name: str) -> Path:
+        return Path(self.data_dir, "launched", name)
 
     @functools.cached_property
     def rules_digest(self) -> str:
@@ -52,6 +64,14 @@ class ServiceConfig(Policy):
         """A model's control is the primary, unless `control: null` turns it off."""
         if self.kind == "model" and "control" not in self.model_fields_set:
             self.__dict__["control"] = self.primary.as_control()
+        return self
+
+    @model_validator(mode="after")
+    def _find_launched_agents(self) -> Self:
+        """`up` picks their ports, and notes them for every other command."""
+        for side, agent in self.launched.items():
+            with contextlib.suppress(OSError):
+                agent.__dict__["url"] = self.launcher_file(f"{side}.url").read_text("utf-8")
         return self
 
     @field_validator("name")
