@@ -16,6 +16,18 @@ class AskedCall(Record):
 
 
 @dataclass(slots=True)
+class Iteration(Record):
+    """One of several times that the provider ran a model for a turn. Each is priced alone."""
+
+    model: str | None = None  # None: the turn's
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    cached_tokens: int | None = None
+    cache_write_tokens: int | None = None
+    cache_write_1h_tokens: int | None = None
+
+
+@dataclass(slots=True)
 class Turn(Record):
     """One model call. A count of None is unknown, which is never the same as zero."""
 
@@ -35,6 +47,8 @@ class Turn(Record):
     retries: int = 0  # failed attempts at the same request, which are not turns of their own
     api: str | None = None
     raw: str | None = None  # the response body, uncompressed, if the agent opted to keep it
+    cache_write_1h_tokens: int | None = None  # the part of the cache writes that is kept an hour
+    iterations: list[Iteration] | None = None  # the counts above are their sums
 
     @property
     def tokens(self) -> int | None:

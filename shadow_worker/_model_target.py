@@ -178,6 +178,7 @@ class ModelTarget:
         given = (config.primary.headers if self._at_primary else {}), agent.headers
         self._headers = {name.lower(): value for each in given for name, value in each.items()}
         self._reached = False
+        self._takes_stream_options = True  # until it has refused them
         self._refusal: tuple[float, str] = (0.0, "")
 
     async def handshake(self) -> Handshake:
@@ -208,7 +209,19 @@ class ModelTarget:
 
     async def replay(self, envelope: Envelope) -> Replayed:
         await self.handshake()
-        url, headers, call = self._prepare(envelope.request)
+        prepared = self._prepare(envelope.request, self._takes_stream_options)
+        replayed = await self._send(envelope, *prepared)
+        if replayed.run.status in (400, 422):
+            # Some servers refuse the `stream_options` that were added, and need not say so.
+            plain = self._prepare(envelope.request, ask_usage=False)
+            if plain[2].body != prepared[2].body:
+                replayed = await self._send(envelope, *plain)
+                self._takes_stream_options &= replayed.run.status != 200
+        return replayed
+
+    async def _send(
+        self, envelope: Envelope, url: URL, headers: dict[str, str], call: ModelCall
+    ) -> Replayed:
         give_up = time.monotonic() + envelope.deadline
         for attempt in range(1, _ATTEMPTS + 1):
             started = time.monotonic()
@@ -229,7 +242,7 @@ class ModelTarget:
             await asyncio.sleep(pause)
         raise Skip("rate_limited")  # which says nothing about the model
 
-    def _prepare(self, request: Request) -> tuple[URL, dict[str, str], ModelCall]:
+    def _prepare(self, request: Request, ask_usage: bool) -> tuple[URL, dict[str, str], ModelCall]:
         agent = self._agent
         asked = _turn_asked_for(self._config, request)
         path, _, query = request.target.partition("?")
@@ -239,7 +252,7 @@ class ModelTarget:
             path, body = with_model(asked, path, agent.model)
         if agent.system_prompt is not None:
             body = with_system_prompt(asked, body, agent.system_prompt)
-        body = merged(for_shadow(asked, body), agent.parameters)
+        body = merged(for_shadow(asked, body, ask_usage), agent.parameters)
         # Judge what will be sent, since the config may have added to what the client sent.
         call = model_call("POST", path, json.dumps(body).encode())
         if call is None or not call.is_turn:
@@ -283,8 +296,10 @@ class ModelTarget:
             raise NotReady(f"{self._name} is unreachable: {error}") from None
         except (aiohttp.ClientError, ConnectionError) as error:
             raise Interrupted(f"the connection broke: {type(error).__name__}") from None
-        if response.status == 401:
-            problem = f"{self._name} refused the API key (401): set it in {self._side}.headers"
+        # Gemini answers a wrong key with 400.
+        if response.status == 401 or (response.status == 400 and b'"API_KEY_INVALID"' in body):
+            problem = f"{self._name} refused the API key ({response.status})"
+            problem += f": set it in {self._side}.headers"
             if self._at_primary:
                 problem += " or primary.headers"
             self._refusal = (time.monotonic() + _REFUSED_SECONDS, problem)

@@ -11,7 +11,7 @@ from genai_prices import Usage
 from genai_prices.data_snapshot import get_snapshot
 from genai_prices.types import ModelInfo, Provider
 
-from shadow_core.run import Run, Turn
+from shadow_core.run import Iteration, Run, Turn
 
 
 def price(run: Run) -> None:
@@ -22,17 +22,23 @@ def price(run: Run) -> None:
 
 
 def _cost(turn: Turn) -> float | None:
-    if not turn.model or turn.input_tokens is None or turn.output_tokens is None:
+    parts: list[Turn | Iteration] = [*(turn.iterations or [turn])]
+    costs = [_cost_of_part(part, part.model or turn.model, turn.provider) for part in parts]
+    return None if None in costs else sum(cost or 0.0 for cost in costs)
+
+
+def _cost_of_part(turn: Turn | Iteration, model: str | None, host: str | None) -> float | None:
+    if not model or turn.input_tokens is None or turn.output_tokens is None:
         return None
     read, written = turn.cached_tokens or 0, turn.cache_write_tokens or 0
     fresh = turn.input_tokens - read - written
     # Some prices change with the date or the hour, so rates are kept for a minute.
-    rates = _rates(turn.model[:200], (turn.provider or "")[:200], int(time.time() // 60))
+    rates = _rates(model[:200], (host or "")[:200], int(time.time() // 60))
     if rates is None or fresh < 0:
         return None
     counts = (fresh, read, written, turn.output_tokens)
-    if turn.input_tokens >= rates.first_tier:
-        return _listed_cost(rates.provider, rates.model, *counts)
+    if turn.input_tokens >= rates.first_tier or turn.cache_write_1h_tokens:
+        return _listed_cost(rates.provider, rates.model, *counts, turn.cache_write_1h_tokens or 0)
     return rates.per_request + sum(map(operator.mul, rates.per_token, counts))
 
 
@@ -64,7 +70,13 @@ def _rates(model_name: str, host: str, _minute: int) -> _Rates | None:
 
 
 def _listed_cost(
-    provider: Provider, model: ModelInfo, fresh: int, read: int, written: int, output: int
+    provider: Provider,
+    model: ModelInfo,
+    fresh: int,
+    read: int,
+    written: int,
+    output: int,
+    for_an_hour: int = 0,
 ) -> float | None:
     try:
         usage = Usage(
@@ -72,9 +84,10 @@ def _listed_cost(
             output_tokens=output,
             cache_read_tokens=read,
             cache_write_tokens=written,
+            **({"cache_write_1h_tokens": for_an_hour} if for_an_hour else {}),
         )
         return float(model.calc_price(usage, provider).total_price)
-    except (ValueError, ArithmeticError):
+    except (ValueError, ArithmeticError, TypeError):  # an older list has no one-hour prices
         return None
 
 
@@ -85,7 +98,8 @@ def _look_up(model: str, host: str) -> tuple[Provider, ModelInfo] | None:
         provider = prices.find_provider(None, None, f"https://{host}/")
     except LookupError:
         provider = None
+    name = model.rpartition("/")[2] if model.startswith("arn:") else model.removeprefix("models/")
     try:
-        return prices.find_provider_model(model.removeprefix("models/"), provider, None, None)
+        return prices.find_provider_model(name, provider, None, None)
     except LookupError:
         return None

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from dryrun._models import _aiohttp, _httpx
+from dryrun._models import _aiohttp, _httpx, _tracing, _urllib3, _websockets
 from dryrun._models._exchange import Interceptor, intercepted, patcher, settings
 
 __all__ = ["Interceptor", "install", "intercepted"]
@@ -26,3 +26,11 @@ def install(
         patcher.when_imported("httpx", _httpx.install)
         patcher.when_imported("httpx2", _httpx.install)
         patcher.when_imported("aiohttp", _aiohttp.install)
+        patcher.when_imported("urllib3.connectionpool", _urllib3.install)
+        patcher.when_imported("requests.adapters", _urllib3.install_requests)
+        patcher.when_imported("websockets.asyncio.client", _websockets.install_async)
+        patcher.when_imported("websockets.sync.client", _websockets.install_sync)
+        patcher.when_imported("langsmith.env._runtime_env", _tracing.install_langsmith)
+        patcher.when_imported(
+            "opentelemetry.exporter.otlp.proto.grpc.exporter", _tracing.install_grpc
+        )

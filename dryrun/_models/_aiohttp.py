@@ -1,16 +1,17 @@
 """The hook on aiohttp, which google-genai's async client and LiteLLM use when it is installed."""
 
 import asyncio
+import io
 import json
 from collections.abc import AsyncIterator, Awaitable, Callable
 from types import ModuleType
 from typing import Any
+from urllib.parse import urlencode
 
-from dryrun._models._exchange import ModelExchange, find_exchange, is_watching, patcher
+from dryrun._models._exchange import ModelExchange, patcher
+from dryrun._models._outgoing import Outgoing, bytes_of, find_outgoing, is_of_interest
 from dryrun._process import process
-from dryrun._tripwire import permitted
 from shadow_core.traffic import Response, header
-from shadow_core.wire import is_model_path
 
 
 def install(aiohttp: ModuleType) -> None:
@@ -19,18 +20,16 @@ def install(aiohttp: ModuleType) -> None:
 
 
 async def _request(send: Any, /, session: Any, method: str, str_or_url: Any, **options: Any) -> Any:
-    if (exchange := _find(session, method, str_or_url, options)) is None:
+    if (outgoing := _find(session, str(method).upper(), str_or_url, options)) is None:
         return await send(session, method, str_or_url, **options)
-    answer = exchange.begin()
-    try:
-        with permitted():
-            if answer is None:
-                response = await send(session, method, str_or_url, **options)
-            else:
-                response = await _served(answer, lambda url: send(session, method, url))
-    except BaseException as error:
-        exchange.end(error)
-        raise
+    answer = outgoing.begin()
+    with outgoing.sending():
+        if answer is None:
+            response = await send(session, method, str_or_url, **options)
+        else:
+            response = await _served(answer, lambda url: send(session, method, url))
+    if (exchange := outgoing.exchange) is None:
+        return response
     inflates = options.get("auto_decompress")
     inflates = session.auto_decompress if inflates is None else inflates
     coding = "" if inflates else response.headers.get("content-encoding", "")
@@ -43,24 +42,26 @@ async def _request(send: Any, /, session: Any, method: str, str_or_url: Any, **o
     return response
 
 
-def _find(session: Any, method: str, url: Any, options: dict[str, Any]) -> ModelExchange | None:
-    if str(method).upper() != "POST" or not is_watching():
+def _find(session: Any, method: str, url: Any, options: dict[str, Any]) -> Outgoing | None:
+    if not is_of_interest(method):
         return None
     try:
         url = session._build_url(url)
-        if not is_model_path(url.path):
-            return None
-        body = options.get("data")
-        if options.get("json") is not None:
-            body = json.dumps(options["json"], default=str)
+        headers = dict(session.headers) | dict(options.get("headers") or {})
     except Exception:  # aiohttp is about to say what is wrong with the request
         return None
-    with process.guard("model request"):
-        if isinstance(body, str):
-            body = body.encode()
-        if isinstance(body, bytes | bytearray):
-            return find_exchange(str(url), bytes(body))
-    return None
+    data = options.get("data")
+    if getattr(data, "is_multipart", False):
+        headers["content-type"] = "multipart/form-data"
+
+    def body() -> bytes:
+        if options.get("json") is not None:
+            return json.dumps(options["json"], default=str).encode()
+        if isinstance(data, io.BytesIO):
+            return data.getvalue()
+        return bytes_of(urlencode(data) if isinstance(data, dict) else data)
+
+    return find_outgoing(method, str(url), headers, body)
 
 
 async def _served(answer: Response, fetch: Callable[[str], Awaitable[Any]]) -> Any:

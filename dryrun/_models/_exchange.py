@@ -1,35 +1,42 @@
 """One request to a model and its response, whichever HTTP client carries them."""
 
 import contextlib
+import functools
 import zlib
-from collections.abc import Iterable, Iterator
+from collections import deque
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Protocol
 from urllib.parse import urlsplit
 
 from dryrun._patching import Patcher
-from dryrun._process import process
-from dryrun._recorder import current
+from dryrun._process import log, process
+from dryrun._recorder import Recorder, current
 from dryrun._tripwire import block
 from shadow_core.errors import ConfigError
 from shadow_core.run import Turn
-from shadow_core.traffic import Request, Response, decoded_body
+from shadow_core.traffic import Request, Response, decoded_body, header
 from shadow_core.wire import (
+    EVENT_STREAM,
     MAX_BYTES,
+    EventStreamDecoder,
     ModelCall,
     TurnReader,
+    as_event_stream,
     hosted_writes,
     model_call,
     system_prompt,
 )
 
 _MAX_RETRIES = 10  # past it an attempt is a new turn, so the turn cap still ends an endless loop
+_MAX_MADE = 10_000  # ids remembered; a thread older than that is refused like another's
 
 
 class Interceptor(Protocol):
     """Sees every model request of the process. What its methods raise reaches the caller.
 
-    A request has no headers and no query, since keys travel there. A response is uncompressed.
+    A request has no headers and no query, since keys travel there. A response is uncompressed,
+    and Bedrock's binary stream is given and taken as server-sent events.
     """
 
     def answer(self, request: Request, call: ModelCall) -> Response | None:
@@ -57,6 +64,9 @@ class _Settings:
                     "write it like https://api.openai.com/v1"
                 )
         self.endpoints = tuple(map(_as_prefix, urls))
+
+    def is_endpoint(self, url: str) -> bool:
+        return not self.endpoints or _as_prefix(url).startswith(self.endpoints)
 
 
 patcher = Patcher()
@@ -88,21 +98,56 @@ def find_exchange(url: str, body: bytes) -> "ModelExchange | None":
     """The exchange that a POST begins, if it is a model call."""
     parts = urlsplit(url)
     call = model_call("POST", parts.path, body)
-    if call is None or (settings.endpoints and not _as_prefix(url).startswith(settings.endpoints)):
+    if call is None or not settings.is_endpoint(url):
         return None
     return ModelExchange(call, parts.hostname, Request("POST", parts.path, [], body))
+
+
+class _Made:
+    """The threads and containers that responses named, which a later request may go on with."""
+
+    def __init__(self) -> None:
+        self.own: deque[str] = deque(maxlen=_MAX_MADE)
+        # Named by an interceptor's answers, and so perhaps production's: never sent to a provider.
+        self.answered: deque[str] = deque(maxlen=_MAX_MADE)
+
+
+_made_outside_runs = _Made()
+
+
+def _made_by(recorder: Recorder | None) -> _Made:
+    made: _Made = recorder.scratch.setdefault(_Made, _Made()) if recorder else _made_outside_runs
+    return made
+
+
+def refuse_hosted_writes(call: ModelCall, own: Collection[str] = ()) -> None:
+    if process.shadow and (names := hosted_writes(call, settings.hosted_tools, own)):
+        advice = f"If it changes nothing real, call dryrun.instrument(hosted_tools={names})"
+        _warn_once(f"a shadow process refused a model request that uses {names}. {advice}")
+        block("hosted_tool", ", ".join(names), advice)
+
+
+@functools.lru_cache(maxsize=100)
+def _warn_once(text: str) -> None:
+    """The agent or its framework may swallow the error, and the advice with it."""
+    log.warning("%s", text)
 
 
 class ModelExchange:
     """`begin`, then `respond`, `feed` and `end`. Only a refusal or an interceptor raises."""
 
-    def __init__(self, call: ModelCall, host: str | None, request: Request) -> None:
+    def __init__(
+        self, call: ModelCall, host: str | None, request: Request, can_be_answered: bool = True
+    ) -> None:
         self._call = call
         self._host = host
         self._request = request
         # A stream is often read in another task or thread, so the run is fixed here.
         self._recorder = current() if call.is_turn else None
-        self._interceptor = next(reversed(settings.interceptors), None)
+        self._interceptor = next(reversed(settings.interceptors), None) if can_be_answered else None
+        self._made = _made_by(current()) if process.shadow else None
+        self._was_answered = False
+        self._events: EventStreamDecoder | None = None
         self._turn: Turn | None = None
         self._retries = 0
         self._reader: TurnReader | None = None
@@ -114,19 +159,23 @@ class ModelExchange:
 
     def begin(self) -> Response | None:
         """Refuse the request, or answer it, or return None to have it sent."""
-        if process.shadow and (names := hosted_writes(self._call, settings.hosted_tools)):
-            advice = f"If it changes nothing real, call dryrun.instrument(hosted_tools={names})"
-            block("hosted_tool", ", ".join(names), advice)
+        own, answered = (self._made.own, self._made.answered) if self._made else ((), ())
+        refuse_hosted_writes(self._call, [*own, *answered])
         self._start_turn()
-        if self._interceptor is None:
-            return None
         try:
-            answer = self._interceptor.answer(self._request, self._call)
+            answer = self._interceptor and self._interceptor.answer(self._request, self._call)
+            if answer is None and answered:
+                refuse_hosted_writes(self._call, [*own])
         except BaseException as error:
             self.end(error)
             raise
-        if answer is not None:
-            self._interceptor = None
+        if answer is None:
+            return None
+        self._interceptor, self._was_answered = None, True
+        is_events = "text/event-stream" in (header(answer.headers, "content-type") or "")
+        if is_events and (form := self._call.event_stream):
+            body = as_event_stream(answer.body, wrapped=form == "invoke")
+            return Response(answer.status, [("content-type", EVENT_STREAM)], body)
         return answer
 
     def _start_turn(self) -> None:
@@ -149,8 +198,11 @@ class ModelExchange:
 
     def respond(self, status: int, content_type: str, coding: str = "") -> None:
         with process.guard("model response"):
-            if self._turn is not None:
+            if self._turn is not None or (self._made and self._call.is_turn):
                 self._reader = TurnReader(self._call.api, status, settings.max_bytes)
+            if self._call.event_stream and status == 200 and not coding:
+                self._events = EventStreamDecoder(settings.max_bytes)
+                content_type = "text/event-stream"
             self._response = Response(status, [("content-type", content_type)])
             coding = coding.strip().lower()
             if coding in ("gzip", "x-gzip"):
@@ -168,6 +220,8 @@ class ModelExchange:
                 inflater, self._inflater = self._inflater, None  # stays off if the data is damaged
                 chunk = inflater.decompress(chunk, settings.max_bytes + 1)
                 self._inflater = inflater
+            if self._events is not None:
+                chunk = self._events.feed(chunk)
             self._keep(chunk)
             if self._reader is not None and self._late_coding is None:
                 self._reader.feed(chunk)
@@ -200,17 +254,28 @@ class ModelExchange:
             self._response.body = bytes(self._kept)
             self._interceptor.observe(self._request, self._call, self._response)
 
+    def _note_made(self, ids: set[str]) -> None:
+        if self._made is None:
+            return
+        # A response that goes on from another's may name a container that the other one made.
+        earlier = self._call.body.get("previous_response_id")
+        if self._was_answered:
+            self._made.answered.extend(ids)
+        elif not earlier or earlier in self._made.own:
+            self._made.own.extend(each for each in ids if each.encode() not in self._request.body)
+
     def _record(self, error: BaseException | None = None) -> None:
         turn, self._turn = self._turn, None
         reader, self._reader = self._reader, None
-        if turn is None or self._recorder is None:
-            return
         call = self._call
         parsed = Turn(call.model, self._host, retries=self._retries, api=call.api, cut_short=True)
         if reader is not None:
             reader.finish(parsed)
+            self._note_made(reader.made)
             if reader.too_large:
                 process.count("limit_max_model_response")
+        if turn is None or self._recorder is None:
+            return
         # Being cancelled is no Exception: the model did not fail, and its tokens are unknown.
         if parsed.cut_short and isinstance(error, Exception):
             parsed.error, parsed.cut_short = type(error).__name__, False

@@ -4,16 +4,16 @@ It sits on the client classes, so it covers clients that already exist and any t
 sees each redirect and each retry as a request of its own.
 """
 
-import contextlib
+import json
 from collections.abc import AsyncIterator, Iterator
 from types import ModuleType
 from typing import Any
 
-from dryrun._models._exchange import ModelExchange, find_exchange, is_watching, patcher
+from dryrun._errors import SideEffectBlocked
+from dryrun._models._exchange import ModelExchange, patcher
+from dryrun._models._outgoing import Outgoing, find_outgoing, is_of_interest
 from dryrun._process import process
-from dryrun._tripwire import permitted
 from shadow_core.traffic import Response
-from shadow_core.wire import is_model_path
 
 
 def install(httpx: ModuleType) -> None:
@@ -25,54 +25,65 @@ def _patch(httpx: Any) -> None:
     tapped = type("TappedStream", (_Tap, httpx.SyncByteStream), {})
     tapped_async = type("AsyncTappedStream", (_AsyncTap, httpx.AsyncByteStream), {})
 
-    def find(request: Any) -> ModelExchange | None:
-        with process.guard("model request"):
-            if request.method == "POST" and is_watching() and is_model_path(request.url.path):
-                # An upload from a generator cannot be looked at, so it is no model call.
-                return find_exchange(str(request.url), getattr(request, "_content", b""))
-        return None
+    def find(request: Any) -> Outgoing | None:
+        if not is_of_interest(request.method):
+            return None
+        body = getattr(request, "_content", b"")
+        return find_outgoing(request.method, str(request.url), request.headers, lambda: body)
 
-    def passage(client: Any, request: Any) -> contextlib.AbstractContextManager[Any]:
-        # These run an app of the user's in this process, which must stay under the tripwire.
+    def is_in_process(client: Any, request: Any) -> bool:
         name = type(client._transport_for_url(request.url)).__name__
-        in_process = name in ("ASGITransport", "WSGITransport")
-        return contextlib.nullcontext() if in_process else permitted()
+        return name in ("ASGITransport", "WSGITransport")
 
     def answered(request: Any, answer: Response) -> Any:
         stream = httpx.ByteStream(answer.body)
         return httpx.Response(answer.status, headers=answer.headers, stream=stream, request=request)
 
     def hooked(send: Any, client: Any, request: Any) -> Any:
-        if (exchange := find(request)) is None:
-            return send(client, request)
-        if answer := exchange.begin():
-            return _watched(answered(request, answer), exchange, tapped)
         try:
-            with passage(client, request):
+            if (outgoing := find(request)) is None:
+                return send(client, request)
+            if answer := outgoing.begin():
+                return _watched(answered(request, answer), outgoing.exchange, tapped)
+            with outgoing.sending(is_in_process(client, request)):
                 response = send(client, request)
-        except BaseException as error:
-            exchange.end(error)
-            raise
-        return _watched(response, exchange, tapped)
+        except SideEffectBlocked as refusal:
+            return answered(request, _as_response(refusal, request))
+        return _watched(response, outgoing.exchange, tapped)
 
     async def hooked_async(send: Any, client: Any, request: Any) -> Any:
-        if (exchange := find(request)) is None:
-            return await send(client, request)
-        if answer := exchange.begin():
-            return _watched(answered(request, answer), exchange, tapped_async)
         try:
-            with passage(client, request):
+            if (outgoing := find(request)) is None:
+                return await send(client, request)
+            if answer := outgoing.begin():
+                return _watched(answered(request, answer), outgoing.exchange, tapped_async)
+            with outgoing.sending(is_in_process(client, request)):
                 response = await send(client, request)
-        except BaseException as error:
-            exchange.end(error)
-            raise
-        return _watched(response, exchange, tapped_async)
+        except SideEffectBlocked as refusal:
+            return answered(request, _as_response(refusal, request))
+        return _watched(response, outgoing.exchange, tapped_async)
 
     patcher.patch(httpx.Client, "_send_single_request", hooked)
     patcher.patch(httpx.AsyncClient, "_send_single_request", hooked_async)
 
 
-def _watched(response: Any, exchange: ModelExchange, tap: type) -> Any:
+def _as_response(refusal: SideEffectBlocked, request: Any) -> Response:
+    """Raise the refusal again, unless an SDK would retry it and then say "Connection error".
+
+    OpenAI's, Anthropic's and others that are generated alike do so with any exception. They show
+    the message of a 400, and do not retry it.
+    """
+    agent = request.headers.get("user-agent", "")
+    if "x-stainless-lang" not in request.headers and "/Python " not in agent:
+        raise refusal
+    error = {"type": "invalid_request_error", "code": "side_effect_blocked"}
+    body = json.dumps({"type": "error", "error": error | {"message": str(refusal)}})
+    return Response(400, [("content-type", "application/json")], body.encode())
+
+
+def _watched(response: Any, exchange: ModelExchange | None, tap: type) -> Any:
+    if exchange is None:
+        return response
     content_type = response.headers.get("content-type", "")
     if hasattr(response, "_content"):  # a mock or caching transport has read it already
         exchange.respond(response.status_code, content_type)

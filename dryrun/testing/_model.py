@@ -141,7 +141,7 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self) -> None:
         sent = self.rfile.read(int(self.headers.get("content-length") or 0))
         call = model_call("POST", self.path, sent)
-        if call is None or not call.is_turn:
+        if call is None or not call.is_turn or call.api in ("bedrock", "ollama"):
             self._refuse(404, f"POST {self.path} is not a model call that ScriptedModel serves")
             return
         headers = {name.lower(): value for name, value in self.headers.items()}

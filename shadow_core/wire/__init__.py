@@ -1,5 +1,10 @@
 """The model APIs on the wire. Standard library only, and no I/O, since agents import it."""
 
+from shadow_core.wire._event_stream import (
+    EVENT_STREAM,
+    EventStreamDecoder,
+    as_event_stream,
+)
 from shadow_core.wire._hosted import hosted_writes
 from shadow_core.wire._reader import MAX_BYTES, TurnReader, read_turn
 from shadow_core.wire._requests import (
@@ -19,10 +24,13 @@ from shadow_core.wire._rewrite import (
 from shadow_core.wire.shapes import text_of
 
 __all__ = [
+    "EVENT_STREAM",
     "MAX_BYTES",
     "Api",
+    "EventStreamDecoder",
     "ModelCall",
     "TurnReader",
+    "as_event_stream",
     "hosted_writes",
     "is_model_path",
     "model_call",

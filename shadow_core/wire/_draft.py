@@ -10,6 +10,7 @@ from shadow_core.wire.shapes import loads, obj, string
 
 _MAX_LABEL = 500  # characters of a name, id or error message
 _MAX_DEPTH = 64  # of arguments; a record nested much deeper cannot be serialised
+_MAX_MADE = 100
 _CALL_COST = 256  # bytes charged for a call besides its arguments, so that their number is bounded
 
 
@@ -33,6 +34,7 @@ class Draft:
         self.error: str | None = None
         self.complete = False  # the model has finished; usage may still follow
         self.ended = False  # nothing of interest can follow
+        self.made: set[str] = set()  # ids of what the provider keeps: messages and containers
         self._text: list[str] = []
         self._calls: dict[Hashable, _DraftCall] = {}
         self._max_bytes = self._room = max_bytes
@@ -65,6 +67,10 @@ class Draft:
                 raise ResponseTooLargeError
             self._spend(len(repr(piece)))
             call.parsed = piece
+
+    def note_made(self, made_id: Json) -> None:
+        if (made_id := string(made_id)[:_MAX_LABEL]) and len(self.made) < _MAX_MADE:
+            self.made.add(made_id)
 
     def has_call(self, key: Hashable) -> bool:
         return key in self._calls

@@ -17,22 +17,49 @@ _HARMLESS = {
     *("image_generation", "video_read", "advisor", "programmatic_tool_calling", "code_execution"),
     *("function_declarations", "google_search", "google_search_retrieval", "google_maps"),
     *("retrieval", "url_context", "enterprise_web_search", "parallel_ai_search", "exa_ai_search"),
+    *("nova_grounding", "nova_code_interpreter"),
 }
 _DATE = re.compile(r"_\d{4}_?\d\d_?\d\d\Z")
 
 
-def hosted_writes(call: ModelCall, allowed: Collection[str] = ()) -> list[str]:
-    """The names of the hosted tools and stored state in a request that `allowed` does not list."""
-    found = _gemini(call.body) if call.api == "gemini" else _openai_or_anthropic(call.body)
+def hosted_writes(
+    call: ModelCall, allowed: Collection[str] = (), own: Collection[str] = ()
+) -> list[str]:
+    """The names of the hosted tools and stored state in a request that `allowed` does not list.
+
+    `own` has the ids of the messages and containers that the caller itself had the provider make.
+    """
+    if call.api == "gemini":
+        found = _gemini(call.body)
+    elif call.api == "bedrock":
+        found = _bedrock(call)
+    elif call.api == "openai-responses" and not call.is_turn and "conversation" in call.body:
+        found = _openai_or_anthropic(call.body | {"conversation": None}, own)  # it is only counted
+    else:
+        found = _openai_or_anthropic(call.body, own)
     return sorted({name[:200] for name in found}.difference(allowed))
 
 
-def _openai_or_anthropic(body: dict[str, Any]) -> Iterator[str]:
+def _bedrock(call: ModelCall) -> Iterator[str]:
+    if ":prompt/" in (call.model or ""):
+        yield f"prompt:{(call.model or '').rpartition('/')[2]}"
+    for tool in objects(obj(call.body.get("toolConfig")).get("tools")):
+        name = string(obj(tool.get("systemTool")).get("name"))
+        if name and name not in _HARMLESS:
+            yield name
+        yield from tool.keys() - {"toolSpec", "cachePoint", "systemTool"}
+    yield from _openai_or_anthropic(obj(call.body.get("additionalModelRequestFields")), ())
+
+
+def _openai_or_anthropic(body: dict[str, Any], own: Collection[str]) -> Iterator[str]:
     if body.get("conversation"):
         yield "conversation"
-    if body.get("thread") and obj(body["thread"]).get("type") != "create":
+    thread = obj(body.get("thread"))
+    is_own = thread.get("type") == "create" or string(thread.get("previous_message_id")) in own
+    if body.get("thread") and not is_own:
         yield "thread"
-    if string(body.get("container")) or obj(body.get("container")).get("id"):
+    container = string(body.get("container")) or obj(body.get("container")).get("id")
+    if container and string(container) not in own:
         yield "container"
     if stored := string(obj(body.get("prompt")).get("id")):
         yield f"prompt:{stored}"  # a stored prompt brings tools that the request does not show
@@ -50,7 +77,8 @@ def _openai_or_anthropic(body: dict[str, Any]) -> Iterator[str]:
         elif kind in ("mcp", "mcp_toolset"):
             yield f"mcp:{string(tool.get('server_label') or tool.get('mcp_server_name'))}"
         elif kind in ("code_interpreter", "shell"):
-            if not _is_throwaway(tool.get("container") or tool.get("environment")):
+            place = tool.get("container") or tool.get("environment")
+            if not (_is_throwaway(place) or string(obj(place).get("container_id", place)) in own):
                 yield kind
         elif kind not in _HARMLESS:
             yield kind

@@ -104,6 +104,7 @@ class ResponsesDraft(Draft):
     def _add_response(self, response: dict[str, Any]) -> None:
         self.model = string(response.get("model")) or self.model
         self._usage = obj(response.get("usage"))
+        self.note_made(response.get("id"))
         self.complete = response.get("status") not in ("queued", "in_progress")
         if response.get("error"):
             self.fail(response["error"])
@@ -111,6 +112,7 @@ class ResponsesDraft(Draft):
             self.start_over()  # the last event repeats all that the deltas said
         for item in items:
             kind = string(item.get("type"))
+            self.note_made((obj(item.get("environment")) or item).get("container_id"))
             if kind == "message":
                 for part in objects(item.get("content")):
                     self.say(part.get("text") or part.get("refusal"))

@@ -2,8 +2,11 @@
 
 from shadow_core.run import Turn
 from shadow_core.wire._anthropic import AnthropicDraft
+from shadow_core.wire._bedrock import BedrockDraft
 from shadow_core.wire._draft import Draft, ResponseTooLargeError
+from shadow_core.wire._event_stream import EventStreamDecoder
 from shadow_core.wire._gemini import GeminiDraft
+from shadow_core.wire._ollama import OllamaDraft
 from shadow_core.wire._openai import ChatDraft, ResponsesDraft
 from shadow_core.wire._requests import Api
 from shadow_core.wire.shapes import loads, objects
@@ -15,6 +18,8 @@ _DRAFTS: dict[Api, type[Draft]] = {
     "openai-responses": ResponsesDraft,
     "anthropic": AnthropicDraft,
     "gemini": GeminiDraft,
+    "bedrock": BedrockDraft,
+    "ollama": OllamaDraft,
 }
 _PADDING = b" \t\r\n\xef\xbb\xbf"  # white space, and the bytes of a byte order mark
 
@@ -35,22 +40,30 @@ class TurnReader:
         self._pending = bytearray()  # a plain body, or a stream's unfinished line
         self._data = bytearray()  # a stream's unfinished event
         self._after_return = False
+        self._binary: EventStreamDecoder | None = None
 
     @property
     def ended(self) -> bool:
         """Whether the stream's last event has come. SDKs stop reading there."""
         return self._draft.ended
 
+    @property
+    def made(self) -> set[str]:
+        """The ids of the stored messages and containers that the response names."""
+        return self._draft.made
+
     def feed(self, chunk: bytes) -> None:
-        if self._streamed is None:
+        if self._streamed is None and chunk.startswith(b"\0"):  # the top byte of a length
+            self._streamed, self._binary = True, EventStreamDecoder(self._max_bytes)
+        elif self._streamed is None:
             chunk = chunk.lstrip(_PADDING)
             if chunk:
-                self._streamed = chunk[0] not in b"{["
+                self._streamed = self._api == "ollama" or chunk[0] not in b"{["
         if not chunk or self.too_large or self.ended:
             return
         try:
             if self._streamed:
-                self._feed_stream(chunk)
+                self._feed_stream(self._binary.feed(chunk) if self._binary else chunk)
             else:
                 self._hold(chunk)
         except ResponseTooLargeError:
@@ -109,7 +122,12 @@ class TurnReader:
 
     def _end_line(self) -> None:
         line, self._pending = self._pending, bytearray()
-        if line.startswith(b"data:"):
+        if self._api == "ollama":
+            self._data += line
+            # An object is one line, unless something on the way has indented it.
+            if line.startswith((b"{", b"}")) and line.rstrip().endswith(b"}"):
+                self._end_event()
+        elif line.startswith(b"data:"):
             self._data += line[5:] + b"\n"
         elif line.startswith(b"{") and not self._data:
             self._data += line  # Gemini ends a failed stream with a bare JSON error

@@ -1,6 +1,7 @@
 """The same model call, put to another model or with another system prompt."""
 
 import itertools
+import re
 from typing import Any
 from urllib.parse import quote
 
@@ -11,7 +12,10 @@ from shadow_core.wire.shapes import obj
 def with_model(call: ModelCall, path: str, model: str) -> tuple[str, dict[str, Any]]:
     """The path and body. Gemini, Vertex AI, Bedrock and Azure name the model in the path."""
     if call.model_in_path:
-        before, _, after = path.rpartition(f"/{call.model}")
+        # The path has an ARN's slash, and any other odd character, encoded or not.
+        written = "".join(f"(?:{re.escape(c)}|(?i:%{ord(c):02x}))" for c in call.model or "")
+        found = re.fullmatch(f"(.*)/{written}(.*)", path)
+        before, after = found.groups() if found else ("", path)
         path = f"{before}/{quote(model.removeprefix('models/'), safe='@')}{after}"
     if "model" in call.body or not call.model_in_path:
         return path, call.body | {"model": model}
@@ -20,20 +24,23 @@ def with_model(call: ModelCall, path: str, model: str) -> tuple[str, dict[str, A
 
 def with_system_prompt(call: ModelCall, body: dict[str, Any], text: str) -> dict[str, Any]:
     """Replace the instructions at the start. Those later in a conversation are part of it."""
-    if call.api == "anthropic":
+    if call.api == "anthropic" or (call.api == "ollama" and "messages" not in body):
         return body | {"system": text}
+    if call.api == "bedrock":
+        return body | {"system": [{"text": text}]}
     if call.api == "gemini":
         kept = {key: value for key, value in body.items() if key != "system_instruction"}
         return kept | {"systemInstruction": {"parts": [{"text": text}]}}
-    key = "messages" if call.api == "openai-chat" else "input"
+    is_chat = call.api != "openai-responses"
+    key = "messages" if is_chat else "input"
     messages = body.get(key)
     if isinstance(messages, list):
         rest = list(itertools.dropwhile(lambda message: is_instruction(obj(message)), messages))
-        if call.api == "openai-chat":
+        if is_chat:
             role = messages[0]["role"] if len(rest) < len(messages) else "system"
             rest.insert(0, {"role": role, "content": text})
         body = body | {key: rest}
-    return body if call.api == "openai-chat" else body | {"instructions": text}
+    return body if is_chat else body | {"instructions": text}
 
 
 def merged(body: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
@@ -47,10 +54,10 @@ def merged(body: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
     return body
 
 
-def for_shadow(call: ModelCall, body: dict[str, Any]) -> dict[str, Any]:
+def for_shadow(call: ModelCall, body: dict[str, Any], ask_usage: bool = True) -> dict[str, Any]:
     """Leave nothing in the provider's store, and ask for the usage that the budget needs."""
     if call.api == "openai-responses" or (call.api == "openai-chat" and body.get("store")):
         body = body | {"store": False}
-    if call.api == "openai-chat" and call.stream:
+    if call.api == "openai-chat" and call.stream and ask_usage:
         body = merged(body, {"stream_options": {"include_usage": True}})
     return body

@@ -188,3 +188,30 @@ def test_a_key_that_would_be_ignored_is_refused():
 def test_a_version_that_yaml_took_for_a_decimal_is_refused():
     with pytest.raises(ValidationError, match="quotes"):
         config(version=2.10)
+
+
+async def test_a_server_that_refuses_stream_options_is_asked_without_them_from_then_on(
+    model, targets
+):
+    def strict(prompt):
+        return Reply("extra inputs", status=422) if "stream_options" in prompt.body else "hi"
+
+    model.then(strict, strict, strict)
+    candidate = targets().candidate
+    for _ in range(2):
+        run = await replay(candidate, request(CHAT | {"stream": True}))
+        assert (run.error, run.answer) == (None, "hi")
+    assert ["stream_options" in each.body for each in model.prompts[-3:]] == [True, False, False]
+
+
+async def test_a_wrong_gemini_key_is_no_evidence_against_the_model(targets):
+    async def refuse(_):
+        return web.json_response(
+            {"error": {"details": [{"reason": "API_KEY_INVALID"}]}}, status=400
+        )
+
+    app = web.Application()
+    app.router.add_post("/{path:.*}", refuse)
+    async with Server(app) as server:
+        with pytest.raises(NotReady, match="refused the API key"):
+            await replay(targets(url=str(server.make_url(""))).candidate)

@@ -93,12 +93,15 @@ class Providers:
         else:
             reply = self.anthropic.beta.messages.create(**request)
         usage = reply.usage
-        cache = (usage.cache_read_input_tokens or 0) + (usage.cache_creation_input_tokens or 0)
+        parts = usage.iterations or [usage]
+        read = sum(part.cache_read_input_tokens or 0 for part in parts)
+        sent = read + sum(p.input_tokens + (p.cache_creation_input_tokens or 0) for p in parts)
         return (
             reply.model,
             "".join(block.text for block in reply.content if block.type == "text"),
             [(block.name, block.input) for block in reply.content if block.type == "tool_use"],
-            *(usage.input_tokens + cache, usage.output_tokens, usage.cache_read_input_tokens),
+            *(sent, sum(part.output_tokens for part in parts)),
+            None if usage.cache_read_input_tokens is None else read,
             getattr(usage.output_tokens_details, "thinking_tokens", None),
         )
 
