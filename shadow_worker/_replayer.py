@@ -13,6 +13,7 @@ from shadow_store import Store
 from shadow_store.backlog import Entry
 from shadow_store.link import keep_trying
 from shadow_store.status import Spend, State, pair_of
+from shadow_worker._archiver import Archiver
 from shadow_worker._watch import Watch
 from shadow_worker.follow_up import Compared, FollowUp, InPlaceOfReplays
 from shadow_worker.recordings import Recordings
@@ -33,6 +34,8 @@ class Replayer:
         self.watches = {"primary": Watch("primary", targets.primary.handshake)}
         self.watches |= {side: lane.watch for side, lane in self._lanes.items()}
         self._step = ReplayStep(store.config, self._lanes.get("control"), [*self.watches.values()])
+        archive = store.config.archive
+        self.archiver = Archiver(store, archive, targets.primary) if archive else None
         self._recordings = Recordings(store.config)
         self._follow_ups = follow_ups
         self._in_place_of_replays = [
@@ -116,15 +119,28 @@ class Replayer:
             mirrored = entry.mirrored()
             if entry.deliveries > attempts:
                 raise Skip("kept_failing", f"no worker finished it in {attempts} attempts")
-            self._check_wanted(mirrored)
-            primary = await keep_trying(lambda: self._targets.primary.run_of(mirrored))
+            capture = await self._capture(entry, mirrored)
         except NewerFormatError as error:
             if entry.deliveries < attempts:  # during an upgrade, a newer worker may yet claim it
                 raise
             raise Skip("newer_format", str(error)) from None
         except RecordError as error:
             raise Skip("corrupt", str(error)) from None
-        self._version_in_runs = primary.version
+        self._version_in_runs = capture.primary.version
+        return capture
+
+    async def _capture(self, entry: Entry, mirrored: Mirrored) -> Captured:
+        if self.archiver:
+            # First, since a pause or a spent budget stops replays and not the archive.
+            try:
+                capture = await self.archiver.capture(entry, mirrored)
+            except Skip:
+                self._check_wanted(mirrored)
+                raise
+            self._check_wanted(mirrored)
+            return capture
+        self._check_wanted(mirrored)
+        primary = await keep_trying(lambda: self._targets.primary.run_of(mirrored))
         complete(primary, mirrored.response, self._config)
         return Captured(mirrored, primary)
 

@@ -10,6 +10,7 @@ from collections.abc import Awaitable, Callable, Sequence
 import aiohttp
 import structlog
 
+from shadow_core.errors import ShadowlaneError
 from shadow_store import Store, StoreError
 from shadow_store.backlog import Entry
 from shadow_store.status import pair_of, stale_after
@@ -71,12 +72,20 @@ class Worker:
             _repeat(self._renew, settings.reclaim_after / 3),
             _repeat(self._tidy, min(settings.conversation_idle / 2, 2)),
         ]
+        if archiver := self._replayer.archiver:
+            chores += [
+                _repeat(archiver.flush, archiver.settings.flush_every),
+                _repeat(archiver.tidy, archiver.settings.tidy_every),
+                _repeat(archiver.sweep, 1),
+            ]
         background = [asyncio.create_task(chore) for chore in chores]
         log.info("started", worker=self.name, concurrency=settings.concurrency)
         try:
             while not stop.is_set():
                 await self._fill(stop)
             await self._drain()
+            if archiver:
+                await archiver.last_flush()
         finally:
             for task in background:
                 task.cancel()
@@ -168,7 +177,7 @@ async def _repeat(chore: Callable[[], Awaitable[None]], seconds: float) -> None:
             last_problem = None
         except Exception as error:  # a chore that stopped for good would go unnoticed
             if str(error) != last_problem:
-                expected = isinstance(error, StoreError)
+                expected = isinstance(error, ShadowlaneError)
                 log.warning("chore_failed", error=str(error), exc_info=not expected)
             last_problem = str(error)
         await asyncio.sleep(seconds)

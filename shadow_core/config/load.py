@@ -21,7 +21,8 @@ _VARIABLE = re.compile(r"\$\$\{|\$\{([A-Za-z_]\w*)(?::-([^}]*))?\}")
 # The top keys that a reader of part of a config passes over. A test holds them to the whole config.
 SERVICE_KEYS = frozenset({
     "name", "kind", "redis_url", "data_dir", "primary", "candidate", "control", "gateway", "mirror",
-    "hub", "worker", "retention", "redact", "alerts", "canary", "drills", "judge", "smoke",
+    "hub", "worker", "retention", "redact", "alerts", "canary", "drills", "judge", "smoke", "wall",
+    "archive",
 })  # fmt: skip
 _MAX_PROBLEMS = 10
 _MAX_VALUES = 1_000_000  # aliases can make a small file expand without bound

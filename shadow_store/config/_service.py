@@ -10,6 +10,7 @@ from shadow_core.config.mirror import MirrorConfig
 from shadow_core.config.policy import Policy
 from shadow_core.config.replays import WorkerConfig
 from shadow_store.config._agents import AgentConfig, WallConfig
+from shadow_store.config._archive import ArchiveConfig
 from shadow_store.config._gateway import GatewayConfig
 from shadow_store.config._roles import HubConfig, RedactConfig, RetentionConfig
 
@@ -33,6 +34,7 @@ class ServiceConfig(Policy):
     worker: WorkerConfig = WorkerConfig()
     retention: RetentionConfig = RetentionConfig()
     redact: RedactConfig = RedactConfig()
+    archive: ArchiveConfig | None = None
 
     @property
     def sides(self) -> tuple[str, ...]:

@@ -1,0 +1,129 @@
+"""The worker's part in the archive: it queues each capture, and writes the queue to files."""
+
+import asyncio
+import contextlib
+import threading
+from collections.abc import Awaitable, Callable
+from concurrent.futures import Future
+from typing import TypeVar
+
+from shadow_core.capture import Captured
+from shadow_core.errors import RecordError
+from shadow_core.traffic import Mirrored
+from shadow_store import Store, StoreError
+from shadow_store.archive import ArchiveError, Filed, Upkeep, open_archive
+from shadow_store.archive.files import ArchiveFile
+from shadow_store.archive_queue import ArchiveQueue
+from shadow_store.backlog import Entry
+from shadow_store.config import ArchiveConfig
+from shadow_store.link import keep_trying
+from shadow_store.skips import against_coverage
+from shadow_worker.replaying import complete
+from shadow_worker.targets import Primary, Skip
+
+T = TypeVar("T")
+
+_LINGER_SECONDS = 2
+_LAST_FLUSH_SECONDS = 3
+_BUSY_BYTES = 2**20
+
+
+class Archiver:
+    def __init__(self, store: Store, settings: ArchiveConfig, primary: Primary) -> None:
+        self.settings = settings
+        self._store = store
+        self._primary = primary
+        self._queue = ArchiveQueue(store.link)
+        self._archive = open_archive(store.config, to_write=True)
+        self._upkeep = Upkeep(self._archive, settings.max_bytes)
+        self._flushing = asyncio.Lock()
+        self._written = 0  # bytes, since this worker last trimmed
+        self._refused_by_redis = 0
+
+    async def capture(self, entry: Entry, mirrored: Mirrored) -> Captured:
+        """Wait for the primary's run, and queue the capture. Raises Skip."""
+        try:
+            primary = await keep_trying(lambda: self._primary.run_of(mirrored))
+        except (Skip, RecordError) as error:
+            reason = error.reason if isinstance(error, Skip) else "corrupt"
+            missed = reason if against_coverage({reason: 1}) else None
+            await self._tell(lambda: self._queue.pass_over(entry, missed))
+            raise
+        complete(primary, mirrored.response, self._store.config)
+        capture = Captured(mirrored, primary)
+        filed = Filed.of(capture)
+        await self._tell(lambda: self._queue.offer(entry, filed, self.settings.queue_bytes))
+        return capture
+
+    async def _tell(self, command: Callable[[], Awaitable[None]]) -> None:
+        async def unless_redis_is_full() -> None:
+            try:
+                await command()
+            except StoreError as error:
+                # Settling entries is what frees its memory, so that must not wait for this.
+                if "maxmemory" not in str(error):
+                    raise
+                self._refused_by_redis += 1
+
+        await keep_trying(unless_redis_is_full)
+
+    async def sweep(self) -> None:
+        """Entries wait in the backlog for a slow or absent candidate; the archive need not."""
+
+        async def archive(entry: Entry) -> None:
+            with contextlib.suppress(Skip, RecordError):
+                await self.capture(entry, entry.mirrored())
+
+        more = True
+        while more:
+            entries, more = await self._queue.lingering(_LINGER_SECONDS)
+            await asyncio.gather(*map(archive, entries))
+
+    async def flush(self) -> None:
+        """Write what is queued. Raises ArchiveError, and then the captures stay queued."""
+        async with self._flushing:
+            claim, flushed = self._store.config.worker.reclaim_after, True
+            while flushed and (batch := await self._queue.take(claim)).captures:
+                try:
+                    self._written += await _in_thread(self._archive.add, batch)
+                except ArchiveError as error:
+                    await self._queue.give_back(batch, str(error))
+                    raise
+                await self._queue.done(batch)
+                if self._written > self.settings.max_bytes / 20:
+                    await self._trim()
+                # Going on at once for every newcomer would give a file for each.
+                flushed = sum(len(each.packed) for each in batch.captures) >= _BUSY_BYTES
+            if refused := self._refused_by_redis:
+                await self._queue.count_missed("redis_full", refused)
+                self._refused_by_redis -= refused
+
+    async def last_flush(self) -> None:
+        """What it cannot write in a few seconds stays queued for the next worker."""
+        with contextlib.suppress(TimeoutError, ArchiveError, StoreError):
+            await asyncio.wait_for(self.flush(), _LAST_FLUSH_SECONDS)
+
+    async def tidy(self) -> None:
+        if await self._store.status.lease("archive", self.settings.tidy_every * 0.9):
+            await _in_thread(self._upkeep.merge, await self._trim())
+
+    async def _trim(self) -> list[ArchiveFile]:
+        self._written = 0
+        files, evicted = await _in_thread(self._upkeep.trim)
+        await self._queue.tidied([file.size for file in files], evicted)
+        return files
+
+
+async def _in_thread(function: Callable[..., T], *arguments: object) -> T:
+    """In a daemon thread, so that a hung disk or store cannot keep the worker from stopping."""
+    future: Future[T] = Future()
+
+    def run() -> None:
+        if future.set_running_or_notify_cancel():
+            try:
+                future.set_result(function(*arguments))
+            except BaseException as error:
+                future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return await asyncio.wrap_future(future)
