@@ -46,13 +46,21 @@ def log_evidence(higher: Sample, lower: Sample, ratio: float = 1, margin: float 
         below = [((m - value) / (1 - m), times) for value, times in lower.items()]
         return _log_wealth(above) + _log_wealth(below)
 
+    least_m = max(0.0, -margin / ratio) + _EDGE  # below it, the bound would be under 0
     # Most looks find nothing, and one m without winnings is enough to show that.
     weight = size(higher) / (size(higher) + size(lower))
     pooled = weight * (high - margin) / ratio + (1 - weight) * low
-    if _EDGE < pooled < 1 - _EDGE and winnings(math.log(pooled)) <= 0:
+    if least_m < pooled < 1 - _EDGE and winnings(math.log(pooled)) <= 0:
         return 0.0
     # Every factor is log-convex in m, so there is one minimum.
-    return max(0.0, _least(winnings, math.log(_EDGE), math.log1p(-_EDGE)))
+    return max(0.0, _least(winnings, math.log(least_m), math.log1p(-_EDGE)))
+
+
+def log_evidence_under(sample: Sample, other: Sample, ratio: float, margin: float) -> float:
+    """For mean(sample) < ratio * mean(other) + margin: the same bets, with the sides exchanged."""
+    if margin >= 1 - 2 * _EDGE:
+        return math.inf
+    return log_evidence(other, sample, 1 / ratio, -margin / ratio)
 
 
 def log_evidence_capped(higher: Sample, lower: Sample, ratio: float) -> float:

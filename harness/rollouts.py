@@ -5,19 +5,21 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 
 from shadowlane.canary._burst import Burst
-from shadowlane.canary._judging import conversation_values, harm, judge, waiting_for
+from shadowlane.canary._judging import conversation_values, failing_alone, harm, judge, waiting_for
 from shadowlane.canary.config import CanaryConfig
 from shadowlane.canary.records import Rollout
 from shadowlane.canary.store import rounded
 
 LOOKS_PER_STAGE = 10
 GIVE_UP_AFTER = 10  # times a stage's traffic
-NO_TOLERANCE = {"errors": 0, "rules": 0, "latency": 1, "tokens": 1, "turns": 1, "writes": 1}
+NO_TOLERANCE = {"errors": 0, "responses": 0, "shapes": 0, "rules": 0}
+NO_TOLERANCE |= {"latency": 1, "tokens": 1, "turns": 1, "writes": 1}
 
 
 @dataclass(frozen=True)
 class Agent:
     errors: float = 0.02
+    refusals: float = 0.01
     rules: float = 0.01
     seconds: float = 4
     tokens: float = 3000
@@ -35,6 +37,7 @@ def config_with(limits=None, min_traffic=200, stages=("1%", "5%", "25%", "100%")
         stages=list(stages),
         min_traffic=min_traffic,
         limits=limits,
+        bound={"plus": 0.035} if limits is NO_TOLERANCE else {},  # the same bound as by default
         outcomes={"resolved": outcome},
     )
 
@@ -44,10 +47,11 @@ def conversation(agent, rng, load):
     requests, difficulty = rng.choice((1, 1, 2, 3, 6)), rng.lognormvariate(0, 0.5)
     unlucky = rng.random() < agent.errors * (1 if agent.errors == 1 else load)
     sums = dict.fromkeys(
-        ("requests", "served", "runs", "runs_with_tokens", "runs_with_turns"), requests
+        ("requests", "watched", "served", "runs", "runs_with_tokens", "runs_with_turns"), requests
     )
     return sums | {
         "errors": requests * unlucky,
+        "responses": requests * (rng.random() < agent.refusals),
         "rules": requests * (rng.random() < agent.rules),
         "seconds": requests * agent.seconds * difficulty * load * rng.lognormvariate(0, 0.3),
         "tokens": requests * agent.tokens * difficulty,
@@ -60,7 +64,8 @@ def simulate(config, primary, canary, seed):
     """How the rollout ended, and how many conversations the canary had served by then."""
     rng = random.Random(seed)
     rollout = Rollout(f"{seed:08x}", "v2", "", "v1", config.plan(), ["refund"])
-    counts, burst, served, in_stage = defaultdict(Counter), Burst(config.burst), 0, 0
+    counts, served, in_stage = defaultdict(Counter), 0, 0
+    bursts = {"errors": Burst(config.burst), "responses": Burst(config.burst, may_be_usual=True)}
     while rollout.status == "running":
         stage, load = rollout.current, rng.uniform(0.5, 1.5)
         target = in_stage + stage.min_traffic // LOOKS_PER_STAGE
@@ -71,7 +76,9 @@ def simulate(config, primary, canary, seed):
             agent = canary if side == "canary" else primary
             sums = conversation(agent, rng, load)
             served, in_stage = served + (side == "canary"), in_stage + (side == "canary")
-            if burst.add(side, key, sums["errors"] > 0):
+            if any(
+                each.add(side, key, name if sums[name] else None) for name, each in bursts.items()
+            ):
                 return "rolled_back", served
             values = conversation_values(rollout, rollout.stage, sums)
             if rng.random() < 0.5:
@@ -81,7 +88,7 @@ def simulate(config, primary, canary, seed):
         checks = judge(rollout, counts, config)
         if harm(checks):
             return "rolled_back", served
-        if not waiting_for(rollout, counts, checks):
+        if not (failing_alone(rollout, counts, config) or waiting_for(rollout, counts, checks)):
             rollout, in_stage = rollout.after("advance", 0, "", "", checks)[0], 0
         elif in_stage > GIVE_UP_AFTER * stage.min_traffic:
             return "held", served

@@ -40,6 +40,12 @@ groups:
         labels: {severity: critical}
         annotations: {summary: "The canary of {{ $labels.agent }} was rolled back"}
 
+      - alert: ShadowlaneCanaryProblem
+        expr: max by (agent) (shadowlane_canary_problem) == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations: {summary: "The canary of {{ $labels.agent }} is not doing what its status says"}
+
       - alert: ShadowlaneLowQuality
         expr: max by (agent, side, criterion) (shadowlane_judge_low_quality) == 1
         for: 5m

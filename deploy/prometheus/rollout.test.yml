@@ -103,6 +103,18 @@ tests:
             exp_annotations: {summary: "The canary of shop was rolled back"}
       - {eval_time: 70m, alertname: ShadowlaneCanaryRollback}
 
+  - name: a canary that has died
+    interval: 1m
+    input_series:
+      - {series: 'shadowlane_canary_problem{agent="shop", instance="a"}', values: '0 0 1x5'}
+    alert_rule_test:
+      - {eval_time: 1m, alertname: ShadowlaneCanaryProblem}
+      - eval_time: 4m
+        alertname: ShadowlaneCanaryProblem
+        exp_alerts:
+          - exp_labels: {agent: shop, severity: critical}
+            exp_annotations: {summary: "The canary of shop is not doing what its status says"}
+
   - name: low scores
     interval: 1m
     input_series:

@@ -24,6 +24,7 @@ def canary_config(stage: DemoProcesses) -> dict[str, Any]:
             "min_duration": "2s",
             "min_traffic": 25,
             "step_every": "1s",
+            "bound": {"plus": 0.25},  # all that so few conversations can show
             "limits": {"latency": 3},  # the demo's processes compete for the same cores
         },
     }

@@ -16,6 +16,7 @@ Kind = Literal[
     "pipeline_stalled",
     "canary_rollback",
     "canary_approval",
+    "canary_problem",
     "low_quality",
     "smoke_failed",
 ]

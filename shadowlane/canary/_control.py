@@ -7,12 +7,10 @@ import structlog
 
 from shadow_core.errors import ShadowlaneError
 from shadow_core.replay import Handshake
-from shadow_store.config import AgentConfig
-from shadow_worker.agent_target import AgentTarget, client_session
-from shadow_worker.targets import NotReady
 from shadow_worker.tool_kinds import write_tools
+from shadowlane.canary._running import canary_health, live_handshake, primary_runs_it, still_served
 from shadowlane.canary.config import CanaryConfig
-from shadowlane.canary.records import Action, Rollout, RolloutStatus
+from shadowlane.canary.records import Action, Progress, Rollout, RolloutStatus
 from shadowlane.canary.store import Canary
 from shadowlane.config import Config, Store
 from shadowlane.verdict.live import Assessment, assess
@@ -20,28 +18,14 @@ from shadowlane.verdict.live import Assessment, assess
 log = structlog.get_logger()
 
 
-class WrongMode(NotReady):
-    """A process that should be live is in shadow mode."""
+class MovedOn(ShadowlaneError):
+    """A person acted on a stage that is not the current one."""
 
 
 def canary_config(config: Config) -> CanaryConfig:
     if config.canary is None:
         raise ShadowlaneError("the config has no canary: add `canary: {url: ...}` for every role")
     return config.canary
-
-
-async def live_handshake(side: str, agent: AgentConfig | CanaryConfig) -> Handshake:
-    """Raises NotReady for anything but a live process with the middleware."""
-    async with client_session() as session:
-        address = AgentConfig(url=agent.url, ca_file=agent.ca_file)
-        try:
-            return await AgentTarget(side, address, session, "live").handshake()
-        except NotReady as error:
-            try:
-                await AgentTarget(side, address, session, "shadow").handshake()
-            except NotReady:
-                raise error from None
-            raise WrongMode(str(error)) from None
 
 
 async def start(store: Store, by: str, note: str = "", force: bool = False) -> None:
@@ -61,8 +45,12 @@ async def start(store: Store, by: str, note: str = "", force: bool = False) -> N
     handshake = await live_handshake("canary", config)
     assessment = await assess(store, candidate=handshake.version)
     objection = _objection(handshake, assessment)
-    if objection and not force:
-        raise ShadowlaneError(f"{objection}; to start all the same, use --force, which is logged")
+    objections = [objection] if objection else []
+    if (why := await canary.why_rolled_back(handshake.version, handshake.build)) is not None:
+        objections.append(f"this build of {handshake.version} was rolled back ({why})")
+    against = ", and ".join(objections)
+    if against and not force:
+        raise ShadowlaneError(f"{against}; to start all the same, use --force, which is logged")
     writes = write_tools(store.config, [handshake, *assessment.state.handshakes])
     critical = {name for name, tool in store.config.tools.items() if tool.critical}
     if len(writes) > config.max_write_tools:
@@ -81,11 +69,11 @@ async def start(store: Store, by: str, note: str = "", force: bool = False) -> N
         forced=bool(objection),
         compared_before=assessment.verdict.compared,
     )
-    reason = f"forced, although {objection}" if objection else f"pass: {assessment.verdict.reason}"
+    reason = f"forced, although {against}" if against else f"pass: {assessment.verdict.reason}"
     started, transition = rollout.after("start", now, by, _with_note(reason, note), [])
     if not await canary.move(earlier, started, transition):
         raise ShadowlaneError("someone else has just started a rollout")
-    report = log.warning if objection else log.info
+    report = log.warning if against else log.info
     report("canary_start", version=started.version, by=by, reason=started.reason)
 
 
@@ -97,13 +85,45 @@ async def resume(store: Store, by: str, note: str = "") -> None:
     await _act(store, "resume", ("paused",), by, _with_note("resumed", note))
 
 
-async def approve(store: Store, by: str, note: str = "") -> None:
-    await _act(store, "approve", ("awaiting_approval",), by, _with_note("approved", note))
+async def approve(store: Store, by: str, note: str = "", stage: str | None = None) -> None:
+    """`stage` is the one that the person saw, as `ROLLOUT:INDEX`. It can be approved only once."""
+    canary = Canary(store.link)
+    while True:
+        rollout = await _rollout(canary)
+        current = f"{rollout.id}:{rollout.stage}"
+        passed = [index for index in range(len(rollout.stages)) if rollout.has_left(index)]
+        if stage in [f"{rollout.id}:{index}" for index in passed]:
+            return
+        if stage not in (None, current):
+            raise MovedOn("the rollout has moved on since that page was shown")
+        _require(rollout, ("awaiting_approval",))
+        if problem := (await canary_health(canary_config(store.config), rollout)).problem:
+            raise ShadowlaneError(f"not approved, since {problem}")
+        if await _move(canary, rollout, "approve", by, _with_note("approved", note)):
+            return
+        stage = current  # whoever came first, the next stage must not be approved unseen
 
 
-async def roll_back(store: Store, by: str, note: str = "") -> None:
+async def roll_back(store: Store, by: str, note: str = "", force: bool = False) -> None:
+    canary = Canary(store.link)
+    rollout = await _rollout(canary)
+    # An emergency command must not wait for a handshake, unless the primary is due to change.
+    is_in_vain = rollout.status == "finished" and await primary_runs_it(
+        store.config.primary, rollout
+    )
+    if is_in_vain and not force:
+        raise ShadowlaneError(
+            f"not rolled back, since {still_served(rollout)}. To send everyone to the primary "
+            "all the same, use `shadowlane canary rollback --force`"
+        )
     serving: tuple[RolloutStatus, ...] = ("running", "paused", "awaiting_approval", "finished")
-    await _act(store, "rollback", serving, by, _with_note("on request", note))
+    reason = f"on request, although {still_served(rollout)}" if is_in_vain else "on request"
+    await _act(store, "rollback", serving, by, _with_note(reason, note))
+    if is_in_vain:
+        progress = await canary.progress(rollout)
+        progress = progress or Progress(rollout.id, time.time(), rollout.stage, 0, "")
+        progress.handover_since = progress.handover_since or time.time()
+        await canary.set_progress(progress)
 
 
 async def _act(
@@ -111,23 +131,36 @@ async def _act(
 ) -> None:
     canary = Canary(store.link)
     while True:
-        rollout = await canary.rollout()
-        if rollout is None:
-            raise ShadowlaneError("there is no rollout: begin one with `shadowlane canary start`")
-        progress = await canary.progress(rollout)
-        moved, transition = rollout.after(
-            action, time.time(), by, reason, progress.checks if progress else []
-        )
-        if rollout.status not in allowed:
-            if action in ("pause", "rollback") and moved.status == rollout.status:
-                return  # a repeated emergency command is no mistake
-            raise ShadowlaneError(
-                f"the rollout of {rollout.version} is {rollout.status.replace('_', ' ')}, not "
-                + " or ".join(status.replace("_", " ") for status in allowed)
-            )
-        if await canary.move(rollout, moved, transition):
-            log.info(f"canary_{action}", version=moved.version, stage=moved.current.name, by=by)
+        rollout = await _rollout(canary)
+        if rollout.after(action, 0, by, reason, [])[0].status == rollout.status:
+            return  # a repeated command, or a double click, is no mistake
+        _require(rollout, allowed)
+        if await _move(canary, rollout, action, by, reason):
             return
+
+
+async def _rollout(canary: Canary) -> Rollout:
+    if (rollout := await canary.rollout()) is None:
+        raise ShadowlaneError("there is no rollout: begin one with `shadowlane canary start`")
+    return rollout
+
+
+def _require(rollout: Rollout, allowed: tuple[RolloutStatus, ...]) -> None:
+    if rollout.status not in allowed:
+        raise ShadowlaneError(
+            f"the rollout of {rollout.version} is {rollout.status.replace('_', ' ')}, not "
+            + " or ".join(status.replace("_", " ") for status in allowed)
+        )
+
+
+async def _move(canary: Canary, rollout: Rollout, action: Action, by: str, reason: str) -> bool:
+    progress = await canary.progress(rollout)
+    checks = progress.checks if progress else []
+    moved, transition = rollout.after(action, time.time(), by, reason, checks)
+    if not await canary.move(rollout, moved, transition):
+        return False
+    log.info(f"canary_{action}", version=moved.version, stage=moved.current.name, by=by)
+    return True
 
 
 def _objection(canary: Handshake, assessment: Assessment) -> str | None:

@@ -6,6 +6,7 @@ import os
 import time
 import uuid
 from collections import OrderedDict
+from dataclasses import dataclass
 from pathlib import Path
 
 import structlog
@@ -15,8 +16,9 @@ from shadow_core.errors import RecordError
 from shadow_store import StoreError
 from shadow_store.link import keep_trying
 from shadowlane.canary._burst import Burst
+from shadowlane.canary._received import ReplySummary, UsualReplies
 from shadowlane.canary.config import CanaryConfig
-from shadowlane.canary.records import Assignment, CanaryObservation, Rollout, Side
+from shadowlane.canary.records import Assignment, CanaryObservation, Rollout, Side, cause_name
 from shadowlane.canary.store import Canary
 from shadowlane.config import Store
 
@@ -27,6 +29,18 @@ _POLL_SECONDS = 0.25
 _FRESH_SECONDS = 1.5
 _REPORT_SECONDS = 0.1
 _REPORT_BATCH = 200
+
+
+@dataclass
+class Served:
+    """How one judged request went on its own side."""
+
+    route: bytes
+    has_key: bool
+    seconds: float
+    error: str | None  # a hard failure
+    was_answered: bool
+    reply: ReplySummary
 
 
 class RolloutFollower:
@@ -40,8 +54,8 @@ class RolloutFollower:
         self.has_looked = asyncio.Event()
         self._read_at = -_FRESH_SECONDS
         self._on_canary: OrderedDict[str, None] = OrderedDict()
-        self._burst = Burst(config.burst)
         self._tripped: str | None = None
+        self._forget_traffic()
         self._observations: list[CanaryObservation] = []
         metrics.gauges["canary_share_ratio"] = lambda: (
             self.rollout.live_share if self.rollout and self._takes_new(self.rollout) else 0
@@ -79,20 +93,33 @@ class RolloutFollower:
                 self._on_canary.popitem(last=False)
         return Assignment(rollout.id, rollout.stage, side, key) if side else None
 
-    def observe(
-        self, assignment: Assignment, has_key: bool, seconds: float, failed: bool, served: bool
-    ) -> None:
+    def observe(self, assignment: Assignment, served: Served) -> None:
         rollout = self.rollout
         if rollout is None or rollout.id != assignment.rollout or not rollout.is_under_way:
             return
-        if burst := self._burst.add(assignment.side, assignment.conversation, failed):
-            self._tripped = self._tripped or burst
+        causes = {
+            "errors": served.error,
+            "responses": served.reply.failure,
+            "shapes": self._usual.lack(served.route, served.reply),
+        }
+        # With no primary beside it, a scanner's 404s on made-up paths would look like a burst.
+        has_peer = rollout.current.baseline_share or self._usual.knows(served.route)
+        if assignment.side == "primary":
+            self._usual.learn(served.route, served.reply)
+        for check, burst in self._bursts.items():
+            if has_peer or check == "errors":
+                found = burst.add(assignment.side, assignment.conversation, causes[check])
+                self._tripped = self._tripped or found
         if len(self._observations) >= self._service.mirror.queue_entries:
             self._metrics.count("limits_hit", "mirror.queue_entries")
             return
         worker = self._service.worker
-        idle = worker.conversation_idle if has_key else worker.run_wait
-        sums = {"requests": 1, "seconds": seconds, "errors": int(failed), "served": int(served)}
+        idle = worker.conversation_idle if served.has_key else worker.run_wait
+        sums = {"requests": 1, "watched": 1, "seconds": served.seconds}
+        sums["served"] = int(served.was_answered)
+        for check, cause in causes.items():
+            if cause:
+                sums[check] = sums[cause_name(check, cause)] = 1
         self._observations.append(CanaryObservation(assignment, idle, sums))
 
     async def follow(self) -> None:
@@ -120,6 +147,15 @@ class RolloutFollower:
                 del self._observations[: len(batch)]
             await asyncio.sleep(_REPORT_SECONDS)
 
+    def _forget_traffic(self) -> None:
+        self._on_canary.clear()
+        self._tripped = None
+        self._usual = UsualReplies()
+        self._bursts = {"errors": Burst(self._config.burst)}
+        for check in ("responses", "shapes"):
+            if getattr(self._config.limits, check) is not None:
+                self._bursts[check] = Burst(self._config.burst, may_be_usual=True)
+
     def _takes_new(self, rollout: Rollout) -> bool:
         is_fresh = time.monotonic() - self._read_at < _FRESH_SECONDS
         return not self._tripped and (is_fresh or rollout.status == "finished")
@@ -130,8 +166,7 @@ class RolloutFollower:
             await self._store.restore(known)
             return
         if found is None or known is None or found.id != known.id or not found.is_under_way:
-            self._on_canary.clear()
-            self._burst, self._tripped = Burst(self._config.burst), None
+            self._forget_traffic()
         self.rollout = found
         if found != known:
             stage, status = (found.current.name, found.status) if found else (None, None)

@@ -1,50 +1,36 @@
 """Judges a canary against the primary, stage by stage, and says whether a stage is done."""
 
 import math
+from collections import Counter, defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Literal
 
-from diffing.two_sample import LOG_CAPS, Sample, log_evidence, log_evidence_capped, mean, size
-from shadowlane.canary.config import CanaryConfig, OutcomeConfig
-from shadowlane.canary.records import CanaryCheck, Counts, Rollout, Stage
+from diffing.two_sample import mean, size
+from shadowlane.canary._checks import CONFIDENCE, check_of, limited, measures
+from shadowlane.canary.config import CanaryConfig
+from shadowlane.canary.records import CanaryCheck, Counts, Examples, Rollout, cause_name
 
 ALPHA = 0.04  # of the 5% of false rollbacks; the rest is left to the gateway's burst rule
-OTHER_TOOLS = "(other)"
 _TRAFFIC = "traffic"
 _WITH_RUNS = "with_runs"
-
-
-@dataclass(frozen=True)
-class _Test:
-    name: str
-    limit: float
-    kind: Literal["share", "amount", "rate", "outcome"]
-    outcome: OutcomeConfig | None = None
 
 
 def conversation_values(
     rollout: Rollout, stage: int, sums: Mapping[str, float]
 ) -> dict[str, float]:
-    """One value for each check that this conversation can speak to: a mean over its requests."""
-    requests, runs = sums.get("requests", 0), sums.get("runs", 0)
-    if not requests:
+    """One value for each check that this conversation can speak to, and 1 for each cause in it."""
+    if not sums.get("requests"):
         return {}
-    # The gateway and the agent both see most failures, and each sees some that the other cannot.
-    errors = min(1.0, max(sums.get("errors", 0), sums.get("run_errors", 0)) / requests)
-    values = {"errors": errors}
+    values: dict[str, float] = {}
+    for measure in measures(rollout, rollout.stages[stage]):
+        if (value := measure.value(sums)) is not None:
+            values[measure.name] = value
+        if value and measure.kind == "share":
+            prefix = cause_name(measure.name, "")
+            values |= {name: 1 for name in sums if name.startswith(prefix)}
     if sums.get("served"):
         values[_TRAFFIC] = 1
-    if rollout.stages[stage].kind == "read_only":
-        return values
-    values["latency"] = sums.get("seconds", 0) / requests
-    for name in ("tokens", "turns"):
-        if known := sums.get(f"runs_with_{name}"):
-            values[name] = sums.get(name, 0) / known
-    if runs:
+    if sums.get("runs"):
         values[_WITH_RUNS] = 1
-        for name in ("rules", *(f"write:{tool}" for tool in (*rollout.judged_tools, OTHER_TOOLS))):
-            values[name] = sums.get(name, 0) / runs
     return values
 
 
@@ -58,25 +44,26 @@ def judge(rollout: Rollout, counts: Counts, config: CanaryConfig) -> list[Canary
 
     Stages are not pooled: each has its own mix of the two sides and its own hours of the day.
     """
-    tests = [_tests(rollout, stage, config) for stage in rollout.stages]
-    count = sum(2 if test.kind == "rate" else 1 for each in tests for test in each)
+    tests = [limited(rollout, stage, config) for stage in rollout.stages]
+    count = sum(2 if measure.kind == "rate" else 1 for each in tests for measure, _ in each)
     threshold = math.log(max(count, 1) / ALPHA)
     return [
-        _check(
-            test,
+        check_of(
+            measure,
+            limit,
+            config.bound,
             rollout.stages[index].name,
-            counts.get((index, "primary", test.name), {}),
-            counts.get((index, "canary", test.name), {}),
+            counts.get((index, "primary", measure.name), {}),
+            counts.get((index, "canary", measure.name), {}),
             threshold,
         )
         for index in range(rollout.stage + 1)
-        for test in tests[index]
+        for measure, limit in tests[index]
     ]
 
 
-def harm(checks: list[CanaryCheck]) -> str | None:
-    found = [describe(check) for check in checks if check.state == "harm"]
-    return "; ".join(found[:3]) or None
+def harm(checks: list[CanaryCheck]) -> list[CanaryCheck]:
+    return [check for check in checks if check.state == "harm"][:3]
 
 
 def describe(check: CanaryCheck) -> str:
@@ -84,6 +71,26 @@ def describe(check: CanaryCheck) -> str:
         f"{check.name} at {check.stage}: {check.canary:.4g} on the canary against "
         f"{check.primary:.4g} on the primary (limit {check.limit})"
     )
+
+
+def explain(check: CanaryCheck, rollout: Rollout, counts: Counts, examples: Examples) -> str:
+    """With the cause that the canary shows most in excess of the primary, and where to see it."""
+    index = [stage.name for stage in rollout.stages].index(check.stage)
+    prefix = cause_name(check.name, "")
+    weights = {"canary": 1 / check.canary_count, "primary": -1 / check.primary_count}
+    excess: defaultdict[str, float] = defaultdict(float)
+    for (stage, side, name), sample in counts.items():
+        if stage == index and name.startswith(prefix):
+            excess[name] += weights[side] * size(sample)
+    name = max(excess, key=excess.__getitem__, default=check.name)
+    text = describe(check) + (f", above all {name.removeprefix(prefix)}" if excess else "")
+    # No single conversation shows a write that has become too rare.
+    is_lack = check.name.startswith("write:") and (check.canary or 0) < (check.primary or 0)
+    return text if is_lack else text + as_in(examples.get(name, []))
+
+
+def as_in(conversations: list[str]) -> str:
+    return f", as in conversations {', '.join(conversations)}" if conversations else ""
 
 
 def waiting_for(rollout: Rollout, counts: Counts, checks: list[CanaryCheck]) -> str | None:
@@ -101,65 +108,55 @@ def waiting_for(rollout: Rollout, counts: Counts, checks: list[CanaryCheck]) -> 
         for side, total in (("canary", served), ("primary", baseline)):
             if size(counts.get((rollout.stage, side, _WITH_RUNS), {})) < total / 2:
                 return f"the {side}'s runs, most of which do not reach the hub: see SHADOWLANE_HUB"
-    for check in checks:
-        if check.state == "suspect" and check.stage == stage.name:
+    current = [check for check in checks if check.stage == stage.name]
+    for check in current:
+        if check.state == "suspect":
             return f"more evidence on {describe(check)}"
-        is_counted = check.stage == stage.name and check.name in ("tokens", "turns")
-        if is_counted and check.canary_count / served < check.primary_count / baseline / 2:
+        is_scarce = check.canary_count / served < check.primary_count / baseline / 2
+        if check.may_go_unreported and is_scarce:
             return f"the canary's {check.name}, which the primary's runs report and its own do not"
+    for check in current:
+        if check.bound and not check.is_under_bound:
+            return (
+                f"more traffic, to show that the canary's {check.name} are under {check.bound} "
+                f"(so far {check.canary or 0:.3g} in {check.canary_count} conversations, "
+                f"against {check.primary or 0:.3g})"
+            )
     return None
 
 
-def _tests(rollout: Rollout, stage: Stage, config: CanaryConfig) -> list[_Test]:
+def failing_alone(rollout: Rollout, counts: Counts, config: CanaryConfig) -> str | None:
+    """Holds a stage with no primary beside it, while most users get what the primary's did not."""
+    if rollout.current.baseline_share:
+        return None
+    for measure in measures(rollout, rollout.current):
+        if measure.kind != "share" or (limit := measure.limit(config)) is None:
+            continue
+        earlier: Counter[float] = Counter()
+        for index in range(rollout.stage):
+            earlier.update(counts.get((index, "primary", measure.name), {}))
+        share = mean(counts.get((rollout.stage, "canary", measure.name), {})) or 0
+        if share > max(0.5, 2 * (mean(earlier) or 0) + limit):
+            return (
+                f"a person: {share:.0%} of the canary's requests count against `{measure.name}`. "
+                f"Roll back, or if that is usual, set canary.limits.{measure.name} to off"
+            )
+    return None
+
+
+def what_was_shown(rollout: Rollout, checks: list[CanaryCheck], served: int) -> str:
+    """Why a read-only or live stage may end."""
+    stage = rollout.current
     if not stage.baseline_share:
-        return []
-    limits = config.limits
-    wanted: list[tuple[str, float | None, Literal["share", "amount", "rate"]]]
-    wanted = [("errors", limits.errors, "share")]
-    if stage.kind == "live":
-        wanted += [
-            ("rules", limits.rules, "share"),
-            ("latency", limits.latency, "amount"),
-            ("tokens", limits.tokens, "amount"),
-            ("turns", limits.turns, "amount"),
-        ]
-        for tool in (*rollout.judged_tools, OTHER_TOOLS):
-            wanted.append((f"write:{tool}", limits.writes_of.get(tool, limits.writes), "rate"))
-    tests = [_Test(name, limit, kind) for name, limit, kind in wanted if limit is not None]
-    for name, outcome in config.outcomes.items():
-        tests.append(_Test(f"outcome:{name}", outcome.limit, "outcome", outcome))
-    return tests
-
-
-def _check(
-    test: _Test, stage: str, primary: Sample, canary: Sample, threshold: float
-) -> CanaryCheck:
-    means = [mean(primary), mean(canary)]
-    if test.outcome:
-        low, span = test.outcome.min, test.outcome.max - test.outcome.min
-        means = [None if share is None else low + share * span for share in means]
-        is_gain = test.outcome.better == "higher"
-        worse, better = (_flipped(canary), _flipped(primary)) if is_gain else (canary, primary)
-        evidence = log_evidence(worse, better, margin=test.limit)
-        limit = f"{'-' if is_gain else '+'}{test.limit * span:g}"
-    elif test.kind == "share":
-        evidence, limit = log_evidence(canary, primary, margin=test.limit), f"+{test.limit:g}"
-    else:
-        evidence, limit = log_evidence_capped(canary, primary, test.limit), f"{test.limit:g}x"
-        threshold += LOG_CAPS
-        if test.kind == "rate":  # a canary that stops writing does harm too
-            evidence = max(evidence, log_evidence_capped(primary, canary, test.limit))
-            limit += " either way"
-    state: Literal["ok", "suspect", "harm", "unknown"] = "ok"
-    if None in means:
-        state = "unknown"
-    elif evidence > 0:
-        state = "harm" if evidence >= threshold else "suspect"
-    return CanaryCheck(
-        test.name, stage, state, means[0], means[1], size(primary), size(canary), limit,
-        min(1.0, evidence / threshold),
-    )  # fmt: skip
-
-
-def _flipped(sample: Sample) -> Sample:
-    return {1 - value: times for value, times in sample.items()}
+        return f"{stage.name} served {served} conversations without a burst of failures"
+    by_bound = defaultdict(list)
+    for check in checks:
+        if check.stage == stage.name and check.is_under_bound:
+            by_bound[check.bound].append(check.name)
+    if not by_bound:
+        return f"{stage.name} showed no harm in {served} conversations, but no bound on it either"
+    bounds = "; ".join(f"{', '.join(names)} under {bound}" for bound, names in by_bound.items())
+    return (
+        f"{stage.name} showed in {served} conversations, each with {CONFIDENCE:.0%} confidence: "
+        f"{bounds}. No other check showed harm"
+    )

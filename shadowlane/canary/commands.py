@@ -24,7 +24,9 @@ def _post(hub: str | None, action: str, **body: Json) -> None:
 
 
 def start(
-    force: Annotated[bool, typer.Option("--force", help="Without a pass. It is logged.")] = False,
+    force: Annotated[
+        bool, typer.Option("--force", help="Without a pass, or after a rollback. It is logged.")
+    ] = False,
     note: Note = "",
     hub: HubUrl = None,
 ) -> None:
@@ -62,6 +64,12 @@ def approve(note: Note = "", hub: HubUrl = None) -> None:
     _post(hub, "approve", note=note)
 
 
-def rollback(note: Note = "", hub: HubUrl = None) -> None:
+def rollback(
+    force: Annotated[
+        bool, typer.Option("--force", help="Even if the primary already runs the new version.")
+    ] = False,
+    note: Note = "",
+    hub: HubUrl = None,
+) -> None:
     """Send everyone to the primary."""
-    _post(hub, "rollback", note=note)
+    _post(hub, "rollback", force=force, note=note)

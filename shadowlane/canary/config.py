@@ -53,12 +53,21 @@ class StageConfig(Section):
 
 class CanaryLimits(Section):
     errors: Margin = 0.02
+    responses: Margin = 0.02
+    shapes: Margin = 0.02
     rules: Margin = 0.02
     latency: Factor = 1.5
     tokens: Factor = 1.25
     turns: Factor = 1.25
     writes: Factor = 1.5
     writes_of: dict[str, Factor] = Field(default_factory=dict)
+
+
+class BoundConfig(Section):
+    """A stage must show that a share is under `times` the primary's, plus its limit and `plus`."""
+
+    times: float = Field(default=1.25, ge=1, le=100)
+    plus: Annotated[Share, Field(gt=0)] = 0.015
 
 
 class OutcomeConfig(Section):
@@ -85,6 +94,7 @@ class CanaryConfig(Section):
     min_traffic: PositiveInt = 200
     advance: Advance = "auto"
     limits: CanaryLimits = CanaryLimits()
+    bound: Annotated[BoundConfig | None, BeforeValidator(_off_is_none)] = BoundConfig()
     outcomes: dict[Annotated[str, Field(pattern=r"^[\w.-]{1,64}$")], OutcomeConfig] = Field(
         default_factory=dict
     )

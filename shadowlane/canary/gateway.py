@@ -5,8 +5,9 @@ import time
 from collections.abc import Awaitable, Callable
 
 from gateway import RUN_LINE, Exchange, Proxy, Router, Upstream
-from shadowlane.canary._follower import RolloutFollower
+from shadowlane.canary._follower import RolloutFollower, Served
 from shadowlane.canary._read_only import ReadOnly
+from shadowlane.canary._received import ReplyReader, ReplySummary, route_of
 from shadowlane.canary.config import CanaryConfig
 from shadowlane.canary.records import Assignment, Rollout
 from shadowlane.config import Store
@@ -14,6 +15,14 @@ from shadowlane.config import Store
 
 def router(store: Store, proxy: Proxy) -> Router | None:
     return CanaryRouter(store.config.canary, store, proxy) if store.config.canary else None
+
+
+def _hard_failure(exchange: Exchange, side: str, is_own: bool) -> str | None:
+    if side in exchange.failed:
+        if not is_own:
+            return "no answer, so that the primary stepped in"
+        return "a timeout" if exchange.status == 504 else "a broken connection or response"
+    return f"status {exchange.status}" if is_own and (exchange.status or 0) >= 500 else None
 
 
 class CanaryRouter:
@@ -66,7 +75,8 @@ class CanaryRouter:
         exchange.run_id = assignment.new_run_id()
         if self._tells_run_id:
             exchange.response_lines = RUN_LINE % exchange.run_id.encode()
-        started = time.monotonic()
+        exchange.watcher = reader = ReplyReader()
+        started, is_complete = time.monotonic(), False
         try:
             if assignment.side == "primary":
                 self._proxy.sample(exchange, conversation)
@@ -75,14 +85,18 @@ class CanaryRouter:
                 await self._serve_on_canary(exchange)
             else:
                 await self._serve_read_only(exchange, rollout)
+            is_complete = True
         finally:
+            seconds, request = time.monotonic() - started, exchange.request
             is_own = (exchange.served_by == "primary") == (assignment.side == "primary")
-            failed = assignment.side in exchange.failed or (
-                is_own and (exchange.status or 0) >= 500
-            )
-            served = is_own and exchange.status is not None
-            seconds = time.monotonic() - started
-            self._follower.observe(assignment, conversation is not None, seconds, failed, served)
+            error = _hard_failure(exchange, assignment.side, is_own)
+            reply = ReplySummary()
+            if is_own and not error:
+                reply = reader.reply(request.method, exchange.status, is_complete)
+            route = route_of(request.method, request.path)
+            was_answered = is_own and exchange.status is not None
+            served = Served(route, conversation is not None, seconds, error, was_answered, reply)
+            self._follower.observe(assignment, served)
 
     async def _serve_on_canary(self, exchange: Exchange) -> None:
         exchange.skip("canary")

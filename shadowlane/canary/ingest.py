@@ -7,9 +7,9 @@ from diffing import broken_rules, diffed_calls, tools_of
 from shadow_core.errors import RecordError, ShadowlaneError
 from shadow_core.run import Run
 from shadow_core.traffic import conversation_digest
+from shadowlane.canary._checks import OTHER_TOOLS
 from shadowlane.canary._control import canary_config
-from shadowlane.canary._judging import OTHER_TOOLS
-from shadowlane.canary.records import Assignment, CanaryObservation, Rollout
+from shadowlane.canary.records import Assignment, CanaryObservation, Rollout, cause_name
 from shadowlane.canary.store import Canary, OutcomeResult
 from shadowlane.config import Config, Store
 
@@ -36,6 +36,8 @@ async def observe_runs(store: Store, runs: list[Run]) -> list[Run]:
 
 def _sums(run: Run, rollout: Rollout, config: Config) -> dict[str, float]:
     sums: Counter[str] = Counter(runs=1, run_errors=int(run.error is not None))
+    if run.error:
+        sums[cause_name("errors", f"the run failed ({run.error.kind})")] = 1
     if run.turns:
         sums.update(runs_with_turns=1, turns=len(run.turns))
     if run.tokens is not None:
@@ -44,7 +46,8 @@ def _sums(run: Run, rollout: Rollout, config: Config) -> dict[str, float]:
     if run.answer is None and run.turns:
         run = dataclasses.replace(run, answer=run.turns[-1].text)
     try:
-        sums["rules"] = int(bool(broken_rules(run, config)))
+        for finding in broken_rules(run, config):
+            sums["rules"] = sums[cause_name("rules", finding.title)] = 1
         for call in diffed_calls(run, tools_of([run], config), config):
             # One version's label must not hide a write that the other's runs count.
             is_write = call.write or call.tool.name in rollout.write_tools
@@ -52,7 +55,8 @@ def _sums(run: Run, rollout: Rollout, config: Config) -> dict[str, float]:
                 known = call.tool.name in rollout.judged_tools
                 sums[f"write:{call.tool.name if known else OTHER_TOOLS}"] += 1
     except RecordError:
-        sums["rules"] = 1  # a run past the diff's limits cannot be shown to have kept them
+        # A run past the diff's limits cannot be shown to have kept them.
+        sums["rules"] = sums[cause_name("rules", "the run is too large to check")] = 1
     return dict(sums)
 
 
@@ -79,4 +83,5 @@ async def add_outcome(
     else:
         return "not_judged"
     share = (value - low) / (high - low)
-    return await canary.add_outcome(rollout, digest, stage, f"outcome:{name}", share)
+    badness = 1 - share if outcomes[name].better == "higher" else share
+    return await canary.add_outcome(rollout, digest, stage, f"outcome:{name}", share, badness)

@@ -7,9 +7,17 @@ import time
 import structlog
 
 from diffing import Verdict
-from shadow_worker.targets import NotReady
-from shadowlane.canary._control import WrongMode, live_handshake
-from shadowlane.canary._judging import conversation_values, harm, judge, traffic, waiting_for
+from shadowlane.canary._judging import (
+    conversation_values,
+    explain,
+    failing_alone,
+    harm,
+    judge,
+    traffic,
+    waiting_for,
+    what_was_shown,
+)
+from shadowlane.canary._running import canary_health, primary_runs_it
 from shadowlane.canary.config import CanaryConfig
 from shadowlane.canary.records import Action, Progress, Rollout
 from shadowlane.canary.store import Canary
@@ -25,9 +33,9 @@ _MAX_BATCHES = 100  # so that a backlog of conversations does not put off judgin
 async def step(store: Store, config: CanaryConfig) -> None:
     canary = Canary(store.link)
     rollout = await canary.rollout()
-    if rollout is None or rollout.is_over:
+    if rollout is None or rollout.status == "handed_over":
         return
-    decide = _hand_over if rollout.status == "finished" else _judge
+    decide = {"finished": _hand_over, "rolled_back": _watch_primary}.get(rollout.status, _judge)
     progress, action, reason = await decide(store, config, rollout)
     await canary.set_progress(progress)
     if action:
@@ -49,26 +57,22 @@ async def _judge(
         rollout.id, time.time(), rollout.stage, traffic(rollout, counts), "", checks
     )
     if found := harm(checks):
-        return progress, "rollback", found
+        examples = await canary.examples()
+        reasons = [explain(check, rollout, counts, examples) for check in found]
+        return progress, "rollback", "; ".join(reasons)
     assessment = await assess(store, candidate=rollout.version)
     verdict = assessment.verdict
     if verdict.verdict == "fail" and not rollout.forced:
         return progress, "rollback", f"the shadow verdict has turned to fail: {verdict.reason}"
-    unreachable = None
-    try:
-        running = await live_handshake("canary", config)
-        if (running.version, running.build) != (rollout.version, rollout.build):
-            reason = f"the canary was redeployed: it is {running.version}, build {running.build}"
-            return progress, "rollback", reason
-    except WrongMode as error:
-        return progress, "rollback", str(error)
-    except NotReady as error:
-        unreachable = f"a handshake: {error}"
+    health = await canary_health(config, rollout)
+    if health.is_replaced:
+        return progress, "rollback", health.problem
+    progress.problem, progress.is_down = health.problem, health.is_down
     if stage.kind == "shadow":
         progress.traffic = _compared_since_start(rollout, verdict)
         lacking = _shadow_lacks(rollout, progress.traffic, verdict)
     else:
-        lacking = waiting_for(rollout, counts, checks)
+        lacking = failing_alone(rollout, counts, config) or waiting_for(rollout, counts, checks)
         if (
             lacking
             and stage.kind == "read_only"
@@ -78,18 +82,20 @@ async def _judge(
                 f"the candidate to run {rollout.version}, build {rollout.build}, as the canary does"
             )
     left = rollout.stage_started_at + stage.min_duration - progress.at
-    lacking = unreachable or lacking or (f"time: {_spelled(left)} more" if left > 0 else None)
-    if rollout.status != "running":
+    if health.problem:
+        lacking = "a handshake with the canary"
+    lacking = lacking or (f"time: {_spelled(left)} more" if left > 0 else None)
+    if rollout.status != "running" and not health.problem:
         command = "resume" if rollout.status == "paused" else "approve"
         progress.waiting_for = f"a person: run `shadowlane canary {command}`"
     else:
         progress.waiting_for = lacking or ""
     if progress.waiting_for:
         return progress, None, ""
-    unit = "compared requests" if stage.kind == "shadow" else "conversations"
-    reason = f"{stage.name} showed no harm in {progress.traffic} {unit}"
-    if stage.share == 1:  # with nothing to compare it with
-        reason = f"{stage.name} served {progress.traffic} {unit} without a burst of failures"
+    if stage.kind == "shadow":
+        reason = f"shadow showed no harm in {progress.traffic} compared requests"
+    else:
+        reason = what_was_shown(rollout, checks, progress.traffic)
     return progress, "await_approval" if stage.advance == "approval" else "advance", reason
 
 
@@ -110,16 +116,12 @@ async def _hand_over(
     store: Store, config: CanaryConfig, rollout: Rollout
 ) -> tuple[Progress, Action | None, str]:
     """The primary takes over once it has run the new version for a while: its deploy may roll."""
-    now = time.time()
-    progress = await Canary(store.link).progress(rollout)
-    progress = progress or Progress(rollout.id, now, rollout.stage, 0, "")
-    try:
-        is_deployed = (
-            await live_handshake("primary", store.config.primary)
-        ).version == rollout.version
-    except NotReady:
-        is_deployed = False
-    progress.at = now
+    progress = await _latest_progress(store, rollout)
+    now, health = progress.at, await canary_health(config, rollout)
+    is_deployed = await primary_runs_it(store.config.primary, rollout)
+    progress.problem, progress.is_down = health.problem, health.is_down
+    if health.is_down and is_deployed is False:
+        progress.problem += f". The primary does not run {rollout.version} yet"
     progress.handover_since = (progress.handover_since or now) if is_deployed else None
     if progress.handover_since is None:
         progress.waiting_for = f"{rollout.version} to be deployed as the primary"
@@ -128,6 +130,26 @@ async def _hand_over(
     else:
         return progress, "hand_over", f"the primary now runs {rollout.version}"
     return progress, None, ""
+
+
+async def _watch_primary(
+    store: Store, config: CanaryConfig, rollout: Rollout
+) -> tuple[Progress, Action | None, str]:
+    """A rollback takes nothing back if the primary has been given the same version."""
+    progress = await _latest_progress(store, rollout)
+    is_deployed = await primary_runs_it(store.config.primary, rollout)
+    if is_deployed is None:
+        is_deployed = progress.handover_since is not None
+    progress.handover_since = (progress.handover_since or progress.at) if is_deployed else None
+    progress.problem, progress.is_down = "", False
+    return progress, None, ""
+
+
+async def _latest_progress(store: Store, rollout: Rollout) -> Progress:
+    progress = await Canary(store.link).progress(rollout)
+    progress = progress or Progress(rollout.id, 0, rollout.stage, 0, "")
+    progress.at = time.time()
+    return progress
 
 
 def _spelled(seconds: float) -> str:

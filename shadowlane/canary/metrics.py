@@ -18,6 +18,9 @@ async def collect(store: Store, out: Families) -> None:
     status = await canary_status(store, transitions=0)
     if status.rollout:
         _rollout(status.rollout, out)
+        out.gauge("canary_share_ratio", "Conversations on the live canary.", status.share)
+        text = "1 while what runs is not what the status implies."
+        out.gauge("canary_problem", text, bool(status.problem))
         if status.progress:
             _progress(status.progress, out)
 
@@ -30,7 +33,6 @@ def _rollout(rollout: Rollout, out: Families) -> None:
         is_current = status == rollout.status
         out.gauge("canary_status", "1 for the latest rollout's status.", is_current, status=status)
     out.gauge("canary_stage", "The stage's place in the rollout, from 0.", rollout.stage)
-    out.gauge("canary_share_ratio", "Conversations on the live canary.", rollout.live_share)
     began = rollout.stage_started_at
     out.gauge("canary_stage_start_timestamp_seconds", "When the stage began.", began)
     out.gauge("canary_stage_min_traffic", "The traffic that the stage needs.", stage.min_traffic)

@@ -22,14 +22,6 @@ async def canary(request: Request, store: HubStore) -> Response:
     return await page(request, "canary", canary=await canary_status(store))
 
 
-_CANARY = {
-    "pause": _control.pause,
-    "resume": _control.resume,
-    "approve": _control.approve,
-    "rollback": _control.roll_back,
-}
-
-
 @router.post("/canary/{action}")
 async def steer(
     request: Request, store: HubStore, action: Literal["pause", "resume", "approve", "rollback"]
@@ -37,11 +29,15 @@ async def steer(
     fields = await signed_form(request)
     signed = Signed.model_validate(fields)
     if action == "approve":
-        # An open form holds a page still, and the rollout may have reached another stage since.
-        rollout = (await canary_status(store, 0)).rollout
-        if rollout and fields.get("stage") != f"{rollout.id}:{rollout.stage}":
-            raise HTTPException(409, "the rollout has moved on since that page was shown")
-    await _CANARY[action](store, signed.by, signed.note)
+        try:
+            await _control.approve(store, signed.by, signed.note, fields.get("stage", ""))
+        except _control.MovedOn as error:
+            raise HTTPException(409, str(error)) from None
+    elif action == "rollback":
+        await _control.roll_back(store, signed.by, signed.note, "force" in fields)
+    else:
+        act = _control.pause if action == "pause" else _control.resume
+        await act(store, signed.by, signed.note)
     return redirect("/canary")
 
 

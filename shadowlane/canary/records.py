@@ -34,10 +34,18 @@ Action = Literal[
 # By stage, side and check: how many conversations showed each value.
 Counts = dict[tuple[int, str, str], dict[float, int]]
 
+# By check, or by `cause_name`: the digests of the canary's conversations that show it most.
+Examples = dict[str, list[str]]
+
 MAX_STAGES = 20
 # The primary's side is judged up to this many times the canary's share; more adds only load.
 _BASELINE_FACTOR = 10
 _RUN_ID = re.compile(r"[0-9a-f]{16}-([0-9a-f]{8})-(\d\d?)([pc])-([0-9a-f]{24})", re.ASCII)
+
+
+def cause_name(check: str, cause: str) -> str:
+    """Under this name, sums and counts keep one reason why a check went up."""
+    return f"{check}|{cause}"
 
 
 @dataclass(slots=True)
@@ -70,6 +78,9 @@ class CanaryCheck(Record):
     canary_count: int
     limit: str
     evidence: float  # how far it has come towards a rollback, from 0 to 1
+    bound: str = ""  # what the canary must be shown to be under, before the stage advances
+    is_under_bound: bool = False
+    may_go_unreported: bool = False  # it comes from a count that a run can leave out
 
 
 @dataclass(slots=True)
@@ -97,6 +108,8 @@ class Progress(Record):
     waiting_for: str
     checks: list[CanaryCheck] = field(default_factory=list)
     handover_since: float | None = None  # since when the primary has reported the new version
+    problem: str = ""  # how what is running differs from what the status implies
+    is_down: bool = False  # the canary takes no connection, so the primary serves its users
 
 
 @dataclass(slots=True)
@@ -132,6 +145,11 @@ class Rollout(Record):
     @property
     def is_over(self) -> bool:
         return self.status in ("rolled_back", "handed_over")
+
+    def has_left(self, stage: int) -> bool:
+        return self.stage > stage or (
+            self.stage == stage and self.status in ("finished", "handed_over")
+        )
 
     @property
     def live_share(self) -> float:

@@ -23,7 +23,12 @@ def show_canary(status: Json) -> None:
     rollout, progress = Rollout.from_dict(status["rollout"]), status["progress"]
     forced = " (forced)" if rollout.forced else ""
     state = f"{rollout.status.replace('_', ' ')} at {rollout.current.name}"
-    console.print(printable(f"{rollout.version}{forced}: {state}"), style="bold")
+    if problem := status.get("problem"):
+        console.print(printable(f"{status['summary']}{forced}"), style="bold")
+        console.print(printable(problem), style="red")
+    else:
+        console.print(printable(f"{rollout.version}{forced}: {state}"), style="bold")
+    console.print(f"the canary serves {status['share'] * 100:g}% of conversations")
     names = [f"[{s.name}]" if i == rollout.stage else s.name for i, s in enumerate(rollout.stages)]
     console.print(f"stages: {' > '.join(names)}")
     if progress and progress["waiting_for"]:
@@ -53,7 +58,7 @@ def transition_line(transition: Transition) -> str:
 
 def _checks(checks: list[CanaryCheck]) -> Table:
     table = Table(box=None, pad_edge=False, header_style="underline")
-    for name in ("check", "stage", "state", "primary", "canary", "limit", "evidence"):
+    for name in ("check", "stage", "state", "primary", "canary", "limit", "evidence", "bound"):
         table.add_column(name, overflow="fold")
     for check in checks:
         table.add_row(
@@ -64,6 +69,7 @@ def _checks(checks: list[CanaryCheck]) -> Table:
             _mean(check.canary, check.canary_count),
             check.limit,
             f"{check.evidence:.0%}",
+            "" if not check.bound else "shown" if check.is_under_bound else "not yet shown",
         )
     return table
 

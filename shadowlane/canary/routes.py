@@ -16,11 +16,11 @@ from shadowlane.verdict.api import Signed
 router = APIRouter(prefix="/v1")
 
 
-class Start(Signed):
+class Forceable(Signed):
     force: bool = False
 
 
-_UNSIGNED = Start(by="", note="")
+_UNSIGNED = Forceable(by="", note="")
 
 
 class Outcome(BaseModel):
@@ -47,8 +47,8 @@ async def status(
 
 
 @router.post("/canary/start")
-async def start(store: HubStore, signed: Start = _UNSIGNED) -> dict[str, Json]:
-    """Refused without a pass for the canary's very version, unless forced."""
+async def start(store: HubStore, signed: Forceable = _UNSIGNED) -> dict[str, Json]:
+    """Refused without a pass for the canary's very build, or after its rollback, unless forced."""
     await control.start(store, signed.by, signed.note, signed.force)
     return await status(store)
 
@@ -74,9 +74,9 @@ async def approve(store: HubStore, signed: Signed = _UNSIGNED) -> dict[str, Json
 
 
 @router.post("/canary/rollback")
-async def rollback(store: HubStore, signed: Signed = _UNSIGNED) -> dict[str, Json]:
-    """Send everyone to the primary."""
-    await control.roll_back(store, signed.by, signed.note)
+async def rollback(store: HubStore, signed: Forceable = _UNSIGNED) -> dict[str, Json]:
+    """Send everyone to the primary. Refused once that runs the new version, unless forced."""
+    await control.roll_back(store, signed.by, signed.note, signed.force)
     return await status(store)
 
 

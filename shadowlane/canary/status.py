@@ -1,11 +1,20 @@
 """Where the rollout stands, for the API, the console and the metrics."""
 
+import time
 from dataclasses import dataclass, field
 
 from shadow_core.record import Record
+from shadowlane.canary._running import still_served
 from shadowlane.canary.records import Progress, Rollout, Transition
 from shadowlane.canary.store import Canary
 from shadowlane.config import Store
+
+_UNWATCHED_SECONDS = 60
+_UNWATCHED_STEPS = 5
+_UNCONFIGURED = (
+    "the config has no `canary`, so gateways that use it send everyone to the primary: "
+    "put it back to go on, or run `shadowlane canary rollback`"
+)
 
 
 @dataclass(slots=True)
@@ -15,6 +24,8 @@ class CanaryStatus(Record):
     share: float = 0.0  # of conversations, on the live canary
     progress: Progress | None = None
     transitions: list[Transition] = field(default_factory=list)  # the newest first
+    summary: str = ""  # what is happening, in a sentence
+    problem: str = ""  # how that differs from what `rollout.status` implies
 
 
 async def canary_status(store: Store, transitions: int = 50) -> CanaryStatus:
@@ -27,4 +38,38 @@ async def canary_status(store: Store, transitions: int = 50) -> CanaryStatus:
         progress.waiting_for = ""
         progress.traffic = progress.traffic if progress.stage == rollout.stage else 0
     history = await canary.transitions(transitions) if transitions else []
-    return CanaryStatus(rollout, rollout.current.name, rollout.live_share, progress, history)
+    status = CanaryStatus(rollout, rollout.current.name, rollout.live_share, progress, history)
+    config = store.config.canary
+    if rollout.is_over:
+        if rollout.status == "rolled_back" and config and progress and progress.handover_since:
+            status.problem = still_served(rollout)
+    elif config is None:
+        status.problem, status.share = _UNCONFIGURED, 0.0
+        if progress:
+            progress.waiting_for = ""
+    else:
+        if progress:
+            status.problem, status.share = progress.problem, 0 if progress.is_down else status.share
+        age = time.time() - (progress.at if progress else rollout.stage_started_at)
+        if age > max(_UNWATCHED_SECONDS, _UNWATCHED_STEPS * config.step_every):
+            unwatched = f"nothing has looked at the canary for {age / 60:.0f} min: run `jobs`"
+            status.problem = "; before that, ".join(filter(None, (unwatched, status.problem)))
+    status.summary = f"{rollout.version} {_standing(rollout, status.problem, config is not None)}"
+    return status
+
+
+def _standing(rollout: Rollout, problem: str, is_configured: bool) -> str:
+    if rollout.status == "handed_over":
+        return "is now the primary"
+    if rollout.status == "rolled_back":
+        if problem:
+            return "is off the canary, but the primary still serves it"
+        return f"was rolled back: {rollout.reason}"
+    if not is_configured:
+        return "is not being rolled out, since the config has no canary"
+    if rollout.status == "finished":
+        rest = "but needs attention" if problem else "and the canary serves everyone"
+        return f"has finished its rollout, {rest}"
+    if problem:
+        return f"needs attention at stage {rollout.current.name}"
+    return f"is {rollout.status.replace('_', ' ')} at stage {rollout.current.name}"

@@ -5,10 +5,20 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
 
-from shadowlane.canary.records import CanaryObservation, Counts, Progress, Rollout, Transition
+from shadow_store.status import MAX_ACTIONS, Action
+from shadowlane.canary.records import (
+    CanaryObservation,
+    Counts,
+    Examples,
+    Progress,
+    Rollout,
+    Transition,
+)
 from shadowlane.config import Link
 
 MAX_TRANSITIONS = 1000
+_EXAMPLES = 3
+_MAX_EXAMPLE_NAMES = 500
 _CLOSE_BATCH = 500
 _MAX_RUN_IDS = 20  # per conversation; an exporter repeats only its latest batch
 _MAX_IDLE_PERIODS = 6  # a conversation that never goes idle is counted after this many
@@ -28,14 +38,42 @@ local function is_judging(rollout)
 end
 """
 
+_KEEP_EXAMPLES = f"""
+local examples, names = cjson.decode(redis.call('HGET', STATE, 'examples') or '{{}}'), 0
+for _ in pairs(examples) do names = names + 1 end
+local function keep_example(name, weight, conversation)
+  if weight <= 0 then return end
+  if not examples[name] then
+    if names >= {_MAX_EXAMPLE_NAMES} then return end
+    examples[name], names = {{}}, names + 1
+  end
+  local kept, place = examples[name], 1
+  for _, each in ipairs(kept) do
+    if each[2] == conversation then return end
+    if each[1] > weight then place = place + 1 end
+  end
+  table.insert(kept, place, {{weight, conversation}})
+  kept[{_EXAMPLES + 1}] = nil
+end
+local function save_examples()
+  if names > 0 then redis.call('HSET', STATE, 'examples', cjson.encode(examples)) end
+end
+"""
+
 # Compare and set, so that of two runners that decide the same step only one takes it.
 _MOVE = f"""{_KEYS}
 local expected, id, revision, rollout, transition, action, under_way = unpack(ARGV)
+local logged, build, why = unpack(ARGV, 8)
 if (redis.call('HGET', STATE, 'revision') or '') ~= expected then return 0 end
 redis.call('HSET', STATE, 'revision', id .. ':' .. revision, 'rollout', rollout,
   'judging', under_way == '1' and id or '')
 if action == 'start' or under_way ~= '1' then redis.call('UNLINK', CONVERSATIONS, OPEN, CLOSED) end
-if action == 'start' then redis.call('UNLINK', COUNTS) end
+if action == 'start' then
+  redis.call('UNLINK', COUNTS)
+  redis.call('HDEL', STATE, 'examples')
+end
+if build ~= '' then redis.call('HSET', STATE, build, why) end
+redis.call('XADD', P .. 'actions', 'MAXLEN', '~', {MAX_ACTIONS}, '*', 'record', logged)
 redis.call('LPUSH', P .. 'canary:transitions', transition)
 redis.call('LTRIM', P .. 'canary:transitions', 0, {MAX_TRANSITIONS - 1})
 redis.call('HINCRBY', P .. 'canary:actions', action, 1)
@@ -92,7 +130,7 @@ if #members == 0 then return {{{{}}, {{}}}} end
 return {{members, redis.call('HMGET', CONVERSATIONS, unpack(members))}}
 """
 
-_CLOSE = f"""{_KEYS}
+_CLOSE = f"""{_KEYS}{_KEEP_EXAMPLES}
 if not is_judging(ARGV[1]) then return end
 local time = now()
 for member, fields in pairs(cjson.decode(ARGV[2])) do
@@ -102,14 +140,19 @@ for member, fields in pairs(cjson.decode(ARGV[2])) do
     local closed = {{side = it.side, outcomes = it.outcomes}}
     redis.call('HSET', CONVERSATIONS, member, cjson.encode(closed))
     redis.call('ZADD', CLOSED, time, member)
-    for _, field in ipairs(fields) do redis.call('HINCRBY', COUNTS, field, 1) end
+    for _, field in ipairs(fields) do
+      redis.call('HINCRBY', COUNTS, field, 1)
+      local value, name = string.match(field, '^%d+|canary|([^|]+)|(.*)$')
+      if value then keep_example(name, tonumber(value), string.match(member, ':(.*)')) end
+    end
   end
 end
+save_examples()
 """
 
 # A conversation that spans stages owes its outcome to the side that served it last.
-_OUTCOME = f"""{_KEYS}
-local rollout, conversation, latest, earliest, check, value = unpack(ARGV)
+_OUTCOME = f"""{_KEYS}{_KEEP_EXAMPLES}
+local rollout, conversation, latest, earliest, check, value, badness = unpack(ARGV)
 if not is_judging(rollout) then return 'not_judged' end
 for stage = tonumber(latest), tonumber(earliest), -1 do
   local member = stage .. ':' .. conversation
@@ -121,6 +164,8 @@ for stage = tonumber(latest), tonumber(earliest), -1 do
     it.outcomes[check] = true
     redis.call('HSET', CONVERSATIONS, member, cjson.encode(it))
     redis.call('HINCRBY', COUNTS, stage .. '|' .. it.side .. '|' .. value .. '|' .. check, 1)
+    if it.side == 'canary' then keep_example(check, tonumber(badness), conversation) end
+    save_examples()
     return 'counted'
   end
 end
@@ -145,6 +190,10 @@ class Canary:
 
     async def move(self, before: Rollout | None, after: Rollout, transition: Transition) -> bool:
         """Replace `before`, unless someone else already has."""
+        note = f"{transition.version}, {transition.stage}: {transition.reason}"
+        logged = Action(f"canary_{transition.action}", transition.at, transition.by, note)
+        # `before` too, since the first release kept no list of the builds that it rolled back.
+        ended = next((r for r in (after, before) if r and r.status == "rolled_back"), None)
         moved = await self._move(
             _revision(before) if before else "",
             after.id,
@@ -153,8 +202,24 @@ class Canary:
             transition.to_json(),
             transition.action,
             int(after.is_under_way),
+            logged.to_json(),
+            _build_field(ended.version, ended.build) if ended else "",
+            ended.reason if ended else "",
         )
         return bool(moved)
+
+    async def why_rolled_back(self, version: str, build: str) -> str | None:
+        """None if that build never was."""
+        last = await self.rollout()
+        if last and (last.status, last.version, last.build) == ("rolled_back", version, build):
+            return last.reason
+        field = _build_field(version, build)
+        stored = await self._link.call(self._link.redis.hget(self._state, field))
+        return None if stored is None else str(stored.decode())
+
+    async def examples(self) -> Examples:
+        stored = await self._link.call(self._link.redis.hget(self._state, "examples"))
+        return {name: [key for _, key in kept] for name, kept in json.loads(stored or "{}").items()}
 
     async def restore(self, rollout: Rollout) -> None:
         """Put back a finished rollout that Redis has lost."""
@@ -209,11 +274,19 @@ class Canary:
         return len(fields) == _CLOSE_BATCH
 
     async def add_outcome(
-        self, rollout: Rollout, conversation: str, stage: int | None, check: str, share: float
+        self,
+        rollout: Rollout,
+        conversation: str,
+        stage: int | None,
+        check: str,
+        share: float,
+        badness: float,
     ) -> OutcomeResult:
         """`share` is the value's place in its range. Without `stage`, the latest one counts."""
         stages = (rollout.stage, 0) if stage is None else (stage, stage)
-        stored = await self._outcome(rollout.id, conversation, *stages, check, f"{share:.2f}")
+        stored = await self._outcome(
+            rollout.id, conversation, *stages, check, f"{share:.2f}", badness
+        )
         result: OutcomeResult = stored.decode()
         return result
 
@@ -227,6 +300,10 @@ class Canary:
 
 def _revision(rollout: Rollout) -> str:
     return f"{rollout.id}:{rollout.revision}"
+
+
+def _build_field(version: str, build: str) -> str:
+    return "rolled_back:" + json.dumps([version, build])
 
 
 def rounded(value: float) -> str:

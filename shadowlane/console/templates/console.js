@@ -3,21 +3,45 @@
 const REFRESH_MS = 5000;
 const TIMEOUT_MS = 20000;
 
-function isInUse(part) {
+function isSelected(part) {
   const selection = getSelection();
-  return part.querySelector(".action[open]") || (!selection.isCollapsed && selection.containsNode(part, true));
+  return !selection.isCollapsed && selection.containsNode(part, true);
+}
+
+// What an action would do: where it posts, and to which stage, pair or finding.
+function aim(action) {
+  const hidden = [...action.querySelectorAll("[type=hidden]")].map(({ name, value }) => [name, value]);
+  return JSON.stringify([action.querySelector("form").getAttribute("action"), hidden]);
+}
+
+function tellOfClosed(action) {
+  const notice = document.getElementById("closed") ?? document.createElement("p");
+  const label = action.querySelector("button").textContent;
+  const note = action.querySelector("[name=note]").value;
+  Object.assign(notice, { id: "closed", className: "notice wait", role: "alert" });
+  notice.textContent = `Things changed while your ${label} form was open, so it was closed unsent.`;
+  if (note) notice.textContent += ` Your note was: ${note}`;
+  document.querySelector("main").prepend(notice);
 }
 
 function replace(part, fresh) {
+  const inUse = part.querySelector(".action[open]");
+  const twin = inUse && [...fresh.querySelectorAll(".action")].find((each) => aim(each) === aim(inUse));
   for (const details of fresh.querySelectorAll("details[id]")) {
-    details.open = document.getElementById(details.id)?.open ?? false;
+    const wasOpen = document.getElementById(details.id)?.open ?? false;
+    details.open = details.matches(".action") ? details === twin : wasOpen;
   }
-  // A selection or a half-written note may hold back details, but never a change of verdict.
-  if (part.isEqualNode(fresh) || (isInUse(part) && part.className === fresh.className)) return;
+  // A selection or a half-written note may hold back details, but never a change of state.
+  const isSameState = part.className === fresh.className && part.dataset.state === fresh.dataset.state;
+  if (part.isEqualNode(fresh) || (isSameState && (inUse || isSelected(part)))) return;
   const focusable = (root) => [...root.querySelectorAll("a, summary, button")];
-  const focused = focusable(part).indexOf(document.activeElement);
+  const active = document.activeElement;
+  const focused = focusable(part).indexOf(active);
   part.replaceWith(fresh);
-  focusable(fresh)[focused]?.focus({ preventScroll: true });
+  if (twin) twin.replaceWith(inUse);
+  else if (inUse) tellOfClosed(inUse);
+  // After a form has closed, a key press must not land on whichever button took its place.
+  (inUse?.contains(active) ? active : focusable(fresh)[focused])?.focus({ preventScroll: true });
 }
 
 async function fetchPage() {

@@ -40,6 +40,7 @@ class Deployment(Service):
                 "min_traffic": 10,
                 "step_every": 0.4,
                 "handover": 0,
+                "bound": {"plus": 0.4},
                 "limits": {"latency": "off"},
                 "outcomes": {"rating": {"min": 1, "max": 5}},
             },

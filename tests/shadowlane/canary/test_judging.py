@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given, settings, strategies as st
 from pydantic import ValidationError
 
-from diffing.two_sample import log_evidence, log_evidence_capped
+from diffing.two_sample import log_evidence, log_evidence_capped, log_evidence_under
 from harness import rollouts as simulation
 from shadowlane.canary._burst import Burst
-from shadowlane.canary._judging import judge, waiting_for
+from shadowlane.canary._judging import failing_alone, judge, waiting_for, what_was_shown
 from shadowlane.canary.config import CanaryConfig
 from shadowlane.canary.records import Rollout
 
@@ -102,7 +102,7 @@ def test_an_outage_that_both_sides_share_is_no_burst():
     burst, rng = Burst(5), random.Random(0)
     for number in range(2000):
         side = "canary" if rng.random() < 0.05 else "primary"
-        assert burst.add(side, str(number), failed=number > 1000) is None
+        assert burst.add(side, str(number), "status 503" if number > 1000 else None) is None
 
 
 @given(st.floats(0.001, 1), st.floats(0.001, 1), st.text(min_size=1))
@@ -141,3 +141,42 @@ def test_a_bad_plan_names_the_fix(stages, fix):
 def test_an_empty_limit_does_not_turn_its_check_off():
     with pytest.raises(ValidationError, match="or write off"):
         CanaryConfig(url="http://canary", limits={"errors": None})
+
+
+@pytest.mark.parametrize("rate", [0, 0.02, 0.3])
+def test_a_canary_on_its_bound_is_seldom_shown_to_be_under_it(rate):
+    rng, shown = random.Random(2), 0
+    for _ in range(30):
+        canary, primary, most = Counter(), Counter(), 0
+        for _ in range(10):
+            canary.update(rng.random() < 1.25 * rate + 0.035 for _ in range(60))
+            primary.update(rng.random() < rate for _ in range(120))
+            most = max(most, log_evidence_under(canary, primary, 1.25, 0.035))
+        shown += most >= math.log(10)
+    assert shown <= 3
+
+
+def test_a_stage_waits_for_its_bound_and_then_states_it():
+    config = CanaryConfig(url="http://canary", stages=["50%", "100%"], min_traffic=10)
+    rollout = Rollout("0" * 8, "v2", "", "v1", config.plan())
+
+    def judged(conversations):
+        counts = {
+            (0, side, check): {int(check != "errors"): conversations}
+            for side in ("primary", "canary")
+            for check in ("traffic", "with_runs", "errors")
+        }
+        checks = judge(rollout, counts, config)
+        return waiting_for(rollout, counts, checks) or what_was_shown(rollout, checks, 0)
+
+    assert judged(50).startswith("more traffic, to show that the canary's errors are under")
+    assert "90% confidence: errors under 1.25 times the primary's plus 0.035" in judged(200)
+
+
+def test_a_stage_without_a_primary_does_not_finish_on_refusals():
+    config = CanaryConfig(url="http://canary", stages=["50%", "100%"])
+    rollout = Rollout("0" * 8, "v2", "", "v1", config.plan(), stage=1)
+    counts = {(1, "canary", "responses"): {1: 300}}
+    assert "100% of the canary's requests" in failing_alone(rollout, counts, config)
+    counts[0, "primary", "responses"] = {1: 300}
+    assert failing_alone(rollout, counts, config) is None

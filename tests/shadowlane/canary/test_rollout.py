@@ -91,7 +91,8 @@ def test_rollout_tools_promote_only_the_version_that_passed(deployment):
 
 
 def test_a_read_only_stage_serves_only_answers_that_changed_nothing(deployment):
-    assert not deployment.act("start").json()["rollout"]["forced"]
+    assert "v2 was rolled back (on request)" in deployment.act("start").json()["detail"]
+    assert not deployment.act("start", force=True).json()["rollout"]["forced"]
     deployment.load_until(lambda: deployment.status() == "awaiting_approval")
     keys = (f"reader-{number}" for number in range(200))
     key = next(key for key in keys if deployment.ask(key).json()["shadow"])
@@ -138,6 +139,7 @@ def test_a_canary_that_refunds_too_often_is_rolled_back_with_its_evidence(deploy
     rollback = deployment.canary()["transitions"][0]
     assert (rollback["action"], rollback["by"]) == ("rollback", "")
     assert rollback["reason"].startswith("write:refund at ")
+    assert "as in conversations" in rollback["reason"]
     assert {c["name"] for c in rollback["checks"] if c["state"] == "harm"} == {"write:refund"}
     wait_for(lambda: versions(deployment) == {"v1"})
     wait_for(lambda: rollback["reason"] in json.dumps(deployment.get("/v1/alerts")["firing"]))

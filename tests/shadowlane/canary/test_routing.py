@@ -9,6 +9,7 @@ import pytest
 from harness.processes import free_port, wait_for
 from harness.raw_gateway import OK, Gateway, RawUpstream, reply_with
 from shadow_core.replay import Handshake
+from shadow_core.traffic import conversation_digest
 from shadowlane.canary.records import Assignment, Rollout, Stage
 from shadowlane.canary.store import Canary
 
@@ -123,7 +124,42 @@ def test_an_unreachable_canary_fails_no_request_and_trips_every_gateway(rig):
     rig.start(1)
     assert rig.on_canary(rig.cut_off, KEYS[:5]) == set()
     rig.wait_for_share(0)
-    assert rig.rollout().reason == "a burst of failures: 5 of the canary's last 5 conversations"
+    assert rig.rollout().reason.startswith(
+        "a burst of failures: 5 of the canary's last 5 conversations, above all no answer"
+    )
+
+
+def http(status, body=b"", media=b"application/json"):
+    head = b"HTTP/1.1 %d X\r\nContent-Type: %b\r\nContent-Length: %d\r\n\r\n"
+    return reply_with(head % (status, media, len(body)) + body)
+
+
+@pytest.mark.parametrize(
+    ("primary", "canary", "cause"),
+    [
+        (http(200, b'{"answer": "a"}'), http(404, b"{}"), "status 404"),
+        (http(200, b'{"answer": "a"}'), http(200), "an empty body"),
+        (http(200, b'{"answer": "a"}'), http(200, b'{"answer": ""}'), "without `answer`"),
+        (http(303), http(403), "status 403 in place of status 303"),
+    ],
+)
+def test_a_burst_of_useless_answers_trips_and_is_named(rig, primary, canary, cause):
+    rig.primary.reply, rig.canary.reply = primary, canary
+    rig.start(0.5, 1)
+    keys = [f"user{number}" for number in range(160)]
+    for key in keys:
+        rig.gateways[0].request(headers={"X-Id": key})
+    wait_for(lambda: rig.rollout().status == "rolled_back")
+    assert cause in (reason := rig.rollout().reason)
+    assert reason.rpartition(" ")[2] in map(conversation_digest, keys)
+
+
+def test_answers_that_the_primary_gives_too_are_no_burst(rig):
+    rig.primary.reply = rig.canary.reply = http(404)
+    rig.start(0.9, 1)
+    for key in KEYS:
+        rig.gateways[0].request(headers={"X-Id": key})
+    assert rig.gateways[0].metric("canary_share_ratio") == 0.9
 
 
 def shadow_reply(body):

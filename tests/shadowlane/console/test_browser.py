@@ -3,8 +3,10 @@
 import csv
 import json
 import re
+import threading
 import time
 import zipfile
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import quote
 
 import httpx
@@ -14,8 +16,10 @@ from playwright.sync_api import expect
 from diffing._findings import Finding, FindingTotal
 from diffing._verdict import Verdict
 from harness.processes import free_port, wait_for
+from shadow_core.replay import Handshake
 from shadow_core.run import Blocked, Call, Raised, RunError
 from shadow_store.stored import StoredComparison
+from shadowlane.canary.jobs import step
 from shadowlane.console import write_report
 from shadowlane.hub.access import SESSION_COOKIE, new_session
 from shadowlane.verdict.reports import Report
@@ -270,6 +274,26 @@ def test_failed_deliveries_set_aside_entries_scores_and_cases_are_listed(page, s
     expect(page.locator("#drills")).to_contain_text("1 of the candidate's")
 
 
+@pytest.fixture
+def live_canary(scene):
+    """The canary of `features.rollout_awaiting_approval`, as far as its handshake."""
+    body = Handshake("live", "v2", "build").to_json()
+
+    class Shakes(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(200)
+            self.send_header("x-shadowlane-mode", "live")
+            self.end_headers()
+            self.wfile.write(body)
+
+    address = ("127.0.0.1", httpx.URL(scene.settings.canary.url).port)
+    with ThreadingHTTPServer(address, Shakes) as server:
+        threading.Thread(target=server.serve_forever, args=(0.02,)).start()
+        yield
+        server.shutdown()
+
+
+@pytest.mark.usefixtures("live_canary")
 def test_the_canary_shows_each_transition_with_its_evidence_and_can_be_steered(page, scene):
     scene.with_store(features.rollout_awaiting_approval)
     page.goto("/canary")
@@ -285,6 +309,50 @@ def test_the_canary_shows_each_transition_with_its_evidence_and_can_be_steered(p
     act(page, "Roll back", note="complaints")
     expect(page.locator("#standing h1")).to_contain_text(re.compile("rolled back.*complaints"))
     assert scene.get("/v1/canary")["share"] == 0
+
+
+@pytest.mark.usefixtures("live_canary")
+def test_a_double_click_on_approve_approves_once_and_ends_on_the_rollout(page, scene):
+    scene.with_store(features.rollout_awaiting_approval)
+    page.goto("/canary")
+
+    def sent_twice(route):  # a browser shows the answer to the second click only
+        assert scene.hub.post("/canary/approve", content=route.request.post_data).is_redirect
+        route.continue_()
+
+    page.route("**/canary/approve", sent_twice, times=1)
+    page.locator("summary", has_text="Approve…").click()
+    page.get_by_role("button", name="Approve", exact=True).dblclick()
+    expect(page.locator("#standing h1")).to_have_text("v2 is running at stage 100%")
+    assert [each["action"] for each in scene.get("/v1/actions")["actions"]].count(
+        "canary_approve"
+    ) == 1
+
+
+@pytest.mark.usefixtures("live_canary")
+def test_an_open_form_keeps_its_note_and_freezes_no_share(page, scene):
+    scene.with_store(features.rollout_awaiting_approval)
+    page.goto("/canary")
+    page.locator("summary", has_text="Pause…").click()
+    page.locator(".action[open] [name=note]").fill("half a th")
+    scene.hub.post("/v1/canary/approve").raise_for_status()
+    refresh_until(page, "#standing b:text-is('100%')")
+    page.keyboard.type("ought")
+    expect(page.locator(".action[open] [name=note]")).to_have_value("half a thought")
+    scene.hub.post("/v1/canary/rollback").raise_for_status()
+    refresh_until(page, "#standing b:text-is('0%')")
+    expect(page.locator("#closed")).to_contain_text("closed unsent. Your note was: half a thought")
+
+
+def test_a_dead_canary_is_not_approved(page, scene):
+    scene.with_store(features.rollout_awaiting_approval)
+    page.goto("/canary")
+    act(page, "Approve")
+    expect(page.locator("#problem")).to_contain_text("the canary is down")
+    scene.with_store(lambda store: step(store, store.config.canary))
+    page.goto("/canary")
+    expect(page.locator("#canary-problem")).to_contain_text("the primary serves everyone")
+    expect(page.locator("#standing")).not_to_contain_text("Approve")
 
 
 def test_an_approval_of_another_stage_is_refused(scene):

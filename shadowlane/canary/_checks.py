@@ -1,0 +1,128 @@
+"""The checks of a stage: what each measures in a conversation, and how it is tested."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from diffing.two_sample import (
+    LOG_CAPS,
+    Sample,
+    log_evidence,
+    log_evidence_capped,
+    log_evidence_under,
+    mean,
+    size,
+)
+from shadowlane.canary.config import BoundConfig, CanaryConfig, OutcomeConfig
+from shadowlane.canary.records import CanaryCheck, Rollout, Stage
+
+CONFIDENCE = 0.9  # with which a stage shows that a share is under its bound
+OTHER_TOOLS = "(other)"
+
+
+@dataclass(frozen=True)
+class Measure:
+    name: str
+    kind: Literal["share", "amount", "rate", "outcome"]
+    per: str = ""  # the sum that it is a mean over
+    sums: tuple[str, ...] = ()  # the largest of these counts; without any, the sum of its name
+    in_read_only: bool = False
+    may_go_unreported: bool = False
+    tool: str | None = None
+    outcome: OutcomeConfig | None = None
+
+    def value(self, sums: Mapping[str, float]) -> float | None:
+        if not (count := sums.get(self.per)):
+            return None
+        value = max(sums.get(name, 0) for name in self.sums or (self.name,)) / count
+        return min(1.0, value) if self.kind == "share" else value
+
+    def limit(self, config: CanaryConfig) -> float | None:
+        if self.outcome:
+            return self.outcome.limit
+        if self.tool is not None:
+            return config.limits.writes_of.get(self.tool, config.limits.writes)
+        limit: float | None = getattr(config.limits, self.name)
+        return limit
+
+
+_MEASURES = (
+    # The gateway and the agent both see most failures, and each sees some that the other cannot.
+    Measure("errors", "share", "requests", ("errors", "run_errors"), in_read_only=True),
+    Measure("responses", "share", "watched", in_read_only=True),
+    Measure("shapes", "share", "watched", in_read_only=True),
+    Measure("rules", "share", "runs"),
+    Measure("latency", "amount", "requests", ("seconds",)),
+    Measure("tokens", "amount", "runs_with_tokens", may_go_unreported=True),
+    Measure("turns", "amount", "runs_with_turns", may_go_unreported=True),
+)
+
+
+def measures(rollout: Rollout, stage: Stage) -> list[Measure]:
+    """All but the outcomes, which the application posts."""
+    tools = (*rollout.judged_tools, OTHER_TOOLS)
+    writes = [Measure(f"write:{tool}", "rate", "runs", tool=tool) for tool in tools]
+    return [each for each in (*_MEASURES, *writes) if stage.kind == "live" or each.in_read_only]
+
+
+def limited(rollout: Rollout, stage: Stage, config: CanaryConfig) -> list[tuple[Measure, float]]:
+    """The measures that this stage is judged on, with their limits."""
+    if not stage.baseline_share:
+        return []
+    outcomes = [
+        Measure(f"outcome:{name}", "outcome", outcome=outcome)
+        for name, outcome in config.outcomes.items()
+    ]
+    wanted = [*measures(rollout, stage), *outcomes]
+    return [(each, limit) for each in wanted if (limit := each.limit(config)) is not None]
+
+
+def check_of(
+    measure: Measure,
+    limit: float,
+    bound: BoundConfig | None,
+    stage: str,
+    primary: Sample,
+    canary: Sample,
+    threshold: float,
+) -> CanaryCheck:
+    means = [mean(primary), mean(canary)]
+    if outcome := measure.outcome:
+        low, span = outcome.min, outcome.max - outcome.min
+        means = [None if share is None else low + share * span for share in means]
+        is_gain = outcome.better == "higher"
+        worse, better = (_flipped(canary), _flipped(primary)) if is_gain else (canary, primary)
+        evidence = log_evidence(worse, better, margin=limit)
+        shown = f"{'-' if is_gain else '+'}{limit * span:g}"
+    elif measure.kind == "share":
+        evidence, shown = log_evidence(canary, primary, margin=limit), f"+{limit:g}"
+    else:
+        evidence, shown = log_evidence_capped(canary, primary, limit), f"{limit:g}x"
+        threshold += LOG_CAPS
+        if measure.kind == "rate":  # a canary that stops writing does harm too
+            evidence = max(evidence, log_evidence_capped(primary, canary, limit))
+            shown += " either way"
+    state: Literal["ok", "suspect", "harm", "unknown"] = "ok"
+    if None in means:
+        state = "unknown"
+    elif evidence > 0:
+        state = "harm" if evidence >= threshold else "suspect"
+    check = CanaryCheck(
+        measure.name, stage, state, means[0], means[1], size(primary), size(canary), shown,
+        min(1.0, evidence / threshold), may_go_unreported=measure.may_go_unreported,
+    )  # fmt: skip
+    # Nothing is known of either side only in a stage that an earlier release has counted.
+    if bound is None or measure.kind != "share" or not (primary or canary):
+        return check
+    plus = limit + bound.plus
+    under = log_evidence_under(canary, primary, bound.times, plus)
+    return replace(
+        check,
+        bound=f"{bound.times:g} times the primary's plus {plus:g}",
+        is_under_bound=under >= -math.log(1 - CONFIDENCE),
+    )
+
+
+def _flipped(sample: Sample) -> Sample:
+    return {1 - value: times for value, times in sample.items()}

@@ -1,0 +1,147 @@
+"""The status and the alerts follow what is running. The agents only shake hands."""
+
+import asyncio
+import time
+
+import pytest
+
+from harness.processes import free_port
+from harness.raw_gateway import RawUpstream, reply_with
+from shadow_core.errors import ShadowlaneError
+from shadow_core.replay import Handshake
+from shadow_core.run import Call, Run
+from shadow_store import Store
+from shadowlane.canary import _control as control
+from shadowlane.canary.conditions import firing
+from shadowlane.canary.ingest import observe_runs
+from shadowlane.canary.jobs import step
+from shadowlane.canary.records import Assignment, CanaryObservation
+from shadowlane.canary.status import canary_status
+from shadowlane.canary.store import Canary
+from shadowlane.config import Config
+
+
+def deploy(upstream, version):
+    body = Handshake("live", version, "build").to_json()
+    head = b"HTTP/1.1 200 OK\r\nx-shadowlane-mode: live\r\nContent-Length: %d\r\n\r\n"
+    upstream.reply = reply_with(head % len(body) + body)
+
+
+class Rig:
+    def __init__(self, store, primary, canary):
+        self.store, self.primary, self.canary = store, primary, canary
+
+    async def move(self, *actions):
+        canary = Canary(self.store.link)
+        for action in actions:
+            rollout = await canary.rollout()
+            await canary.move(rollout, *rollout.after(action, time.time(), "", "", []))
+
+    async def look(self):
+        await step(self.store, self.store.config.canary)
+        return await canary_status(self.store), [each.kind for each in await firing(self.store)]
+
+    def changed(self, canary):
+        return Store(self.store.config.model_copy(update={"canary": canary}))
+
+    def without_a_process(self):
+        nobody = f"http://127.0.0.1:{free_port()}"
+        return self.changed(self.store.config.canary.model_copy(update={"url": nobody}))
+
+
+@pytest.fixture
+async def rig(redis_url, agent_name):
+    with RawUpstream() as primary, RawUpstream() as canary:
+        deploy(primary, "v1")
+        deploy(canary, "v2")
+        config = Config(
+            name=agent_name,
+            redis_url=redis_url,
+            primary={"url": primary.url},
+            candidate={"url": "http://127.0.0.1:1"},
+            canary={"url": canary.url, "stages": ["60%", "80%", "100%"]},
+            worker={"run_wait": 0},
+            rules={"never": ["delete", "wipe"]},
+        )
+        async with Store(config) as store:
+            await control.start(store, "ann", force=True)
+            yield Rig(store, primary, canary)
+
+
+async def test_a_dead_canary_is_shown_and_cannot_be_approved(rig):
+    await rig.move("await_approval")
+    async with rig.without_a_process() as store:
+        with pytest.raises(ShadowlaneError, match="not approved, since the canary is down"):
+            await control.approve(store, "ann")
+        status, alerts = await Rig(store, None, None).look()
+    assert (status.share, status.rollout.stage, alerts) == (0, 0, ["canary_problem"])
+    status, alerts = await rig.look()
+    assert (status.share, status.problem, alerts) == (0.6, "", ["canary_approval"])
+
+
+async def test_a_canary_that_dies_or_changes_after_finishing_is_reported(rig):
+    await rig.move("advance", "advance", "advance")
+    async with rig.without_a_process() as store:
+        status, alerts = await Rig(store, None, None).look()
+    assert (status.share, alerts) == (0, ["canary_problem"])
+    assert "serves everyone" not in status.summary
+    deploy(rig.canary, "v3")
+    assert "redeployed: it is v3" in (await rig.look())[0].problem
+
+
+async def test_a_rollback_that_takes_nothing_back_says_so(rig):
+    await rig.move("advance", "advance", "advance")
+    deploy(rig.primary, "v2")
+    with pytest.raises(ShadowlaneError, match="the primary already runs v2"):
+        await control.roll_back(rig.store, "ann")
+    await control.roll_back(rig.store, "ann", force=True)
+    assert "the primary still serves it" in (await canary_status(rig.store)).summary
+    assert "canary_problem" in (await rig.look())[1]
+    deploy(rig.primary, "v1")
+    assert (await rig.look())[1] == ["canary_rollback"]
+
+
+async def test_without_its_config_a_rollout_claims_no_share(rig):
+    async with rig.changed(None) as store:
+        status = await canary_status(store)
+        assert (status.share, "no canary" in status.summary) == (0, True)
+        await control.roll_back(store, "ann")
+        assert (await canary_status(store)).problem == ""
+
+
+async def test_a_build_that_was_rolled_back_stays_known_and_actions_are_logged(rig):
+    for version in ("v3", "v2"):
+        await control.roll_back(rig.store, "bob", "complaints")
+        deploy(rig.canary, version)
+        with pytest.raises(ShadowlaneError, match="--force") as refusal:
+            await control.start(rig.store, "ann")
+        assert ("rolled back (on request (complaints))" in str(refusal.value)) == (version == "v2")
+        await control.start(rig.store, "ann", force=True)
+    logged = [(each.action, each.by) for each in await rig.store.status.actions(2)]
+    assert logged == [("canary_start", "ann"), ("canary_rollback", "bob")]
+
+
+async def test_a_stage_is_approved_once_however_many_ask(rig):
+    await rig.move("await_approval")
+    stage = f"{(await canary_status(rig.store)).rollout.id}:0"
+    await asyncio.gather(*(control.approve(rig.store, "ann", stage=stage) for _ in range(3)))
+    await rig.move("await_approval")
+    await control.approve(rig.store, "ann", stage=stage)
+    assert (await canary_status(rig.store)).stage == "80%"
+
+
+async def test_a_rollback_names_the_rule_that_only_the_canary_breaks(rig):
+    canary, wipers = Canary(rig.store.link), set()
+    rollout = await canary.rollout()
+    for number in range(240):
+        side = "canary" if number % 2 else "primary"
+        assignment = Assignment(rollout.id, 0, side, f"{number:024x}")
+        calls = [Call("delete", kind="read")] if number < 120 else []
+        if side == "canary" and number >= 140:
+            calls = [Call("wipe", kind="read")]
+            wipers.add(assignment.conversation)
+        await canary.observe([CanaryObservation(assignment, 0, {"requests": 1, "served": 1})])
+        await observe_runs(rig.store, [Run(assignment.new_run_id(), calls=calls)])
+    reason = (await rig.look())[0].rollout.reason
+    assert "above all broken rule: `wipe` is called" in reason
+    assert set(reason.partition("as in conversations ")[2].split(", ")) < wipers
