@@ -18,6 +18,7 @@ from typing_extensions import TypeVar
 
 from shadow_core.errors import ConfigError, ShadowlaneError
 from shadow_core.traffic import without_credentials
+from shadow_store._cluster import follow_slot
 from shadow_store.config import ServiceConfig
 from shadow_store.embedded import socket_path
 
@@ -41,11 +42,10 @@ class Link(Generic[AnyConfig]):
     def __init__(self, config: AnyConfig) -> None:
         self.config = config
         self.url = redis_url(config)
-        # The braces keep one agent's keys in one slot, which its scripts need.
-        self.prefix = f"shadowlane:{{{config.name}}}:"
+        self.prefix = key_prefix(config)
         # No silent retries: only the caller knows whether a command may run twice.
         self.redis: Any = _connect(
-            self.url, redis.asyncio, redis.asyncio.retry.Retry(NoBackoff(), 0)
+            self.url, self.prefix, redis.asyncio, redis.asyncio.retry.Retry(NoBackoff(), 0)
         )
 
     def key(self, *parts: str) -> str:
@@ -61,7 +61,12 @@ class Link(Generic[AnyConfig]):
             ) from error
 
     def script(self, lua: str) -> Script:
-        """`await script(*arguments)` runs `lua`, where `P` is the prefix of every key."""
+        """`await script(*arguments)` runs `lua`, where `P` is the prefix of every key.
+
+        The prefix is declared as the script's key, since most keys are named by what the script
+        reads. A cluster routes by it. No such key exists, so while the slot is being moved the
+        cluster refuses the script whole, and never runs it on half of its keys.
+        """
         registered = self.redis.register_script(f"local P = KEYS[1]\n{lua}")
 
         async def run(*arguments: str | bytes | float) -> Any:
@@ -98,12 +103,17 @@ def redis_url(config: ServiceConfig) -> str:
     return config.redis_url or f"unix://{socket_path(config)}"
 
 
-def blocking_client(url: str) -> Any:
+def key_prefix(config: ServiceConfig) -> str:
+    """The braces keep one agent's keys in one slot, which its scripts need."""
+    return f"shadowlane:{{{config.name}}}:"
+
+
+def blocking_client(url: str, prefix: str) -> Any:
     """A client for rq, which is not async."""
-    return _connect(url, redis, redis.retry.Retry(NoBackoff(), 0))
+    return _connect(url, prefix, redis, redis.retry.Retry(NoBackoff(), 0))
 
 
-def _connect(url: str, library: Any, retry: Any) -> Any:
+def _connect(url: str, prefix: str, library: Any, retry: Any) -> Any:
     options: dict[str, Any] = {
         "protocol": 2,
         "retry": retry,
@@ -124,6 +134,8 @@ def _connect(url: str, library: Any, retry: Any) -> Any:
         else:
             plain = f"{url.partition('?')[0]}?{urlencode(query)}"
             client = library.Redis.from_url(plain, **options)
+            if parts.scheme != "unix":
+                follow_slot(client.connection_pool, prefix, is_async=library is redis.asyncio)
         # An unknown option would otherwise surface as a TypeError at the first command.
         pool = client.connection_pool
         pool.connection_class(**pool.connection_kwargs)

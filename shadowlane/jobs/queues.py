@@ -6,7 +6,7 @@ from typing import Any, Literal
 from rq import Queue
 from rq.serializers import JSONSerializer
 
-from shadow_store.link import blocking_client, redis_url
+from shadow_store.link import blocking_client, key_prefix, redis_url
 from shadowlane.config import Config
 
 QueueName = Literal["steps", "alerts", "slow"]
@@ -16,7 +16,7 @@ QUEUES: tuple[QueueName, ...] = ("steps", "alerts", "slow")
 def queue(config: Config, name: QueueName, connection: Any = None) -> Queue:
     return Queue(
         f"shadowlane-{config.name}-{name}",
-        connection=connection or _shared_client(redis_url(config)),
+        connection=connection or _shared_client(redis_url(config), key_prefix(config)),
         serializer=JSONSerializer,
     )
 

@@ -15,7 +15,7 @@ from rq.timeouts import BaseDeathPenalty
 from shadow_core.errors import ShadowlaneError
 from shadow_core.record import Json
 from shadow_store import StoreError
-from shadow_store.link import blocking_client, redis_url
+from shadow_store.link import blocking_client, key_prefix, redis_url
 from shadow_worker.lifecycle import mark_alive, sleep_unless, stop_on_signals
 from shadowlane.config import Config, Store
 from shadowlane.features import parts
@@ -104,7 +104,8 @@ def _work(config: Config, name: QueueName, stopping: threading.Event) -> None:
     _config.set(config)
     while not stopping.is_set():
         try:
-            with contextlib.closing(blocking_client(redis_url(config))) as connection:
+            connection = blocking_client(redis_url(config), key_prefix(config))
+            with contextlib.closing(connection):
                 worker = _ThreadWorker(
                     [queue(config, name, connection)],
                     connection=connection,

@@ -74,6 +74,7 @@ keda:
   # KEDA cannot read REDIS_URL, so it is told again.
   address: ""         # HOST:PORT, or the sentinels' with commas between
   sentinelMaster: ""
+  cluster: false      # Redis is in cluster mode
   database: 0
   tls: false
   # KEDA's parameter (password, username, sentinelPassword, ca, cert, key): its key in the secret.

@@ -15,9 +15,11 @@ spec:
     # An entry is deleted once it is settled, so the stream's length is its lag plus the replays
     # under way. Redis's own `lag` leaves those out, and deletions can make it unknown.
     # With a consumerGroup, KEDA would ignore streamLength.
-    - type: {{ ternary "redis-streams" "redis-sentinel-streams" (empty $keda.sentinelMaster) }}
+    - type: {{ if $keda.cluster }}redis-cluster-streams{{ else if $keda.sentinelMaster }}redis-sentinel-streams{{ else }}redis-streams{{ end }}
       metadata:
-        {{- if $keda.sentinelMaster }}
+        {{- if $keda.cluster }}
+        addresses: {{ $address | quote }}
+        {{- else if $keda.sentinelMaster }}
         addresses: {{ $address | quote }}
         sentinelMaster: {{ $keda.sentinelMaster | quote }}
         {{- else }}
