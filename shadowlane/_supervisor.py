@@ -18,6 +18,7 @@ from shadowlane._embedded_valkey import EmbeddedValkey
 from shadowlane._listen import bind, hub_url, local_url
 from shadowlane.config import Config
 from shadowlane.hub.app import require_token
+from shadowlane.launcher import tending
 from shadowlane.roles import SUPERVISOR_VARIABLE
 
 log = structlog.get_logger()
@@ -27,7 +28,7 @@ _STEADY_SECONDS = 30  # a child that lived this long restarts at once
 _TICK_SECONDS = 0.1
 _STOP_MARGIN_SECONDS = 15
 # After the gateway, so that what it mirrored still finds a worker, a hub and Valkey.
-_STOP_ORDER = (("worker", "jobs"), ("hub",), ("valkey",))
+_STOP_ORDER = (("worker", "jobs"), ("hub", "candidate", "control"), ("valkey",))
 
 
 @dataclass
@@ -76,6 +77,8 @@ def supervise(config: Config, path: Path) -> None:
         signal.signal(number, lambda number, _: stops.append(number))
     signal.signal(signal.SIGUSR1, lambda number, _: replaced.append(number))
     children = _children_of(config, path)
+    for side, command in tending.prepare(config, path).items():
+        children[side] = _Child(command.copy)
     try:
         log.info("started", gateway=local_url(config.gateway.listen), console=hub_url(config))
         while not stops and not replaced:
@@ -97,6 +100,7 @@ def supervise(config: Config, path: Path) -> None:
                 time.sleep(_TICK_SECONDS / 5)
             _children.stop([gateway], 0)
         _stop_the_rest(children, config)
+        tending.clear(config)
         log.info("stopped")
 
 

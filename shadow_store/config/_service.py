@@ -1,5 +1,6 @@
 import contextlib
 import functools
+import os
 import re
 from pathlib import Path
 from typing import Literal, Self
@@ -46,6 +47,10 @@ class ServiceConfig(Policy):
         agents = {side: getattr(self, side) for side in self.sides}
         return {side: agent for side, agent in agents.items() if agent.command}
 
+    @staticmethod
+    def launcher_variable(side: str) -> str:
+        return f"_SHADOWLANE_{side.upper()}_URL"
+
     def launcher_file(self, name: str) -> Path:
         return Path(self.data_dir, "launched", name)
 
@@ -73,7 +78,8 @@ class ServiceConfig(Policy):
         """`up` picks their ports, and notes them for every other command."""
         for side, agent in self.launched.items():
             with contextlib.suppress(OSError):
-                agent.__dict__["url"] = self.launcher_file(f"{side}.url").read_text("utf-8")
+                url = os.environ.get(self.launcher_variable(side))
+                agent.__dict__["url"] = url or self.launcher_file(f"{side}.url").read_text("utf-8")
         return self
 
     @field_validator("name")

@@ -2,11 +2,12 @@
 
 import contextlib
 import logging.handlers
+import os
+import shutil
 import signal
 import sys
 import threading
 import time
-from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -31,25 +32,43 @@ _CHECK_SECONDS = 5.0
 _MAX_LOG_BYTES = 10 * 2**20
 
 
-@contextlib.contextmanager
-def children(config: ServiceConfig, path: Path) -> Iterator[dict[str, list[str]]]:
-    """By side, a command for the supervisor to keep running. Enter it before any role starts."""
-    commands: dict[str, list[str]] = {}
-    try:
-        for side, port in zip(config.launched, free_ports(len(config.launched)), strict=True):
+def prepare(config: ServiceConfig, path: Path) -> dict[str, list[str]]:
+    """By side, a command for the supervisor to keep running. Call it before any role starts.
+
+    The roles inherit each agent's URL, and other commands find it in a file.
+    """
+    commands = {}
+    for side, port in zip(config.launched, free_ports(len(config.launched)), strict=True):
+        url = os.environ[config.launcher_variable(side)] = f"http://127.0.0.1:{port}"
+        commands[side] = [sys.executable, "-P", "-m", "shadowlane.launcher", side, str(path)]
+        try:
             config.launcher_file("").mkdir(parents=True, exist_ok=True)
             config.launcher_file(".gitignore").write_text("*\n", "utf-8")
             config.launcher_file(f"{side}.problem").unlink(missing_ok=True)
-            config.launcher_file(f"{side}.url").write_text(f"http://127.0.0.1:{port}", "utf-8")
-            commands[side] = [sys.executable, "-P", "-m", "shadowlane.launcher", side, str(path)]
-    except OSError as error:  # users are served all the same
-        log.error("agents_not_launched", error=str(error))
-    try:
-        yield commands
-    finally:
-        for side in commands:
-            with contextlib.suppress(OSError):
-                config.launcher_file(f"{side}.url").unlink()
+            config.launcher_file(f"{side}.url").write_text(url, "utf-8")
+        except OSError as error:  # users are served all the same
+            log.error("agent_url_not_saved", side=side, error=str(error))
+    return commands
+
+
+def clear(config: ServiceConfig) -> None:
+    for side in config.launched:
+        file = config.launcher_file(f"{side}.url")
+        with contextlib.suppress(OSError):
+            # A later `up` may have taken over, with agents of its own.
+            if file.read_text("utf-8") == os.environ.get(config.launcher_variable(side)):
+                file.unlink()
+
+
+def _remove_abandoned(checkouts: Path) -> None:
+    """Each is named by the process that made it."""
+    for checkout in checkouts.glob("[0-9]*"):
+        try:
+            os.kill(int(checkout.name), 0)
+        except ProcessLookupError:
+            shutil.rmtree(checkout, ignore_errors=True)
+        except (PermissionError, ValueError):
+            continue
 
 
 class Tender:
@@ -57,6 +76,7 @@ class Tender:
         self._config, self._side, self._agent = config, side, config.launched[side]
         self._stopping = threading.Event()
         self._checked_out: Source | None = None
+        self._checkout = config.launcher_file(f"checkouts/{os.getpid()}").resolve()
         self._log_path = config.launcher_file(f"{side}.log")
         self._output = logging.handlers.RotatingFileHandler(
             self._log_path, maxBytes=_MAX_LOG_BYTES, backupCount=1, encoding="utf-8", delay=True
@@ -65,6 +85,7 @@ class Tender:
     def run(self) -> None:
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             signal.signal(number, lambda *_: self._stopping.set())
+        logging.raiseExceptions = False  # or a full disk prints a traceback for each line
         delay = 0.0
         while not self._stopping.wait(delay):
             started = time.monotonic()
@@ -77,6 +98,7 @@ class Tender:
                 delay = 0.0 if steady else min(max(delay * 2, 0.5), _MAX_DELAY_SECONDS)
                 log.error("agent_restarts", side=self._side, problem=problem, delay=delay)
                 self._note(problem)
+        shutil.rmtree(self._checkout, ignore_errors=True)
 
     def _source(self) -> Source:
         """A ref is looked up once, so that a restart is no change of version."""
@@ -84,8 +106,8 @@ class Tender:
         if not ref:
             return in_folder(folder, self._side)
         if not self._checked_out or not self._checked_out.folder.is_dir():
-            checkout = self._config.launcher_file(self._side).resolve()
-            self._checked_out = at_ref(folder, ref, checkout, self._side)
+            _remove_abandoned(self._checkout.parent)
+            self._checked_out = at_ref(folder, ref, self._checkout, self._side)
         return self._checked_out
 
     def _run_once(self) -> str | None:
@@ -124,7 +146,8 @@ class Tender:
         return f", after saying{said} in {self._log_path}" if lines else ""
 
     def _line(self, line: str) -> None:
-        self._output.handle(logging.makeLogRecord({"msg": line}))
+        with contextlib.suppress(OSError):  # a full disk must not block the agent's output
+            self._output.handle(logging.makeLogRecord({"msg": line}))
         if line.startswith(FROM_THE_WALL):
             log.warning("wall", side=self._side, detail=line.removeprefix(FROM_THE_WALL))
 
