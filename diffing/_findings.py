@@ -11,6 +11,7 @@ from shadow_core.record import Record
 _PLAIN_NAME = re.compile(r"[\w.-]{1,64}")
 # A parameter's name, as opposed to a key that is itself data: an id, a date or an address.
 _FIELD_NAME = re.compile(r"(?!.*\d{3})[^\W\d][\w-]{0,39}")
+_AGENT_NAME = re.compile(r"[\w .,:/&'’()-]{1,64}")
 _MAX_PATH_STEPS = 5
 
 
@@ -64,7 +65,9 @@ def about_tool(
 ) -> Finding:
     """`title` has `{}` where the tool's name goes."""
     name = label(tool)
-    key, title = f"{kind}:{name}", title.format(f"`{name}`")
+    # An agent's name is its authors' own, and often has spaces. The key stays plain all the same.
+    shown = tool if kind.endswith("_handoff") and _AGENT_NAME.fullmatch(tool) else name
+    key, title = f"{kind}:{name}", title.format(f"`{shown}`")
     return Finding(key, title, kind, name, check=check, write=write, detail=detail)
 
 
