@@ -24,6 +24,8 @@ from diffing._comparison import (
 )
 from diffing._conduct import run_findings as run_findings
 from diffing._counts import (
+    COUNTS_FORMAT as COUNTS_FORMAT,
+    WHOLE as WHOLE,
     RequestCounts as RequestCounts,
     tally as tally,
     tally_judged as tally_judged,
@@ -38,4 +40,9 @@ from diffing._gate_checks import (
 )
 from diffing._ranking import Suggestion as Suggestion, rank as rank, suggestions as suggestions
 from diffing._rules import broken_rules as broken_rules
-from diffing._verdict import Check as Check, TrafficStatus as TrafficStatus, Verdict as Verdict
+from diffing._verdict import (
+    SKIPPED as SKIPPED,
+    Check as Check,
+    TrafficStatus as TrafficStatus,
+    Verdict as Verdict,
+)

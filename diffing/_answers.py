@@ -6,16 +6,28 @@ from collections.abc import Iterator
 from diffing._findings import Finding, label
 from shadow_core.arguments import unwrapped
 from shadow_core.config.policy import Policy
+from shadow_core.received import departures
 from shadow_core.redact import find_secrets
 from shadow_core.run import Run
 
+ERROR_RESPONSE = "response:error"
+_MAX_DEPARTURES = 12
 _SHORTEST_PROMPT = 40  # characters; an answer may repeat a shorter one by chance
 _WINDOWS_PER_LEAK = 8
 
 
 def form_findings(run: Run, primary: Run, policy: Policy) -> Iterator[Finding]:
     """Where the primary's answer has a form that this one lacks. A failed run is not judged."""
-    if run.error or not (expected := (primary.answer or "").strip()):
+    if run.error:
+        return
+    if primary.received and run.received and run.received.status < 400:
+        found = departures(primary.received, run.received)[:_MAX_DEPARTURES]
+        for key, title, detail in found:
+            check = "errors" if key == ERROR_RESPONSE else "answers"
+            yield Finding(key, title, "response", check=check, detail=detail)
+        if any(each.key.count(":") == 1 for each in found):  # the whole response is another
+            return
+    if not (expected := (primary.answer or "").strip()):
         return
     if not (answer := (run.answer or "").strip()):
         yield Finding("empty_answer", "an empty answer", "empty_answer", check="answers")

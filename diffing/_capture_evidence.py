@@ -1,8 +1,11 @@
 """From a capture and its replays to evidence, and from evidence to a verdict in memory."""
 
+import contextlib
+import hashlib
+import json
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from diffing._comparison import Comparison, compare
@@ -13,6 +16,7 @@ from diffing._ranking import add_findings
 from diffing._verdict import TrafficStatus, Verdict
 from shadow_core.config.policy import Policy
 from shadow_core.run import Run
+from shadow_core.traffic import Request
 
 
 @dataclass
@@ -20,11 +24,30 @@ class CaptureEvidence:
     comparison: Comparison
     request_counts: RequestCounts  # tallied with those of the rest of its conversation
     conversation: str | None  # None if the request stands alone
+    request_digest: str | None = None  # of one that stands alone, to know its repeats by
 
     @cached_property
     def counts(self) -> list[Count]:
         """What it adds to the gate's counts, if it stands alone."""
         return tally([self.request_counts])
+
+    @cached_property
+    def repeat_counts(self) -> list[Count]:
+        """What it adds if the same request has been counted: only its differences, kept apart."""
+        shares = self.request_counts.shares
+        shown = [key for key in shares if key.partition("|")[2].strip("|!?")]
+        # One key stays in any case, since a request with none is not tallied.
+        return tally(
+            [
+                replace(
+                    self.request_counts,
+                    shares=shown or shares[:1],
+                    ratios={},
+                    unknown=[],
+                    source="repeat",
+                )
+            ]
+        )
 
 
 def evidence_of(
@@ -33,10 +56,21 @@ def evidence_of(
     control: Run | None,
     policy: Policy,
     conversation: str | None = None,
+    request: Request | None = None,
 ) -> CaptureEvidence:
-    """Raises RunTooLargeError for a run past a limit of the diff."""
+    """Repeats of `request` count once. Raises RunTooLargeError past a limit of the diff."""
     comparison = compare(primary, candidate, control, policy)
-    return CaptureEvidence(comparison, observe(comparison, policy), conversation)
+    digest = _digest(request) if request and conversation is None else None
+    return CaptureEvidence(comparison, observe(comparison, policy), conversation, digest)
+
+
+def _digest(request: Request) -> str:
+    """Headers are left out, since a request id or a date would make each repeat a new one."""
+    body = request.body
+    with contextlib.suppress(ValueError, RecursionError):
+        body = json.dumps(json.loads(body), sort_keys=True).encode()
+    line = f"{request.method} {request.target}\n".encode(errors="replace")
+    return hashlib.blake2b(line + body, digest_size=8).hexdigest()
 
 
 class EvidenceTally:
@@ -48,6 +82,7 @@ class EvidenceTally:
         self.counts: Counter[str] = Counter()
         self.totals: dict[str, FindingTotal] = {}
         self._open: dict[str, list[RequestCounts]] = defaultdict(list)
+        self._digests: set[str | None] = set()
 
     def add(self, evidence: CaptureEvidence) -> None:
         comparison = evidence.comparison
@@ -58,10 +93,15 @@ class EvidenceTally:
         self.status.tainted += comparison.tainted
         self.status.control_errors += comparison.control_erred
         self.status.has_control |= comparison.control is not None
-        if evidence.conversation is None:
-            self._count(evidence.counts)
-        else:
+        self.status.control_outdated += comparison.control_outdated
+        self.status.has_turns |= bool(comparison.primary.turns)
+        if evidence.conversation is not None:
             self._open[evidence.conversation].append(evidence.request_counts)
+        elif evidence.request_digest and evidence.request_digest in self._digests:
+            self._count(evidence.repeat_counts)
+        else:
+            self._digests.add(evidence.request_digest)
+            self._count(evidence.counts)
 
     def close_conversations(self) -> None:
         """A conversation counts once, when it is over."""

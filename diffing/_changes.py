@@ -41,6 +41,9 @@ def _about(call: DiffedCall, kind: str, title: str, check: str | None) -> Findin
 def _one_sided(how: str, call: DiffedCall, detail: str) -> Finding:
     if call.effect:
         kind, title, check = f"{how}_effect", how + " {}", f"{how}_effects"
+    elif call.call.guardrail:
+        title = "the guardrail {} " + ("trips" if how == "extra" else "no longer trips")
+        kind, check = f"{how}_guardrail", "answers"
     elif call.call.handoff:
         kind, title, check = f"{how}_handoff", how + " handoff to {}", "tools"
     else:

@@ -17,6 +17,7 @@ from diffing._calls import (
 from diffing._changes import call_findings
 from diffing._conduct import conduct_findings, error_findings
 from diffing._findings import Finding, distinct
+from diffing._free_text import free_text_findings
 from diffing._gate_checks import CHECKS, is_about_effects
 from diffing._minted import align_with_minted_ids
 from diffing._rules import rule_findings
@@ -25,6 +26,11 @@ from shadow_core.record import Record
 from shadow_core.run import Run, RunError
 
 RUNAWAY = 3  # times the primary's
+# Findings for a figure that the primary has and this run lacks. They never count toward a fail.
+UNMEASURED = {
+    "unmeasured:tokens": "no token usage is reported",
+    "unmeasured:turns": "no model call is recorded",
+}
 _MAX_CHANGED_PATHS = 50  # marked on one step
 
 
@@ -67,6 +73,12 @@ class Comparison(Record):
     blank: bool = False
     control_erred: bool = False  # so its differences say nothing about noise
 
+    @property
+    def control_outdated(self) -> bool:
+        """It is another version than the primary, as between the redeploys of the two."""
+        control, primary = self.control and self.control.version, self.primary.version
+        return bool(self.control_erred and control and primary and control != primary)
+
     def effects(self, run: Run) -> list[int]:
         """The indices of the calls that are effects, in one of this comparison's runs."""
         inner = inside_effects(run, self.writes)
@@ -97,9 +109,18 @@ def _compare(primary: Run, candidate: Run, control: Run | None, policy: Policy) 
     usual = {finding.key for finding in conduct_findings(primary, calls[0], policy)}
     candidate_diff = _diff(primary, calls[0], candidate, calls[1], usual, policy)
     control_diff = _diff(primary, calls[0], control, calls[2], usual, policy) if control else None
-    control_errors = _failures(control_diff) if control_diff else []
+    control_errors = failures_in(control_diff) if control_diff else []
     if control_diff and control_errors:
-        control_diff.findings = control_errors
+        # What the candidate shows too stays, so that it is not blamed for what both did.
+        shared = {finding.key for finding in candidate_diff.findings}
+        ran = control and not (control.error and control.error.kind == "unusable")
+        if not (ran and failures_in(candidate_diff)):
+            shared.clear()
+        control_diff.findings = [
+            f for f in control_diff.findings if f in control_errors or f.key in shared
+        ]
+        if _answered_alike(candidate, control):
+            control_diff.findings = distinct([*control_errors, *candidate_diff.findings])
     nothing = primary.recorded_nothing and candidate.recorded_nothing
     return Comparison(
         primary.id,
@@ -110,12 +131,19 @@ def _compare(primary: Run, candidate: Run, control: Run | None, policy: Policy) 
         control_diff,
         tainted=any(run.tainted for run in runs),
         writes=sorted(name for name, tool in tools.items() if tool.kind == "write"),
-        blank=nothing and not _failures(candidate_diff),
+        blank=nothing and not failures_in(candidate_diff),
         control_erred=bool(control_errors),
     )
 
 
-def _failures(diff: Diff) -> list[Finding]:
+def _answered_alike(candidate: Run, control: Run | None) -> bool:
+    """Both were turned away in one way before the agent ran."""
+    if control is None or control.received is None or not control.recorded_nothing:
+        return False
+    return candidate.recorded_nothing and candidate.received == control.received
+
+
+def failures_in(diff: Diff) -> list[Finding]:
     return [finding for finding in diff.findings if finding.kind in ("error", "blocked")]
 
 
@@ -139,6 +167,8 @@ def _diff(
             *form_findings(shadow, primary, policy),
             *content_findings(shadow, primary, policy),
             *runaway_findings(shadow, primary),
+            *_unmeasured_findings(shadow, primary),
+            *free_text_findings(rows),
         ]
     )
     steps = [_step(row) for row in rows]
@@ -172,3 +202,13 @@ def runaway_findings(run: Run, primary: Run) -> Iterator[Finding]:
             title = f"over {RUNAWAY} times the primary's {measured.name}"
             key, detail = f"runaway:{measured.name}", f"{times:.1f} times"
             yield Finding(key, title, "runaway", check=check.name, detail=detail)
+
+
+def _unmeasured_findings(run: Run, primary: Run) -> Iterator[Finding]:
+    if run.error or (run.turns and run.turns[-1].error):
+        return
+    for check in CHECKS:
+        measured = check.runaways_of
+        if measured and measured.ratio(run, primary) is None and measured.ratio(primary, primary):
+            key = f"unmeasured:{measured.name}"
+            yield Finding(key, UNMEASURED[key], "unmeasured", check=check.name)

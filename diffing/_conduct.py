@@ -78,7 +78,13 @@ def _malformed(arguments: Json) -> bool:
 
 def error_findings(run: Run, primary: Run) -> Iterator[Finding]:
     """A failure that the primary had too is the request's, and not this version's."""
-    if run.error and (primary.error is None or run.error.kind == "unusable"):
+    below_500 = run.error and run.error.kind == "status" and (run.status or 500) < 500
+    if run.error and below_500 and primary.error is None:
+        if (run.status or 0) >= 400:
+            yield _error("error:refused", "the request is refused", "error", run.error.message)
+        else:
+            yield _error("error:model", "the last model call fails", "error", run.error.message)
+    elif run.error and (primary.error is None or run.error.kind == "unusable"):
         title = _ERROR_TITLES[run.error.kind]
         yield _error(f"error:{run.error.kind}", title, "error", run.error.message)
     elif primary.status and run.status and primary.status < 400 <= run.status:

@@ -1,42 +1,58 @@
 """Evidence as counts, which any number of workers can add to in any order.
 
-A conversation adds WEIGHT in all to each check for which it has an eligible request, under keys
-of the form `check|candidate|control`:
+A conversation adds WEIGHT to each check for which it has an eligible request, under a key of the
+form `check|candidate|control`. For a share, `diffing._scores` gives the form of the two sides:
 
-- For a share, each side lists its findings, so that accepting one rescores the past. `*` stands
-  for findings that are not listed.
-- For a ratio, the candidate's part is a point of GRID: its ratio less the control's.
-- The control's part is ABSENT where no control ran well, or SUSPECT where none did and there is a
-  sign that the candidate is not to blame.
+    check               a conversation with one eligible request
+    check#whole         one with more, which is scored as a whole
+    check@finding       the same for one finding, which outlasts a store with no room for more keys
+    check#each          its requests one by one, which share its weight
 
-The weight is shared between the conversation's requests, or between the two nearest points of the
-grid. That keeps the mean, and since a logarithm is concave it can only lower a bet's winnings, so
-the gate's error rates hold however the requests of a conversation depend on each other.
+For a ratio, the candidate's side is a point of GRID: its mean ratio less the control's. The weight
+is shared between the two nearest points. Sharing keeps the mean, and since a logarithm is concave
+it can only lower a bet's winnings, so the gate's error rates hold.
+
+Requests that must add nothing toward a pass are counted apart, with their `Source` before the key.
 """
 
 from bisect import bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import ClassVar, Literal, NamedTuple
 
 from diffing._answers import form_findings
-from diffing._comparison import RUNAWAY, Comparison, Diff, runaway_findings
+from diffing._comparison import RUNAWAY, Comparison, Diff, failures_in, runaway_findings
 from diffing._findings import label
 from diffing._gate_checks import CHECKS, JUDGE, ComparedRequest, GateCheck, checks_of
+from diffing._scores import ABSENT, SUSPECT, UNLISTED, Showing
 from shadow_core.config.policy import Policy
 from shadow_core.record import Record
 from shadow_core.run import Run
 
+# Raise it when counts come to mean something else. Older evidence is then not added to, and grants
+# no pass. Format 1 averaged over a conversation's requests, and counted polls and repeats.
+COUNTS_FORMAT = 2
+
 WEIGHT = 720_720  # divisible by every number up to 16
-ABSENT, SUSPECT, UNLISTED = "!", "?", "*"
-CONVERSATIONS = "conversations||"
-# Comparisons in which the primary called a tool, and in which the control did too.
-USED, USED_BY_BOTH = "used", "used_by_both"
+WHOLE, EACH, FINDING, UNKNOWN = "#whole", "#each", "@", "#unknown"
+CONVERSATIONS, REQUESTS = "conversations||", "requests||"
+# Comparisons in which the primary called a tool, the control did too, and the candidate did.
+USED, USED_BY_BOTH, USED_BY_CANDIDATE = "used", "used_by_both", "used_by_candidate"
+
+# What the primary did: it asked a model, it only wrote, or it did neither. Or it is a repeat.
+Source = Literal["agent", "no_model", "no_agent", "repeat"]
+AMONG: dict[Source, str] = {  # the best evidence first
+    "agent": "conversations",
+    "no_model": "conversations that asked no model",
+    "no_agent": "conversations that ran no agent",
+    "repeat": "repeated requests",
+}
 
 _STEPS = (0.05, 0.1, 0.15, 0.2, 0.25, 0.3, 0.4, 0.5, 0.67, 1.0, 1.5, 2.0, 3.0)
 GRID = (*(-step for step in reversed(_STEPS)), 0.0, *_STEPS)
 _MAX_LISTED = 16
+_FAILURE_CHECKS = frozenset(check.name for check in CHECKS if check.counts_failures)
 
 
 class Count(NamedTuple):
@@ -49,9 +65,14 @@ class Count(NamedTuple):
 class RequestCounts(Record):
     """What one comparison adds to its conversation."""
 
+    FORMAT: ClassVar[int] = COUNTS_FORMAT
+
     shares: list[str] = field(default_factory=list)  # a count key for each eligible check
     ratios: dict[str, float] = field(default_factory=dict)  # by `check|control`
     tools: list[str] = field(default_factory=list)
+    unknown: list[str] = field(default_factory=list)  # ratios that only the candidate lacks
+    source: Source = "agent"
+    weight: float = 1.0  # its part of a request, which is less where one is compared several times
 
 
 def observe(comparison: Comparison, policy: Policy) -> RequestCounts:
@@ -61,12 +82,13 @@ def observe(comparison: Comparison, policy: Policy) -> RequestCounts:
     control = None if comparison.control_erred else comparison.control
     suspect = set() if control else _suspect_checks(comparison, policy)
     primary_wrote = bool(comparison.effects(primary))
-    observation = RequestCounts()
+    control_failed_alone = _control_failed_alone(comparison)
+    observation = RequestCounts(source=_source(primary, primary_wrote))
     for check in checks_of(policy):
         shown = _keys(check, comparison.candidate_diff)
         if check.has_share_of(ComparedRequest(primary, candidate, primary_wrote, bool(shown))):
             most = 0 if check.minor and check.limit(policy) is None else _MAX_LISTED
-            if control:
+            if control or (check.counts_failures and control_failed_alone):
                 other = _listed(_keys(check, comparison.control_diff), most)
             else:
                 other = SUSPECT if check.family in suspect else ABSENT
@@ -76,11 +98,34 @@ def observe(comparison: Comparison, policy: Policy) -> RequestCounts:
             key = f"{check.name}|{ABSENT if usual is None else ''}"
             baseline = 1.0 if usual is None else min(usual, RUNAWAY)
             observation.ratios[key] = min(times, RUNAWAY) - baseline
+        elif (
+            check.waits_if_unknown
+            and not candidate.error
+            and check.ratio(control or primary, primary)
+        ):
+            observation.unknown.append(check.name)
     used = _tools(primary, policy)
     both = used & _tools(control, policy) if control else set()
     observation.tools = [f"{USED}|{tool}|" for tool in sorted(used)]
     observation.tools += [f"{USED_BY_BOTH}|{tool}|" for tool in sorted(both)]
+    observation.tools += [
+        f"{USED_BY_CANDIDATE}|{tool}|" for tool in sorted(_tools(candidate, policy))
+    ]
     return observation
+
+
+def _source(primary: Run, wrote: bool) -> Source:
+    if primary.turns or any(call.guardrail for call in primary.calls):
+        return "agent"
+    return "no_model" if wrote else "no_agent"
+
+
+def _control_failed_alone(comparison: Comparison) -> bool:
+    """Which is noise like any other: in a long conversation, either side may crash once."""
+    control = comparison.control
+    if not comparison.control_erred or control is None or failures_in(comparison.candidate_diff):
+        return False
+    return not (control.error and control.error.kind == "unusable")
 
 
 def _tools(run: Run, policy: Policy) -> set[str]:
@@ -98,6 +143,9 @@ def _suspect_checks(comparison: Comparison, policy: Policy) -> set[str | None]:
     primary, candidate, control = comparison.primary, comparison.candidate, comparison.control
     strayed = [*runaway_findings(primary, candidate), *form_findings(primary, candidate, policy)]
     checks = {finding.check for finding in strayed}
+    # What an erring control shows too comes from the replay, as a login page does.
+    if comparison.control_diff:
+        checks |= {finding.check for finding in comparison.control_diff.findings} - _FAILURE_CHECKS
     # What makes a running control fail, such as an outage at the model's API, hits both.
     if control and not (control.error and control.error.kind == "unusable"):
         crashed = any(finding.kind == "error" for finding in comparison.candidate_diff.findings)
@@ -111,28 +159,85 @@ def _listed(keys: list[str], most: int) -> str:
 
 def tally(observations: Iterable[RequestCounts]) -> list[Count]:
     """The counts of one conversation."""
-    shares: dict[str, Counter[str]] = defaultdict(Counter)
+    requests = [each for each in observations if each.shares]
+    if not requests:
+        return []
+    source = min((each.source for each in requests), key=list(AMONG).index)
+    counts = [
+        Count(CONVERSATIONS, 1, CONVERSATIONS),
+        *_share_counts(requests, source),
+        *_ratio_counts([each for each in requests if each.source == source]),
+    ]
+    if source != "agent":
+        counts = [Count(f"{source}/{key}", n, f"{source}/{other}") for key, n, other in counts]
+    apart: dict[str, float] = defaultdict(float)
+    for each in requests:
+        if each.source != "agent":
+            apart[f"{each.source}/{REQUESTS}"] += each.weight
+    counts += [Count(key, round(times), key) for key, times in apart.items()]
+    tools = Counter(key for each in requests for key in each.tools)
+    counts += [Count(key, times, f"{USED}|{UNLISTED}|") for key, times in tools.items()]
+    return [count for count in counts if count.amount]
+
+
+def _share_counts(requests: list[RequestCounts], source: Source) -> Iterator[Count]:
+    if len(requests) == 1:
+        yield from (_share(key, WEIGHT) for key in requests[0].shares)
+        return
+    weights: dict[str, float] = defaultdict(float)
+    own: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))
+    for request in requests:
+        for key in request.shares:
+            weights[key] += request.weight
+            if request.source == source:
+                check, _, sides = key.partition("|")
+                own[check][sides] += request.weight
+    showings: dict[str, Showing] = defaultdict(Showing)
+    for key, weight in weights.items():
+        check, ours, theirs = key.split("|")
+        showings[check].add(ours, theirs, weight)
+    for check, showing in showings.items():
+        if not own[check] and not showing.findings:  # only its polls were eligible
+            continue
+        whole = check + WHOLE
+        yield Count(
+            f"{whole}|{showing.written()}", WEIGHT, f"{whole}|{showing.unnamed().written()}"
+        )
+        for finding in sorted(showing.findings):
+            sides = showing.unnamed(finding).written()
+            about = check + FINDING
+            yield Count(f"{about}{finding}|{sides}", WEIGHT, f"{about}{UNLISTED}|{sides}")
+        eligible = sum(own[check].values())
+        for sides, weight in own[check].items():
+            yield _share(f"{check}{EACH}|{sides}", round(WEIGHT * weight / eligible))
+
+
+def _ratio_counts(requests: list[RequestCounts]) -> Iterator[Count]:
     ratios: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
-    tools: Counter[str] = Counter()
-    for observation in observations:
-        for key in observation.shares:
-            shares[key.partition("|")[0]][key] += 1
-        for key, excess in observation.ratios.items():
+    for request in requests:
+        for key, excess in request.ratios.items():
             measure, control = key.split("|")
             ratios[measure][control].append(excess)
-        tools.update(observation.tools)
-    counts = [Count(CONVERSATIONS, 1, CONVERSATIONS)] if shares else []
-    for keys in shares.values():
-        eligible = keys.total()
-        counts += [_share(key, round(WEIGHT * times / eligible)) for key, times in keys.items()]
     for measure, by_control in ratios.items():
         eligible = sum(map(len, by_control.values()))
         for control, values in by_control.items():
             for point, part in _on_grid(sum(values) / len(values)):
                 key = f"{measure}|{point:g}|{control}"
-                counts.append(Count(key, round(WEIGHT * part * len(values) / eligible), key))
-    counts += [Count(key, times, f"{USED}|{UNLISTED}|") for key, times in tools.items()]
-    return [count for count in counts if count.amount]
+                yield Count(key, round(WEIGHT * part * len(values) / eligible), key)
+    for measure, times in Counter(name for each in requests for name in each.unknown).items():
+        key = f"{measure}{UNKNOWN}||"
+        yield Count(key, round(WEIGHT * times / len(requests)), key)
+
+
+def by_source(counts: Mapping[str, int]) -> dict[Source, dict[str, int]]:
+    split: dict[Source, dict[str, int]] = {source: {} for source in AMONG}
+    for key, amount in counts.items():
+        source, _, rest = key.partition("/")
+        if source in split:
+            split[source][rest] = amount
+        else:
+            split["agent"][key] = amount
+    return split
 
 
 def tally_judged(candidate_worse: bool | None, control_worse: bool | None) -> list[Count]:

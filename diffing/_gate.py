@@ -2,12 +2,20 @@
 
 from collections.abc import Iterator, Mapping, Sequence, Set
 
-from diffing._checks import Examiner, percent
-from diffing._counts import CONVERSATIONS
+from diffing._checks import ALPHA, Examiner, percent
+from diffing._counts import AMONG, CONVERSATIONS, REQUESTS, Source, by_source
+from diffing._evidence import CountsByCheck
 from diffing._findings import FindingTotal
-from diffing._gate_checks import GateCheck, checks_of, critical_tools, is_major
-from diffing._verdict import Check, TrafficStatus, Verdict
+from diffing._gate_checks import GateCheck, checks_of
+from diffing._review import commoner_than_control, unreviewed
+from diffing._verdict import SKIPPED, Check, TrafficStatus, Verdict, unaccepted
 from shadow_core.config.policy import Policy
+
+_APART = 0.1  # of the error rate, for a fail on requests that are counted apart
+_LIMITS = {
+    "error:turn_cap": ("the turn cap", "worker.max_turns"),
+    "error:timeout": ("the deadline", "worker.deadline"),
+}
 
 
 def decide(
@@ -18,41 +26,78 @@ def decide(
     policy: Policy,
 ) -> Verdict:
     by_key = {total.finding.key: total.finding for total in findings}
-    checks = Examiner(counts, by_key, accepted, status, policy).checks()
+    sources = by_source(counts)
+    # An agent whose model calls are not recorded is known only by its writes.
+    has_turns = status.has_turns or CONVERSATIONS in sources["agent"]
+    main: Source = "agent" if has_turns else "no_model"
+    apart = {source: each for source, each in sources.items() if source != main}
+    alpha = ALPHA / status.candidates
+
+    def examiner(source: Source, alpha: float, among: str) -> Examiner:
+        own, size = CountsByCheck(sources[source]), sources[source].get(CONVERSATIONS, 0)
+        return Examiner(own, size, by_key, accepted, status, policy, alpha, among)
+
+    counted = examiner(main, alpha, "conversations")
+    checks = {check.name: check for check in counted.checks()}
+    held = [
+        *unreviewed(counts, findings, accepted, status, policy),
+        *commoner_than_control(counted.counts, None, by_key, accepted, status),
+    ]
+    for source in (source for source, each in apart.items() if CONVERSATIONS in each):
+        other = examiner(source, alpha * _APART, AMONG[source])
+        held += commoner_than_control(other.counts, source, by_key, accepted, status)
+        for check in other.checks() if source != "repeat" else ():
+            if check.verdict == "fail" and checks[check.name].verdict != "fail":
+                checks[check.name] = check
     compared = status.compared
+    excused = sum(status.skipped.values()) - sum(unaccepted(status.skipped, accepted).values())
+    sampled = status.sampled - excused
     verdict = Verdict(
         "wait",
         "",
         status.primary,
         status.candidate,
         compared,
-        checks,
-        conversations=counts.get(CONVERSATIONS, 0),
+        [*checks.values()],
+        conversations=counted.conversations,
         has_control=status.has_control,
         coverage=min(1.0, compared / status.sampled) if status.sampled else None,
         tainted_share=status.tainted / compared if compared else None,
         accepted=sorted(accepted),
     )
-    if failed := [check for check in checks if check.verdict == "fail"]:
+    failed = [check for check in verdict.checks if check.verdict == "fail"]
+    if failed and not status.undecidable:
         verdict.verdict, verdict.reason = "fail", _most_telling(failed, checks_of(policy)).reason
         return verdict
-    undecided = sorted((c for c in checks if c.verdict == "wait"), key=_urgency, reverse=True)
+    undecided = [check for check in verdict.checks if check.verdict == "wait"]
+    undecided.sort(key=_urgency, reverse=True)
+    not_evidence = {source: each.get(REQUESTS, 0) for source, each in apart.items()}
+    problems = [*filter(None, [status.undecidable]), *status.problems]
+    # A check that is over its limit, or that no traffic would settle, says more than a hold does.
+    failing = [c.reason for c in undecided if _overshoot(c) > 0 or (c.n and c.needed is None)]
+    causes: dict[str, str] = {}
+    for key, cause in held:
+        causes.setdefault(key, cause)
     reasons = [
-        *status.problems,
-        *_faults(status, policy),
-        *_unreviewed(findings, accepted, policy),
-        *_too_little(status, policy),
+        *problems,
+        *_gaps(status, sampled, accepted, policy),
+        *_long_conversations(status, counted.conversations, policy),
+        *_control_faults(status, findings, policy),
+        *_staleness(status, policy),
+        *(failing if causes else ()),
+        *(f"{cause}: review it, then fix it or accept {key}" for key, cause in causes.items()),
+        *_too_little(status, not_evidence, policy),
         *(check.reason for check in undecided),
     ]
     if not reasons:
         verdict.verdict, verdict.reason = "pass", "every check is below its limit"
-        if skipped := [c.name for c in checks if c.verdict == "n/a" and c.limit is not None]:
-            verdict.reason += f" (nothing to measure for {', '.join(skipped)})"
+        if idle := [c.name for c in verdict.checks if c.verdict == "n/a" and c.limit is not None]:
+            verdict.reason += f" (nothing to measure for {', '.join(idle)})"
         return verdict
     verdict.waiting_for = list(dict.fromkeys(reasons))
-    verdict.needed = _needed(undecided, verdict, policy)
+    verdict.needed = _needed(undecided, verdict, compared - sum(not_evidence.values()), policy)
     verdict.reason = reasons[0]
-    if verdict.needed and not status.problems:
+    if verdict.needed and not problems and (failing or not causes):
         verdict.reason += f"; about {verdict.needed:,} more conversations are needed"
     return verdict
 
@@ -76,14 +121,14 @@ def _urgency(check: Check) -> tuple[bool, bool, int]:
     return check.estimate is None or _overshoot(check) > 0, check.needed is None, check.needed or 0
 
 
-def _needed(undecided: list[Check], verdict: Verdict, policy: Policy) -> int | None:
+def _needed(undecided: list[Check], verdict: Verdict, requests: int, policy: Policy) -> int | None:
     """Until the first fail, if a check is heading there, or else until the last pass."""
     if failing := [c.needed for c in undecided if c.needed is not None and _overshoot(c) > 0]:
         return _rough(min(failing))
     if any(check.needed is None for check in undecided):
         return None
-    per_request = verdict.conversations / verdict.compared if verdict.compared else 1
-    minimum = round((policy.gate.min_compared - verdict.compared) * per_request)
+    per_request = verdict.conversations / requests if requests > 0 else 1
+    minimum = round((policy.gate.min_compared - requests) * per_request)
     return _rough(max(0, minimum, *(check.needed or 0 for check in undecided))) or None
 
 
@@ -92,40 +137,75 @@ def _rough(count: int) -> int:
     return -(-count // unit) * unit
 
 
-def _faults(seen: TrafficStatus, policy: Policy) -> Iterator[str]:
-    gate = policy.gate
-    if seen.compared and seen.control_errors / seen.compared > gate.max_control_errors:
-        yield f"the control erred in {percent(seen.control_errors / seen.compared)} of comparisons"
-    if seen.sampled and seen.compared / seen.sampled < gate.min_coverage:
+def _gaps(seen: TrafficStatus, sampled: int, accepted: Set[str], policy: Policy) -> Iterator[str]:
+    """`sampled` leaves out the skips that a person has accepted."""
+    if seen.compared >= policy.gate.min_coverage * sampled:
+        return
+    if missed := unaccepted(seen.skipped, accepted):
+        why = max(missed, key=missed.__getitem__)
+        cause = f": {seen.skip_causes[why]}" if why in seen.skip_causes else ""
         yield (
-            f"only {seen.compared:,} of {seen.sampled:,} sampled requests were compared, "
-            f"and gate.min_coverage is {percent(gate.min_coverage)}"
+            f"{missed[why]:,} of {sampled:,} sampled requests were skipped as {why}{cause}; "
+            f"to judge without them, accept {SKIPPED}{why}"
         )
+    yield (
+        f"only {seen.compared:,} of {sampled:,} sampled requests were compared, "
+        f"and gate.min_coverage is {percent(policy.gate.min_coverage)}"
+    )
+
+
+def _long_conversations(seen: TrafficStatus, counted: int, policy: Policy) -> Iterator[str]:
+    """Short conversations end first, and would pass a candidate that goes wrong in long ones."""
+    if seen.still_open and counted < policy.gate.min_coverage * (counted + seen.still_open):
+        yield (
+            f"{seen.still_open:,} conversations that began earlier than some of the {counted:,} "
+            f"counted are still open, and gate.min_coverage is {percent(policy.gate.min_coverage)}"
+        )
+
+
+def _control_faults(
+    seen: TrafficStatus, findings: Sequence[FindingTotal], policy: Policy
+) -> Iterator[str]:
+    if not seen.compared:
+        return
+    if (outdated := seen.control_outdated / seen.compared) > 0.5:
+        yield f"the control was not the primary's version in {percent(outdated)} of comparisons"
+    erred = (seen.control_errors - seen.control_outdated) / seen.compared
+    if erred <= policy.gate.max_control_errors:
+        return
+    failures = [total for total in findings if total.finding.kind in ("error", "blocked")]
+    top = max(failures, key=lambda total: total.control, default=None)
+    if top and top.finding.key in _LIMITS and top.candidate * 2 > top.control:
+        what, setting = _LIMITS[top.finding.key]
+        share = percent(top.control / seen.compared)
+        yield f"{what} stops the control too, in {share} of comparisons: raise {setting}"
+    elif top and top.candidate * 2 > top.control:
+        title = top.finding.title.replace("`", "")
+        yield f"the control erred in {percent(erred)} of comparisons, like the candidate: {title}"
+    else:
+        yield f"the control erred in {percent(erred)} of comparisons"
+
+
+def _staleness(seen: TrafficStatus, policy: Policy) -> Iterator[str]:
+    gate = policy.gate
     if (seen.oldest_pending_seconds or 0) > gate.max_pending_age:
         yield f"a replay has been pending for {_duration(seen.oldest_pending_seconds or 0)}"
     if (seen.seconds_since_compared or 0) > gate.max_silence:
         yield f"no fresh traffic for {_duration(seen.seconds_since_compared or 0)}"
 
 
-def _unreviewed(
-    findings: Sequence[FindingTotal], accepted: Set[str], policy: Policy
-) -> Iterator[str]:
-    critical = critical_tools(policy)
-    for total in sorted(findings, key=lambda total: -total.candidate) if critical else ():
-        finding = total.finding
-        # Each finding that only explains comes with one that feeds a check.
-        gates = is_major(finding) and finding.tool in critical
-        if gates and total.candidate and not total.control and finding.key not in accepted:
-            yield (
-                f"{finding.title.replace('`', '')} is on a critical tool and the control never "
-                f"showed it: review it, then fix it or accept {finding.key}"
-            )
-
-
-def _too_little(seen: TrafficStatus, policy: Policy) -> Iterator[str]:
-    gate = policy.gate
-    if seen.compared < gate.min_compared:
-        yield f"{seen.compared:,} requests compared, and gate.min_compared is {gate.min_compared:,}"
+def _too_little(seen: TrafficStatus, apart: dict[Source, int], policy: Policy) -> Iterator[str]:
+    gate, left_out = policy.gate, sum(apart.values())
+    wanted = f"gate.min_compared is {gate.min_compared:,}"
+    if left_out and seen.compared - left_out < max(gate.min_compared, 1):
+        repeats = apart["repeat"]
+        parts = [f"{repeats:,} repeat an earlier one"] if repeats else []
+        if left_out > repeats:
+            parts.append(f"{left_out - repeats:,} recorded no model call")
+        counted = f"{seen.compared - left_out:,} of {seen.compared:,} compared requests count"
+        yield f"{counted}, since {' and '.join(parts)}; {wanted}"
+    elif seen.compared < gate.min_compared:
+        yield f"{seen.compared:,} requests compared, and {wanted}"
     if seen.seconds_observed is not None and seen.seconds_observed < gate.min_duration:
         observed, wanted = _duration(seen.seconds_observed), _duration(gate.min_duration)
         yield f"observed for {observed}, and gate.min_duration is {wanted}"

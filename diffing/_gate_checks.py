@@ -27,6 +27,10 @@ def _recorded(request: ComparedRequest) -> bool:
     return not (request.primary.recorded_nothing and request.candidate.recorded_nothing)
 
 
+def _failed(run: Run) -> bool:
+    return bool(run.error or (run.received and run.received.error))
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class GateCheck:
     family: str
@@ -47,10 +51,12 @@ class GateCheck:
     saturates: bool = False  # a control that nearly always shows it leaves no room to fail
     counts_failures: bool = False  # crashes, which the control's other findings must not offset
     follows_failures: bool = False  # a run that crashes shows it too
+    waits_if_unknown: bool = False  # of a ratio: a figure that only the candidate lacks is harmful
     # Its findings are too many and too harmless to rank high, or to list without a limit.
     minor: bool = False
 
     # Its wording.
+    optional: bool = False  # left out of the verdict until it has a limit or a finding
     unlisted_title: str = ""  # for findings that the counts do not name
     nothing_to_measure: str = ""  # with no counts it is `n/a`, for this reason
     not_counted_yet: str = "no run has worked yet"  # or else it waits, for this one
@@ -85,8 +91,8 @@ class GateCheck:
             return False
         if self.needs_primary_write and not request.primary_wrote:
             return False
-        if self.runaways_of and self.runaways_of.ratio(request.candidate, request.primary) is None:
-            return False
+        if self.runaways_of and not request.found:
+            return self.runaways_of.ratio(request.candidate, request.primary) is not None
         return self.applies(request)
 
     def is_fed_by(self, finding: Finding, *, calls_differ: bool = True) -> bool:
@@ -143,13 +149,13 @@ CHECKS = (
         family="errors",
         setting="errors",
         # Two failures of one request do not show that the candidate works.
-        applies=lambda seen: seen.found or not (seen.primary.error and seen.candidate.error),
+        applies=lambda seen: seen.found or not (_failed(seen.primary) and _failed(seen.candidate)),
         counts_failures=True,
     ),
     GateCheck(
         family="answers",
         setting="answers",
-        applies=lambda seen: _recorded(seen) and seen.primary.answer is not None,
+        applies=lambda seen: seen.found or (_recorded(seen) and seen.primary.answer is not None),
         saturates=True,
         nothing_to_measure="no run has an answer",
     ),
@@ -158,6 +164,7 @@ CHECKS = (
         family="token_runaways",
         setting="runaways",
         runaways_of=_TOKENS,
+        saturates=True,
         nothing_to_measure=_TOKENS.nothing_to_measure,
     ),
     _TURNS,
@@ -165,6 +172,7 @@ CHECKS = (
         family="turn_runaways",
         setting="runaways",
         runaways_of=_TURNS,
+        saturates=True,
         nothing_to_measure=_TURNS.nothing_to_measure,
     ),
     GateCheck(
@@ -179,6 +187,7 @@ CHECKS = (
         family="latency",
         setting="latency",
         measure=lambda run: run.seconds,
+        waits_if_unknown=True,
         needs_control=True,
         nothing_to_measure="no pair of runs has a duration",
     ),
@@ -186,9 +195,20 @@ CHECKS = (
         family="cost",
         setting="cost",
         measure=lambda run: run.cost,
+        waits_if_unknown=True,
         nothing_to_measure="no pair of runs has a known cost",
     ),
     JUDGE,
+    GateCheck(
+        family="free_text",
+        setting="free_text",
+        needs_primary_write=True,
+        needs_control=True,
+        minor=True,
+        optional=True,
+        unlisted_title="other amounts, ids or addresses in free text",
+        nothing_to_measure="the primary has made no write",
+    ),
 )
 
 _EFFECT_NAMES = frozenset(check.name for check in CHECKS if check.effect)

@@ -68,7 +68,8 @@ def rank(
         done = finding.key in accepted
         return (
             done,
-            total.excess <= 0,
+            # A crash that both shadows have explains all else that they share.
+            total.excess <= 0 and finding.kind not in ("error", "blocked"),
             tier,
             -total.excess,
             not gates,

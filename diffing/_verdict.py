@@ -1,9 +1,11 @@
+from collections.abc import Set
 from dataclasses import dataclass, field
 from typing import Literal
 
 from shadow_core.record import Record
 
 Decision = Literal["pass", "fail", "wait"]
+SKIPPED = "skipped:"  # before a reason, it makes the key by which a person accepts those skips
 
 
 @dataclass(slots=True)
@@ -22,6 +24,19 @@ class TrafficStatus(Record):
     oldest_pending_seconds: float | None = None
     seconds_since_compared: float | None = None
     problems: list[str] = field(default_factory=list)  # reasons to wait, which come first
+    undecidable: str = ""  # a reason to wait that holds back a fail too
+    control_outdated: int = 0  # of `control_errors`: it was only another version than the primary
+    has_turns: bool = False  # the primary has asked a model, in some comparison
+    skipped: dict[str, int] = field(default_factory=dict)  # by reason; they are among `sampled`
+    unknown: dict[str, int] = field(default_factory=dict)  # those that depend on the request
+    skip_causes: dict[str, str] = field(default_factory=dict)  # each reason in words
+    overtaken: int = 0  # replays still out, though later ones have been counted
+    still_open: int = 0  # conversations not yet counted, though later ones have been
+    candidates: int = 1  # judged together, so that they share the error rates
+
+
+def unaccepted(skipped: dict[str, int], accepted: Set[str]) -> dict[str, int]:
+    return {why: n for why, n in skipped.items() if n and SKIPPED + why not in accepted}
 
 
 @dataclass(slots=True)
@@ -36,7 +51,7 @@ class Check(Record):
     limit: float | None = None
     unit: Literal["share", "ratio"] = "share"
     n: int = 0  # eligible conversations
-    candidate: float | None = None  # the share that each side showed
+    candidate: float | None = None  # the share of conversations in which each side showed it
     control: float | None = None
     reason: str = ""
     needed: int | None = None  # more conversations, if they are like those so far

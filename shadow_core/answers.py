@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from shadow_core.errors import RecordError
-from shadow_core.received import Event, events_of
+from shadow_core.received import Event, events_of, received_of
 from shadow_core.record import Json, json_at
 from shadow_core.run import Run
 from shadow_core.traffic import Response, decoded_body, header
@@ -23,11 +23,12 @@ _MAX_DEPTH = 8
 
 
 def read_response(run: Run, response: Response | None, path: str | None, limit: int) -> None:
-    """Fill in the answer and the status, unless the run's source has already given its answer."""
+    """Fill in what the user received, unless the run's source has already given its answer."""
     if response is None:
         return
     if run.answer is None:
         run.answer = answer_of(run, response, path, limit)
+        run.received = received_of(response, limit)
     if run.status is None:
         run.status = response.status
 

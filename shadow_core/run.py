@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from shadow_core.received import Received
 from shadow_core.record import Json, Record
 
 
@@ -111,6 +112,7 @@ class Call(Record):
     delegated: bool = False  # a turn or a write happened inside it
     omitted: bool = False  # the result was past a recording limit
     types: dict[str, str] | None = None  # by place in `result`: the types that JSON does not have
+    guardrail: bool = False  # of a `handoff`: `tool` names a guardrail that tripped and took over
 
 
 @dataclass(slots=True)
@@ -143,6 +145,7 @@ class Run(Record):
     tainted: bool = False  # a read ran for real after either side had written
     limits_hit: list[str] = field(default_factory=list)  # recording limits that cut this run short
     system_prompt: str | None = None  # only to spot a leak; dropped before a comparison is stored
+    received: Received | None = None  # like `answer`, read from the HTTP response
 
     @property
     def tokens(self) -> int | None:

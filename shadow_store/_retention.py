@@ -8,6 +8,7 @@ from shadow_store.recording import EVICT, TIMELINES
 
 _PAIR_KEYS = (
     *("counts", "sums", "tools", "findings", "shown", "examples", "accepted", "all", "differing"),
+    *("requests", "open"),
     *(f"timeline:{step}" for step in TIMELINES),
 )
 

@@ -2,7 +2,6 @@
 
 import dataclasses
 import json
-import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -72,6 +71,13 @@ return {redis.call('HGETALL', P .. 'ledger'), redis.call('XLEN', P .. 'backlog')
   first and first[1] or '', redis.call('TIME')}
 """
 
+_IN_FLIGHT = """
+local ids = {}
+local pending = redis.pcall('XPENDING', P .. 'backlog', 'workers', '-', '+', 100000)
+for index, entry in ipairs(pending) do ids[index] = entry[1] end
+return ids
+"""
+
 _RECLAIM = """
 local found = {}
 for _, pending in ipairs(redis.call('XPENDING', P .. 'backlog', 'workers', 'IDLE', ARGV[2],
@@ -97,6 +103,7 @@ class Ledger:
     pending: int = 0
     skipped: dict[str, int] = field(default_factory=dict)
     oldest_pending_seconds: float = 0.0
+    now: float = field(default=0.0, compare=False)  # by Redis's clock, which every role shares
 
 
 @dataclass
@@ -108,6 +115,11 @@ class Entry:
     @property
     def run_id(self) -> str:
         return self.fields.get(b"id", b"").decode(errors="replace")
+
+    @property
+    def at(self) -> float:
+        """When it was queued, by Redis's clock. A gateway's own may be hours out."""
+        return int(self.id.partition("-")[0]) / 1000
 
     @property
     def size(self) -> int:
@@ -130,6 +142,7 @@ class Backlog:
         self._publish = link.script(_PUBLISH)
         self._skip = link.script(_SKIP)
         self._oldest = link.script(_OLDEST)
+        self._in_flight = link.script(_IN_FLIGHT)
         self._reclaim = link.script(_RECLAIM)
         self.reconcile = link.script(_RECONCILE)
 
@@ -160,7 +173,11 @@ class Backlog:
         now = int(seconds) + int(micros) / 1e6
         age = max(0.0, now - int(oldest.split(b"-")[0]) / 1000) if oldest else 0.0
         seen = counts.get("seen", 0) + max(0, -gap)
-        return Ledger(seen, counts.get("compared", 0), pending, skipped, age)
+        return Ledger(seen, counts.get("compared", 0), pending, skipped, age, now)
+
+    async def in_flight(self) -> list[int]:
+        """The place in the stream of each entry that a worker has taken and not settled."""
+        return [place_in_stream(entry_id.decode()) for entry_id in await self._in_flight()]
 
     async def ensure_group(self) -> None:
         create = self._link.redis.xgroup_create(self._stream, GROUP, id="0", mkstream=True)
@@ -196,7 +213,7 @@ class Backlog:
         await self._link.call(claim)
 
     async def older_than(self, seconds: float, count: int) -> list[Entry]:
-        newest = max(0, int((time.time() - seconds) * 1000))
+        newest = max(0, int(((await self.ledger()).now - seconds) * 1000))
         found = await self._link.call(self._link.redis.xrange(self._stream, "-", newest, count))
         return [Entry(id.decode(), fields) for id, fields in found]
 
@@ -218,6 +235,12 @@ class Backlog:
             }
             for _, fields in found
         ]
+
+
+def place_in_stream(entry_id: str) -> int:
+    """One number that sorts as ids do, and is small enough for Lua to hold exactly."""
+    millis, _, sequence = entry_id.partition("-")
+    return int(millis) * 4000 + min(int(sequence), 3999)
 
 
 def skips_in(fields: Mapping[str, int | str]) -> dict[str, int]:

@@ -19,6 +19,12 @@ if redis.call('ZREM', P .. 'conversations', ARGV[1]) == 0 then return 0 end
 redis.call('DEL', key)
 local pair = string.match(ARGV[1], '^[^:]*')
 if redis.call('EXISTS', P .. 'pair:' .. pair) == 1 then
+  local about = P .. 'pair:' .. pair
+  local began = redis.call('ZSCORE', about .. ':open', ARGV[1])
+  if began and tonumber(began) > tonumber(redis.call('HGET', about, 'last_began') or 0) then
+    redis.call('HSET', about, 'last_began', began)
+  end
+  redis.call('ZREM', about .. ':open', ARGV[1])
   add_counts(pair, cjson.decode(ARGV[3]), tonumber(ARGV[4]))
 end
 return 1
@@ -50,6 +56,12 @@ class PairEvidence(PairSummary):
     sums: dict[str, float] = field(default_factory=dict)
     findings: list[FindingRow] = field(default_factory=list)
     accepted: dict[str, Action] = field(default_factory=dict)
+    # Times are by Redis's clock. These two leave out polls and repeats.
+    counted_from: float | None = None
+    counted_to: float | None = None
+    seen_from: float | None = None  # when a handshake first showed this pair
+    last_place: int = 0  # in the stream, of the requests that were counted by themselves
+    last_began: float | None = None  # of the conversations that have been counted
 
 
 class StoredEvidence:
@@ -83,7 +95,26 @@ class StoredEvidence:
                 for name, record in findings.items()
             ],
             accepted={name: Action.from_json(action) for name, action in accepted.items()},
+            counted_from=_time(about, "counted_from"),
+            counted_to=_time(about, "counted_to"),
+            seen_from=_time(about, "seen_from"),
+            last_place=int(about.get("last_place", 0)),
+            last_began=_time(about, "last_began"),
         )
+
+    async def seen_after(self, moment: float) -> list[Pair]:
+        """The pairs that a handshake or a replay has shown since then."""
+        link = self._link
+        ids = await link.call(link.redis.zrangebyscore(link.key("pairs"), f"({moment}", "+inf"))
+        pipeline = link.redis.pipeline(transaction=False)
+        for pair_id in ids:
+            pipeline.hget(link.key("pair", pair_id.decode()), "about")
+        return [Pair.from_json(about) for about in await link.call(pipeline.execute()) if about]
+
+    async def open_before(self, pair_id: str, moment: float) -> int:
+        """How many conversations that began before then have not been counted yet."""
+        key = self._link.key("pair", pair_id, "open")
+        return int(await self._link.call(self._link.redis.zcount(key, "-inf", f"({moment}")))
 
     async def pairs(self) -> list[PairSummary]:
         """The latest first."""
@@ -133,8 +164,10 @@ class StoredEvidence:
         return int(await self._link.call(self._link.redis.zcard(self._link.key("conversations"))))
 
 
+def _time(about: dict[str, str], name: str) -> float | None:
+    return float(about[name]) if name in about else None
+
+
 def _summary(about: dict[str, str], compared: str | bytes | None) -> PairSummary:
-    first, last = (
-        float(about[name]) if name in about else None for name in ("first_at", "last_at")
-    )
+    first, last = _time(about, "first_at"), _time(about, "last_at")
     return PairSummary(Pair.from_json(about["about"]), int(float(compared or 0)), first, last)

@@ -1,5 +1,7 @@
 """Lua functions that several scripts begin with."""
 
+from diffing import WHOLE
+
 # A hash of blobs with a running total of their bytes, in `sizes`.
 BLOBS = """
 local function drop_blob(name, id)
@@ -60,13 +62,15 @@ local function spend(spent)
 end
 """
 
-ADD_COUNTS = """
+# Keys of whole conversations are the most varied, and must leave room for those of each finding.
+ADD_COUNTS = f"""
 local function add_counts(pair, counts, most)
   local key = P .. 'pair:' .. pair .. ':counts'
   for _, count in ipairs(counts) do
     local field = count[1]
+    local room = string.find(field, '{WHOLE}|', 1, true) and most * 0.75 or most
     if field ~= count[3] and redis.call('HEXISTS', key, field) == 0
-        and redis.call('HLEN', key) >= most then
+        and redis.call('HLEN', key) >= room then
       field = count[3]
       limit_hit('max_count_keys')
     end

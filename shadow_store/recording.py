@@ -5,7 +5,7 @@ import zlib
 from dataclasses import dataclass, field
 
 from shadow_store import lua
-from shadow_store.backlog import Entry
+from shadow_store.backlog import Entry, place_in_stream
 from shadow_store.link import Link
 from shadow_store.status import Pair, Spend
 
@@ -45,12 +45,29 @@ local pair = P .. 'pair:' .. r.pair
 redis.call('HINCRBY', P .. 'ledger', 'compared', 1)
 redis.call('HSETNX', pair, 'about', r.about)
 redis.call('ZADD', P .. 'pairs', 'GT', r.at, r.pair)
-local span = redis.call('HMGET', pair, 'first_at', 'last_at')
-if not span[1] or tonumber(r.at) < tonumber(span[1]) then
-  redis.call('HSET', pair, 'first_at', r.at)
+local function widen(first, last, value)
+  local span = redis.call('HMGET', pair, first, last)
+  if not span[1] or tonumber(value) < tonumber(span[1]) then
+    redis.call('HSET', pair, first, value)
+  end
+  if not span[2] or tonumber(value) > tonumber(span[2]) then
+    redis.call('HSET', pair, last, value)
+  end
 end
-if not span[2] or tonumber(r.at) > tonumber(span[2]) then
-  redis.call('HSET', pair, 'last_at', r.at)
+widen('first_at', 'last_at', r.at)
+
+if r.request_digest ~= cjson.null then
+  local seen = pair .. ':requests'
+  if redis.call('SADD', seen, r.request_digest) == 0 then
+    r.counts, r.is_evidence = r.repeat_counts, false
+  elseif redis.call('SCARD', seen) > r.max_distinct_requests then
+    redis.call('SPOP', seen)
+    limit_hit('max_distinct_requests')
+  end
+end
+if r.is_evidence then
+  widen('counted_from', 'counted_to', r.at)
+  if r.conversation == cjson.null then widen('first_place', 'last_place', r.place) end
 end
 
 for name, amount in pairs(r.sums) do redis.call('HINCRBYFLOAT', pair .. ':sums', name, amount) end
@@ -96,6 +113,7 @@ end
 if r.conversation ~= cjson.null then
   local name = r.pair .. ':' .. r.conversation
   local length = redis.call('RPUSH', P .. 'conversation:' .. name, r.observation)
+  redis.call('ZADD', pair .. ':open', 'LT', r.at, name)
   if length < r.max_requests then
     redis.call('ZADD', P .. 'conversations', 'GT', r.at, name)
   else
@@ -140,6 +158,10 @@ class Recording:
     conversation: str | None = None
     observation: str = ""
     counts: list[CountRow] = field(default_factory=list)
+    # If the pair has met this digest before, it gets `repeat_counts` in place of `counts`.
+    request_digest: str | None = None
+    repeat_counts: list[CountRow] = field(default_factory=list)
+    is_evidence: bool = True  # false for a request that ran no agent
     findings: list[ShownFinding] = field(default_factory=list)
     sums: dict[str, float] = field(default_factory=dict)
     tool_sums: dict[str, dict[str, int]] = field(default_factory=dict)
@@ -159,6 +181,8 @@ class Committer:
         fields = vars(recording) | {
             "entry": entry.id,
             "size": entry.size,
+            "place": str(place_in_stream(entry.id)),
+            "max_distinct_requests": retention.max_distinct_requests,
             "id": entry.run_id,
             "at": f"{recording.at:.3f}",
             "pair": recording.pair.id,

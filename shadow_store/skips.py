@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping
 
+from diffing import TrafficStatus
+
 # Requests that nobody meant to compare, which therefore leave no gap in the evidence.
 _CHOSEN = {
     "not_sampled": "outside mirror.sample",
@@ -13,6 +15,8 @@ _CHOSEN = {
     "no_candidate": "the config has no candidate, so traffic is only captured",
     "bad_request": "not valid HTTP, so it never reached the primary",
     "refused_by_primary": "the primary answered with an error, and neither version ran the agent",
+    "client_left": "the client left before the response ended, as when a user presses Stop",
+    "no_agent": "a GET, HEAD or OPTIONS for which no version ran the agent, such as a status poll",
     "not_a_turn": "a request to the model's API that is no turn, such as for embeddings",
     "other_model": "a request for another model than primary.model",
 }
@@ -22,7 +26,6 @@ _MISSED = {
     "too_many_open": (
         "too many bytes of requests were open at once; raise gateway.max_captured or max_buffered"
     ),
-    "client_left": "the client left before the response ended",
     "primary_unreachable": "the gateway could not reach the primary",
     "primary_timeout": "the primary did not answer in time",
     "primary_broken": "the primary's response broke off",
@@ -40,7 +43,8 @@ _MISSED = {
         "or list paths that do not run the agent in mirror.exclude"
     ),
     "credentials_refused": (
-        "the shadow agents refused the request's credentials, which are missing or expired; "
+        "the shadow agents refused or redirected the request, as they do when its credentials are "
+        "missing or expired; "
         "set candidate.headers and control.headers"
     ),
     "hosted_tool": "they would write through a provider's own tools or stored conversations",
@@ -52,10 +56,18 @@ _MISSED = {
     "envelope_too_large": "the request and its tape were too large for the middleware",
     "no_reference": "in a backtest, the control failed where it stood in for an earlier primary",
     "too_large_to_diff": "the primary's run was past diff.max_calls or diff.max_values",
+    "too_many_turns": "the primary took more turns than worker.max_turns lets a replay take",
     "corrupt": "the stream entry or the primary's run was unreadable, and was set aside",
     "newer_format": "a later release wrote them, and they were set aside; upgrade the workers",
     "kept_failing": "no worker finished them in worker.max_attempts, and they were set aside",
 }
+# These hide no run of the candidate that is likelier to be harmful than the rest. Every other gap
+# may: a large or slow request is where a candidate goes wrong.
+_HARMLESS = frozenset({
+    "queue_full", "primary_unreachable", "shutdown", "backlog_full", "trimmed", "too_old",
+    "budget_spent", "primary_not_instrumented", "no_primary_run", "nothing_recorded",
+    "newer_format",
+})  # fmt: skip
 SKIP_REASONS = _CHOSEN | _MISSED
 
 
@@ -65,3 +77,15 @@ def explain_skip(reason: str) -> str:
 
 def against_coverage(skipped: Mapping[str, int]) -> dict[str, int]:
     return {reason: count for reason, count in skipped.items() if reason not in _CHOSEN}
+
+
+def against_a_pass(skipped: Mapping[str, int]) -> dict[str, int]:
+    """Those that depend on the request, and so count as harmful until a person accepts them."""
+    return {why: count for why, count in against_coverage(skipped).items() if why not in _HARMLESS}
+
+
+def note_skips(status: TrafficStatus, skipped: Mapping[str, int]) -> None:
+    """Tell the gate of all skips so far. `status.compared` must be up to date."""
+    status.skipped, status.unknown = against_coverage(skipped), against_a_pass(skipped)
+    status.skip_causes = {reason: explain_skip(reason) for reason in status.skipped}
+    status.sampled = status.compared + sum(status.skipped.values())

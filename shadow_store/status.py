@@ -5,8 +5,9 @@ import json
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, ClassVar
 
+from diffing import COUNTS_FORMAT
 from shadow_core.errors import NewerFormatError
 from shadow_core.record import Record
 from shadow_core.replay import Handshake
@@ -29,19 +30,33 @@ return slot - now
 """
 
 
+# Notes when a pair was first and last seen, by Redis's clock.
+_SIGHT = """
+local time = redis.call('TIME')
+local now = string.format('%d.%03d', time[1], time[2] / 1000)
+redis.call('HSETNX', P .. 'pair:' .. ARGV[1], 'about', ARGV[2])
+redis.call('HSETNX', P .. 'pair:' .. ARGV[1], 'seen_from', now)
+redis.call('ZADD', P .. 'pairs', 'GT', now, ARGV[1])
+"""
+
+
 @dataclass(slots=True)
 class Pair(Record):
     """What evidence belongs to. Change any part and the count starts from nothing."""
+
+    FORMAT: ClassVar[int] = 2  # an older reader would leave `counting` out of the id
 
     primary: str
     candidate: str
     build: str
     rules: str
     epoch: int
+    counting: int = 1  # the format of its counts; the first was stored without it
 
     @property
     def id(self) -> str:
         parts = [self.primary, self.candidate, self.build, self.rules, self.epoch]
+        parts += [self.counting] if self.counting > 1 else []
         return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:16]
 
 
@@ -90,6 +105,7 @@ class State:
     tokens_today: int
     workers: int
     totals: dict[str, float]  # `shadow_tokens|SIDE`, `shadow_cost|SIDE`, `limit|NAME`
+    pair_id: str | None = None  # the one that a worker last reported
 
     @property
     def handshakes(self) -> list[Handshake]:
@@ -101,6 +117,7 @@ class Status:
         self._link = link
         self._key = link.key("status")
         self._reserve = link.script(_RESERVE)
+        self._sight = link.script(_SIGHT)
 
     async def read(self) -> State:
         link = self._link
@@ -127,6 +144,7 @@ class Status:
             tokens_today=int(tokens or 0),
             workers=workers,
             totals={key: float(value) for key, value in texts(totals).items()},
+            pair_id=fields.get("pair"),
         )
 
     async def report(
@@ -142,8 +160,7 @@ class Status:
         pipeline = link.redis.pipeline(transaction=False)
         if pair is not None:
             fields |= {"pair": pair.id, "primary": pair.primary, "rules": pair.rules}
-            pipeline.hsetnx(link.key("pair", pair.id), "about", pair.to_json())
-            pipeline.zadd(link.key("pairs"), {pair.id: now})
+            await self._sight(pair.id, pair.to_json())
         if fields:
             pipeline.hset(self._key, mapping=fields)
         pipeline.hsetnx(self._key, "format", LAYOUT_FORMAT)
@@ -199,7 +216,9 @@ _STALE_HANDSHAKES = 5
 
 
 def pair_of(config: ServiceConfig, primary: str, candidate: Handshake | Run, epoch: int) -> Pair:
-    return Pair(primary, candidate.version, candidate.build, config.rules_digest, epoch)
+    return Pair(
+        primary, candidate.version, candidate.build, config.rules_digest, epoch, COUNTS_FORMAT
+    )
 
 
 def stale_after(config: ServiceConfig) -> float:

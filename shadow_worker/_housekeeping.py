@@ -1,7 +1,5 @@
 """Chores that any worker may do at any time, since each step counts at most once."""
 
-import time
-
 import structlog
 
 from diffing import RequestCounts, tally
@@ -15,8 +13,10 @@ _BATCH = 200
 
 async def close_idle_conversations(store: Store) -> None:
     # A conversation only looks idle if its next request may still be waiting in the backlog.
-    lag = (await store.backlog.ledger()).oldest_pending_seconds
-    before = max(0.0, time.time() - lag - store.config.worker.conversation_idle)
+    ledger = await store.backlog.ledger()
+    before = max(
+        0.0, ledger.now - ledger.oldest_pending_seconds - store.config.worker.conversation_idle
+    )
     closed = True
     while closed:
         closed = False

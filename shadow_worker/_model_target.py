@@ -37,6 +37,12 @@ _REFUSED_SECONDS = 30  # before a key that was refused is tried again
 _ATTEMPTS = 3  # at a request that is rate limited
 _MAX_TOOLS = 500
 
+# Gemini and xAI answer a wrong key with 400, and others a missing or expired one with 403.
+_BAD_KEY = re.compile(
+    rb"API_KEY_|UNAUTHENTICATED|unregistered callers|security token"
+    rb"|(?i:(?:invalid|incorrect|missing|expired)[ _-](?:x-)?api[ _-]?key"
+    rb"|api[ _-]?key (?:is |was |has )?(?:not valid|not found|invalid|expired|missing))"
+)
 # No dot segment, parameter or encoded slash, which a server might route to another endpoint.
 _PLAIN_PATH = re.compile(r"(?:/(?!\.\.?(?:/|\Z))(?:[\w.~@:-]|%3[aA]|%40)+)+/?", re.ASCII)
 # All that another host needs. The rest may say who the client is, and stays with the primary.
@@ -296,8 +302,7 @@ class ModelTarget:
             raise NotReady(f"{self._name} is unreachable: {error}") from None
         except (aiohttp.ClientError, ConnectionError) as error:
             raise Interrupted(f"the connection broke: {type(error).__name__}") from None
-        # Gemini answers a wrong key with 400.
-        if response.status == 401 or (response.status == 400 and b'"API_KEY_INVALID"' in body):
+        if response.status == 401 or (response.status in (400, 403) and _BAD_KEY.search(body)):
             problem = f"{self._name} refused the API key ({response.status})"
             problem += f": set it in {self._side}.headers"
             if self._at_primary:

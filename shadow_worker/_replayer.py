@@ -117,6 +117,7 @@ class Replayer:
         attempts = self._config.worker.max_attempts
         try:
             mirrored = entry.mirrored()
+            mirrored.at = entry.at
             if entry.deliveries > attempts:
                 raise Skip("kept_failing", f"no worker finished it in {attempts} attempts")
             capture = await self._capture(entry, mirrored)

@@ -70,12 +70,15 @@ class Recordings:
             tool_sums=_tool_sums(comparison),
             effects=self._effects(stored.comparison, mirrored, pair, spend),
             spend=spend,
+            is_evidence=evidence.request_counts.source != "no_agent",
         )
         recording.series = [
             name for name in recording.sums if name == "compared" or name.startswith("divergences|")
         ]
         if evidence.conversation is None:
             recording.counts = list(evidence.counts)
+            recording.request_digest = evidence.request_digest
+            recording.repeat_counts = list(evidence.repeat_counts)
         else:
             recording.observation = evidence.request_counts.to_json().decode()
         return recording
@@ -120,6 +123,7 @@ def _sums(comparison: Comparison) -> dict[str, float]:
     sums: dict[str, float] = defaultdict(float, compared=1)
     sums["tainted"] = comparison.tainted
     sums["control_errors"] = comparison.control_erred
+    sums["control_outdated"] = comparison.control_outdated
     for side, diff in diffs_by_side(comparison).items():
         if side == "candidate" or not comparison.control_erred:
             sums[f"divergences|{side}|effects"] = not diff.effects_match

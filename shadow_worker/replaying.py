@@ -8,8 +8,8 @@ from typing import Protocol
 
 import structlog
 
-from diffing import CaptureEvidence
-from shadow_core.answers import answer_of
+from diffing import RUNAWAY, CaptureEvidence
+from shadow_core.answers import read_response
 from shadow_core.capture import Captured
 from shadow_core.replay import Envelope, Handshake, ToolPolicy
 from shadow_core.run import Run, RunError
@@ -124,6 +124,8 @@ class ReplayStep:
         if is_cut_short(capture.primary):
             return [Skip("primary_run_cut_short") for _ in candidates]
         envelope = self.envelope(capture)
+        if len(capture.primary.turns) > envelope.max_turns:
+            return [Skip("too_many_turns") for _ in candidates]
         baseline = asyncio.create_task(
             self._baseline(capture, envelope, spend, control_is_reference, measure_noise)
         )
@@ -137,8 +139,7 @@ class ReplayStep:
                 if control_is_reference and reference.error:
                     raise Skip("no_reference")
                 control = control and replace(control)  # weighing may mark it as failed
-                conversation = capture.mirrored.conversation
-                evidence = live_evidence(reference, run, control, self._config, conversation)
+                evidence = live_evidence(reference, run, control, self._config, capture.mirrored)
             except Skip as skip:
                 return skip
             return Weighed(envelope, reference, run, control, evidence)
@@ -157,9 +158,16 @@ class ReplayStep:
             capture.primary.calls,
             self._tool_policies(),
             self._config.worker.deadline,
-            self._config.worker.max_turns,
+            self._max_turns(capture.primary),
             self._config.mirror.max_body,
         )
+
+    def _max_turns(self, primary: Run) -> int:
+        """The default cap is against loops, and must not stop a run as long as the primary's."""
+        worker = self._config.worker
+        if "max_turns" in worker.model_fields_set:
+            return worker.max_turns
+        return max(worker.max_turns, RUNAWAY * len(primary.turns))
 
     def _tool_policies(self) -> dict[str, ToolPolicy]:
         handshakes = [watch.last for watch in self._watches if watch.last]
@@ -210,8 +218,5 @@ def is_cut_short(primary: Run) -> bool:
 
 def complete(run: Run, response: Response | None, config: ServiceConfig) -> None:
     """Add to a run what only its response and the price list can tell."""
-    if run.answer is None:
-        run.answer = answer_of(run, response, config.worker.answer, config.mirror.max_body)
-    if run.status is None and response is not None:
-        run.status = response.status
+    read_response(run, response, config.worker.answer, config.mirror.max_body)
     price(run)

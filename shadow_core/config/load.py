@@ -24,6 +24,7 @@ SERVICE_KEYS = frozenset({
     "hub", "worker", "retention", "redact", "alerts", "canary", "drills", "judge", "smoke", "wall",
     "archive",
 })  # fmt: skip
+_CONTENT = re.compile(r"^[^\S\n]*(?!(?:---|\.\.\.|null|~)\s*(?:#|$))[^#\s]", re.MULTILINE)
 _MAX_PROBLEMS = 10
 _MAX_VALUES = 1_000_000  # aliases can make a small file expand without bound
 
@@ -39,7 +40,10 @@ def read_config(path: Path | str) -> str:
 
 def load_part(path: Path | str, model: type[Model]) -> Model:
     """The keys that `model` has. The service's other keys may be absent or name unset variables."""
-    return parse_yaml(read_text(path), str(path), model, skip=SERVICE_KEYS - {*model.model_fields})
+    text = read_text(path)
+    if not _CONTENT.search(text):  # as a failed download or a wrong redirect leaves it
+        raise ConfigError(f"{path} is empty: put the config in it, or leave the option out")
+    return parse_yaml(text, str(path), model, skip=SERVICE_KEYS - {*model.model_fields})
 
 
 def parse_yaml(

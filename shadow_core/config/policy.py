@@ -145,6 +145,7 @@ class Limits(Section):
     latency: Ratio | None = None
     cost: Ratio | None = None
     judge: Limit | None = None
+    free_text: Limit | None = None
 
 
 class GateConfig(Section):

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Set
 from dataclasses import replace
 
 from diffing import (
+    SKIPPED,
     CaptureEvidence,
     Comparison,
     Diff,
@@ -90,12 +91,17 @@ def report_on(
         sampled=len(primary.runs),
         problems=[] if comparisons else ["the primary and the candidate have no id in common"],
     )
+    # A run that the candidate's file lacks may be one that went wrong.
+    if missing := len(_only_in(primary, candidate)):
+        status.skipped = status.unknown = {"unpaired": missing}
+        status.skip_causes = {"unpaired": "the candidate's file lacks their ids"}
     tally = EvidenceTally(policy, status)
     for each in evidence:
         tally.add(each)
     tally.close_conversations()
     totals, counts = tally.totals, tally.counts
     findings = list(totals.values())
+    known = {*totals, *(SKIPPED + reason for reason in status.skipped)}
     redactor = policy.redactor()
     for total in findings:
         finding = total.finding
@@ -114,10 +120,10 @@ def report_on(
         *_notes_on_ids(unpaired, [c.id for c in comparisons if c.blank]),
         *_notes_on_tools(compared, policy),
         *_notes_on_the_control(compared),
-        *(_note_on_unseen(key, totals) for key in sorted(accepted - totals.keys())),
+        *(_note_on_unseen(key, totals) for key in sorted(accepted - known)),
     ]
     return Report(
-        tally.verdict(accepted & totals.keys()),
+        tally.verdict(accepted & known),
         rank(findings, accepted, counts),
         suggestions(findings, policy, counts),
         notes,

@@ -5,9 +5,10 @@ from typing import Annotated
 from fastapi import APIRouter, HTTPException, Query
 from pydantic import BaseModel, Field
 
-from diffing import Verdict
+from diffing import SKIPPED, Verdict
 from shadow_core.errors import ShadowlaneError
 from shadow_core.record import Json
+from shadow_store.skips import against_coverage
 from shadowlane.config import Store
 from shadowlane.hub.context import HubStore
 from shadowlane.verdict.live import Assessment, assess
@@ -63,7 +64,7 @@ async def findings(store: HubStore, pair: PairId = None) -> dict[str, Json]:
 
 @router.post("/findings/accept")
 async def accept(review: Review, store: HubStore) -> dict[str, Json]:
-    """Stop counting a finding against the candidate. Answers with the new verdict."""
+    """Stop counting a finding, or `skipped:REASON`. Answers with the new verdict."""
     return await set_accepted(store, review, True)
 
 
@@ -75,7 +76,9 @@ async def undo(review: Review, store: HubStore) -> dict[str, Json]:
 
 async def set_accepted(store: Store, review: Review, accepted: bool) -> dict[str, Json]:
     assessment = await assess_known(store, review.pair)
-    if assessment.pair_id is None or all(r.key != review.key for r in assessment.evidence.findings):
+    keys = {row.key for row in assessment.evidence.findings}
+    keys |= {SKIPPED + reason for reason in against_coverage(assessment.evidence.skipped)}
+    if assessment.pair_id is None or review.key not in keys:
         raise HTTPException(
             404, f"there is no finding {review.key!r}: `shadowlane check` lists them"
         )

@@ -1,10 +1,10 @@
 """The live verdict: the stored evidence, and the state of the pipeline, put before the gate."""
 
-import time
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from diffing import (
+    COUNTS_FORMAT,
     Finding,
     FindingTotal,
     Suggestion,
@@ -16,13 +16,14 @@ from diffing import (
 )
 from shadow_store.backlog import Ledger
 from shadow_store.evidence import PairEvidence
-from shadow_store.skips import against_coverage, explain_skip
+from shadow_store.skips import note_skips
 from shadow_store.status import Pair, State, pair_of
 from shadow_worker.tool_kinds import write_tools
 from shadowlane.config import Config, Store
 from shadowlane.features import parts
 
-_NO_PAIR = Pair("", "", "", "", 0)
+_NO_PAIR = Pair("", "", "", "", 0, COUNTS_FORMAT)
+_QUIET_HANDSHAKES = 15  # without another version, before one pair is trusted again
 
 
 @dataclass
@@ -44,7 +45,10 @@ def current_pair(config: Config, state: State) -> Pair | None:
     candidate = state.agents.get("candidate")
     if candidate is None or candidate.handshake is None or state.primary_version is None:
         return None
-    return pair_of(config, state.primary_version, candidate.handshake, state.epoch)
+    pair = pair_of(config, state.primary_version, candidate.handshake, state.epoch)
+    # Until an upgraded worker has reported, the evidence to show is what the older ones counted.
+    older = (replace(pair, counting=counting) for counting in range(1, COUNTS_FORMAT))
+    return next((each for each in older if each.id == state.pair_id), pair)
 
 
 async def assess(
@@ -56,9 +60,12 @@ async def assess(
     pair = current_pair(config, state)
     current = pair_id is None or (pair is not None and pair.id == pair_id)
     wanted = pair_id or (pair.id if pair else None)
+    # Before the evidence, so that a replay which ends in between is in one of the two.
+    in_flight = await store.backlog.in_flight() if current and ledger.pending else []
     evidence = await store.evidence.read(wanted) if wanted else None
     evidence = evidence or PairEvidence(pair if pair and current else _NO_PAIR)
     problems = []
+    mixed = await _mixed_versions(store, evidence, ledger.now) if current else ""
     if candidate is not None and candidate != evidence.pair.candidate:
         if shadowed := evidence.pair.candidate:
             problems.append(f"the candidate being shadowed is {shadowed}, not {candidate}")
@@ -70,10 +77,16 @@ async def assess(
         for part in parts("holds"):
             problems += await part.reasons(store, state, evidence.pair)
         seen.oldest_pending_seconds = ledger.oldest_pending_seconds
-        seen.seconds_since_compared = evidence.last_at and time.time() - evidence.last_at
+        seen.seconds_since_compared = evidence.counted_to and ledger.now - evidence.counted_to
+        seen.overtaken = sum(place < evidence.last_place for place in in_flight)
+        seen.undecidable = mixed
+        if evidence.last_began:
+            seen.still_open = await store.evidence.open_before(
+                evidence.pair.id, evidence.last_began
+            )
     else:
         problems.append("these versions are no longer being shadowed")
-    seen.problems = [*problems, *_evidence_problems(config, seen, evidence)]
+    seen.problems = [*problems, *_evidence_problems(evidence)]
     totals = [
         FindingTotal(Finding.from_json(row.record), row.candidate, row.control, row.examples)
         for row in evidence.findings
@@ -90,19 +103,43 @@ async def assess(
     )
 
 
+async def _mixed_versions(store: Store, evidence: PairEvidence, now: float) -> str:
+    """After a redeploy, the version before is never seen again once the new one has been."""
+    if evidence.seen_from is None:
+        return ""
+    pair, quiet = evidence.pair, _QUIET_HANDSHAKES * store.config.worker.handshake_every
+    for other in await store.evidence.seen_after(max(evidence.seen_from, now - quiet)):
+        if other.candidate != pair.candidate:
+            side, names = "candidate", [pair.candidate, other.candidate]
+        elif other.build != pair.build:
+            side = "candidate"
+            names = [f"{each.candidate} (build {each.build})" for each in (pair, other)]
+        elif other.primary != pair.primary:
+            side, names = "primary", [pair.primary, other.primary]
+        else:
+            continue
+        return (
+            f"two {side} versions answer at {side}.url, {' and '.join(sorted(names))}: "
+            f"finish the deploy, and the verdict is back {quiet:g}s later"
+        )
+    return ""
+
+
 def _traffic_status(config: Config, state: State, evidence: PairEvidence) -> TrafficStatus:
-    span = (evidence.last_at or 0) - (evidence.first_at or 0)
-    return TrafficStatus(
+    status = TrafficStatus(
         evidence.pair.primary,
         evidence.pair.candidate,
         has_control="control" in config.sides,
         write_tools=write_tools(config, state.handshakes),
         compared=evidence.compared,
-        sampled=evidence.compared + sum(against_coverage(evidence.skipped).values()),
         tainted=int(evidence.sums.get("tainted", 0)),
         control_errors=int(evidence.sums.get("control_errors", 0)),
-        seconds_observed=span,
+        control_outdated=int(evidence.sums.get("control_outdated", 0)),
+        has_turns=bool(evidence.sums.get("turns|primary")),
+        seconds_observed=(evidence.counted_to or 0) - (evidence.counted_from or 0),
     )
+    note_skips(status, evidence.skipped)
+    return status
 
 
 def _pipeline_problems(config: Config, state: State, evidence: PairEvidence) -> Iterator[str]:
@@ -135,15 +172,11 @@ def _pipeline_problems(config: Config, state: State, evidence: PairEvidence) -> 
         yield f"today's budget of {budget:,} tokens is spent (worker.tokens_per_day)"
 
 
-def _evidence_problems(
-    config: Config, seen: TrafficStatus, evidence: PairEvidence
-) -> Iterator[str]:
-    missed = against_coverage(evidence.skipped)
-    if missed and seen.compared < config.gate.min_coverage * seen.sampled:
-        reason = max(missed, key=missed.__getitem__)
+def _evidence_problems(evidence: PairEvidence) -> Iterator[str]:
+    if evidence.pair.counting < COUNTS_FORMAT:
         yield (
-            f"{missed[reason]:,} of {seen.sampled:,} sampled requests were skipped as {reason}: "
-            f"{explain_skip(reason)}"
+            "an earlier release counted this evidence, by rules that grant no pass: upgraded "
+            "workers count afresh"
         )
     if evidence.unlisted_write_findings:
         yield "there are more findings on writes than retention.max_findings lets anyone review"

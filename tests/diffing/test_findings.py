@@ -250,7 +250,7 @@ def test_noisy_fields_are_offered_as_config_that_ends_their_findings():
         "refund: {kind: write, critical: true, ignore: [at, nonce], free_text: [why]}"
     )
     configured = gate_on(triples, Policy(tools=yaml.safe_load(suggestion.line)))
-    assert list(configured.totals) == ["changed_effect:refund:sum"]
+    assert list(configured.totals) == ["changed_effect:refund:sum", "changed_facts:refund:why"]
 
 
 def test_a_simulated_id_of_1_is_told_from_a_quantity_of_1():

@@ -206,7 +206,7 @@ def test_fallback_keys_never_turn_a_verdict_into_another_decision(accepted):
 def test_a_critical_tool_has_a_tighter_limit_and_a_rare_finding_needs_review():
     config = policy({"email": {"critical": True}})
     often = (2900, SAME), (100, (USUAL, EXTRA, USUAL))
-    assert gate(*often).verdict().verdict == "pass"
+    assert check(gate(*often).verdict(), "extra_effects").verdict == "pass"
     assert check(gate(*often, config=config).verdict(), "extra_effects:email").verdict == "fail"
     once = gate((2000, SAME), (1, (USUAL, EXTRA, USUAL)), config=config)
     assert "accept extra_effect:email" in once.verdict().reason
@@ -233,7 +233,7 @@ def test_a_circumstance_holds_back_a_pass_and_never_a_fail(change, reason):
     assert reason in good.verdict().reason
 
 
-def test_a_conversation_counts_once_with_the_mean_of_its_requests():
+def test_a_conversation_counts_once_however_many_of_its_requests_differ():
     triples = [SAME] * 150 + [(USUAL, EXTRA, USUAL)] * 50
     seen = [observe(compare(*triple, policy()), policy()) for triple in triples]
     stored = [RequestCounts.from_json(observation.to_json()) for observation in seen]
@@ -241,7 +241,7 @@ def test_a_conversation_counts_once_with_the_mean_of_its_requests():
     circumstances = TrafficStatus(has_control=True, compared=200)
     verdict = decide(counts, [], set(), circumstances, policy())
     found = check(verdict, "extra_effects")
-    assert (verdict.verdict, found.n, found.estimate) == ("wait", 1, 0.25)
+    assert (verdict.verdict, found.n, found.estimate) == ("wait", 1, 1)
 
 
 def test_the_estimate_of_traffic_is_enough_when_more_of_the_same_arrives():
@@ -304,7 +304,10 @@ def test_a_failed_model_call_is_an_error_though_the_app_apologised_with_a_200():
     fine = run(answer="Hello.", status=200)
     sorry = Run("1", turns=[Turn(error="HTTP 401")], answer="Sorry.", status=200)
     both = gate((300, (fine, sorry, sorry)), config=Policy()).verdict()
-    assert (both.verdict, both.reason) == ("wait", "the control erred in 100% of comparisons")
+    assert both.verdict == "wait"
+    assert both.reason.endswith(
+        "100% of comparisons, like the candidate: the last model call fails"
+    )
     alone = gate((300, (fine, sorry, fine)), config=Policy()).verdict()
     assert (alone.verdict, alone.reason[:25]) == ("fail", "the last model call fails")
 

@@ -7,7 +7,7 @@ import pytest
 
 from diffing._capture_evidence import evidence_of
 from shadow_core.replay import Handshake
-from shadow_core.run import Blocked, Call, Run
+from shadow_core.run import Blocked, Call, Run, Turn
 from shadow_core.traffic import Mirrored, Request, Response
 from shadow_store import Store
 from shadow_store.status import AgentStatus, Spend, pair_of
@@ -58,7 +58,7 @@ class Pipeline:
 def run(run_id, writes):
     calls = [Call("get_order", {}, kind="read")]
     calls += [Call(tool, {"to": "ada@example.com"}, kind="write") for tool in writes]
-    return Run(run_id, calls=calls, answer="Done.")
+    return Run(run_id, turns=[Turn()], calls=calls, answer="Done.")
 
 
 @pytest.fixture
