@@ -41,6 +41,10 @@ x-agent: &agent
     stock: {condition: service_completed_successfully}
     model: {condition: service_started}
 
+x-shadow: &shadow
+  <<: *agent
+  entrypoint: [shadowlane, shadow, --, python, -m, uvicorn, "shadowlane._demo._agent:app", --no-access-log]
+
 x-agent-environment: &agent-environment
   <<: *token
   SHADOWLANE_HUB: http://hub:8090
@@ -107,20 +111,17 @@ services:
     environment: *agent-environment
 
   candidate:
-    <<: *agent
+    <<: *shadow
     command: [--host, 0.0.0.0, --port, "9002"]
     environment:
       <<: *agent-environment
-      SHADOWLANE_MODE: shadow
       SHADOWLANE_VERSION: v2-${CANDIDATE:-hasty}
       DEMO_PROMPT: ${CANDIDATE:-hasty}  # hasty fails the gate, friendly passes it
 
   control:
-    <<: *agent
+    <<: *shadow
     command: [--host, 0.0.0.0, --port, "9003"]
-    environment:
-      <<: *agent-environment
-      SHADOWLANE_MODE: shadow
+    environment: *agent-environment
 
   customers:
     <<: *ours

@@ -1,6 +1,6 @@
 # Shadowlane's config. Only name, primary and candidate are required.
 # ${VAR} and ${VAR:-default} are read from the environment.
-# Next: start the agents, run `shadowlane up`, and check it all with `shadowlane doctor`.
+# Next: start the primary, run `shadowlane up`, and check it all with `shadowlane doctor`.
 name: @NAME@
 
 # Without redis_url, `shadowlane up` starts an embedded Valkey in data_dir.
@@ -18,17 +18,20 @@ hub:
 primary:
   url: @PRIMARY@
 
-# The new version. Start it with
-#   SHADOWLANE_VERSION=v2 SHADOWLANE_MODE=shadow
+# The new version. With `command`, and `folder` or a git `ref`, `shadowlane up` starts it behind
+# the wall. With `url`, start it yourself: SHADOWLANE_VERSION=v2 shadowlane shadow -- COMMAND
 candidate:
-  url: @CANDIDATE@
+@CANDIDATE@
   # Users' credentials are not mirrored. If the app needs some, set them here and on control:
   # headers: {Authorization: "Bearer ${SHADOW_API_KEY}"}
 
 # The primary's version in a shadow process, which measures how much the agent differs from
-# itself. Without it, a noisy agent may never reach a verdict. Start it with
-#   SHADOWLANE_VERSION=v1 SHADOWLANE_MODE=shadow
+# itself. Without it, a noisy agent may never reach a verdict. It has the candidate's keys.
 @CONTROL@
+
+# wall:
+#   required: true                # replay nothing on a shadow process that is not behind the wall
+#   allow: [./cache]              # what launched agents may write to, or connect to unguarded
 
 mirror:
   sample: 100%

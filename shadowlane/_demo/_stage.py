@@ -19,6 +19,9 @@ from shadowlane._demo import _orders
 
 PRIMARY_VERSION = "v1"
 _START_SECONDS = 120
+_SERVER = (
+    sys.executable, "-P", "-m", "uvicorn", "shadowlane._demo._agent:app", "--log-level", "warning",
+)  # fmt: skip
 _USUAL_PORTS = {"gateway": 8080, "admin": 8081, "hub": 8090}
 
 
@@ -28,9 +31,7 @@ class DemoProcesses:
         self.store = folder / "shop.db"
         self.config_path = folder / "shadowlane.yaml"
         self.scripted = model_url is None
-        self._ports = _free_ports(
-            [*_USUAL_PORTS, "model", "primary", "candidate", "control", "canary"]
-        )
+        self._ports = _free_ports([*_USUAL_PORTS, "model", "primary", "canary"])
         self._model_env = {
             "DEMO_MODEL_URL": model_url or self.url("model") + "/v1",
             "DEMO_MODEL": model,
@@ -44,29 +45,40 @@ class DemoProcesses:
         return f"127.0.0.1:{self._ports[name]}"
 
     def start(self, version: str, prompt: str, extra_config: dict[str, Any]) -> None:
-        """Everything but a canary, with the candidate at `version`. Returns once all listen."""
+        """All but a canary, with the candidate at `version`. Returns once users can be served."""
         _orders.create(self.store)
-        self.config_path.write_text(yaml.safe_dump(self._config() | extra_config, sort_keys=False))
+        shadows = {
+            "candidate": self._shadow(version, prompt),
+            "control": self._shadow(PRIMARY_VERSION, "careful"),
+        }
+        config = self._config() | shadows | extra_config
+        self.config_path.write_text(yaml.safe_dump(config, sort_keys=False))
         if self.scripted:
             port = str(self._ports["model"])
             self._spawn("model", [sys.executable, "-P", "-m", "shadowlane._demo._model", port])
         self._spawn("gateway", _children.shadowlane("up", "-c", str(self.config_path)))
         self.start_agent("primary", "live", PRIMARY_VERSION, "careful")
-        self.start_agent("control", "shadow", PRIMARY_VERSION, "careful")
-        self.start_agent("candidate", "shadow", version, prompt)
         self.wait_for(*self._running, "hub")
 
     def start_agent(self, side: str, mode: str, version: str, prompt: str) -> None:
-        server = [sys.executable, "-P", "-m", "uvicorn", "shadowlane._demo._agent:app"]
-        options = ["--port", str(self._ports[side]), "--log-level", "warning"]
-        env = self._model_env | {
+        env = self._agent_env(prompt) | {
             "SHADOWLANE_MODE": mode,
             "SHADOWLANE_VERSION": version,
             "SHADOWLANE_HUB": self.url("hub"),
-            "DEMO_STORE": str(self.store),
-            "DEMO_PROMPT": prompt,
         }
-        self._spawn(side, server + options, env)
+        self._spawn(side, [*_SERVER, "--port", str(self._ports[side])], env)
+
+    def _shadow(self, version: str, prompt: str) -> dict[str, Any]:
+        """`up` starts it, behind the wall."""
+        return {
+            "command": [*_SERVER, "--port", "{port}"],
+            "folder": str(self.folder),
+            "version": version,
+            "env": self._agent_env(prompt),
+        }
+
+    def _agent_env(self, prompt: str) -> dict[str, str]:
+        return self._model_env | {"DEMO_STORE": str(self.store), "DEMO_PROMPT": prompt}
 
     def wait_for(self, *names: str) -> None:
         deadline = time.monotonic() + _START_SECONDS
@@ -81,6 +93,9 @@ class DemoProcesses:
         for name, process in self._running.items():
             if process.poll() is not None:
                 raise ShadowlaneError(f"the demo's {name} stopped:\n{self.log_tail(name)}")
+        for noted in (self.folder / "data" / "launched").glob("*.problem"):
+            if problem := noted.read_text("utf-8"):
+                raise ShadowlaneError(f"the demo's {noted.stem} stopped: {problem}")
 
     def log_tail(self, name: str) -> str:
         return "\n".join((self.folder / f"{name}.log").read_text("latin-1").splitlines()[-3:])
@@ -91,7 +106,7 @@ class DemoProcesses:
             "data_dir": str(self.folder / "data"),
             "gateway": {"listen": self._listen("gateway"), "admin_listen": self._listen("admin")},
             "hub": {"listen": self._listen("hub")},
-            **{side: {"url": self.url(side)} for side in ("primary", "candidate", "control")},
+            "primary": {"url": self.url("primary")},
             "mirror": {"conversation": "header:X-Conversation-Id"},
             "worker": {"concurrency": 8, "conversation_idle": "2s" if self.scripted else "60s"},
             "tools": {

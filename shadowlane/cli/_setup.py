@@ -11,6 +11,8 @@ import typer
 from shadow_core import ConfigError
 from shadowlane.cli.options import DEFAULT_CONFIG, ConfigFile
 
+_CANDIDATE_URL = "http://127.0.0.1:9002"
+
 
 def register(app: typer.Typer) -> None:
     for command in (init, doctor):
@@ -21,8 +23,20 @@ def init(
     config: ConfigFile = DEFAULT_CONFIG,
     name: Annotated[str | None, typer.Option(help="The agent's; this folder's by default.")] = None,
     primary: Annotated[str, typer.Option(metavar="URL")] = "http://127.0.0.1:9001",
-    candidate: Annotated[str, typer.Option(metavar="URL")] = "http://127.0.0.1:9002",
+    candidate: Annotated[
+        str | None, typer.Option(metavar="URL", help=f"{_CANDIDATE_URL} without --command.")
+    ] = None,
     control: Annotated[str | None, typer.Option(metavar="URL")] = None,
+    command: Annotated[
+        str | None,
+        typer.Option(help="How `up` starts the candidate and the control, with {port} in it."),
+    ] = None,
+    candidate_ref: Annotated[
+        str | None, typer.Option(metavar="REF", help="In git; this folder as it is by default.")
+    ] = None,
+    control_ref: Annotated[
+        str | None, typer.Option(metavar="REF", help="In git: what the primary runs.")
+    ] = None,
     force: Annotated[bool, typer.Option("--force", help="Replace an existing file.")] = False,
 ) -> None:
     """Write a commented config to start from."""
@@ -33,10 +47,10 @@ def init(
     values = {
         "NAME": json.dumps(name or folder or "agent"),
         "PRIMARY": json.dumps(primary),
-        "CANDIDATE": json.dumps(candidate),
-        "CONTROL": f"control:\n  url: {json.dumps(control)}"
-        if control
-        else '# control:\n#   url: "http://127.0.0.1:9003"',
+        "CANDIDATE": _agent("candidate", candidate, command, candidate_ref),
+        "CONTROL": f"control:\n{_agent('control', control, command, control_ref)}"
+        if control or control_ref
+        else '# control:\n#   command: "uvicorn agent:app --port {port}"\n#   ref: main',
     }
     template = resources.files("shadowlane").joinpath("_starter.yaml").read_text("utf-8")
     text = re.sub(r"@([A-Z]+)@", lambda found: values[found[1]], template)
@@ -49,6 +63,16 @@ def init(
     except OSError as error:
         raise ConfigError(f"cannot write {config}: {error.strerror}") from None
     print(f"Wrote {config}. Its comments say how to start each agent; then run `shadowlane up`.")
+
+
+def _agent(side: str, url: str | None, command: str | None, ref: str | None) -> str:
+    if ref and (url or not command):
+        raise ConfigError(f"--{side}-ref needs --command, and takes the place of --{side}")
+    if url or not command:
+        return f"  url: {json.dumps(url or _CANDIDATE_URL)}"
+    source = f"ref: {json.dumps(ref)}" if ref else "folder: ."
+    # The command's own ${VARIABLES} are for its shell.
+    return f"  command: {json.dumps(command.replace('${', '$${'), ensure_ascii=False)}\n  {source}"
 
 
 def doctor(config: ConfigFile = DEFAULT_CONFIG) -> None:

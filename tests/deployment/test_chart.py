@@ -114,7 +114,7 @@ def test_the_config_loads_and_listens_where_the_probes_and_services_look(most, e
         role = service["selector"]["app.kubernetes.io/component"]
         assert service["selector"].items() <= most.pod(role)["metadata"]["labels"].items()
         served |= {(role, port["targetPort"]) for port in service["ports"]}
-    assert served == set(listeners)
+    assert served == {*listeners, ("candidate", "http"), ("control", "http")}
 
 
 def test_a_model_config_can_turn_its_control_off(template, environment):
@@ -209,3 +209,18 @@ def test_a_mistake_in_the_values_stops_the_install(template, values, said):
     refused = template(LEAST | values)
     assert refused.returncode
     assert said in refused.stderr
+
+
+def test_shadow_agents_run_behind_the_wall_and_are_named_in_the_config(template, monkeypatch):
+    monkeypatch.setenv("REDIS_URL", "redis://r")
+    agent = {"image": "shop:v2", "version": "v2", "command": ["serve", "--port={port}"]}
+    config = AGENTS | {"wall": {"allow": ["cache:11211"]}}
+    release = Release(template(LEAST | {"config": config, "shadows": {"control": agent}}))
+    pod = release.pod("control")
+    [container] = pod["spec"]["containers"]
+    assert [*container["command"], *container["args"]] == [
+        *("python", "-m", "dryrun.wall", "--allow=cache:11211", "--", "serve", "--port=8000")
+    ]
+    assert pod["metadata"]["labels"]["shadowlane/shadow"] == "shop"
+    assert release.config().control.url == "http://shadowlane-shop-control:8000"
+    assert release.one("Service", "shadowlane-shop-control")["spec"]["ports"][0]["port"] == 8000

@@ -1,4 +1,4 @@
-# One release serves one agent. Redis and the agents themselves are yours to deploy.
+# One release serves one agent. Redis and the primary are yours to deploy.
 
 image:
   repository: shadowlane  # build deploy/Dockerfile, and push it where the cluster can pull it
@@ -6,9 +6,14 @@ image:
   pullPolicy: IfNotPresent
   pullSecrets: []
 
-# shadowlane.yaml, which needs name, primary and candidate. The chart sets redis_url and the
+# shadowlane.yaml, which needs name and primary. The chart sets redis_url and the
 # listeners. Write a secret as ${NAME}, and put NAME in the secret below.
 config: {}
+
+# The candidate and the control, which the chart runs behind the wall and names in the config.
+# Each has image, version and command, and may have replicas, env, envFrom and resources.
+# Leave one out to deploy it yourself, and give its url in the config.
+shadows: {}
 
 # Further files beside it, by name, such as a CA certificate or smoke cases.
 files: {}

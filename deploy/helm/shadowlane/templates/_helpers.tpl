@@ -26,6 +26,9 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- end -}}
 {{- $gateway := dict "listen" "0.0.0.0:8080" "admin_listen" "0.0.0.0:8081" -}}
 {{- $fixed := dict "redis_url" "${REDIS_URL}" "gateway" $gateway "hub" (dict "listen" "0.0.0.0:8090") -}}
+{{- range $side, $_ := .Values.shadows -}}
+{{- $_ := set $fixed $side (dict "url" (printf "http://%s-%s:8000" (include "shadowlane.name" $) $side)) -}}
+{{- end -}}
 {{- mergeOverwrite $config $fixed | toYaml -}}
 {{- end -}}
 
