@@ -12,6 +12,10 @@ from shadow_core.record import Json
 
 REDACTED = "[redacted]"
 CUT = "… [cut]"
+# How far past the cut a long text is still searched, so that the cut never leaves half a secret.
+_LOOK_AHEAD = 32_000
+_LARGE = 2**18  # past this, searching all of the text costs more than it saves
+_FEW_ITEMS = 8
 
 # Each pattern comes with text that it cannot match without, since `in` is far faster than `re`.
 _SECRETS = [
@@ -67,23 +71,28 @@ class Redactor:
         self._field_hints = [*_SECRET_FIELDS, *self._fields]
         self._secret_hints = [(hint, pattern) for hints, pattern in _SECRETS for hint in hints]
         self._looks_for_cards = True
-        # A user's pattern may be anchored or span an escape, so JSON text cannot rule it out.
         self._must_walk = bool(self._patterns) or not all(map(str.isascii, self._fields))
         self.cuts = 0
 
     def narrowed(self, values: list[Json]) -> "Redactor":
         """A faster redactor for `values` alone, without the rules that nothing in them meets."""
         text = _json(values)
-        narrow, plain = copy.copy(self), _plain(text)
+        narrow = copy.copy(self)
+        narrow.cuts = 0
+        if len(text) > _LARGE:
+            return narrow
+        plain = _plain(text)
         narrow._field_hints = [h for h in self._field_hints if h in plain or not h.isascii()]
         narrow._secret_hints = [pair for pair in self._secret_hints if pair[0] in text]
         narrow._looks_for_cards = _may_hold_card(text)
-        narrow.cuts = 0
         return narrow
 
     def text(self, text: str) -> str:
-        if self._may_hold_field(text):
-            text = self._without_fields(text)
+        searched = self._max_text + 2 * _LOOK_AHEAD
+        if self._may_hold_field(text[:searched]):
+            text, is_long = self._without_fields(text, searched)
+        else:
+            text, is_long = text[:searched], len(text) > searched
         for hint, pattern in self._secret_hints:
             if hint in text:
                 text = pattern.sub("[secret]", text)
@@ -93,17 +102,29 @@ class Redactor:
             text = _without_emails(text)
         if self._looks_for_cards and _may_hold_card(text):
             text = _DIGIT_GROUPS.sub(_without_cards, text)
-        if len(text) > self._max_text:  # last, so that a cut never hides half a secret
+        # Redacting shortens a text, which brings the unsearched rest nearer.
+        kept = max(0, min(self._max_text, len(text) - is_long * _LOOK_AHEAD))
+        if is_long or len(text) > kept:
             self.cuts += 1
-            text = text[: self._max_text] + CUT
+            text = text[:kept] + CUT
         return text
 
     def value(self, value: Json) -> Json:
         """A redacted copy of a JSON value, or the value itself if it has nothing to redact."""
+        return self._value(value, in_large=False)
+
+    def _value(self, value: Json, in_large: bool) -> Json:
+        """`in_large` spares an image that is nested deep a pass over it at every level."""
         if isinstance(value, str):
             return self.text(value)
         if isinstance(value, dict | list):
-            return value if self._is_clean(value) else self._walk(value)
+            # A user's pattern may be anchored or span an escape, so JSON text cannot rule it out.
+            text = (
+                None if self._must_walk or (in_large and len(value) <= _FEW_ITEMS) else _json(value)
+            )
+            if text is not None and self._is_clean(text):
+                return value
+            return self._walk(value, in_large if text is None else len(text) > _LARGE)
         if isinstance(value, int) and _is_card(str(value)):
             return "[card]"
         return value
@@ -112,19 +133,18 @@ class Redactor:
         plain = _plain(name)
         return plain in self._fields or plain.endswith(_SECRET_FIELDS)
 
-    def _walk(self, value: Json) -> Json:
+    def _walk(self, value: Json, in_large: bool = False) -> Json:
         if isinstance(value, list):
-            return [self.value(item) for item in value]
+            return [self._value(item, in_large) for item in value]
         return {
-            self.text(str(key)): REDACTED if self.is_secret_field(str(key)) else self.value(item)
+            self.text(str(key)): REDACTED
+            if self.is_secret_field(str(key))
+            else self._value(item, in_large)
             for key, item in value.items()
         }
 
-    def _is_clean(self, value: Json) -> bool:
+    def _is_clean(self, text: str) -> bool:
         """One pass over the JSON text clears most values without visiting their strings."""
-        if self._must_walk:
-            return False
-        text = _json(value)
         return not (
             len(text) > self._max_text
             or "@" in text
@@ -140,14 +160,18 @@ class Redactor:
         plain = _plain(text)
         return any(hint in plain for hint in self._field_hints)
 
-    def _without_fields(self, text: str) -> str:
+    def _without_fields(self, text: str, most: int) -> tuple[str, bool]:
+        """The text, from no more than `most` characters of it, and whether any were left out."""
         if text.lstrip()[:1] in ("{", "["):
             try:
                 parsed = json.loads(text)
                 walked = self._walk(parsed)
-                return text if walked == parsed else json.dumps(walked, ensure_ascii=False)
+                text = text if walked == parsed else json.dumps(walked, ensure_ascii=False)
+                return text[:most], len(text) > most
             except (ValueError, RecursionError):
                 pass
+        if is_long := len(text) > most:
+            text = text[:most] + " \"'"  # so that a quoted value which goes on still ends
         kept, position = [], 0
         for found in _ASSIGNMENT.finditer(text):
             if found.start() >= position and self.is_secret_field(found[1]):
@@ -156,7 +180,7 @@ class Redactor:
                 position = found.end(3)
                 if found[3].lower() in ("bearer", "basic"):  # the credential is the next word
                     position += len(re.split(r"(?<=\S)\s", text[position:], maxsplit=1)[0])
-        return "".join(kept) + text[position:]
+        return "".join(kept) + text[position:], is_long
 
 
 def _json(value: Json) -> str:

@@ -82,6 +82,10 @@ async def keep_trying(
     action: Callable[[], Awaitable[T]], on_failure: Callable[[StoreError], None] = lambda _: None
 ) -> T:
     """Repeat something that is safe to repeat, until Redis takes it."""
+    try:
+        return await action()  # setting up the retries costs more than most commands do
+    except StoreError as error:
+        on_failure(error)
     async for attempt in tenacity.AsyncRetrying(
         retry=tenacity.retry_if_exception_type(StoreError),
         wait=tenacity.wait_exponential(0.05, max=1),

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import sys
 import time
 from dataclasses import dataclass
 from urllib.parse import unquote_plus
@@ -24,6 +23,7 @@ from shadowlane.judge.store import Judgements
 
 log = structlog.get_logger()
 
+_MOST_READ = 2**18  # of one string; redacting all of an image would hold up other replays
 _SHORTEST_STEP = 200  # characters that one tool call keeps, however many there are
 
 
@@ -81,7 +81,9 @@ class JudgeSampler:
         answered = {side: run for side, run in runs.items() if run and _has_answer(run)}
         if "primary" not in answered:
             return
-        redactor = Redactor(config.redact.patterns, config.redact.fields, sys.maxsize)
+        redactor = Redactor(
+            config.redact.patterns, config.redact.fields, _MOST_READ + judge.max_text
+        )
         writer = _Writer(redactor, judge)
         try:
             request = writer.request(mirrored.request, config.mirror.max_body)

@@ -81,3 +81,24 @@ def test_a_compressed_body_is_decoded_up_to_the_limit_and_no_further():
     assert decoded_body(headers, gzip.compress(b"ab") + gzip.compress(b"c"), 3) == b"abc"
     with pytest.raises(RecordError, match="expands past 1000 bytes"):
         decoded_body(headers, gzip.compress(bytes(10**7)), 1000)
+
+
+@pytest.mark.parametrize("start", ["", "ann@" + "x" * 60 + ".com ", "token=" + "y" * 70 + " "])
+@pytest.mark.parametrize(
+    "secret", ["sk-" + "Z" * 30, 'password: "Z Z' + " Z" * 60_000 + '"'], ids=len
+)
+def test_a_long_text_is_cut_first_and_never_leaves_half_a_secret(start, secret):
+    redactor = Redactor(max_text=100)
+    for before in (90, 100, 32_090, 64_090, 64_100):
+        # What comes before shrinks when redacted, which moves the secret towards the kept part.
+        filler = ((start or "a ") * 40_000)[: before - 1] + " "
+        stored = redactor.text(filler + secret + " b" * 100_000)
+        assert "Z" not in stored and stored.endswith("[cut]") and len(stored) < 110
+
+
+def test_a_large_value_keeps_its_shape_and_loses_its_secrets():
+    part = {"image": "A" * 2**20, "note": json.dumps({"token": {"a": "Z"}, "pad": "p" * 10**5})}
+    stored = Redactor(max_text=40).value({"messages": [{"content": [part], "to": ["a@b.co"]}]})
+    [message] = stored["messages"]
+    assert message["content"][0]["image"] == "A" * 40 + "… [cut]"
+    assert "Z" not in json.dumps(stored) and message["to"][0].startswith("[email-")
