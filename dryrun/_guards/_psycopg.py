@@ -1,0 +1,167 @@
+"""psycopg 3. Its sync and async classes share the generators that are patched here."""
+
+import contextlib
+import sys
+import weakref
+from collections.abc import Generator
+from typing import Any
+
+from dryrun._guards._postgres import LIBPQ_STATUS, Session, with_values
+from dryrun._guards._rules import Steps, guard, is_private, opens_connections, patcher, url_of
+from dryrun.wall import opening
+
+Waits = Generator[Any, Any, Any]  # yields what the socket must be ready for
+
+_sessions: weakref.WeakKeyDictionary[Any, Session] = weakref.WeakKeyDictionary()
+_own_queries: weakref.WeakSet[Any] = weakref.WeakSet()
+
+
+def _session(connection: Any) -> Session | None:
+    if connection.closed:
+        return None
+    if (session := _sessions.get(connection)) is None:
+        pgconn = connection.pgconn
+        url = url_of("postgresql", pgconn.host, pgconn.port.decode(), pgconn.db)
+        session = Session(url, lambda: LIBPQ_STATUS[pgconn.transaction_status])
+        _sessions[connection] = session
+    return None if is_private(session.url) else session
+
+
+def _synced(connection: Any) -> Waits:
+    """A pipeline hides the transaction's state and its errors, so each statement is waited for."""
+    if connection._pipeline and connection._pipeline.result_queue:
+        yield from connection._pipeline._sync_gen()
+
+
+def _query(connection: Any, text: str) -> Waits:
+    """The number of rows. Not through a cursor, whose class and factories are the agent's."""
+    _own_queries.add(connection)
+    try:
+        if connection._pipeline and text.startswith("SELECT 1"):
+            cursor = sys.modules["psycopg"].Cursor(connection)
+            yield from cursor._maybe_prepare_gen(_converted(cursor, text), prepare=False)
+            yield from _synced(connection)
+            return cursor.rowcount
+        result = yield from connection._exec_command(text)
+        yield from _synced(connection)
+        return result and result.ntuples
+    finally:
+        _own_queries.discard(connection)
+
+
+def _converted(cursor: Any, text: str) -> Any:
+    cursor._tx = sys.modules["psycopg"].adapt.Transformer(cursor)
+    return cursor._convert_query(text)
+
+
+def _follow(connection: Any, steps: Steps[Any]) -> Waits:
+    yield from _synced(connection)
+    answer = None
+    while True:
+        try:
+            text = steps.send(answer)
+        except StopIteration as end:
+            return end.value
+        answer = yield from _query(connection, text)
+
+
+def _guarding(connection: Any) -> Session | None:
+    return None if connection in _own_queries else _session(connection)
+
+
+def _text(connection: Any, query: Any) -> str:
+    if hasattr(query, "as_string"):
+        return str(query.as_string(connection))
+    return query if isinstance(query, str) else bytes(query).decode(connection.info.encoding)
+
+
+def _command(original: Any, connection: Any, command: Any, *args: Any, **kwargs: Any) -> Waits:
+    if session := _guarding(connection):
+        command = (
+            yield from _follow(connection, session.before(_text(connection, command)))
+        ) or command
+    return (yield from original(connection, command, *args, **kwargs))
+
+
+def _convert(original: Any, cursor: Any, query: Any, params: Any = None) -> Any:
+    cursor._dryrun_given = query, params
+    return original(cursor, query, params)
+
+
+def _statement(original: Any, cursor: Any, query: Any, **options: Any) -> Waits:
+    connection = cursor.connection
+    if (session := _guarding(connection)) is None:
+        return (yield from original(cursor, query, **options))
+
+    def inline() -> str:
+        if isinstance(cursor, sys.modules["psycopg"].raw_cursor.RawCursorMixin):
+            return with_values(text, cursor._dryrun_given[1] or ())
+        return str(sys.modules["psycopg"].ClientCursor(connection).mogrify(*cursor._dryrun_given))
+
+    text = _text(connection, query.query)
+    if other := (yield from _follow(connection, session.before(text, inline=inline))):
+        query, options = cursor._convert_query(other), options | {"prepare": False}
+    yield from original(cursor, query, **options)
+    yield from _synced(connection)
+    return None
+
+
+def _streamed(original: Any, cursor: Any, query: Any, *args: Any, **kwargs: Any) -> Waits:
+    """`stream`, `copy` and a server-side cursor, which do not pass `_maybe_prepare_gen`."""
+    connection = cursor.connection
+    if (session := _guarding(connection)) and not cursor.closed:
+        whole = query
+        if original.__name__ == "_declare_gen":
+            whole = cursor._make_declare_statement(query)
+        if not hasattr(whole, "as_string") and not isinstance(whole, str | bytes):
+            whole = sys.modules["psycopg"].sql.as_string(whole, connection)  # a template string
+        yield from connection._start_query()
+        if (yield from _follow(connection, session.before(_text(connection, whole)))):
+            session.stop("a statement that is no query, in stream(), copy() or a named cursor")
+    return (yield from original(cursor, query, *args, **kwargs))
+
+
+def _wait(original: Any, connection: Any, waits: Waits, *args: Any, **kwargs: Any) -> Any:
+    session = _session(connection)
+
+    def then_tidy(session: Session) -> Waits:
+        try:
+            result = yield from waits
+        except Exception as error:
+            with contextlib.suppress(Exception):  # the connection may be lost
+                yield from _follow(connection, session.after())
+            session.refused(getattr(error, "sqlstate", None))
+            raise
+        if session.is_own_transaction:
+            yield from _follow(connection, session.after())
+        return result
+
+    return original(connection, then_tidy(session) if session else waits, *args, **kwargs)
+
+
+def _connecting(original: Any, /, *args: Any, **kwargs: Any) -> Waits:
+    """libpq may connect at any step, and other tasks run on this thread between the steps."""
+    steps, ready = original(*args, **kwargs), None
+    while True:
+        try:
+            with opening(native=True):
+                wait = steps.send(ready)
+        except StopIteration as end:
+            return end.value
+        ready = yield wait
+
+
+def install(psycopg: Any) -> None:
+    connection, cursor = psycopg.BaseConnection, psycopg.Cursor.__mro__[1]
+    guard(connection, "_exec_command", _command)
+    guard(cursor, "_convert_query", _convert)
+    guard(cursor, "_maybe_prepare_gen", _statement)
+    guard(cursor, "_stream_send_gen", _streamed)
+    guard(cursor, "_start_copy_gen", _streamed)
+    guard(psycopg.ServerCursor.__mro__[1], "_declare_gen", _streamed)
+    for owner in (psycopg.Connection, psycopg.AsyncConnection):
+        guard(owner, "wait", _wait)
+    patcher.patch(connection, "_connect_gen", _connecting)
+    if hasattr(connection, "_cancel_gen"):
+        patcher.patch(connection, "_cancel_gen", _connecting)
+    opens_connections(connection, "cancel", native=True)
