@@ -10,6 +10,7 @@ from contextvars import ContextVar
 from typing import Any, NoReturn
 
 from dryrun._codec import TooLarge, TooSlow
+from dryrun._coverage import Coverage
 from dryrun._errors import RunStopped
 from dryrun._faults import Faults
 from dryrun._process import process
@@ -17,6 +18,7 @@ from dryrun._tape import Tape
 from dryrun._tool import Invocation
 from shadow_core.replay import Envelope
 from shadow_core.run import Blocked, Call, ErrorKind, Run, RunError, Turn
+from shadow_core.wire import ModelCall
 
 MAX_MESSAGE = 2000
 _MAX_BLOCKED = 100
@@ -43,6 +45,7 @@ class Recorder:
         self.lock = threading.RLock()
         self.started = time.monotonic()
         self._turn_starts: dict[int, float] = {}
+        self._coverage = Coverage(self.run)
         self._holds = 0
         self._on_release: Callable[[], object] | None = None
 
@@ -93,6 +96,11 @@ class Recorder:
                 self._turn_starts[id(turn)] = time.monotonic()
                 mark_delegated(enclosing_call())
         return turn
+
+    def note_request(self, turn: Turn, call: ModelCall) -> None:
+        with self.lock:
+            if not self.closed:
+                self._coverage.note_request(turn, call)
 
     def finish_turn(self, turn: Turn, parsed: Turn) -> None:
         with self.lock:
@@ -197,6 +205,8 @@ class Recorder:
             self.responded()
             if (self.run.status or 0) >= 500:
                 self.fail("status", f"answered {self.run.status}")
+            with process.guard("coverage"):
+                self._coverage.finish()
             self.closed = True
             self._on_release = None
         if self.folder:

@@ -146,6 +146,8 @@ class Run(Record):
     limits_hit: list[str] = field(default_factory=list)  # recording limits that cut this run short
     system_prompt: str | None = None  # only to spot a leak; dropped before a comparison is stored
     received: Received | None = None  # like `answer`, read from the HTTP response
+    offered: list[str] = field(default_factory=list)  # the tools that the model could ask for
+    uncovered: list[str] = field(default_factory=list)  # those that ran with no recorded call
 
     @property
     def tokens(self) -> int | None:

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 
 import structlog
 
@@ -13,6 +14,7 @@ from shadow_store import Store
 from shadow_store.backlog import Entry
 from shadow_store.link import keep_trying
 from shadow_store.status import Spend, State, pair_of
+from shadow_store.uncovered import UncoveredTools
 from shadow_worker._archiver import Archiver
 from shadow_worker._watch import Watch
 from shadow_worker.follow_up import Compared, FollowUp, InPlaceOfReplays
@@ -25,7 +27,7 @@ log = structlog.get_logger()
 
 class Replayer:
     def __init__(self, store: Store, targets: Targets, follow_ups: Sequence[FollowUp]) -> None:
-        self.state: State | None = None  # the worker refreshes it
+        self.state: State | None = None
         self._store = store
         self._config = store.config
         self._targets = targets
@@ -58,6 +60,23 @@ class Replayer:
         watch = self.watches["primary"]
         return watch.last.version if watch.last and not watch.problem else self._version_in_runs
 
+    async def refresh(self) -> State:
+        """Read what the roles share, and tell the other workers of uncovered tools."""
+        watch, stored = self._step.uncovered, UncoveredTools(self._store.link)
+        state = await self._store.status.read()
+        if found := watch.unreported[:]:
+            await stored.add([replace(each, epoch=state.epoch) for each in found])
+        # By this worker's own handshakes, which the store may not have yet.
+        agents = {side: status for side, each in self.watches.items() if (status := each.status())}
+        version = self.primary_version() or state.primary_version
+        standing = await stored.standing(replace(state, agents=agents, primary_version=version))
+        for each in standing:
+            if each not in watch.reported:
+                log.error("uncovered_tool", tool=each.tool, problem=each.advice())
+        watch.reported, watch.unreported = standing, watch.unreported[len(found) :]
+        self.state = state
+        return state
+
     async def handle(self, entry: Entry) -> None:
         spend, backlog = Spend(), self._store.backlog
         try:
@@ -85,6 +104,7 @@ class Replayer:
     async def _compare(self, entry: Entry, spend: Spend) -> None:
         capture = await self._read(entry)
         mirrored, primary = capture.mirrored, capture.primary
+        self._step.note_uncovered("primary", primary)
         if self._in_place_of_replays:
             if is_cut_short(primary):
                 raise Skip("primary_run_cut_short")

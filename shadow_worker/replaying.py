@@ -16,11 +16,13 @@ from shadow_core.run import Run, RunError
 from shadow_core.traffic import Response
 from shadow_store.config import ServiceConfig
 from shadow_store.status import Spend
+from shadow_store.uncovered import uncovered_in
 from shadow_worker._comparing import live_evidence
+from shadow_worker._uncovered_watch import UncoveredWatch
 from shadow_worker._watch import Watch
 from shadow_worker.prices import price
 from shadow_worker.recordings import add_spend
-from shadow_worker.targets import Interrupted, NotReady, Skip, Target
+from shadow_worker.targets import Interrupted, NotReady, Skip, Target, missing_wall
 from shadow_worker.tool_kinds import policies_with_writes
 
 log = structlog.get_logger()
@@ -39,13 +41,19 @@ class Lane:
 
     def __init__(self, side: str, target: Target, config: ServiceConfig) -> None:
         self.side = side
-        self.watch = Watch(side, target.handshake)
+        self.watch = Watch(side, self._handshake)
         self.kept: KeptRuns | None = None
         self.replays = 0  # that were paid for, like the two below
         self.tokens = 0
         self.cost = 0.0
         self._target = target
         self._config = config
+
+    async def _handshake(self) -> Handshake:
+        handshake = await self._target.handshake()
+        if problem := missing_wall(self._config, self.side, handshake):
+            raise NotReady(problem)
+        return handshake
 
     async def run(
         self, capture: Captured, envelope: Envelope, patience: float, spend: Spend, trial: int = 0
@@ -102,6 +110,7 @@ class ReplayStep:
         """`watches` are of every version, since a tool that one calls a write is one for all."""
         self._config = config
         self._control = control
+        self.uncovered = UncoveredWatch()
         self._watches = watches
         self._handshakes: list[Handshake] = []
         self._tools = config.tool_policies()
@@ -121,6 +130,14 @@ class ReplayStep:
         `control_is_reference` is for a capture of an earlier primary. The control's run then takes
         the primary's place, and a second one measures the noise unless `measure_noise` is off.
         """
+        # An earlier primary's uncovered tool may have been declared since. Its tape still lacks it.
+        names = capture.primary.uncovered
+        if not (control_is_reference and self._are_declared(names)):
+            self.note_uncovered("primary", capture.primary)
+        if (names and uncovered_in(capture.primary, "primary", self._tool_policies())) or all(
+            self.uncovered.stopping(lane.side) for lane in candidates
+        ):
+            return [Skip("uncovered_tool") for _ in candidates]
         if is_cut_short(capture.primary):
             return [Skip("primary_run_cut_short") for _ in candidates]
         envelope = self.envelope(capture)
@@ -132,10 +149,13 @@ class ReplayStep:
 
         async def weigh_one(lane: Lane) -> Weighed | Skip:
             try:
+                self.uncovered.check(lane.side)
                 run = await lane.run(capture, envelope, patience, spend)
                 if run is None:
                     raise Skip("too_old")
+                self.note_uncovered(lane.side, run)
                 reference, control = await baseline
+                self.uncovered.check(lane.side)
                 if control_is_reference and reference.error:
                     raise Skip("no_reference")
                 control = control and replace(control)  # weighing may mark it as failed
@@ -150,6 +170,13 @@ class ReplayStep:
             return await asyncio.gather(*map(weigh_one, candidates))
         finally:
             baseline.cancel()
+
+    def note_uncovered(self, side: str, run: Run) -> None:
+        if run.uncovered:
+            self.uncovered.note(side, run, self._tool_policies())
+
+    def _are_declared(self, tools: list[str]) -> bool:
+        return all(watch.last and watch.last.tools.keys() >= {*tools} for watch in self._watches)
 
     def envelope(self, capture: Captured) -> Envelope:
         return Envelope(
@@ -189,7 +216,9 @@ class ReplayStep:
                 return reference, None
         control = await self._control_run(capture, envelope, spend, trial)
         unusable = control.error and control.error.kind == "unusable"
-        if not unusable and control.version != reference.version:
+        agent = self._config.control
+        is_same = control.version == reference.version
+        if not (unusable or is_same or (agent and agent.stands_for(reference, control))):
             control.error = RunError(
                 "unusable", f"it is {control.version}, not {reference.version}"
             )
@@ -208,6 +237,8 @@ class ReplayStep:
             run, problem = None, skip.reason
         else:
             problem = watch.problem or "it did not answer the handshake"
+        if run:
+            self.note_uncovered("control", run)
         return run or Run(envelope.id, mode="shadow", error=RunError("unusable", problem))
 
 

@@ -7,6 +7,7 @@ from shadow_core.errors import ShadowlaneError
 from shadow_core.replay import Envelope, Handshake, Replayed
 from shadow_core.run import Run
 from shadow_core.traffic import Mirrored
+from shadow_store.config import ServiceConfig
 
 
 class NotReady(ShadowlaneError):
@@ -49,3 +50,12 @@ class Targets:
     primary: Primary
     candidate: Target | None  # None: traffic is only captured
     control: Target | None
+
+
+def missing_wall(config: ServiceConfig, side: str, handshake: Handshake) -> str | None:
+    """Why `wall.required` forbids replays on this agent."""
+    wall = handshake.wall
+    if not config.wall.required or config.kind != "agent" or (wall and wall.up):
+        return None
+    cause = wall.absence() if wall else "its dryrun is from before the wall; upgrade it"
+    return f"wall.required is set, so nothing is replayed on the {side}: {cause}"

@@ -13,6 +13,7 @@ import structlog
 from shadow_core.errors import ShadowlaneError
 from shadow_store import Store, StoreError
 from shadow_store.backlog import Entry
+from shadow_store.recent_skips import RecentSkips
 from shadow_store.status import pair_of, stale_after
 from shadow_worker import _housekeeping
 from shadow_worker._model_target import model_targets
@@ -59,6 +60,7 @@ class Worker:
         self._in_flight: dict[str, tuple[Entry, asyncio.Task[None]]] = {}
         self._slot_freed = asyncio.Event()
         self._reclaim_due = True
+        self._pair_id = ""
 
     async def run(self, stop: asyncio.Event) -> None:
         """Until `stop`. Replays in flight then get `worker.drain` to end, or are handed back."""
@@ -147,12 +149,13 @@ class Worker:
 
     async def _report(self) -> None:
         replayer, config = self._replayer, self._store.config
-        state = replayer.state = await self._store.status.read()
+        state = await replayer.refresh()
         watches = replayer.watches.items()
         agents = {side: status for side, each in watches if (status := each.status())}
         candidate = watch.last if (watch := replayer.watches.get("candidate")) else None
         primary = replayer.primary_version() or state.primary_version
         pair = pair_of(config, primary, candidate, state.epoch) if primary and candidate else None
+        self._pair_id = pair.id if pair else ""
         await self._store.status.report(self.name, stale_after(config), agents, pair)
 
     async def _renew(self) -> None:
@@ -164,6 +167,7 @@ class Worker:
         await _housekeeping.close_idle_conversations(store)
         await _housekeeping.expire_backlog(store)
         await store.backlog.reconcile()
+        await RecentSkips(store.link).note(await store.backlog.ledger(), self._pair_id)
         if await store.status.lease("retention", _RETENTION_SECONDS):
             await store.retention.enforce()
             await store.runs.put([])

@@ -21,7 +21,17 @@ from importlib import import_module
 from types import ModuleType
 from typing import Literal
 
-FEATURES = ("launcher", "alerts", "verdict", "compare", "cases", "canary", "drills", "judge")
+FEATURES = (
+    "launcher",
+    "safety",
+    "alerts",
+    "verdict",
+    "compare",
+    "cases",
+    "canary",
+    "drills",
+    "judge",
+)
 
 Part = Literal[
     "commands", "routes", "pages", "metrics", "conditions", "jobs", "worker", "gateway", "ingest",

@@ -9,6 +9,7 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
+from dryrun._coverage import note_covered
 from dryrun._decorators import declared
 from dryrun._dispatch import acall_tool, call_tool, is_watched
 from dryrun._frameworks import patcher
@@ -146,6 +147,7 @@ async def _arun(original: Any, tool: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 def _finished(tool: Any, result: Any, call_id: str | None) -> Any:
     if recorder := current():
+        note_covered(tool.name)
         with process.guard("handoff"):
             for node in _destinations(result):
                 recorder.handoff(node)

@@ -6,6 +6,7 @@ import types
 from collections.abc import Callable
 from typing import Any
 
+from dryrun._coverage import note_covered
 from dryrun._decorators import declared
 from dryrun._dispatch import acall_tool, is_watched
 from dryrun._frameworks import _agents_sessions, patcher
@@ -146,6 +147,8 @@ async def _get_all_tools(original: Any, agent: Any, /, *args: Any, **kwargs: Any
         return tools
     with process.guard("listing_tools"):
         _list_tools(agent)
+        for tool in tools:
+            note_covered(tool.name)
     with harmless_if_live("openai_agents"):
         _patch_handlers(tools)
     return tools
@@ -256,6 +259,7 @@ def _execute_handoffs(original: Any, /, *, run_handoffs: list[Any], **kwargs: An
 
 
 def _dispatched_handoff(asked: Any) -> Any:
+    note_covered(asked.handoff.tool_name)
     invoke = functools.partial(_hand_off, _dispatched_invoke(asked.handoff))
     return _twin(asked, handoff=_twin(asked.handoff, on_invoke_handoff=invoke))
 

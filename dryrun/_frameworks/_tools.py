@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextvars import ContextVar
 from typing import Any
 
+from dryrun._coverage import note_covered
 from dryrun._decorators import declared
 from dryrun._process import process
 
@@ -59,6 +60,7 @@ async def settled(value: Any) -> Any:
 @contextlib.contextmanager
 def offered_as(name: str, mark: object = None) -> Iterator[None]:
     """Tells the layers below by what name the model called a tool. `mark` says which tool."""
+    note_covered(name)
     before, offer = _offer.get(), (name, mark)
     _offer.set(offer)
     try:

@@ -188,6 +188,7 @@ class ModelExchange:
                 failed.seconds = None
             else:
                 self._turn = self._recorder.start_turn()
+                self._recorder.note_request(self._turn, self._call)
             if text := system_prompt(self._call.api, self._call.body):
                 self._recorder.note_system_prompt(text)
 

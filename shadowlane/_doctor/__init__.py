@@ -7,6 +7,7 @@ from rich.text import Text
 from shadow_worker.agent_target import client_session
 from shadowlane._doctor._agents import check_agents
 from shadowlane._doctor._results import Results
+from shadowlane._doctor._safety import check_safety
 from shadowlane._doctor._service import check_service
 from shadowlane._doctor._tools import check_tools
 from shadowlane.config import Config
@@ -22,6 +23,7 @@ async def examine(config: Config) -> Results:
     async with client_session() as session:
         await check_service(config, session, examination)
         handshakes = await check_agents(config, session, examination)
+    await check_safety(config, handshakes, examination)
     check_tools(config, handshakes, examination)
     return examination
 

@@ -66,8 +66,15 @@ def _versions(config: Config, handshakes: dict[str, Handshake], out: Results) ->
     versions = {side: handshake.version for side, handshake in handshakes.items()}
     primary = versions.get("primary")
     if config.control is None:
-        out.note("control", "none, so noise cannot be told from a difference: add control.url")
-    if primary and versions.get("control", primary) != primary:
-        out.problem("control", f"it must be the primary's version: run {primary} there")
+        out.note("control", "none, so noise cannot be told from a difference: add `control`")
+    elif (
+        primary
+        and "control" in handshakes
+        and not config.control.stands_for(handshakes["primary"], handshakes["control"])
+    ):
+        fix = f"run {primary} there"
+        if config.control.command:
+            fix += f", and if that is what it runs, set control.version to {primary}"
+        out.problem("control", f"it must be the primary's version: {fix}")
     if primary and versions.get("candidate") == primary:
         out.note("candidate", "it has the primary's version: give it its own SHADOWLANE_VERSION")

@@ -12,6 +12,7 @@ Kind = Literal[
     "verdict",
     "write_finding",
     "blocked_side_effect",
+    "uncovered_tool",
     "budget_spent",
     "pipeline_stalled",
     "canary_rollback",

@@ -11,11 +11,12 @@ from shadow_core.errors import ConfigError, ShadowlaneError
 from shadow_core.run import Run
 from shadow_store.status import Spend, add_spend_now
 from shadow_store.stored import redactor_of
+from shadow_store.uncovered import UncoveredTools
 from shadow_worker.agent_target import AgentTarget, client_session
 from shadow_worker.follow_up import halt_reason
 from shadow_worker.prices import price
 from shadow_worker.recordings import add_spend
-from shadow_worker.targets import NotReady, Target
+from shadow_worker.targets import NotReady, Target, missing_wall
 from shadow_worker.tool_kinds import policies_with_writes
 from shadowlane.cases._trials import run_trial
 from shadowlane.cases.store import CaseResults
@@ -45,6 +46,7 @@ async def run_smoke(store: Store) -> None:
         try:
             side, cases = _chosen(store.config)
             target = AgentTarget(side, getattr(store.config, side), session)
+            await _check_safe(store, side, target)
         except ShadowlaneError as error:  # smoke runs that stopped unseen would be the worst kind
             await put(SmokeResult(SETUP, "", time.time(), False, str(error).splitlines()), Spend())
             return
@@ -54,6 +56,15 @@ async def run_smoke(store: Store) -> None:
         setup = Setup(store.config, store.config.worker, live_reads=True, writes=writes)
         for done in asyncio.as_completed([_run(case, side, target, setup) for case in cases]):
             await put(*await done)
+
+
+async def _check_safe(store: Store, side: str, target: Target) -> None:
+    for tool in await UncoveredTools(store.link).standing(await store.status.read()):
+        raise ShadowlaneError(tool.advice())
+    if store.config.wall.required and (
+        problem := missing_wall(store.config, side, await target.handshake())
+    ):
+        raise ShadowlaneError(problem)
 
 
 def _chosen(config: Config) -> tuple[str, list[Case]]:

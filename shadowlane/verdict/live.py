@@ -14,6 +14,7 @@ from diffing import (
     rank,
     suggestions,
 )
+from shadow_core.replay import Handshake
 from shadow_store.backlog import Ledger
 from shadow_store.evidence import PairEvidence
 from shadow_store.skips import note_skips
@@ -161,8 +162,13 @@ def _pipeline_problems(config: Config, state: State, evidence: PairEvidence) -> 
         )
     control = state.agents.get("control")
     primary = state.primary_version
-    if control and control.handshake and primary and control.handshake.version != primary:
-        yield f"the control is {control.handshake.version}, not the primary's version, {primary}"
+    if config.control and control and (theirs := control.handshake) and primary:
+        known = (status := state.agents.get("primary")) and status.handshake
+        # Without the primary's handshake there is no build to go by, and each replay decides.
+        can_tell = known or not config.control.command
+        ours = known if known and known.version == primary else Handshake("live", primary, "")
+        if can_tell and not config.control.stands_for(ours, theirs):
+            yield f"the control is {theirs.version}, not the primary's version, {primary}"
     if state.rules not in (None, config.rules_digest):
         yield "the workers and this process have different diff rules: give them one config"
     if state.paused:
