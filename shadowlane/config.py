@@ -11,6 +11,7 @@ import shadow_store.link
 from shadow_core.config.load import parse_yaml, read_config
 from shadow_store.config import ServiceConfig
 from shadowlane.alerts.config import AlertsConfig
+from shadowlane.backtest.config import BacktestConfig
 from shadowlane.canary.config import CanaryConfig
 from shadowlane.cases.config import SmokeConfig
 from shadowlane.drills.config import DrillsConfig
@@ -19,6 +20,7 @@ from shadowlane.judge.config import JudgeConfig
 
 class Config(ServiceConfig):
     alerts: AlertsConfig = AlertsConfig()
+    backtest: BacktestConfig = BacktestConfig()
     canary: CanaryConfig | None = None
     drills: DrillsConfig = DrillsConfig()
     judge: JudgeConfig | None = None

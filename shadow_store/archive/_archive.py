@@ -31,6 +31,7 @@ class Scan:
     """What one pass over the archive met besides the captures."""
 
     files: int = 0
+    size: int = 0
     missed: int = 0  # captures that never reached a file
     problems: dict[str, str] = field(default_factory=dict)  # by file: why it did not open
     unreadable: int = 0  # captures in those files
@@ -176,6 +177,7 @@ class Archive:
                     moved = True
                     continue
                 scan.files += 1
+                scan.size += file.size
                 scan.missed += batch.missed
                 yield file, batch
 

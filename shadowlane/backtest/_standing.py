@@ -1,0 +1,153 @@
+"""How one candidate stands, as a backtest's evidence comes in."""
+
+import statistics
+from array import array
+from collections import Counter
+from collections.abc import Sequence, Set
+
+from diffing import EvidenceTally, TrafficStatus, Verdict, rank, suggestions
+from shadow_core.run import Run, agreed_kind
+from shadow_core.traffic import Mirrored
+from shadow_store.config import ServiceConfig
+from shadow_store.skips import explain_skip, note_skips
+from shadow_store.status import Pair
+from shadow_store.stored import Scrubber, StoredComparison, redactor_of
+from shadow_worker.replaying import Lane, Weighed
+from shadowlane.backtest._groups import GroupField, GroupTally, differs, without_details
+from shadowlane.backtest.results import CandidateResult, RunAverages, Spent
+
+_MOST_EXAMPLES = 30
+_RECHECK_GROWTH = 1.02  # a verdict takes milliseconds, so it is not read after every conversation
+
+
+class _Measures:
+    def __init__(self) -> None:
+        self._values = {name: array("d") for name in ("tokens", "cost", "seconds")}
+
+    def add(self, run: Run) -> None:
+        for name, values in self._values.items():
+            if (value := getattr(run, name)) is not None:
+                values.append(value)
+
+    def averages(self) -> RunAverages:
+        tokens, cost, seconds = self._values.values()
+        ordered = sorted(seconds)
+        return RunAverages(
+            statistics.fmean(tokens) if tokens else None,
+            statistics.fmean(cost) if cost else None,
+            statistics.median(ordered) if ordered else None,
+            ordered[int(0.95 * len(ordered))] if ordered else None,
+        )
+
+
+class Standing:
+    def __init__(
+        self,
+        name: str,
+        lane: Lane,
+        config: ServiceConfig,
+        status: TrafficStatus,
+        accepted: Set[str],
+        by: Sequence[GroupField],
+        max_groups: int,
+    ) -> None:
+        assert lane.watch.last is not None
+        self.name = name
+        self.lane = lane
+        self.status = status
+        self.build = lane.watch.last.build
+        self.decided = False
+        self.trouble: str | None = None  # why it cannot be replayed on any more
+        self.has_differed = False
+        self.examples: dict[str, StoredComparison] = {}  # redacted; the first of each finding
+        self._config = config
+        self._accepted = accepted
+        self._tally = EvidenceTally(config, status)
+        self._groups = [GroupTally(each, max_groups, accepted) for each in by]
+        self._scrubber = Scrubber(redactor_of(config), config.mirror.max_body)
+        self._skipped: Counter[str] = Counter()
+        self._ours, self._reference = _Measures(), _Measures()
+        self._reads: Counter[str] = Counter()  # by source
+        self._span: tuple[float, float] | None = None
+        self._next_check = 0.0
+
+    @property
+    def is_active(self) -> bool:
+        return not self.decided and self.trouble is None
+
+    def add(self, mirrored: Mirrored, weighed: Weighed) -> None:
+        run, comparison = weighed.candidate, weighed.evidence.comparison
+        if run.build != self.build or run.version != self.status.candidate:
+            self.trouble = f"it changed to {run.version}, build {run.build}, during the backtest"
+            return
+        is_new = any(
+            finding.key not in self._tally.totals or not self._tally.totals[finding.key].candidate
+            for finding in comparison.candidate_diff.findings
+        )
+        if is_new and len(self.examples) < _MOST_EXAMPLES:
+            pair = Pair(weighed.reference.version, run.version, run.build, "", 0)
+            self.examples[comparison.id] = self._scrubber.stored(comparison, mirrored, pair)
+        self._tally.add(weighed.evidence)
+        self.has_differed |= differs(comparison.candidate_diff, self._accepted)
+        self._ours.add(run)
+        self._reference.add(weighed.reference)
+        first, last = self._span or (mirrored.at, mirrored.at)
+        self._span = min(first, mirrored.at), max(last, mirrored.at)
+        for group in self._groups:
+            group.add(mirrored.request, comparison)
+        for call in run.calls:
+            policy = weighed.envelope.tools.get(call.tool)
+            is_read = agreed_kind(call.kind, policy.kind if policy else None) != "write"
+            if is_read and not (call.handoff or call.delegated or call.saves):
+                self._reads[call.source] += 1
+
+    def skip(self, reason: str) -> None:
+        self._skipped[reason] += 1
+
+    def end_conversation(self, may_decide: bool) -> None:
+        self._tally.close_conversations()
+        if may_decide and self.status.compared >= self._next_check:
+            self._next_check = self.status.compared * _RECHECK_GROWTH
+            self.decided = self.verdict().verdict != "wait"
+
+    def verdict(self, problems: Sequence[str] = ()) -> Verdict:
+        status = self.status
+        note_skips(status, self._skipped)
+        status.seconds_observed = self._span[1] - self._span[0] if self._span else 0.0
+        holds = [*filter(None, [self.trouble]), *problems]
+        about = self.lane.watch.last
+        if about and about.counters.get("writes_after_a_run"):
+            holds.append(
+                "the candidate attempted writes after their runs had ended, so they are in no "
+                "comparison: wrap that work in dryrun.hold()"
+            )
+        if self._skipped and not status.compared:
+            reason = max(self._skipped, key=self._skipped.__getitem__)
+            holds.append(f"requests were skipped as {reason}: {explain_skip(reason)}")
+        lasting = status.problems
+        status.problems = [*holds, *lasting]
+        try:
+            return self._tally.verdict(self._accepted)
+        finally:
+            status.problems = lasting
+
+    def result(self, spent: Spent, stopped: str | None) -> CandidateResult:
+        totals, counts = self._tally.totals.values(), self._tally.counts
+        verdict = self.verdict()
+        if stopped and verdict.verdict == "wait":
+            verdict.waiting_for.insert(0, stopped)
+            verdict.reason = stopped
+        return CandidateResult(
+            self.name,
+            self.build,
+            verdict,
+            without_details(rank(totals, self._accepted, counts)),
+            suggestions(totals, self._config, counts),
+            self._ours.averages(),
+            self._reference.averages(),
+            spent,
+            self._reads["live"] + self._reads["tape"],
+            self._reads["live"],
+            dict(self._skipped),
+            [result for group in self._groups for result in group.results()],
+        )

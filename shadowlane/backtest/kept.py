@@ -1,0 +1,143 @@
+"""Replays that were paid for: the control's, for later backtests, and the rest until one ends."""
+
+import contextlib
+import hashlib
+import json
+import math
+import sqlite3
+import time
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from shadow_core.capture import Captured
+from shadow_core.errors import RecordError, ShadowlaneError
+from shadow_core.replay import Envelope
+from shadow_core.run import Run
+from shadow_store.archive.keys import find_keys
+from shadow_store.config import AgentConfig, ServiceConfig
+from shadow_worker.replaying import Lane
+
+_WEEK = 7 * 86400
+_SCHEMA = """
+PRAGMA auto_vacuum = FULL; PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;
+PRAGMA secure_delete = ON;
+CREATE TABLE IF NOT EXISTS runs (key UNIQUE, owner, conversation, captured, expires, sealed);
+CREATE INDEX IF NOT EXISTS owners ON runs (owner) WHERE owner IS NOT NULL;
+"""
+
+
+def backtests_folder(config: ServiceConfig) -> Path:
+    return Path(config.data_dir) / "backtests" / config.name
+
+
+def kept_path(config: ServiceConfig) -> Path:
+    return backtests_folder(config) / "replays-1.sqlite"  # the number is its format
+
+
+class KeptReplays:
+    def __init__(self, config: ServiceConfig, keep: float = math.inf) -> None:
+        """A run goes when its capture is `keep` seconds old, or with no such limit after a week."""
+        self.config = config
+        self._keep = keep
+        self._path = kept_path(config)
+        archive_key = Path(config.data_dir) / "archive.key"
+        # Making the archive's key here would only hide that the right one is missing.
+        file = archive_key.name if archive_key.exists() else "backtests.key"
+        self._keys = find_keys(config.data_dir, create=True, file=file)
+        with self._errors():
+            self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self._db = sqlite3.connect(self._path, timeout=30, isolation_level=None)
+            self._db.executescript(_SCHEMA)
+            self._db.execute("DELETE FROM runs WHERE expires < ?", (time.time(),))
+
+    def get(self, key: bytes) -> Run | None:
+        with self._errors():
+            row = self._db.execute("SELECT sealed FROM runs WHERE key = ?", (key,)).fetchone()
+        try:
+            return Run.from_json(self._keys.unseal(row[0])) if row else None
+        except RecordError:  # under another key, say, so it is replayed again
+            return None
+
+    def put(self, key: bytes, owner: bytes | None, capture: Captured, run: Run) -> None:
+        """A run with an `owner` lasts until `drop` is called for it."""
+        seen = capture.mirrored
+        expires = seen.at + self._keep if self._keep < math.inf else time.time() + _WEEK
+        row = key, owner, seen.conversation, seen.at, expires, self._keys.seal(run.to_json(), 1)
+        with self._errors():
+            self._db.execute("INSERT OR REPLACE INTO runs VALUES (?, ?, ?, ?, ?, ?)", row)
+
+    def drop(self, owner: bytes) -> None:
+        with self._errors():
+            self._db.execute("DELETE FROM runs WHERE owner = ?", (owner,))
+
+    def erase(self, erased: Mapping[str, float]) -> None:
+        """`erased` gives the time up to which each conversation is erased."""
+        if erased:
+            with self._errors():
+                self._db.create_function("erased_at", 1, erased.get)
+                self._db.execute("DELETE FROM runs WHERE captured <= erased_at(conversation)")
+                self._db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+
+    def close(self) -> None:
+        self._db.close()
+
+    @contextlib.contextmanager
+    def _errors(self) -> Iterator[None]:
+        try:
+            yield
+        except (sqlite3.Error, OSError) as error:
+            raise ShadowlaneError(
+                f"cannot keep replays in {self._path}: {error}; if the file is damaged, delete it"
+            ) from None
+
+
+class KeptByLane:
+    """One lane's runs, under all that could make it answer otherwise."""
+
+    def __init__(
+        self, replays: KeptReplays, lane: Lane, name: str, agent: AgentConfig, fresh: bool = False
+    ) -> None:
+        """Give it to `lane.kept` after the first handshake. `fresh` replaces what is kept."""
+        config, about = replays.config, lane.watch.last
+        assert about is not None
+        self.used = 0
+        self._replays = replays
+        self._fresh = fresh
+        self._lasts = lane.side == "control"
+        self._about = about.version, about.build
+        tools = {name: policy.to_dict() for name, policy in config.tool_policies().items()}
+        limits = config.worker.deadline, config.worker.max_turns, config.worker.answer
+        # Two candidates may differ only in their environment, so their names count too.
+        made_of = "" if self._lasts else name, agent.model, self._about, tools, limits
+        self._owner = _digest([lane.side, *made_of, agent.headers])
+
+    def get(self, capture: Captured, envelope: Envelope, trial: int) -> Run | None:
+        run = None if self._fresh else self._replays.get(self._key(envelope, trial))
+        self.used += run is not None
+        return run
+
+    def put(self, capture: Captured, envelope: Envelope, trial: int, run: Run) -> None:
+        if (run.version, run.build) == self._about:
+            # An outage must not outlive its backtest. Within one it stays, or resuming would
+            # give a candidate another try at just the requests that it failed.
+            failed = run.error is not None or (run.status or 0) >= 400
+            owner = None if self._lasts and not failed else self._owner
+            self._replays.put(self._key(envelope, trial), owner, capture, run)
+
+    def finish(self) -> None:
+        """Drop what was only kept for resuming."""
+        self._replays.drop(self._owner)
+
+    def _key(self, envelope: Envelope, trial: int) -> bytes:
+        # Another version's code can turn a read of the tape into a write.
+        turned = sorted(
+            call.tool
+            for call in envelope.tape
+            if call.kind == "read" and call.tool in envelope.tools
+            if envelope.tools[call.tool].kind == "write"
+        )
+        return _digest([self._owner.hex(), envelope.id, trial, turned])
+
+
+def _digest(parts: list[object]) -> bytes:
+    return hashlib.blake2b(json.dumps(parts, sort_keys=True).encode(), digest_size=16).digest()

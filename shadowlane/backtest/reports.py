@@ -1,0 +1,213 @@
+"""A backtest's result in the forms of `check`."""
+
+import json
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from xml.etree import ElementTree
+
+from rich.console import Console
+from rich.text import Text
+
+from diffing import FindingTotal, percent
+from shadow_core.errors import ShadowlaneError
+from shadow_core.record import Json
+from shadow_store.stored import StoredComparison
+from shadowlane.backtest._notes import dollars
+from shadowlane.backtest.results import BacktestResult, CandidateResult, GroupResult
+from shadowlane.cli.printing import say
+from shadowlane.verdict.reports import Format, Report
+from shadowlane.verdict.reports.content import printable
+from shadowlane.verdict.reports.forms import markdown_table, markdown_text, rendered, write_out
+from shadowlane.verdict.reports.terminal import encodable, plain_table
+
+COLUMNS = (
+    "candidate", "verdict", "compared", "tokens", "cost", "latency", "off tape", "top findings",
+)  # fmt: skip
+GROUP_COLUMNS = ("by", "value", "compared", "differing", "control", "top findings")
+LEGEND = (
+    "Tokens and cost are means for a request and latency is the median, each with its ratio to "
+    "the reference's on the same requests. Findings count the candidate's to the control's."
+)
+_NUMBERS = ("compared", "tokens", "cost", "latency", "off tape", "differing", "control")
+_COLOURS = {"pass": "green", "fail": "red", "wait": "yellow"}
+_TOP_FINDINGS = 2
+_PIPED_WIDTH = 200
+
+Row = tuple[str, ...]
+
+
+def rows(result: BacktestResult) -> Iterator[Row]:
+    for each in result.candidates:
+        ours, usual, off_tape = each.averages, each.reference_averages, each.off_tape_share
+        yield (
+            label(each),
+            each.verdict.verdict,
+            f"{each.verdict.compared:,}",
+            "-"
+            if ours.tokens is None
+            else f"{ours.tokens:,.0f}{_times(ours.tokens, usual.tokens)}",
+            "-" if ours.cost is None else dollars(ours.cost) + _times(ours.cost, usual.cost),
+            "-"
+            if ours.seconds is None
+            else _time(ours.seconds) + _times(ours.seconds, usual.seconds),
+            "-" if off_tape is None else percent(off_tape),
+            _top(each.findings, each.verdict.has_control),
+        )
+
+
+def group_rows(candidate: CandidateResult) -> Iterator[Row]:
+    def share(part: int, group: GroupResult) -> str:
+        return f"{part:,} ({percent(part / group.compared)})" if group.compared else "-"
+
+    controlled = candidate.verdict.has_control
+    for group in candidate.groups:
+        yield (
+            *(group.by, group.value, f"{group.compared:,}", share(group.differing, group)),
+            share(group.control_differing, group) if controlled else "-",
+            _top(group.findings, controlled),
+        )
+
+
+def label(candidate: CandidateResult) -> str:
+    version = candidate.verdict.candidate
+    return version if candidate.name in (version, "candidate") else f"{candidate.name} ({version})"
+
+
+def _times(ours: float, usual: float | None) -> str:
+    return f" ({ours / usual:.2f}x)" if usual else ""
+
+
+def _time(seconds: float) -> str:
+    return f"{seconds:.1f} s" if seconds >= 1 else f"{seconds * 1000:.0f} ms"
+
+
+def _top(findings: Sequence[FindingTotal], controlled: bool) -> str:
+    shown = [total for total in findings if total.excess > 0][:_TOP_FINDINGS]
+    counts = (f"{t.candidate:,}" + (f" to {t.control:,}" if controlled else "") for t in shown)
+    titles = (total.finding.title.replace("`", "") for total in shown)
+    return "; ".join(f"{title} ({n})" for title, n in zip(titles, counts, strict=True)) or "-"
+
+
+def _report(candidate: CandidateResult) -> Report:
+    return Report(candidate.verdict, candidate.findings, candidate.suggestions)
+
+
+def show(result: BacktestResult, form: Format) -> None:
+    if form is Format.table:
+        _terminal(result)
+    else:
+        write_out({"json": _json, "markdown": _markdown, "junit": _junit}[form](result))
+
+
+def _terminal(result: BacktestResult) -> None:
+    console = Console(width=None if sys.stdout.isatty() else _PIPED_WIDTH)
+
+    def table(columns: Row, lines: Iterator[Row]) -> None:
+        shown = plain_table(columns, _NUMBERS)
+        for row in lines:
+            shown.add_row(*(Text(encodable(printable(c)), _COLOURS.get(c, "")) for c in row))
+        console.print(shown)
+
+    say(f"Backtest against {result.reference}", "bold")
+    say()
+    table(COLUMNS, rows(result))
+    for each in result.candidates:
+        verdict = each.verdict
+        say()
+        say(f"{label(each)}: {verdict.verdict}: {verdict.reason}", _COLOURS[verdict.verdict])
+        for total in [total for total in each.findings if total.excess > 0][:_TOP_FINDINGS]:
+            say(f"  {total.finding.key}", "dim")
+        for suggestion in each.suggestions:
+            say(f"  noisy for the control too; under tools, consider {suggestion.line}", "dim")
+        if each.groups:
+            table(GROUP_COLUMNS, group_rows(each))
+    say()
+    for note in (*result.notes, LEGEND):
+        say(note, "dim")
+
+
+def _json(result: BacktestResult) -> str:
+    def flat(candidate: CandidateResult) -> Json:
+        as_check = json.loads(rendered(_report(candidate), Format.json))
+        more = candidate.to_dict() | {"off_tape_share": candidate.off_tape_share}
+        return as_check | {key: value for key, value in more.items() if key not in as_check}
+
+    candidates = [flat(each) for each in result.candidates]
+    return json.dumps(result.to_dict() | {"candidates": candidates}, indent=2)
+
+
+def _markdown(result: BacktestResult) -> str:
+    text = markdown_text
+
+    def table(columns: Row, lines: Iterator[Row]) -> list[str]:
+        return ["", *markdown_table(columns, (tuple(map(text, row)) for row in lines)), ""]
+
+    lines = [f"### Shadowlane backtest against {text(result.reference)}"]
+    lines += table(COLUMNS, rows(result))
+    for each in result.candidates:
+        verdict = each.verdict
+        lines += [f"**{text(label(each))}: {verdict.verdict}**: {text(verdict.reason)}"]
+        lines += table(GROUP_COLUMNS, group_rows(each)) if each.groups else [""]
+        details = rendered(_report(each), Format.markdown).split("\n")[4:]  # after its headline
+        lines += ["<details><summary>Checks and findings</summary>", "", *details]
+        lines += ["", "</details>", ""]
+    return "\n".join(lines + [f"- {text(note)}" for note in (*result.notes, LEGEND)])
+
+
+def _junit(result: BacktestResult) -> str:
+    """A suite for each candidate."""
+    root = ElementTree.Element("testsuites")
+    for each, row in zip(result.candidates, rows(result), strict=True):
+        lines = [(COLUMNS, row), *((GROUP_COLUMNS, group) for group in group_rows(each))]
+        figures = [", ".join(map(": ".join, zip(*line, strict=True))) for line in lines]
+        report = replace(_report(each), notes=[*figures, *result.notes])
+        (suite,) = ElementTree.fromstring(rendered(report, Format.junit))
+        name = printable(label(each))
+        suite.set("name", f"shadowlane backtest: {name}")
+        for case in suite:
+            case.set("classname", f"{case.get('classname')}.{name}")
+        root.append(suite)
+    for total in ("tests", "failures", "errors"):
+        root.set(total, str(sum(int(suite.get(total, 0)) for suite in root)))
+    return '<?xml version="1.0" encoding="UTF-8"?>\n' + ElementTree.tostring(root, "unicode")
+
+
+def view_of(result: BacktestResult) -> dict[str, Json]:
+    """What `backtest_views.html` shows."""
+    return {
+        "result": result,
+        "columns": COLUMNS,
+        "rows": list(rows(result)),
+        "group_columns": GROUP_COLUMNS,
+        "groups": [list(group_rows(each)) for each in result.candidates],
+        "numbers": _NUMBERS,
+        "legend": LEGEND,
+    }
+
+
+def write_html(
+    path: Path, result: BacktestResult, examples: Sequence[Mapping[str, StoredComparison]]
+) -> None:
+    """`examples` has each candidate's, by the capture's id."""
+    from shadowlane.console.files import MAX_COMPARISON_BYTES, render_file
+    from shadowlane.console.links import FileLinks
+
+    shown: list[dict[str, StoredComparison]] = []
+    for number, stored in enumerate(examples, 1):
+        room = MAX_COMPARISON_BYTES // len(examples) // 4  # a view is larger than its record
+        shown.append({})
+        for name, each in stored.items():
+            if (room := room - len(each.to_json())) >= 0:
+                # Candidates share captures, and a view's anchor comes from its id.
+                primary = replace(each.comparison.primary, id=f"{number}-{name}")
+                shown[-1][name] = replace(
+                    each, comparison=replace(each.comparison, primary=primary)
+                )
+    links = FileLinks(set(), {each.comparison.id for one in shown for each in one.values()})
+    page = render_file("backtest_report", view=view_of(result), examples=shown, links=links)
+    try:
+        path.write_text(page, "utf-8", "replace")
+    except OSError as error:
+        raise ShadowlaneError(f"cannot write the report to {path}: {error.strerror}") from None

@@ -1,0 +1,309 @@
+"""A backtest: a window of captures, replayed on each candidate until the gate has decided it."""
+
+import asyncio
+import contextlib
+import time
+import uuid
+from collections import Counter, deque
+from collections.abc import AsyncIterator, Sequence, Set
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from diffing import TrafficStatus
+from shadow_core.capture import Captured
+from shadow_core.errors import NewerFormatError, RecordError, ShadowlaneError
+from shadow_core.replay import DeclaredTool, Handshake
+from shadow_store.archive import Filed
+from shadow_store.status import Spend
+from shadow_worker.agent_target import client_session
+from shadow_worker.model_runs import tools_offered_in
+from shadow_worker.replaying import Lane, ReplayStep, Weighed
+from shadow_worker.targets import Skip
+from shadow_worker.tool_kinds import write_tools
+from shadowlane.backtest._groups import GroupField
+from shadowlane.backtest._notes import limits_of
+from shadowlane.backtest._spending import Estimate, Spending
+from shadowlane.backtest._standing import Standing
+from shadowlane.backtest.candidates import Contender, lane_for
+from shadowlane.backtest.config import SpendLimit
+from shadowlane.backtest.kept import KeptByLane
+from shadowlane.backtest.results import BacktestResult, Spent
+from shadowlane.backtest.session import Traffic
+from shadowlane.config import Config
+
+INTERRUPTED = "interrupted: run the same command again to resume"
+_AHEAD = 4  # times the concurrency: how far replays may run ahead of one that is slow
+
+
+@dataclass
+class BacktestOptions:
+    budget: SpendLimit | None = None
+    concurrency: int = 16
+    whole_window: bool = False  # go on after a candidate is decided
+    fresh: bool = False  # use no kept replay
+    by: Sequence[GroupField] = ()
+    accepted: Set[str] = field(default_factory=frozenset)
+
+
+class _Flight(NamedTuple):
+    capture: Captured | None  # None if it is unreadable
+    ends_conversation: bool
+    standings: list[Standing]
+    outcomes: "asyncio.Future[list[Weighed | Skip]]"
+
+
+class Backtest:
+    """`async with backtest.connected(): result = await backtest.run()`. Every agent has a URL."""
+
+    def __init__(
+        self,
+        config: Config,
+        traffic: Traffic,
+        contenders: Sequence[Contender],
+        options: BacktestOptions,
+    ) -> None:
+        self.window = traffic.window
+        self._from_traces = traffic.from_traces
+        self.standings: list[Standing] = []
+        self.done = 0  # captures
+        self.stopped: str | None = None
+        self._config = config
+        self._contenders = contenders
+        self._options = options
+        self._replays = traffic.kept
+        self._kept: dict[Lane, KeptByLane] = {}
+        self._control: Lane | None = None
+        self._slots = asyncio.Semaphore(options.concurrency)
+        self._handshakes: list[Handshake] = []
+        self._next_start = 0.0
+        self._in_conversation = 0
+        self._noise_replays = 0
+        self._earlier: Counter[str] = Counter()  # captures by version
+        self._offered: set[str] = set()  # to a model
+
+    @contextlib.asynccontextmanager
+    async def connected(self) -> AsyncIterator[None]:
+        """Raises ShadowlaneError, before anything is spent, unless every agent is ready."""
+        config = self._config
+        async with client_session() as session:
+            agents = [("candidate", *each) for each in self._contenders]
+            agents += [("control", "control", config.control)] if config.control else []
+            lanes = [lane_for(side, agent, config, session) for side, _, agent in agents]
+            await asyncio.gather(*(lane.watch.refresh() for lane in lanes))
+            if problems := [lane.watch.problem for lane in lanes if lane.watch.problem]:
+                raise ShadowlaneError("\n".join(dict.fromkeys(problems)))
+            for lane, (_, name, agent) in zip(lanes, agents, strict=True):
+                kept = KeptByLane(self._replays, lane, name, agent, self._options.fresh)
+                lane.kept = self._kept[lane] = kept
+            self._set_up(lanes)
+            watching = [asyncio.create_task(self._watch(lane)) for lane in lanes]
+            try:
+                yield
+            finally:
+                for task in watching:
+                    task.cancel()
+
+    def _set_up(self, lanes: Sequence[Lane]) -> None:
+        config, options, facts = self._config, self._options, self.window.facts
+        self._control = lanes[-1] if config.control else None
+        about = self._control and self._control.watch.last
+        recorded = ", ".join(sorted(facts.versions))
+        self.reference = about.version if about and not self._replays_as_recorded() else recorded
+        self._lanes = lanes
+        self._step = ReplayStep(config, self._control, [lane.watch for lane in lanes])
+        self.spending = Spending(options.budget, lanes, self.window.volume)
+        for contender, lane in zip(self._contenders, lanes, strict=False):
+            assert lane.watch.last is not None
+            status = TrafficStatus(
+                self.reference, lane.watch.last.version, candidates=len(self._contenders)
+            )
+            if facts.unreadable > (1 - config.gate.min_coverage) * (
+                facts.captures + facts.unreadable
+            ):
+                status.problems.append(
+                    f"{facts.unreadable:,} captures of the window could not be read, which is more "
+                    f"than gate.min_coverage allows: {facts.problems[0]}"
+                )
+            by = options.by, config.backtest.max_groups
+            self.standings.append(
+                Standing(contender.name, lane, config, status, options.accepted, *by)
+            )
+
+    def _replays_as_recorded(self) -> bool:
+        """Whether the control is whichever model a trace names."""
+        return self._from_traces and not self._config.primary.model
+
+    def _note_write_tools(self) -> None:
+        """Frameworks declare tools as they first use them, and a model's are only in requests."""
+        declared = {name: DeclaredTool() for name in self._offered}
+        handshakes = [Handshake("shadow", "", "", declared)]
+        handshakes += [lane.watch.last for lane in self._lanes if lane.watch.last]
+        if handshakes != self._handshakes:
+            self._handshakes = handshakes
+            for standing in self.standings:
+                standing.status.write_tools = write_tools(self._config, handshakes)
+
+    async def _watch(self, lane: Lane) -> None:
+        while True:
+            await asyncio.sleep(self._config.worker.handshake_every)
+            await lane.watch.refresh()
+
+    def estimate(self) -> Estimate:
+        facts = self.window.facts
+        earlier = facts.captures - facts.versions.get(self.reference, 0)
+        earlier = earlier if self._control and not self._replays_as_recorded() else 0
+        least = facts.captures if self._options.whole_window else self._config.gate.min_compared
+        return self.spending.estimate(facts.captures, earlier, min(least, facts.captures))
+
+    def interrupt(self) -> None:
+        """Begin nothing more. Replays under way are paid for, so they end and are kept."""
+        self.stopped = INTERRUPTED
+
+    async def run(self) -> BacktestResult:
+        """Evidence is added in the window's order, so a slow or failing replay cannot drop out."""
+        flights: deque[_Flight] = deque()
+        try:
+            for filed, ends_conversation in self.window:
+                capture = self._read(filed)
+                while flights and not (self._has_room(len(flights)) and self._fits(filed, capture)):
+                    await self._land(flights)
+                if self.stopped or not self._active():
+                    break
+                if not self._fits(filed, capture):
+                    self.stopped = self.spending.why_stopped()
+                    break
+                flights.append(self._launch(filed, capture, ends_conversation))
+            while flights:
+                await self._land(flights)
+        finally:
+            for flight in flights:
+                flight.outcomes.cancel()
+        # A write after a run's end is only reported by the next handshake.
+        await asyncio.gather(*(each.lane.watch.refresh() for each in self.standings))
+        return self._finish()
+
+    def _active(self) -> list[Standing]:
+        return [each for each in self.standings if each.is_active]
+
+    def _has_room(self, in_flight: int) -> bool:
+        """Few at first, so that an early verdict or a costly candidate wastes little."""
+        most = _AHEAD * self._options.concurrency
+        return not self.stopped and in_flight < min(most, 1 + self.done // 2)
+
+    def _read(self, filed: Filed) -> Captured | Skip:
+        try:
+            capture = filed.capture()
+        except RecordError as error:
+            return Skip("newer_format" if isinstance(error, NewerFormatError) else "corrupt")
+        if self._config.kind == "model":
+            self._offered.update(tools_offered_in(capture.mirrored.request, self._config))
+        if self._control and self._control.watch.last and self._replays_as_recorded():
+            capture.primary.version = self._control.watch.last.version
+        return capture
+
+    def _lanes_for(self, capture: Captured) -> list[Lane]:
+        lanes = [each.lane for each in self._active()]
+        if self._control:
+            lanes += [self._control] * (1 + self._needs_noise_replay(capture))
+        return lanes
+
+    def _fits(self, filed: Filed, capture: Captured | Skip) -> bool:
+        return isinstance(capture, Skip) or self.spending.allows(filed, self._lanes_for(capture))
+
+    def _is_earlier(self, capture: Captured) -> bool:
+        agent, about = self._config.control, self._control and self._control.watch.last
+        return bool(agent and about and not agent.stands_for(capture.primary, about))
+
+    def _needs_noise_replay(self, capture: Captured) -> bool:
+        """Noise matters once a candidate has differed. Asking this capture would bias it."""
+        return self._is_earlier(capture) and any(each.has_differed for each in self._active())
+
+    def _launch(self, filed: Filed, capture: Captured | Skip, ends_conversation: bool) -> _Flight:
+        standings = self._active()
+        if isinstance(capture, Skip):
+            skipped: asyncio.Future[list[Weighed | Skip]] = asyncio.Future()
+            skipped.set_result([capture] * len(standings))
+            return _Flight(None, ends_conversation, standings, skipped)
+        earlier, noise = self._is_earlier(capture), self._needs_noise_replay(capture)
+        release = self.spending.reserve(filed, self._lanes_for(capture))
+        task = asyncio.create_task(self._weigh(capture, standings, earlier, noise))
+        task.add_done_callback(lambda _: release())
+        return _Flight(capture, ends_conversation, standings, task)
+
+    async def _weigh(
+        self, capture: Captured, standings: list[Standing], earlier: bool, noise: bool
+    ) -> list[Weighed | Skip]:
+        settings = self._config.worker
+        async with self._slots:
+            if settings.rate and not self.stopped:
+                start = max(time.monotonic(), self._next_start)
+                self._next_start = start + 1 / settings.rate
+                await asyncio.sleep(start - time.monotonic())
+            # Those that were decided while this waited for its turn need no replay.
+            standings[:] = [each for each in standings if each.is_active]
+            if self.stopped == INTERRUPTED or not standings:
+                return []
+            self._earlier.update([capture.primary.version] * earlier)
+            self._noise_replays += noise
+            return await self._step.weigh(
+                capture,
+                [each.lane for each in standings],
+                settings.control_wait,
+                Spend(),
+                control_is_reference=earlier,
+                measure_noise=noise or not earlier,
+            )
+
+    async def _land(self, flights: deque[_Flight]) -> None:
+        outcomes = await flights[0].outcomes
+        flight = flights.popleft()
+        if not outcomes:
+            return
+        self.done += 1
+        self._in_conversation += 1
+        most = self._config.worker.conversation_max_requests
+        if ends := flight.ends_conversation or self._in_conversation >= most:
+            self._in_conversation = 0
+        self._note_write_tools()
+        for standing, outcome in zip(flight.standings, outcomes, strict=True):
+            if not standing.is_active:
+                continue
+            if not isinstance(outcome, Skip):
+                assert flight.capture is not None
+                standing.add(flight.capture.mirrored, outcome)
+                self.spending.observe(standing.lane, flight.capture.primary, outcome.candidate)
+            elif outcome.reason == "too_old":  # it was away for all of worker.control_wait
+                standing.trouble = standing.lane.watch.problem or "it stopped answering"
+            else:
+                standing.skip(outcome.reason)
+            if ends and standing.is_active:
+                standing.end_conversation(may_decide=not self._options.whole_window)
+        if (control := self._control) and not control.watch.ready.is_set():
+            away = time.monotonic() - control.watch.unready_since
+            if away >= self._config.worker.control_wait:
+                self.stopped = self.stopped or control.watch.problem
+
+    def _spent(self, lane: Lane) -> Spent:
+        return Spent(lane.replays, lane.tokens, lane.cost, self._kept[lane].used)
+
+    def _finish(self) -> BacktestResult:
+        config = self._config
+        if not self._active() or self.done == self.window.facts.captures:
+            self.stopped = None
+        if not self.stopped and not any(each.trouble for each in self.standings):
+            for kept in self._kept.values():
+                kept.finish()
+        result = BacktestResult(
+            uuid.uuid4().hex[:12],
+            time.time(),
+            config.name,
+            config.rules_digest,
+            self.window.seed,
+            self.window.facts,
+            [each.result(self._spent(each.lane), self.stopped) for each in self.standings],
+            self.reference,
+            self._spent(self._control) if self._control else None,
+            self.stopped,
+        )
+        result.notes = list(limits_of(result, self._earlier, self._noise_replays, self.done))
+        return result

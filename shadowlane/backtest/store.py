@@ -1,0 +1,40 @@
+"""The backtests that were sent to the hub."""
+
+import time
+
+from shadow_core.errors import RecordError
+from shadowlane.backtest.results import BacktestResult
+from shadowlane.config import Link
+
+_PUT = """
+redis.call('HSET', P .. 'backtests', ARGV[1], ARGV[2])
+redis.call('ZADD', P .. 'backtests:order', ARGV[3], ARGV[1])
+for _, id in ipairs(redis.call('ZRANGE', P .. 'backtests:order', 0, -1 - ARGV[4])) do
+  redis.call('HDEL', P .. 'backtests', id)
+  redis.call('ZREM', P .. 'backtests:order', id)
+end
+"""
+
+
+class SentBacktests:
+    def __init__(self, link: Link) -> None:
+        self._link = link
+
+    async def put(self, result: BacktestResult) -> None:
+        most = self._link.config.backtest.max_sent
+        await self._link.script(_PUT)(result.id, result.to_json(), time.time(), most)
+
+    async def get(self, backtest_id: str) -> BacktestResult | None:
+        link = self._link
+        record = await link.call(link.redis.hget(link.key("backtests"), backtest_id))
+        return None if record is None else BacktestResult.from_json(record)
+
+    async def latest(self) -> list[BacktestResult]:
+        """The newest first, without any that a later release wrote."""
+        results = []
+        for record in (await self._link.hash("backtests")).values():
+            try:
+                results.append(BacktestResult.from_json(record))
+            except RecordError:
+                continue
+        return sorted(results, key=lambda result: result.at, reverse=True)
