@@ -27,6 +27,7 @@ FEATURES = (
     "alerts",
     "verdict",
     "compare",
+    "backtest",
     "cases",
     "canary",
     "drills",

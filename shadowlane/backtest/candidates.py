@@ -149,8 +149,12 @@ def _object(text: str) -> dict[str, Any]:
     raise ConfigError(f"""--parameters {text}: write a JSON object, as in '{{"temperature": 0}}'""")
 
 
-def lane_for(side: str, agent: AgentConfig, config: Config, session: aiohttp.ClientSession) -> Lane:
+def lane_for(
+    side: str, agent: AgentConfig, config: Config, session: aiohttp.ClientSession, name: str = ""
+) -> Lane:
+    """`name` tells several candidates apart."""
+    label = f"{side} {name}" if name not in ("", side) else side
     if config.kind == "agent":
-        return Lane(side, AgentTarget(side, agent, session), config)
+        return Lane(label, AgentTarget(side, agent, session), config)
     target = getattr(model_targets(config.model_copy(update={side: agent}), session), side)
-    return Lane(side, target, config)
+    return Lane(label, target, config)

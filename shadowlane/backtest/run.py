@@ -88,7 +88,7 @@ class Backtest:
         async with client_session() as session:
             agents = [("candidate", *each) for each in self._contenders]
             agents += [("control", "control", config.control)] if config.control else []
-            lanes = [lane_for(side, agent, config, session) for side, _, agent in agents]
+            lanes = [lane_for(side, to, config, session, name) for side, name, to in agents]
             await asyncio.gather(*(lane.watch.refresh() for lane in lanes))
             if problems := [lane.watch.problem for lane in lanes if lane.watch.problem]:
                 raise ShadowlaneError("\n".join(dict.fromkeys(problems)))
@@ -268,7 +268,10 @@ class Backtest:
         for standing, outcome in zip(flight.standings, outcomes, strict=True):
             if not standing.is_active:
                 continue
-            if not isinstance(outcome, Skip):
+            if uncovered := self._step.uncovered.stopping(standing.lane.side):
+                is_own = uncovered[0].side == standing.lane.side
+                standing.trouble = uncovered[0].advice(standing.lane.watch.last if is_own else None)
+            elif not isinstance(outcome, Skip):
                 assert flight.capture is not None
                 standing.add(flight.capture.mirrored, outcome)
                 self.spending.observe(standing.lane, flight.capture.primary, outcome.candidate)
