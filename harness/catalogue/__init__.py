@@ -1,0 +1,1 @@
+"""Made-up candidates, harmful and harmless, put before the gate on seeded traffic."""

@@ -1,0 +1,128 @@
+"""Plays one entry of the catalogue through the worker's own weighing, and polls the gate."""
+
+import functools
+import json
+import random
+from collections import Counter, deque
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from diffing import CaptureEvidence, EvidenceTally, TrafficStatus, Verdict
+from harness.catalogue.agent import TOOLS, Traits, run_of
+from shadow_core.config.policy import Policy
+from shadow_core.traffic import Mirrored, Request, Response
+from shadow_store.skips import note_skips
+from shadow_worker._comparing import live_evidence
+from shadow_worker.targets import Skip
+
+_OVERTAKEN_BY = 400  # conversations, while a slow replay is out
+
+
+class Asked(NamedTuple):
+    """One request. Every replay of it gets the same one, and draws its own noise."""
+
+    traits: Traits = frozenset()  # of every version's run
+    last: bool = True  # in its conversation
+    luck: float = 0.0  # from 0 to 1, drawn once for the conversation
+    kind: str = ""  # `bot` is always the same request, `slow` is overtaken; else a skip's reason
+
+
+Conversation = Callable[[random.Random], list[Asked]]
+Habit = Callable[[Asked, random.Random], tuple[str, ...]]  # the traits of one replay
+
+
+def requests(length: int = 1, *traits: str) -> Conversation:
+    def conversation(rng: random.Random) -> list[Asked]:
+        luck = rng.random()
+        middle = Asked(frozenset(traits), False, luck)
+        return [middle] * (length - 1) + [middle._replace(last=True)]
+
+    return conversation
+
+
+def none(asked: Asked, rng: random.Random) -> tuple[str, ...]:
+    return ()
+
+
+@dataclass(frozen=True)
+class Entry:
+    name: str
+    candidate: Habit = none
+    conversation: Conversation = field(default_factory=requests)
+    noise: Habit = none  # of the candidate and the control alike
+    control: Habit | None = none
+    primary: Habit = none
+    config: Mapping[str, object] = field(default_factory=dict)
+    accepted: frozenset[str] = frozenset()
+
+
+@functools.cache
+def _policy(config: str) -> Policy:
+    given = json.loads(config)
+    return Policy(**given | {"tools": TOOLS | given.get("tools", {})})
+
+
+@functools.cache
+def _weighed(
+    primary: Traits, candidate: Traits, control: Traits | None, config: str, keyed: bool, bot: bool
+) -> CaptureEvidence | str:
+    """Or the reason for a skip. Requests that go alike are weighed once, which saves the time."""
+    runs = run_of(primary, "v1"), run_of(candidate, "v2")
+    request = Request("GET" if "poll" in primary else "POST", "/chat")
+    mirrored = Mirrored("1", 0, request, Response(200), 1, "conversation" if keyed else None)
+    try:
+        usual = None if control is None else run_of(control, "v1")
+        evidence = live_evidence(*runs, usual, _policy(config), mirrored)
+    except Skip as skip:
+        return skip.reason
+    return evidence if bot else replace(evidence, request_digest=None)
+
+
+def verdicts(entry: Entry, seed: int, size: int) -> Iterator[Verdict]:
+    """Polled after every 10 conversations, and from the 500th on after every 2% more."""
+    rng, config = random.Random(f"{entry.name}/{seed}"), json.dumps(entry.config)
+    status = TrafficStatus(write_tools=["refund"], has_control=entry.control is not None)
+    tally, skipped = EvidenceTally(_policy(config), status), Counter[str]()
+    slow: deque[tuple[int, CaptureEvidence]] = deque()
+    next_poll = 10
+
+    def traits(asked: Asked, *habits: Habit) -> Traits:
+        return asked.traits.union(*[habit(asked, rng) for habit in habits])
+
+    for number in range(1, size + 1):
+        conversation = entry.conversation(rng)
+        for asked in conversation:
+            if asked.kind not in ("", "bot", "slow"):
+                skipped[asked.kind] += 1
+                continue
+            evidence = _weighed(
+                traits(asked, entry.primary),
+                traits(asked, entry.noise, entry.candidate),
+                entry.control and traits(asked, entry.noise, entry.control),
+                config,
+                len(conversation) > 1,
+                asked.kind == "bot",
+            )
+            if isinstance(evidence, str):
+                skipped[evidence] += 1
+            elif asked.kind == "slow":
+                slow.append((number + _OVERTAKEN_BY, evidence))
+            else:
+                tally.add(evidence)
+        while slow and slow[0][0] <= number:
+            tally.add(slow.popleft()[1])
+        tally.close_conversations()
+        if number >= next_poll or number == size:
+            next_poll = number + max(10, number // 50)
+            status.overtaken = len(slow)
+            note_skips(status, skipped)
+            yield tally.verdict(entry.accepted)
+
+
+def first_decision(entry: Entry, seed: int, size: int) -> Verdict:
+    """Or else the last `wait`."""
+    for verdict in verdicts(entry, seed, size):
+        if verdict.verdict != "wait":
+            break
+    return verdict
