@@ -64,13 +64,15 @@ class Examiner:
             return self._unmeasured(check, rule)
         evidence = self._evidence(rule, self.accepted)
         offset = 1.0 if is_ratio else 0.0
-        samples = self._samples_to_pass(rule, evidence)
+        views = [evidence, *self._without_failures(rule)]
+        samples = [*(view.to_pass for view in views), *self._failures_alone(rule)]
         known = [Below(sample, evidence.span, self.alpha, PASS_BETS) for sample in samples]
         unknown = self._unknown(rule) if check.limit is not None else 0
         claims = [_with_harmful(claim, unknown, is_ratio) for claim in known]
         highest, below = max(((claim.bound(), claim) for claim in claims), key=lambda each: each[0])
-        negated = {-value: weight for value, weight in evidence.to_fail.items()}
-        above = Below(negated, evidence.span, fail_alpha, FAIL_BETS)
+        negations = [{-value: n for value, n in view.to_fail.items()} for view in views]
+        negated = min(negations, key=lambda each: sum(value * n for value, n in each.items()))
+        above = Below(negated, evidence.span, fail_alpha / len(views), FAIL_BETS)
         estimate = evidence.excess / evidence.size
         lowest = -above.bound() if negated else -evidence.span
         check.n = round(evidence.size)
@@ -103,18 +105,23 @@ class Examiner:
                 check.reason = f"{check.name} is not yet shown to be below its limit"
         return check
 
-    def _samples_to_pass(self, rule: GateCheck, evidence: CheckSamples) -> list[dict[float, float]]:
-        """A rule that the control breaks must not pay for a crash, nor its crash for a rule."""
-        samples = [evidence.to_pass]
-        if rule.counts_failures:
-            requests = failures_alone(self.counts.requests(rule.name))
-            alone = share_evidence(
-                requests, self.accepted, rescored=False, uncontrolled_fails=False
-            )
-            samples.append(alone.to_pass)
-            if failures := {key for key in self._findings(rule) if key.startswith(FAILURES)}:
-                samples.append(self._evidence(rule, failures | set(self.accepted)).to_pass)
-        return [sample for sample in samples if sample]
+    def _without_failures(self, rule: GateCheck) -> list[CheckSamples]:
+        """The control's crashes offset the candidate's, and must not pay for anything else."""
+        if not (rule.counts_failures or rule.follows_failures):
+            return []
+        failures = {k: each for k, each in self._findings(rule).items() if k.startswith(FAILURES)}
+        if not any(each.control for each in failures.values()):
+            return []
+        return [self._evidence(rule, {*failures, *self.accepted})]
+
+    def _failures_alone(self, rule: GateCheck) -> list[dict[float, float]]:
+        """However often the control crashes, the candidate's share of requests must be low."""
+        if not rule.counts_failures or not (requests := self.counts.requests(rule.name)):
+            return []
+        alone = failures_alone(requests)
+        return [
+            share_evidence(alone, self.accepted, rescored=False, uncontrolled_fails=False).to_pass
+        ]
 
     def _unknown(self, rule: GateCheck) -> float:
         """Conversations that may have been harmful, for all that is known."""

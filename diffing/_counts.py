@@ -22,7 +22,7 @@ from dataclasses import dataclass, field
 from typing import ClassVar, Literal, NamedTuple
 
 from diffing._answers import form_findings
-from diffing._comparison import RUNAWAY, Comparison, Diff, failures_in, runaway_findings
+from diffing._comparison import RUNAWAY, Comparison, Diff, runaway_findings
 from diffing._findings import label
 from diffing._gate_checks import CHECKS, JUDGE, ComparedRequest, GateCheck, checks_of
 from diffing._scores import ABSENT, SUSPECT, UNLISTED, Showing
@@ -82,14 +82,17 @@ def observe(comparison: Comparison, policy: Policy) -> RequestCounts:
     control = None if comparison.control_erred else comparison.control
     suspect = set() if control else _suspect_checks(comparison, policy)
     primary_wrote = bool(comparison.effects(primary))
-    control_failed_alone = _control_failed_alone(comparison)
     observation = RequestCounts(source=_source(primary, primary_wrote))
     for check in checks_of(policy):
         shown = _keys(check, comparison.candidate_diff)
         if check.has_share_of(ComparedRequest(primary, candidate, primary_wrote, bool(shown))):
             most = 0 if check.minor and check.limit(policy) is None else _MAX_LISTED
-            if control or (check.counts_failures and control_failed_alone):
+            if shown and check.follows_failures:  # then the crash is what lost the write
+                shown = _failure_keys(comparison.candidate_diff, "error") or shown
+            if control:
                 other = _listed(_keys(check, comparison.control_diff), most)
+            elif not shown and (failures := _control_failures(check, comparison, policy)):
+                other = _listed(failures, most)
             else:
                 other = SUSPECT if check.family in suspect else ABSENT
             observation.shares.append(f"{check.name}|{_listed(shown, most)}|{other}")
@@ -120,12 +123,24 @@ def _source(primary: Run, wrote: bool) -> Source:
     return "no_model" if wrote else "no_agent"
 
 
-def _control_failed_alone(comparison: Comparison) -> bool:
-    """Which is noise like any other: in a long conversation, either side may crash once."""
-    control = comparison.control
-    if not comparison.control_erred or control is None or failures_in(comparison.candidate_diff):
-        return False
-    return not (control.error and control.error.kind == "unusable")
+def _failure_keys(diff: Diff, *kinds: str) -> list[str]:
+    return [finding.key for finding in diff.findings if finding.kind in kinds]
+
+
+def _control_failures(check: GateCheck, comparison: Comparison, policy: Policy) -> list[str]:
+    """They are noise for the candidate's own: in a long conversation, either may crash once."""
+    primary, control, diff = comparison.primary, comparison.control, comparison.control_diff
+    if not (control and diff) or (control.error and control.error.kind == "unusable"):
+        return []
+    if check.counts_failures:
+        return _failure_keys(diff, "error", "blocked")
+    lost = {step.primary for step in diff.steps if step.status in ("missing", "outcome")}
+    writes = (primary.calls[index].tool for index in comparison.effects(primary) if index in lost)
+    if check.follows_failures and any(
+        check.tool in (None, label(policy.tool_name(name))) for name in writes
+    ):
+        return _failure_keys(diff, "error")
+    return []
 
 
 def _tools(run: Run, policy: Policy) -> set[str]:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from diffing._calls import RunTooLargeError, diffed_calls, tools_of
 from diffing._conduct import run_findings
@@ -11,6 +11,7 @@ from diffing._rules import broken_rules
 from shadow_core.cases.format import Case, CaseRequest, Expect, ExpectedAnswer, ExpectedCall
 from shadow_core.cases.matching import changes, quoted, text_fits
 from shadow_core.config.policy import Policy
+from shadow_core.received import Received, departures
 from shadow_core.run import Call, Run
 
 DRILL_KINDS = ("loop", "repeated_write", "write_after_failure", "stopped", "error")
@@ -96,7 +97,8 @@ def _checks(
     if expect.tools:
         yield _unpaired(expect.tools, calls, policy, "call", strict=False)
     if expect.handoffs is not None:
-        yield _handoffs(expect.handoffs, [call.tool for call in run.calls if call.handoff])
+        handoffs = [call.tool for call in run.calls if call.handoff and not call.guardrail]
+        yield _handoffs(expect.handoffs, handoffs)
     if expect.answer != ExpectedAnswer():
         yield _answer(expect.answer, run.answer)
     for unit, cap, amount in (
@@ -179,6 +181,27 @@ def _ending(expect: Expect, run: Run, drilled: bool) -> Iterator[str]:
     elif expect.status is None and (run.status or 0) >= 400:
         advice = "; a case holds no credentials, so pass them as headers"
         yield f"answered {run.status}" + (advice if run.status in (401, 403) else "")
+    else:
+        yield from _received(expect, run)
+
+
+def _received(expect: Expect, run: Run) -> Iterator[str]:
+    tripped = {call.tool for call in run.calls if call.guardrail}
+    yield from (f"the guardrail {name} trips" for name in sorted(tripped - {*expect.guardrails}))
+    yield from (
+        f"the guardrail {name} does not trip" for name in expect.guardrails if name not in tripped
+    )
+    if run.received is None:
+        return
+    wanted, received = expect.response, run.received
+    if expect.status is None and received.status >= 300:
+        yield f"answered {received.status}; a case holds no credentials, so pass them as headers"
+        return
+    if wanted.error == "allow" or received.status >= 400:
+        received = replace(received, error=False)
+    usual = Received(received.status, wanted.type or received.type, wanted.events, wanted.fields)
+    for _, title, detail in departures(usual, received):
+        yield title + (f": {detail}" if detail else "")
 
 
 def _off_tape(request: CaseRequest, run: Run) -> Iterator[str]:

@@ -122,6 +122,15 @@ class ExpectedAnswer(Section):
         return [value] if type(value) in (int, float) else value
 
 
+class ExpectedResponse(Section):
+    """What the user must receive at least, in the terms of `shadow_core.received`."""
+
+    type: Text | None = None
+    events: Names = Field(default_factory=list)
+    fields: dict[Text, Text] = Field(default_factory=dict)  # the JSON type at each path
+    error: Literal["fail", "allow"] = "fail"
+
+
 class Expect(Section):
     effects: Annotated[list[ExpectedCall], OneOrMany] = Field(default_factory=list)
     other_effects: Literal["fail", "allow"] = "fail"
@@ -132,6 +141,8 @@ class Expect(Section):
     handoffs: ToolNames | None = None
     answer: ExpectedAnswer = ExpectedAnswer()
     status: int | None = Field(default=None, ge=100, le=599)
+    response: ExpectedResponse = ExpectedResponse()
+    guardrails: Names = Field(default_factory=list)  # those that trip
     max_calls: NonNegativeInt | None = None
     max_turns: NonNegativeInt | None = None
     max_tokens: PositiveInt | None = None

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from urllib.parse import quote
 
-from shadow_core.answers import answer_of
+from shadow_core.answers import read_response
 from shadow_core.cases.format import EARLIER_ANSWER, Case, CaseRequest
 from shadow_core.cases.matching import wild_paths
 from shadow_core.cases.tape import calls_of
@@ -56,8 +56,7 @@ async def play(
         )
         replayed = await replay(envelope)
         run, path = replayed.run, case.answer or setup.worker.answer
-        if run.answer is None:
-            run.answer = answer_of(run, replayed.response, path, envelope.max_response_bytes)
+        read_response(run, replayed.response, path, envelope.max_response_bytes)
         runs.append(run)
     return runs
 

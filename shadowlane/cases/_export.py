@@ -17,6 +17,7 @@ from shadow_core.cases.matching import EMAIL_LABEL
 from shadow_core.cases.tape import can_answer, entries_of, entry_of
 from shadow_core.config.load import parse_yaml
 from shadow_core.errors import RecordError
+from shadow_core.received import Received
 from shadow_core.record import Json, Record
 from shadow_core.redact import REDACTED
 from shadow_core.run import Call, Run
@@ -204,14 +205,36 @@ def _expect(comparison: Comparison, findings: list[Finding], config: Config) -> 
     expect: dict[str, Json] = {
         "effects": [_expected(primary.calls[index]) for index in comparison.effects(primary)]
     }
-    if primary.error is None and (primary.status or 0) >= 400:
+    if primary.error is None and (primary.status or 200) != 200:
         expect["status"] = primary.status
+    if primary.received and primary.received.status < 400:
+        expect["response"] = _response(primary.received, comparison)
+    if tripped := sorted({call.tool for call in primary.calls if call.guardrail}):
+        expect["guardrails"] = tripped
     if usual := [finding.key for finding in run_findings(primary, config)]:
         expect["allow"] = usual
     # Paths differ between good runs, so one is pinned only where it is the point of the case.
     for finding in findings if len(findings) == 1 else ():
         expect |= _to_catch(finding, primary, config)
     return expect
+
+
+def _response(received: Received, comparison: Comparison) -> dict[str, Json]:
+    """What the control's response lacks too is noise, and would fail a good version by chance."""
+    if received.error:
+        return {"error": "allow"}
+    control = None if comparison.control_erred else comparison.control
+    other = control.received if control and control.received else received
+    if other.type != received.type or other.failed:
+        other = received
+    expected: dict[str, Json] = {
+        "type": received.type,
+        "events": [kind for kind in received.events if kind in other.events],
+        "fields": {
+            path: kind for path, kind in received.shape.items() if other.shape.get(path) == kind
+        },
+    }
+    return {key: value for key, value in expected.items() if value}
 
 
 def _to_catch(finding: Finding, primary: Run, config: Config) -> dict[str, Json]:
@@ -224,7 +247,7 @@ def _to_catch(finding: Finding, primary: Run, config: Config) -> dict[str, Json]
         case "extra_call":
             return {"max_calls": sum(c.kind != "state" and not c.handoff for c in primary.calls)}
         case "missing_handoff" | "extra_handoff":
-            return {"handoffs": [call.tool for call in primary.calls if call.handoff]}
+            return {"handoffs": [c.tool for c in primary.calls if c.handoff and not c.guardrail]}
         case "empty_answer":
             return {"answer": {"matches": r"\S"}}
         case "format" if finding.key == "format:json":
