@@ -220,6 +220,8 @@ class Examiner:
             check.verdict, check.reason = "n/a", rule.nothing_to_measure
         else:
             check.reason = rule.not_counted_yet
+            if rule.needs_primary_write and (tools := self.status.write_tools):
+                check.reason += f" ({', '.join(tools[:5])}{', ...' * (len(tools) > 5)})"
         if check.limit is None:
             check.verdict = "n/a"
         return check

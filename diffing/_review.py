@@ -1,8 +1,9 @@
 """Findings that a person must see before a pass, however far below its limit their check is."""
 
 from collections.abc import Iterator, Mapping, Sequence, Set
+from dataclasses import replace
 
-from diffing._betting import FAIL_BETS, Below
+from diffing._betting import PASS_BETS, Below
 from diffing._checks import ALPHA
 from diffing._counts import AMONG, USED, USED_BY_BOTH, USED_BY_CANDIDATE, Source
 from diffing._evidence import CountsByCheck
@@ -11,6 +12,10 @@ from diffing._gate_checks import CHECKS, critical_tools, is_major
 from diffing._scores import UNLISTED
 from diffing._verdict import TrafficStatus
 from shadow_core.config.policy import Policy
+
+# A quiet agent could pass before a rare finding has been seen often enough to be shown at 5%. So a
+# pass also waits while one is shown at this level, which chance does not keep up for long.
+_LIKELY = 0.25
 
 
 def unreviewed(
@@ -67,16 +72,21 @@ def commoner_than_control(
     }
     for key, sample in sorted(samples.items(), key=lambda item: -item[1].excess):
         negated = {-value: weight for value, weight in sample.to_fail.items()}
-        if sample.excess > 0 and Below(negated, 1, ALPHA / len(samples), FAIL_BETS).shown(0):
-            title = _title(findings[key]) if key in findings else key
-            more = sum(weight for value, weight in negated.items() if value < 0)
-            fewer = sum(weight for value, weight in negated.items() if value > 0)
-            among = AMONG[source] if source else "conversations"
-            if status.has_control:
-                cause = f"is commoner than for the control in {more:,.0f} {among}"
-                yield key, f"{title} {cause}, and rarer in {fewer:,.0f}"
-            else:
-                yield key, f"{title} shows in {more:,.0f} {among}, with no control to excuse it"
+        likely = Below(negated, 1, _LIKELY / len(samples), PASS_BETS)
+        if sample.excess <= 0 or not likely.shown(0):
+            continue
+        title = _title(findings[key]) if key in findings else key
+        more = sum(weight for value, weight in negated.items() if value < 0)
+        fewer = sum(weight for value, weight in negated.items() if value > 0)
+        among = AMONG[source] if source else "conversations"
+        cause = f"{title}: the candidate showed it "
+        if status.has_control:
+            cause += f"more often than the control in {more:,.0f} {among}, and less in {fewer:,.0f}"
+        else:
+            cause += f"in {more:,.0f} {among}, with no control to excuse it"
+        if not replace(likely, alpha=ALPHA / len(samples)).shown(0):
+            cause += ", which more traffic may show to be chance"
+        yield key, cause
 
 
 def _title(finding: Finding) -> str:

@@ -6,6 +6,7 @@ A call is taken at `_run`, so callbacks, validation and error handling work as t
 import functools
 import importlib
 import sys
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -20,7 +21,10 @@ from dryrun._plausible import plausible
 from dryrun._process import process
 from dryrun._recorder import current
 from dryrun._tool import Tool
+from shadow_core.replay import DeclaredTool
 
+_ORIGIN = "a LangChain tool"
+_named: Counter[str] = Counter()  # how many tools each listed name stands for
 _MCP_ADAPTERS = ("langchain.mcp.tools", "langchain_mcp_adapters.tools")
 # Their tools change nothing but the graph's state.
 _BOOKKEEPING = (
@@ -38,6 +42,8 @@ def install(module: Any) -> None:
     patcher.patch(base, "run", _run, "tool_call_id")
     patcher.patch(base, "arun", _arun, "tool_call_id")
     patcher.each_instance(base, "__init__", _list_tool)
+    patcher.patch(base, "__setattr__", _set_attribute)
+    patcher.patch(base, "model_copy", _copy)
 
 
 def stop_tracing(_: Any) -> None:
@@ -77,7 +83,34 @@ def _runs_in_shadow(function: Any) -> bool:
 def _list_tool(tool: Any) -> None:
     function = _function_of(tool, tool._arun)
     if not _runs_in_shadow(function):
-        list_tool(tool.name, function, "a LangChain tool")
+        list_tool(tool.name, function, _ORIGIN)
+        if tool.name in process.tools:
+            _named[tool.name] += 1
+
+
+def _set_attribute(original: Any, tool: Any, name: str, value: Any, /) -> None:
+    before = vars(tool).get("name") if name == "name" else None
+    original(tool, name, value)
+    if before:
+        _rename(before, tool)
+
+
+def _copy(original: Any, tool: Any, /, *args: Any, **kwargs: Any) -> Any:
+    copy = original(tool, *args, **kwargs)
+    _rename(tool.name, copy)
+    return copy
+
+
+def _rename(before: str, tool: Any) -> None:
+    """The old name would stay listed as a write, for whose first use the gate waits."""
+    if tool.name == before:
+        return
+    with process.guard("listing_tools"):
+        _list_tool(tool)
+        if _named[before] > 1:  # another tool has that name too
+            _named[before] -= 1
+        elif process.tools.get(before) == DeclaredTool(None, _ORIGIN):
+            del _named[before], process.tools[before]
 
 
 def _described(tool: Any, function: Any) -> Tool:

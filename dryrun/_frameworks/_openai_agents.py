@@ -9,7 +9,7 @@ from typing import Any
 from dryrun._coverage import note_covered
 from dryrun._decorators import declared
 from dryrun._dispatch import acall_tool, is_watched
-from dryrun._frameworks import _agents_sessions, patcher
+from dryrun._frameworks import _agents_guardrails, _agents_sessions, patcher
 from dryrun._frameworks._schemas import instance_of
 from dryrun._frameworks._tools import (
     list_tool,
@@ -50,6 +50,7 @@ def install(agents: Any) -> None:
     patcher.patch(resolution, "execute_handoffs", _execute_handoffs, "run_handoffs")
     _check_private_details(agents)
     _agents_sessions.install(agents)
+    _agents_guardrails.install(agents)
     patcher.each_instance(agents.Agent, "__post_init__", _list_tools)
     if process.shadow:
         # Shadow runs would show up among production's traces, and the POST trips the tripwire.

@@ -131,7 +131,7 @@ class _Writer:
     def _step(self, call: Call) -> str:
         tool = self._redactor.text(call.tool)
         if call.handoff:
-            return f"handed over to {tool}"
+            return f"the guardrail {tool} tripped" if call.guardrail else f"handed over to {tool}"
         step = f"{tool}({self._json(call.arguments)})"
         if call.raised:
             return f"{step} failed: {self._redactor.text(call.raised.message)}"
