@@ -8,9 +8,11 @@ stand-in that answers each envelope with a recorded run, so that the cores go to
 
 import argparse
 import asyncio
+import base64
 import dataclasses
 import itertools
 import json
+import random
 import tempfile
 import time
 
@@ -32,6 +34,7 @@ FILES = {
 }
 JSON = [("content-type", "application/json")]
 BATCH = 50
+TEXT = json.dumps({"message": "a word " * 290}).encode()
 
 
 class Agents:
@@ -84,15 +87,13 @@ class Bench:
         self.agents = agents
         self.numbers = itertools.count()
 
-    async def publish(self, count):
+    async def publish(self, count, body=TEXT, batch=BATCH):
         agents = self.agents
-        for _ in range(count // BATCH):
-            numbers = list(itertools.islice(self.numbers, BATCH))
+        for _ in range(count // batch):
+            numbers = list(itertools.islice(self.numbers, batch))
             tasks = {f"{(t := agents.tasks[n % len(agents.tasks)])}-{n}": t for n in numbers}
             await self.store.runs.put([agents.run("primary", t, id) for id, t in tasks.items()])
-            request = Request(
-                "POST", "/chat", JSON, json.dumps({"message": "a word " * 290}).encode()
-            )
+            request = Request("POST", "/chat", JSON, body)
             entries = [
                 Mirrored(id, time.time(), request, agents.response("primary", t), 1, version="v1")
                 for id, t in tasks.items()
@@ -149,6 +150,29 @@ async def speed(bench, scale):
         )
 
 
+async def images(bench, count=16):
+    """The peer is only reading the request's body, and writing it again, with `json`."""
+    url = (
+        "data:image/png;base64," + base64.b64encode(random.Random(1).randbytes(3 * 10**6)).decode()
+    )
+    content = [{"type": "text", "text": "What is this?"}, {"image_url": {"url": url}}]
+    body = json.dumps({"messages": [{"role": "user", "content": content}]}).encode()
+    await bench.publish(BATCH)
+    await bench.drained()
+    before, peer = cpu_seconds(bench.workers), 0
+    for _ in range(count):
+        await bench.publish(1, body, batch=1)
+        await bench.drained()
+        started = time.process_time()
+        json.dumps(json.loads(body))
+        peer += time.process_time() - started
+    worker = cpu_seconds(bench.workers) - before
+    print(
+        f"{count:>6} requests with a 4 MB image: {worker / count * 1000:.0f} ms of the worker's "
+        f"CPU time each ({worker / peer:.1f} times json's round trip of the body)"
+    )
+
+
 async def in_flight(bench, count):
     bench.agents.open.clear()
     bench.agents.waiting = 0
@@ -190,6 +214,7 @@ async def main(scale):
     kept = {"max_bytes": "4MiB", "max_effects": 1000}
     parts = [
         (lambda bench: speed(bench, scale), {}),
+        (images, {}),
         *(
             (lambda bench, n=count: in_flight(bench, n), {"worker": {"concurrency": count}})
             for count in sorted({500, 500 * scale})

@@ -1,6 +1,7 @@
 """The bounded queue between requests and Redis. Nothing here makes a request wait."""
 
 import asyncio
+import functools
 import re
 import time
 import uuid
@@ -8,12 +9,12 @@ from collections import Counter, deque
 
 import structlog
 
-from gateway._http import Head, RequestHead, ResponseHead
+from gateway._http import Field, Head, RequestHead, ResponseHead
 from gateway._metrics import Metrics
 from shadow_core.credentials import Credentials
 from shadow_core.replay import VERSION_HEADER
 from shadow_core.sampling import Sampler
-from shadow_core.traffic import Mirrored, Request, Response
+from shadow_core.traffic import Headers, Mirrored, Request, Response
 from shadow_store import Store, StoreError
 from shadow_store.config import MirrorConfig
 from shadow_store.link import keep_trying
@@ -27,6 +28,7 @@ _GATHER_SECONDS = 0.02
 _PROBE_SECONDS = 5
 _ENTRY_OVERHEAD = 1024
 _FIELD_OVERHEAD = 200
+_CACHED_FIELDS, _CACHED_HEAD_BYTES = 1024, 4096
 _LAST_EVENT = re.compile(rb"^data: ?\[DONE\]\s*\Z", re.MULTILINE)
 
 
@@ -115,6 +117,7 @@ class Mirror:
         self._store = store
         self._metrics = metrics
         self._credentials = Credentials(config)
+        self._clean_field = functools.lru_cache(_CACHED_FIELDS)(self._without_credentials)
         self._sampler = Sampler(config)
         self._open_budget = Budget(store.config.gateway.max_captured)
         self._queue_budget = Budget(config.queue_bytes)
@@ -202,6 +205,15 @@ class Mirror:
         self._redis_up = False
         self._metrics.count("publish_failures")
 
+    def _without_credentials(self, field: Field) -> Headers:
+        return self._credentials.headers([field])
+
+    def _headers(self, head: Head) -> Headers:
+        """Most fields are the same from one request to the next."""
+        if head.size > _CACHED_HEAD_BYTES:
+            return self._credentials.headers(head.fields)
+        return [pair for kept in map(self._clean_field, head.fields) for pair in kept]
+
     def _mirrored(self, capture: Capture) -> Mirrored:
         request, response, clean = capture.request, capture.response, self._credentials
         version = response.withheld.get(VERSION_HEADER.encode())
@@ -211,11 +223,11 @@ class Mirror:
             request=Request(
                 request.method.decode(),
                 clean.target(request.target.decode("latin-1")),
-                clean.headers(request.fields),
+                self._headers(request),
                 bytes(capture.request_body),
             ),
             response=Response(
-                response.status, clean.headers(response.fields), bytes(capture.response_body)
+                response.status, self._headers(response), bytes(capture.response_body)
             ),
             seconds=capture.seconds,
             conversation=capture.conversation,

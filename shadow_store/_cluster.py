@@ -10,6 +10,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
+from urllib.parse import urlsplit
 
 import redis
 from redis.exceptions import AskError, MovedError
@@ -27,6 +28,7 @@ class SlotRoute:
 
     seed: Address
     prefix: str
+    named: tuple[Address, ...] = ()  # further nodes, from the URL
     owner: Address | None = None
     nodes: list[Address] = field(default_factory=list)  # whom to ask once the owner is gone
     is_cluster: bool | None = None
@@ -35,7 +37,8 @@ class SlotRoute:
     def to_try(self) -> Iterator[Address]:
         """Each once. A node that names another owner meanwhile puts that one next."""
         tried: set[Address | None] = {None}
-        while left := [each for each in (self.owner, self.seed, *self.nodes) if each not in tried]:
+        others = (self.seed, *self.nodes, *self.named)
+        while left := [each for each in (self.owner, *others) if each not in tried]:
             tried.add(left[0])
             yield left[0] or self.seed
 
@@ -67,10 +70,15 @@ class SlotRoute:
 _route = functools.cache(SlotRoute)
 
 
-def follow_slot(pool: Any, prefix: str, is_async: bool) -> None:
-    """Make a pool of TCP connections lead to the keys that begin with `prefix`."""
+def follow_slot(pool: Any, prefix: str, nodes: str, is_async: bool) -> None:
+    """Make a pool of TCP connections lead to the keys that begin with `prefix`.
+
+    `nodes` is `host:port,host:port`, or empty. Raises ValueError.
+    """
+    given = [urlsplit(f"//{node.strip()}") for node in nodes.split(",") if node.strip()]
+    named = tuple((node.hostname or "localhost", node.port or 6379) for node in given)
     base, options = pool.connection_class, pool.connection_kwargs
-    route = _route((options.get("host", "localhost"), options.get("port", 6379)), prefix)
+    route = _route((options.get("host", "localhost"), options.get("port", 6379)), prefix, named)
     pool.connection_class = _mixed(_AsyncFollower if is_async else _RqFollower, base)
     options["route"] = route
 

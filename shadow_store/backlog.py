@@ -1,6 +1,5 @@
 """The stream of mirrored requests, and the ledger that accounts for each of them."""
 
-import dataclasses
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -154,12 +153,12 @@ class Backlog:
         fields: list[str | bytes] = []
         for entry in entries:
             # Bodies go in fields of their own, to spare them base64.
-            bare = dataclasses.replace(
-                entry,
-                request=dataclasses.replace(entry.request, body=b""),
-                response=dataclasses.replace(entry.response, body=b""),
-            )
-            fields += (entry.id, bare.to_json(), entry.request.body, entry.response.body)
+            request, response = entry.request, entry.response
+            bodies, request.body, response.body = (request.body, response.body), b"", b""
+            try:
+                fields += (entry.id, entry.to_json(), *bodies)
+            finally:
+                request.body, response.body = bodies
         limits = (retention.backlog_entries, retention.backlog_bytes)
         await self._publish(sender, sequence, json.dumps(dict(skipped)), *limits, *fields)
 

@@ -136,10 +136,13 @@ def _connect(url: str, prefix: str, library: Any, retry: Any) -> Any:
         if parts.scheme.endswith("+sentinel"):
             client = _through_sentinel(parts, query, library, options)
         else:
+            nodes = query.pop("nodes", "")
             plain = f"{url.partition('?')[0]}?{urlencode(query)}"
             client = library.Redis.from_url(plain, **options)
             if parts.scheme != "unix":
-                follow_slot(client.connection_pool, prefix, is_async=library is redis.asyncio)
+                follow_slot(
+                    client.connection_pool, prefix, nodes, is_async=library is redis.asyncio
+                )
         # An unknown option would otherwise surface as a TypeError at the first command.
         pool = client.connection_pool
         pool.connection_class(**pool.connection_kwargs)

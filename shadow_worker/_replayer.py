@@ -24,6 +24,8 @@ from shadow_worker.targets import Skip, Targets
 
 log = structlog.get_logger()
 
+_LARGE_BYTES = 2**18
+
 
 class Replayer:
     def __init__(self, store: Store, targets: Targets, follow_ups: Sequence[FollowUp]) -> None:
@@ -124,7 +126,11 @@ class Replayer:
         if isinstance(weighed, Skip):
             raise weighed
         pair = pair_of(self._config, primary.version, weighed.candidate, epoch)
-        recording = self._recordings.of(weighed.evidence, mirrored, pair, spend)
+        parts = weighed.evidence, mirrored, pair, spend
+        if entry.size > _LARGE_BYTES:  # on a thread, with a redactor of its own, so others go on
+            recording = await asyncio.to_thread(Recordings(self._config).of, *parts)
+        else:
+            recording = self._recordings.of(*parts)
         if await keep_trying(lambda: self._store.record(entry, recording)):
             log.info("compared", run_id=mirrored.id, differs=recording.differs)
             runs = primary, weighed.candidate, weighed.control

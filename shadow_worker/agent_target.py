@@ -3,6 +3,7 @@
 import asyncio
 import dataclasses
 import time
+import zlib
 
 import aiohttp
 
@@ -18,6 +19,7 @@ from shadow_store.config import AgentConfig
 from shadow_worker.targets import Interrupted, NotReady, Skip
 
 _HANDSHAKE_SECONDS = 10
+_MOST_COMPRESSED = 2**17
 _GRACE_SECONDS = 5  # for the middleware to send a partial run after the deadline
 
 
@@ -161,7 +163,9 @@ def _seal(envelope: Envelope) -> bytes:
     """The candidate and the control are sent one envelope, the one right after the other."""
     if _last_sealed and _last_sealed[0][0] is envelope:
         return _last_sealed.pop()[1]
-    _last_sealed[:] = [(envelope, envelope.seal())]
+    # A large body is mostly an image, which takes long to compress and hardly shrinks.
+    level = 0 if len(envelope.request.body) > _MOST_COMPRESSED else 1
+    _last_sealed[:] = [(envelope, zlib.compress(envelope.to_json(), level))]
     return _last_sealed[0][1]
 
 

@@ -38,6 +38,12 @@ async def test_any_node_leads_to_the_agents_keys(cluster, agent_name):
         assert (problems, "cluster mode" in said) == (0, True), said
 
 
+async def test_a_start_with_the_first_node_down_asks_the_others(cluster, agent_name):
+    url = f"redis://127.0.0.1:{free_port()}?nodes=127.0.0.1:{cluster.masters[0]}"
+    problems, said = await doctor_says(url, agent_name)
+    assert problems == 0, said
+
+
 async def test_no_script_runs_on_half_a_slot_and_all_go_on_once_it_has_moved(cluster, agent_name):
     url = f"redis://127.0.0.1:{cluster.owner(agent_name)}"
     async with Store(config_of(name=agent_name, redis_url=url)) as store:

@@ -43,7 +43,15 @@ async def agent(scope, receive, send):
         await asyncio.sleep(0.01)
     for _ in range(request.get("megabytes", 0)):
         await send({"type": "http.response.body", "body": b" " * 2**20, "more_body": True})
+    # Only a user's request waits for the file or crashes, so that its replays settle.
+    users = {} if dryrun.is_shadow() else request
+    while "until" in users and not os.path.exists(users["until"]):
+        await send({"type": "http.response.body", "body": b" ", "more_body": True})
+        await asyncio.sleep(0.1)
     await send({"type": "http.response.body", "body": b'{"answer": "done"}'})
+    if users.get("raises") == "after":
+        await asyncio.sleep(0.03)
+        raise RuntimeError("a background task failed")
 
 
 async def act(request, fault):
@@ -52,6 +60,11 @@ async def act(request, fault):
         await asyncio.sleep(3600 if fault == "hang" else float(os.environ.get("REPLAY_SECONDS", 0)))
     if fault == "crash":
         os._exit(1)
+    if request.get("raises") == "before":
+        raise RuntimeError("the model's API timed out")
+    if rows := request.get("rows"):
+        found = [{"id": n, "sku": f"A{n}", "price": 1.5, "tags": ["a", "b"]} for n in range(rows)]
+        dryrun.read(name="search")(lambda: found)()
     if "order" in request:
         refund(request["order"])
     for name in request.get("tools", []) if SIDE == "candidate" else []:
