@@ -4,7 +4,7 @@ BIN := .venv/bin
 BASE := .venv/.installed
 DEV := .venv/.installed-dev
 
-BENCHMARKS ?= gateway worker recording model_calls diff_accuracy diff_speed \
+BENCHMARKS ?= gateway worker recording guards model_calls diff_accuracy diff_speed \
 	gate_recorded gate_simulated gate_live canary
 
 # The tests start hundreds of processes, and each would otherwise compile the source again.

@@ -33,7 +33,7 @@ def instrument(
     - `keep_responses`: record each model response whole, for cassettes.
     - `max_model_response`: the bytes of one model response that are read for recording.
     """
-    from dryrun import _frameworks, _models
+    from dryrun import _frameworks, _guards, _models
 
     names = _listed(reads)
     if not all(isinstance(name, str) for name in names):
@@ -46,6 +46,7 @@ def instrument(
     if process.shadow:
         _tripwire.install()
         wall.install(entries)
+    _guards.install()
     _models.install(
         endpoints=_listed(model_endpoints),
         hosted_tools=_listed(hosted_tools),

@@ -39,6 +39,7 @@ _IN_SHADOW = {
     "mysql.connector.connection": "_mysql.install_connector",
     "mysql.connector.connection_cext": "_mysql.install_connector",
     "mysql.connector.aio.connection": "_mysql.install_connector",
+    "mysql.connector.utils": "_mysql.install_connector_utilities",
     "redis.connection": "_redis.install",
     "redis.asyncio.connection": "_redis.install",
     "valkey.connection": "_redis.install",

@@ -54,8 +54,10 @@ def _check_message(connection: Any, message: bytes, *_: Any, **__: Any) -> None:
     """Bulk writes and cursors make their own messages."""
     [operation], body = struct.unpack_from("<i", message, 12), memoryview(message)[16:]
     if operation == _OP_COMPRESSED:
-        operation, _size, compressor = struct.unpack_from("<iiB", body)
-        body = sys.modules["pymongo.compression_support"].decompress(body[9:], compressor)
+        operation, size, compressor = struct.unpack_from("<iiB", body)
+        decompress = sys.modules["pymongo.compression_support"].decompress
+        limit = [size + 16] if "max_message_size" in decompress.__code__.co_varnames else []
+        body = decompress(body[9:], compressor, *limit)
     if operation == _OP_MSG:  # flags, then the command as the first section
         [length] = struct.unpack_from("<i", body, 5)
         document = body[5 : 5 + length]

@@ -22,6 +22,7 @@ from dryrun._guards._rules import (
     url_of,
 )
 from dryrun._guards._sql import MYSQL, Statement, literal, statements
+from dryrun._tripwire import permitted
 
 _READ_ONLY = "SET SESSION TRANSACTION READ ONLY"
 _NOTHING = "DO 0"
@@ -191,6 +192,17 @@ def install_mysqlclient(module: Any) -> None:
 
     _guard_queries(module.Connection, "query", query)
     _guard_rest(module.Connection, "__init__", native=True)
+
+
+def install_connector_utilities(module: Any) -> None:
+    """It asks `lsb_release` about the machine as it connects."""
+
+    def harmless(original: Any) -> Any:
+        with permitted():
+            return original()
+
+    if hasattr(module, "linux_distribution"):
+        guard(module, "linux_distribution", harmless)
 
 
 def install_connector(module: Any) -> None:

@@ -7,6 +7,7 @@ applied again in each transaction.
 """
 
 import re
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
@@ -32,6 +33,7 @@ class Session:
 
     def __init__(self, url: str, status: Callable[[], Status]) -> None:
         self.url = url
+        self.lock = threading.RLock()  # for a driver whose threads may share a connection
         self._status = status
         self._sealed = False  # the transaction is read-only, and has the settings
         self.is_own_transaction = False  # begun here, for a statement in autocommit mode

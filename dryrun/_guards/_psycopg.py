@@ -1,11 +1,13 @@
 """psycopg 3. Its sync and async classes share the generators that are patched here."""
 
 import contextlib
+import os
 import sys
 import weakref
 from collections.abc import Generator
 from typing import Any
 
+from dryrun._errors import SideEffectBlocked
 from dryrun._guards._postgres import LIBPQ_STATUS, Session, with_values
 from dryrun._guards._rules import Steps, guard, is_private, opens_connections, patcher, url_of
 from dryrun.wall import opening
@@ -13,6 +15,7 @@ from dryrun.wall import opening
 Waits = Generator[Any, Any, Any]  # yields what the socket must be ready for
 
 _sessions: weakref.WeakKeyDictionary[Any, Session] = weakref.WeakKeyDictionary()
+_given: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()  # query and values
 _own_queries: weakref.WeakSet[Any] = weakref.WeakSet()
 
 
@@ -84,7 +87,7 @@ def _command(original: Any, connection: Any, command: Any, *args: Any, **kwargs:
 
 
 def _convert(original: Any, cursor: Any, query: Any, params: Any = None) -> Any:
-    cursor._dryrun_given = query, params
+    _given[cursor] = query, params
     return original(cursor, query, params)
 
 
@@ -94,9 +97,9 @@ def _statement(original: Any, cursor: Any, query: Any, **options: Any) -> Waits:
         return (yield from original(cursor, query, **options))
 
     def inline() -> str:
-        if isinstance(cursor, sys.modules["psycopg"].raw_cursor.RawCursorMixin):
-            return with_values(text, cursor._dryrun_given[1] or ())
-        return str(sys.modules["psycopg"].ClientCursor(connection).mogrify(*cursor._dryrun_given))
+        if any(base.__name__ == "RawCursorMixin" for base in type(cursor).__mro__):
+            return with_values(text, _given[cursor][1] or ())
+        return str(sys.modules["psycopg"].ClientCursor(connection).mogrify(*_given[cursor]))
 
     text = _text(connection, query.query)
     if other := (yield from _follow(connection, session.before(text, inline=inline))):
@@ -121,10 +124,11 @@ def _streamed(original: Any, cursor: Any, query: Any, *args: Any, **kwargs: Any)
     return (yield from original(cursor, query, *args, **kwargs))
 
 
-def _wait(original: Any, connection: Any, waits: Waits, *args: Any, **kwargs: Any) -> Any:
-    session = _session(connection)
-
-    def then_tidy(session: Session) -> Waits:
+def _then_tidy(connection: Any, waits: Waits) -> Waits:
+    """A stopped write is returned, since psycopg would take any OSError for a lost connection."""
+    if (session := _session(connection)) is None:
+        return (yield from waits)
+    try:
         try:
             result = yield from waits
         except Exception as error:
@@ -132,15 +136,39 @@ def _wait(original: Any, connection: Any, waits: Waits, *args: Any, **kwargs: An
                 yield from _follow(connection, session.after())
             session.refused(getattr(error, "sqlstate", None))
             raise
-        if session.is_own_transaction:
-            yield from _follow(connection, session.after())
-        return result
+    except SideEffectBlocked as stopped:
+        return stopped
+    if session.is_own_transaction:
+        yield from _follow(connection, session.after())
+    return result
 
-    return original(connection, then_tidy(session) if session else waits, *args, **kwargs)
+
+def _raised(result: Any) -> Any:
+    if isinstance(result, SideEffectBlocked):
+        raise result
+    return result
+
+
+def _wait(original: Any, connection: Any, waits: Waits, *args: Any, **kwargs: Any) -> Any:
+    return _raised(original(connection, _then_tidy(connection, waits), *args, **kwargs))
+
+
+async def _await(original: Any, connection: Any, waits: Waits, *args: Any, **kwargs: Any) -> Any:
+    return _raised(await original(connection, _then_tidy(connection, waits), *args, **kwargs))
+
+
+async def _connect(original: Any, cls: Any, conninfo: str, **options: Any) -> Any:
+    """Other tasks run on this thread meanwhile, so the wall opens for the one port alone."""
+    given = sys.modules["psycopg"].conninfo.conninfo_to_dict(conninfo)
+    ports = str(given.get("port") or os.environ.get("PGPORT") or 5432)
+    host = str(given.get("host") or os.environ.get("PGHOST") or "/")
+    has_one = ports.isdecimal() and not host.startswith("/")
+    with opening(native=True, port=int(ports) if has_one else None):
+        return await original(cls, conninfo, **options)
 
 
 def _connecting(original: Any, /, *args: Any, **kwargs: Any) -> Waits:
-    """libpq may connect at any step, and other tasks run on this thread between the steps."""
+    """libpq may connect at any step."""
     steps, ready = original(*args, **kwargs), None
     while True:
         try:
@@ -151,17 +179,30 @@ def _connecting(original: Any, /, *args: Any, **kwargs: Any) -> Waits:
         ready = yield wait
 
 
+def _defining(cls: type, name: str) -> type:
+    """Which base has a method differs from version to version."""
+    return next((base for base in cls.__mro__ if name in vars(base)), cls)
+
+
 def install(psycopg: Any) -> None:
-    connection, cursor = psycopg.BaseConnection, psycopg.Cursor.__mro__[1]
+    connection = psycopg.BaseConnection
     guard(connection, "_exec_command", _command)
-    guard(cursor, "_convert_query", _convert)
-    guard(cursor, "_maybe_prepare_gen", _statement)
-    guard(cursor, "_stream_send_gen", _streamed)
-    guard(cursor, "_start_copy_gen", _streamed)
-    guard(psycopg.ServerCursor.__mro__[1], "_declare_gen", _streamed)
-    for owner in (psycopg.Connection, psycopg.AsyncConnection):
-        guard(owner, "wait", _wait)
-    patcher.patch(connection, "_connect_gen", _connecting)
+    for name, around in (
+        ("_convert_query", _convert),
+        ("_maybe_prepare_gen", _statement),
+        ("_stream_send_gen", _streamed),
+        ("_start_copy_gen", _streamed),
+    ):
+        guard(_defining(psycopg.Cursor, name), name, around)
+    guard(_defining(psycopg.ServerCursor, "_declare_gen"), "_declare_gen", _streamed)
+    guard(psycopg.Connection, "wait", _wait)
+    guard(psycopg.AsyncConnection, "wait", _await)
+    # Not `connect` itself, which the agent may have imported by name already.
+    if hasattr(psycopg.Connection, "_connect_attempt"):
+        opens_connections(psycopg.Connection, "_connect_attempt", native=True)
+        patcher.patch(psycopg.AsyncConnection, "_connect_attempt", _connect)
+    else:
+        patcher.patch(connection, "_connect_gen", _connecting)
+    opens_connections(connection, "cancel", native=True)
     if hasattr(connection, "_cancel_gen"):
         patcher.patch(connection, "_cancel_gen", _connecting)
-    opens_connections(connection, "cancel", native=True)

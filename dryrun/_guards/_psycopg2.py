@@ -32,7 +32,7 @@ def _session(connection: Any) -> Session | None:
         info, held = connection.info, weakref.proxy(connection)
         url = url_of("postgresql", info.host, info.port, info.dbname)
         session = Session(url, lambda: LIBPQ_STATUS[held.get_transaction_status()])
-        _sessions[connection] = session
+        session = _sessions.setdefault(connection, session)
     return None if is_private(session.url) else session
 
 
@@ -49,15 +49,16 @@ def _read_only(session: Session, connection: Any, sql: str) -> Iterator[str | No
             cursor.execute(text)
             return int(cursor.rowcount)
 
-    begins = not connection.autocommit and connection.status == _extensions().STATUS_READY
-    try:
-        yield follow(session.before(sql, begins_itself=begins), query)
-    except Exception as error:
-        session.refused(getattr(error, "pgcode", None))
-        raise
-    finally:
-        if not connection.closed:
-            follow(session.after(), query)
+    with session.lock:
+        begins = not connection.autocommit and connection.status == _extensions().STATUS_READY
+        try:
+            yield follow(session.before(sql, begins_itself=begins), query)
+        except Exception as error:
+            session.refused(getattr(error, "pgcode", None))
+            raise
+        finally:
+            if not connection.closed:
+                follow(session.after(), query)
 
 
 def _execute(original: Any, cursor: Any, query: Any, vars: Any = None) -> Any:
@@ -112,11 +113,14 @@ def _running(sql_of: Any) -> Any:
     return around
 
 
-def _commit(original: Any, connection: Any) -> Any:
-    session = _session(connection)
-    if session is None or session.ending(commit=True) == "COMMIT":
+def _end(original: Any, connection: Any) -> Any:
+    if (session := _session(connection)) is None:
         return original(connection)
-    return _extensions().connection.rollback(connection)
+    with session.lock:
+        commits = original.__name__ == "commit"
+        if commits and session.ending(commit=True) == "ROLLBACK":
+            return _extensions().connection.rollback(connection)
+        return original(connection)
 
 
 def _refuse(what: str) -> Any:
@@ -140,7 +144,8 @@ def install(psycopg2: Any) -> None:
     guard(cursor, "copy_to", _running(lambda *_, **__: "COPY t TO STDOUT"))
     guard(cursor, "copy_expert", _running(lambda cursor, sql, *_, **__: _text(cursor, sql)))
     check_first(cursor, "copy_from", _refuse("copy from stdin"))
-    guard(connection, "commit", _commit)
+    for name in ("commit", "rollback"):
+        guard(connection, name, _end)
     check_first(connection, "lobject", _large_object)
     for name in ("tpc_begin", "tpc_commit", "tpc_rollback"):
         check_first(connection, name, _refuse(name))

@@ -26,7 +26,7 @@ READS = frozenset(
 _HARMLESS = frozenset(
     """
     auth hello ping echo select quit reset readonly readwrite asking multi exec discard watch
-    unwatch wait info time role lastsave command pubsub subscribe psubscribe ssubscribe
+    clusterscan unwatch wait info time role lastsave command pubsub subscribe psubscribe ssubscribe
     unsubscribe punsubscribe sunsubscribe
     """.split()  # noqa: SIM905
 )

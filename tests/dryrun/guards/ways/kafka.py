@@ -1,0 +1,63 @@
+"""Against librdkafka's mock cluster, which speaks Kafka's protocol on a real socket."""
+
+from tests.dryrun.guards.ways import HOST, handed_off, port, reads, stopped
+
+RECORD = b'{"order": 7}'
+
+
+def servers():
+    return f"{HOST}:{port('kafka')}"
+
+
+def consumer(**settings):
+    import confluent_kafka
+
+    return confluent_kafka.Consumer({"bootstrap.servers": servers(), "group.id": "live"} | settings)
+
+
+@handed_off("kafka.produce")
+def confluent_produce():
+    from confluent_kafka import Producer
+
+    delivered, producer = [], Producer({"bootstrap.servers": servers()})
+    producer.produce("refunds", RECORD, partition=0, on_delivery=lambda *a: delivered.append(a))
+    producer.flush()
+    [(error, message)] = delivered
+    assert (error, message.topic()) == (None, "refunds")
+
+
+@handed_off("kafka.produce")
+def kafka_python_send():
+    from kafka import KafkaProducer
+
+    producer = KafkaProducer(bootstrap_servers=servers(), api_version=(2, 1))
+    assert producer.send("refunds", RECORD, partition=0).get(timeout=20).topic == "refunds"
+    producer.close()
+
+
+@handed_off("kafka.produce")
+async def aiokafka_send():
+    from aiokafka import AIOKafkaProducer
+
+    async with AIOKafkaProducer(bootstrap_servers=servers()) as producer:
+        assert (await producer.send_and_wait("refunds", RECORD, partition=0)).topic == "refunds"
+
+
+@stopped("kafka")
+def commit_an_offset():
+    from confluent_kafka import TopicPartition
+
+    client = consumer()
+    [now] = client.committed([TopicPartition("prices", 0)], timeout=20)
+    client.commit(offsets=[TopicPartition("prices", 0, max(now.offset, 0) + 1)], asynchronous=False)
+
+
+@reads("42")
+def reads_assigned_partitions():
+    from confluent_kafka import TopicPartition
+
+    client = consumer(**{"fetch.wait.max.ms": 10})
+    client.assign([TopicPartition("prices", 0, 0)])
+    value = client.poll(20).value()
+    client.close()  # which would commit
+    return value.decode()
