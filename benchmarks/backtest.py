@@ -62,6 +62,7 @@ def measure(count):
             env = {"SHADOWLANE_MODE": "shadow", "SHADOWLANE_VERSION": version}
             processes.asgi("harness.order_agent:app", port, env).wait_for_port(port)
         row = f"| {count:,} | {size / count:.0f} | {archiving[0]:.1f} s, {archiving[1]:.0f} MB"
+        print(row, file=sys.stderr, flush=True)  # progress
         for flags in ([], ["--all", "--fresh"]):
             command = ["backtest", "--candidate", candidate, "--control", control, "--json", *flags]
             with tempfile.TemporaryFile() as output:
@@ -79,6 +80,7 @@ def measure(count):
                 result
             )
             row += f" | {seconds:.1f} s, {megabytes:.0f} MB"
+            print(row, file=sys.stderr, flush=True)
         return row + " |"
 
 

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from shadow_store import lua
-from shadow_store.archive.files import FULL_BYTES, Batch, Filed
+from shadow_store.archive.files import Batch, Filed
 from shadow_store.backlog import Entry
 from shadow_store.link import Link
 
@@ -116,9 +116,9 @@ class ArchiveQueue:
         pipeline = self._link.redis.pipeline().hincrby(self._key, f"missed:{reason}", count)
         await self._link.call(pipeline.hincrby(self._key, "unfiled_misses", count).execute())
 
-    async def take(self, claim_seconds: float) -> Batch:
+    async def take(self, most_bytes: int, claim_seconds: float) -> Batch:
         """Up to one file of captures, which go to another worker if this one does not finish."""
-        missed, blobs = await self._take(FULL_BYTES, claim_seconds)
+        missed, blobs = await self._take(most_bytes, claim_seconds)
         parts = (blob.partition(b"\n") for blob in blobs)
         captures = [Filed._make((*json.loads(about), packed)) for about, _, packed in parts]
         return Batch(sorted(captures, key=lambda each: each.at), missed)

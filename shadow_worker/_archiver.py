@@ -12,7 +12,7 @@ from shadow_core.errors import RecordError
 from shadow_core.traffic import Mirrored
 from shadow_store import Store, StoreError
 from shadow_store.archive import ArchiveError, Filed, Upkeep, open_archive
-from shadow_store.archive.files import ArchiveFile
+from shadow_store.archive.files import FULL_BYTES, ArchiveFile
 from shadow_store.archive_queue import ArchiveQueue
 from shadow_store.backlog import Entry
 from shadow_store.config import ArchiveConfig
@@ -25,7 +25,6 @@ T = TypeVar("T")
 
 _LINGER_SECONDS = 2
 _LAST_FLUSH_SECONDS = 3
-_BUSY_BYTES = 2**20
 
 
 class Archiver:
@@ -36,6 +35,8 @@ class Archiver:
         self._queue = ArchiveQueue(store.link)
         self._archive = open_archive(store.config, to_write=True)
         self._upkeep = Upkeep(self._archive, settings.max_bytes)
+        # Room is made by whole files, so none may be much of a small archive.
+        self._file_bytes = min(FULL_BYTES, max(1, settings.max_bytes // 8))
         self._flushing = asyncio.Lock()
         self._written = 0  # bytes, since this worker last trimmed
         self._refused_by_redis = 0
@@ -83,7 +84,7 @@ class Archiver:
         """Write what is queued. Raises ArchiveError, and then the captures stay queued."""
         async with self._flushing:
             claim, flushed = self._store.config.worker.reclaim_after, True
-            while flushed and (batch := await self._queue.take(claim)).captures:
+            while flushed and (batch := await self._queue.take(self._file_bytes, claim)).captures:
                 try:
                     self._written += await _in_thread(self._archive.add, batch)
                 except ArchiveError as error:
@@ -93,7 +94,7 @@ class Archiver:
                 if self._written > self.settings.max_bytes / 20:
                     await self._trim()
                 # Going on at once for every newcomer would give a file for each.
-                flushed = sum(len(each.packed) for each in batch.captures) >= _BUSY_BYTES
+                flushed = sum(len(each.packed) for each in batch.captures) >= self._file_bytes / 4
             if refused := self._refused_by_redis:
                 await self._queue.count_missed("redis_full", refused)
                 self._refused_by_redis -= refused

@@ -3,7 +3,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import BeforeValidator, Field, PositiveInt
 
-from shadow_core.config.values import Section
+from shadow_core.config.values import Section, Timeout
 from shadow_store.config import AgentConfig
 
 _NUMBER = r"(\d{1,3}(?:,\d{3})+(?:\.\d+)?|[\d_]*\.?\d+)"
@@ -42,3 +42,5 @@ class BacktestConfig(Section):
     concurrency: PositiveInt = 16  # captures being replayed
     max_groups: PositiveInt = 50  # of `--by`
     max_sent: PositiveInt = 20  # backtests that the hub keeps
+    starts_canary: bool = False  # whether a pass that was sent to the hub is enough
+    pass_lasts: Timeout = 86400

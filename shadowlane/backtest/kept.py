@@ -104,12 +104,12 @@ class KeptByLane:
         self._replays = replays
         self._fresh = fresh
         self._lasts = lane.side == "control"
-        self._about = about.version, about.build
+        self.about = about.version, about.build
         tools = {name: policy.to_dict() for name, policy in config.tool_policies().items()}
         limits = config.worker.deadline, config.worker.max_turns, config.worker.answer
         # Two candidates may differ only in their environment, so their names count too.
-        made_of = "" if self._lasts else name, agent.model, self._about, tools, limits
-        self._owner = _digest([lane.side, *made_of, agent.headers])
+        made_of = "" if self._lasts else name, agent.model, self.about, tools, limits
+        self._owner = _digest([lane.side, *made_of, agent.headers, agent.env])
 
     def get(self, capture: Captured, envelope: Envelope, trial: int) -> Run | None:
         run = None if self._fresh else self._replays.get(self._key(envelope, trial))
@@ -117,7 +117,7 @@ class KeptByLane:
         return run
 
     def put(self, capture: Captured, envelope: Envelope, trial: int, run: Run) -> None:
-        if (run.version, run.build) == self._about:
+        if (run.version, run.build) == self.about:
             # An outage must not outlive its backtest. Within one it stays, or resuming would
             # give a candidate another try at just the requests that it failed.
             failed = run.error is not None or (run.status or 0) >= 400

@@ -76,7 +76,7 @@ class BacktestResult(Record):
     id: str
     at: float
     agent: str
-    rules: str  # the digest of the diff's rules
+    rules: str  # a digest of the diff's rules and the gate's limits
     seed: int
     window: WindowFacts
     candidates: list[CandidateResult]

@@ -27,6 +27,7 @@ from shadowlane.backtest._standing import Standing
 from shadowlane.backtest.candidates import Contender, lane_for
 from shadowlane.backtest.config import SpendLimit
 from shadowlane.backtest.kept import KeptByLane
+from shadowlane.backtest.passes import rules_of
 from shadowlane.backtest.results import BacktestResult, Spent
 from shadowlane.backtest.session import Traffic
 from shadowlane.config import Config
@@ -281,10 +282,16 @@ class Backtest:
                 standing.skip(outcome.reason)
             if ends and standing.is_active:
                 standing.end_conversation(may_decide=not self._options.whole_window)
-        if (control := self._control) and not control.watch.ready.is_set():
-            away = time.monotonic() - control.watch.unready_since
-            if away >= self._config.worker.control_wait:
-                self.stopped = self.stopped or control.watch.problem
+        self.stopped = self.stopped or self._control_trouble()
+
+    def _control_trouble(self) -> str | None:
+        if self._control is None or self._control.watch.last is None:
+            return None
+        watch, about = self._control.watch, self._control.watch.last
+        if (about.version, about.build) != self._kept[self._control].about:
+            return f"the control changed to {about.version}, build {about.build}, meanwhile"
+        away = 0 if watch.ready.is_set() else time.monotonic() - watch.unready_since
+        return watch.problem if away >= self._config.worker.control_wait else None
 
     def _spent(self, lane: Lane) -> Spent:
         return Spent(lane.replays, lane.tokens, lane.cost, self._kept[lane].used)
@@ -300,7 +307,7 @@ class Backtest:
             uuid.uuid4().hex[:12],
             time.time(),
             config.name,
-            config.rules_digest,
+            rules_of(config),
             self.window.seed,
             self.window.facts,
             [each.result(self._spent(each.lane), self.stopped) for each in self.standings],

@@ -118,12 +118,14 @@ def running(
         return
     with contextlib.ExitStack() as stack:
 
-        def started(agent: AgentConfig) -> AgentConfig:
-            alone = config.model_copy(update={"candidate": agent})
-            return stack.enter_context(reachable(alone, ["candidate"])).candidate or agent
+        def started(side: str, agent: AgentConfig) -> AgentConfig:
+            alone = stack.enter_context(reachable(config.model_copy(update={side: agent}), [side]))
+            at_url: AgentConfig = getattr(alone, side)
+            return at_url.model_copy(update={"env": agent.env})  # kept replays depend on it
 
-        ready = [Contender(name, started(agent)) for name, agent in contenders]
-        yield stack.enter_context(reachable(config, ["control"])), ready
+        ready = [Contender(name, started("candidate", agent)) for name, agent in contenders]
+        control = config.control and started("control", config.control)
+        yield config.model_copy(update={"control": control}), ready
 
 
 def _models(

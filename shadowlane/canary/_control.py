@@ -8,6 +8,7 @@ import structlog
 from shadow_core.errors import ShadowlaneError
 from shadow_core.replay import Handshake
 from shadow_worker.tool_kinds import write_tools
+from shadowlane.backtest.passes import passing_backtest
 from shadowlane.canary._running import canary_health, live_handshake, primary_runs_it, still_served
 from shadowlane.canary.config import CanaryConfig
 from shadowlane.canary.records import Action, Progress, Rollout, RolloutStatus
@@ -45,6 +46,13 @@ async def start(store: Store, by: str, note: str = "", force: bool = False) -> N
     handshake = await live_handshake("canary", config)
     assessment = await assess(store, candidate=handshake.version)
     objection = _objection(handshake, assessment)
+    running = assessment.state.agents.get("primary")
+    primary = assessment.state.primary_version or ""
+    primary = primary or (running.handshake.version if running and running.handshake else "")
+    passed = f"pass: {assessment.verdict.reason}"
+    may_stand_in = objection and assessment.verdict.verdict != "fail"
+    if may_stand_in and (backtest := await passing_backtest(store, handshake, primary)):
+        objection, passed = None, f"pass in backtest {backtest}"
     objections = [objection] if objection else []
     if (why := await canary.why_rolled_back(handshake.version, handshake.build)) is not None:
         objections.append(f"this build of {handshake.version} was rolled back ({why})")
@@ -60,7 +68,7 @@ async def start(store: Store, by: str, note: str = "", force: bool = False) -> N
         uuid.uuid4().hex[:8],
         handshake.version,
         handshake.build,
-        assessment.state.primary_version or "",
+        primary,
         config.plan(),
         sorted(writes, key=lambda name: name not in critical),
         config.max_write_tools,
@@ -69,7 +77,7 @@ async def start(store: Store, by: str, note: str = "", force: bool = False) -> N
         forced=bool(objection),
         compared_before=assessment.verdict.compared,
     )
-    reason = f"forced, although {against}" if against else f"pass: {assessment.verdict.reason}"
+    reason = f"forced, although {against}" if against else passed
     started, transition = rollout.after("start", now, by, _with_note(reason, note), [])
     if not await canary.move(earlier, started, transition):
         raise ShadowlaneError("someone else has just started a rollout")

@@ -1,14 +1,19 @@
 """The archive as the running service fills it."""
 
+import contextlib
 import json
 import os
 import socket
+from unittest import mock
 
 import pytest
 
-from harness.processes import wait_for
+from harness.order_traffic import order_batch
+from harness.processes import free_port, wait_for
 from harness.servers import s3_server
 from harness.service import Service
+from shadow_store.archive import open_archive
+from shadowlane.config import load_config
 
 pytestmark = pytest.mark.slow
 
@@ -100,3 +105,19 @@ def test_a_disk_that_fails_and_a_candidate_that_is_away_lose_nothing(processes):
         service.agent(side, APP)
     service.settle(10)
     assert service.get("/v1/archive")["written"] == service.kept()["captures"] == 10
+
+
+@pytest.mark.parametrize("allowed", [False, True])
+def test_a_pass_starts_a_canary_only_if_the_config_says_so(processes, allowed):
+    service = Capturing(processes)
+    service.ports["canary"] = free_port()
+    changes = {"canary": {"url": service.url("canary")}, "backtest": {"starts_canary": allowed}}
+    service.write_config(**changes).rename(service.config_path)
+    service.agent("canary", APP, {"SHADOWLANE_MODE": "live", "SHADOWLANE_VERSION": "v2"})
+    service.agents(APP).start().wait_for_reason("compared")
+    with mock.patch.dict(os.environ, service.env), contextlib.chdir(processes.folder):
+        open_archive(load_config(service.config_path)).add(order_batch(range(300)))
+    assert service.cli("backtest", "--report").returncode == 0
+    started = service.hub.post("/v1/canary/start", json={})
+    assert started.is_success == allowed, started.text
+    assert ("pass in backtest" in started.text) == allowed

@@ -1,0 +1,33 @@
+"""Whether a backtest that was sent to the hub may stand in for a live pass."""
+
+import hashlib
+import json
+import time
+
+from shadow_core.config.policy import Policy
+from shadow_core.replay import Handshake
+from shadowlane.backtest.store import SentBacktests
+from shadowlane.config import Store
+
+
+def rules_of(policy: Policy) -> str:
+    """Unlike counts, a verdict also depends on the gate's limits."""
+    parts = [policy.fingerprint(), policy.gate.model_dump(mode="json")]
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:12]
+
+
+async def passing_backtest(store: Store, agent: Handshake, primary: str | None) -> str | None:
+    """Its id, if the config allows it and the latest one of this build against `primary` passed."""
+    settings = store.config.backtest
+    for result in await SentBacktests(store.link).latest() if settings.starts_canary else ():
+        if (result.reference, result.rules) != (primary, rules_of(store.config)):
+            continue
+        verdicts = {
+            each.verdict.verdict
+            for each in result.candidates
+            if (each.verdict.candidate, each.build) == (agent.version, agent.build)
+        }
+        if verdicts:
+            is_recent = time.time() - result.at <= settings.pass_lasts
+            return result.id if verdicts == {"pass"} and is_recent else None
+    return None
