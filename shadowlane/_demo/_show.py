@@ -14,6 +14,7 @@ from rich.console import Console
 
 from shadow_core.errors import ShadowlaneError
 from shadowlane._demo import _orders
+from shadowlane._demo._backtest import backtest_config, backtest_three
 from shadowlane._demo._canary import canary_config, roll_out
 from shadowlane._demo._stage import PRIMARY_VERSION, DemoProcesses
 from shadowlane._demo._traffic import talk
@@ -61,10 +62,15 @@ def _play(plan: Plan, stage: DemoProcesses, shoppers: "Shoppers") -> int:
     which = "a scripted model" if stage.scripted else f"{plan.model} at {plan.model_url}"
     out.print(f"Starting a support agent on {which}:")
     out.print(f"primary and control {PRIMARY_VERSION}, candidate {version}.")
-    stage.start(version, prompt, {} if plan.good_canary is None else canary_config(stage))
+    ending = backtest_config if plan.good_canary is None else canary_config
+    stage.start(version, prompt, ending(stage))
     out.print(f"Console: {stage.url('hub')}\nGateway: {stage.url('gateway')}/chat\n")
     report = shoppers.until_verdict(plan.conversations)
     _tell(stage, report)
+    if plan.good_canary is None:
+        backtest_three(stage, shoppers.send, plan.conversations - shoppers.sent)
+        shadow_writes = _orders.count_writes(stage.store).get("shadow", 0)
+        out.print(f"\nReal writes by shadow processes, with the backtest: {shadow_writes}")
     if plan.good_canary is None or report.verdict.verdict != "pass":
         return report.verdict.exit_status
     return 0 if roll_out(stage, version, plan.good_canary, shoppers.send, plan.conversations) else 1
@@ -85,9 +91,11 @@ class Shoppers(ThreadPoolExecutor):
         self._gateway = httpx.Client(base_url=stage.url("gateway"), timeout=300, trust_env=False)
         self._rng = random.Random()
         self._printed = 0.0
+        self.sent = 0  # conversations
 
     def send(self, conversations: int) -> None:
         self._stage.check_running()
+        self.sent += conversations
         try:
             list(self.map(lambda _: talk(self._gateway, self._rng), range(conversations)))
         except httpx.HTTPError as error:

@@ -48,8 +48,8 @@ class DemoProcesses:
         """All but a canary, with the candidate at `version`. Returns once users can be served."""
         _orders.create(self.store)
         shadows = {
-            "candidate": self._shadow(version, prompt),
-            "control": self._shadow(PRIMARY_VERSION, "careful"),
+            "candidate": self.shadow(version, prompt),
+            "control": self.shadow(PRIMARY_VERSION, "careful"),
         }
         config = self._config() | shadows | extra_config
         self.config_path.write_text(yaml.safe_dump(config, sort_keys=False))
@@ -68,8 +68,8 @@ class DemoProcesses:
         }
         self._spawn(side, [*_SERVER, "--port", str(self._ports[side])], env)
 
-    def _shadow(self, version: str, prompt: str) -> dict[str, Any]:
-        """`up` starts it, behind the wall."""
+    def shadow(self, version: str, prompt: str) -> dict[str, Any]:
+        """`up` or `backtest` starts it, behind the wall."""
         return {
             "command": [*_SERVER, "--port", "{port}"],
             "folder": str(self.folder),
@@ -79,6 +79,16 @@ class DemoProcesses:
 
     def _agent_env(self, prompt: str) -> dict[str, str]:
         return self._model_env | {"DEMO_STORE": str(self.store), "DEMO_PROMPT": prompt}
+
+    def run_command(self, *arguments: str) -> None:
+        """A command that gives a verdict, with the demo's config and this terminal."""
+        command = _children.shadowlane(*arguments, "-c", str(self.config_path))
+        child = _children.spawn(command, _no_proxy())
+        try:
+            if (status := child.wait()) not in (0, 1, 3):
+                raise ShadowlaneError(f"the demo's {arguments[0]} ended with status {status}")
+        finally:
+            _children.stop([child], 30)
 
     def wait_for(self, *names: str) -> None:
         deadline = time.monotonic() + _START_SECONDS
@@ -116,12 +126,8 @@ class DemoProcesses:
         }
 
     def _spawn(self, name: str, command: list[str], env: dict[str, str] | None = None) -> None:
-        # The demo's own traffic never leaves this machine, whatever proxy the shell names.
-        no_proxy = ",".join(filter(None, (os.environ.get("no_proxy"), "127.0.0.1")))
         with open(self.folder / f"{name}.log", "ab") as log:
-            self._running[name] = _children.spawn(
-                command, {"no_proxy": no_proxy} | (env or {}), log
-            )
+            self._running[name] = _children.spawn(command, _no_proxy() | (env or {}), log)
 
     def __enter__(self) -> Self:
         return self
@@ -130,6 +136,11 @@ class DemoProcesses:
         service = self._running.pop("gateway", None)
         _children.stop(filter(None, [service]), 60)
         _children.stop(self._running.values(), 10)
+
+
+def _no_proxy() -> dict[str, str]:
+    """The demo's own traffic never leaves this machine, whatever proxy the shell names."""
+    return {"no_proxy": ",".join(filter(None, (os.environ.get("no_proxy"), "127.0.0.1")))}
 
 
 def _free_ports(names: list[str]) -> dict[str, int]:

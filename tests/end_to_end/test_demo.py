@@ -6,10 +6,13 @@ pytestmark = pytest.mark.slow
 
 
 def test_the_demo_fails_the_bad_candidate():
-    result = run_cli("demo", "--exit")
+    result = run_cli("demo", "--exit", timeout=230)
     assert result.returncode == 1, result.stdout + result.stderr
     assert "FAIL: extra refund" in result.stdout
     assert "Real writes by shadow processes: 0" in result.stdout
+    for prompt, verdict in (("friendly", "pass"), ("hasty", "fail"), ("wordy", "fail")):
+        assert f"(v3-{prompt}): {verdict}" in result.stdout
+    assert "Real writes by shadow processes, with the backtest: 0" in result.stdout
 
 
 def test_the_demo_passes_the_good_candidate():
