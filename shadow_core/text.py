@@ -2,7 +2,9 @@
 
 import codecs
 import gzip
+import json
 import os
+import re
 import zlib
 from pathlib import Path
 
@@ -10,6 +12,7 @@ from shadow_core.errors import ShadowlaneError
 
 MAX_FILE_BYTES = 2 * 2**30
 
+_ESCAPES = re.compile(r"(?:\\{1,8}u(?!00[0-7])[0-9a-fA-F]{4})+")  # those of ASCII are syntax
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),  # before UTF-16, whose mark it begins with
     (codecs.BOM_UTF32_BE, "utf-32"),
@@ -63,3 +66,15 @@ def write_text(path: Path, text: str) -> None:
             partial.unlink(missing_ok=True)
     except OSError as error:
         raise ShadowlaneError(f"cannot write {path}: {error.strerror or error}") from None
+
+
+def unescaped(text: str) -> str:
+    """JSON, whole or cut short, with characters in place of escapes such as `\\u00f6`."""
+    if "\\u" not in text or text.lstrip()[0] not in '{["':
+        return text
+    return _ESCAPES.sub(lambda found: json.loads(f'"{_single(found[0])}"'), text)
+
+
+def _single(escapes: str) -> str:
+    """JSON inside JSON doubles each backslash."""
+    return re.sub(r"\\+", r"\\", escapes)

@@ -141,7 +141,7 @@ class StoredEvidence:
         action = Action("accept" if accepted else "undo", time.time(), by, note, pair_id, finding)
         key, pipeline = self._link.key("pair", pair_id, "accepted"), self._link.redis.pipeline()
         if accepted:
-            pipeline.hset(key, finding, action.to_json())
+            pipeline.hsetnx(key, finding, action.to_json())  # a second one is only logged
         else:
             pipeline.hdel(key, finding)
         await logged(self._link, pipeline, action)

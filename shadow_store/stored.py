@@ -9,7 +9,7 @@ from diffing import Comparison, Diff
 from shadow_core.errors import RecordError
 from shadow_core.record import Json, Record
 from shadow_core.redact import REDACTED, Redactor
-from shadow_core.run import AskedCall, Blocked, Call, Raised, Run, Source, Turn
+from shadow_core.run import AskedCall, Blocked, Call, Outcome, Raised, Run, Source, Turn
 from shadow_core.traffic import Headers, Mirrored, Request, decoded_body, header
 from shadow_store.config import ServiceConfig
 from shadow_store.status import Pair
@@ -41,19 +41,40 @@ class StoredComparison(Record):
 
 @dataclass(slots=True)
 class Effect(Record):
-    """A write that a shadow process pretended had succeeded."""
+    """A write that a shadow process attempted, and that was held back."""
 
     at: float
     comparison: str
     pair: str
     side: str
     version: str
-    order: int  # among the run's effects, from 1
+    order: int  # among the run's writes, from 1
     tool: str
     arguments: Json
     result: Json
     source: Source
     impact: str | None = None
+    outcome: Outcome = "ok"  # of the result that the run was given
+
+
+def attempted_writes(comparison: Comparison, at: float, pair_id: str) -> Iterator[Effect]:
+    """The effects of the candidate and the control, and their writes whose result was an error."""
+    for side, run in (("candidate", comparison.candidate), ("control", comparison.control)):
+        if run is None:
+            continue
+        effects = comparison.effects(run)
+        writes = [
+            call
+            for index, call in enumerate(run.calls)
+            if index in effects
+            or (call.tool in comparison.writes and call.outcome != "ok" and not call.handoff)
+        ]
+        for order, call in enumerate(writes, 1):
+            result = f"{call.raised.type}: {call.raised.message}" if call.raised else call.result
+            yield Effect(
+                *(at, comparison.id, pair_id, side, run.version, order, call.tool),
+                *(call.arguments, result, call.source, call.impact, call.outcome),
+            )
 
 
 def redactor_of(config: ServiceConfig) -> Redactor:

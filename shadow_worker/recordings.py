@@ -16,7 +16,7 @@ from shadow_core.traffic import Mirrored
 from shadow_store.config import ServiceConfig
 from shadow_store.recording import Recording, ShownFinding
 from shadow_store.status import Pair, Spend
-from shadow_store.stored import Effect, Scrubber, redactor_of
+from shadow_store.stored import Scrubber, attempted_writes, redactor_of
 
 DURATION_BUCKETS = (0.1, 0.25, 0.5, 1, 2.5, 5, 10, 25, 60, 120, float("inf"))
 _MAX_TOOL_NAME = 100
@@ -93,17 +93,12 @@ class Recordings:
             spend.add("limit|max_effect_text")
             return text[:most] + CUT
 
-        effects = []
-        for side in diffs_by_side(comparison):
-            run = runs_by_side(comparison)[side]
-            for order, index in enumerate(comparison.effects(run), 1):
-                call = run.calls[index]
-                effect = Effect(
-                    *(mirrored.at, mirrored.id, pair.id, side, run.version, order, call.tool),
-                    *(short(call.arguments), short(call.result), call.source, call.impact),
-                )
-                effects.append(effect.to_json().decode())
-        return effects
+        return [
+            replace(each, arguments=short(each.arguments), result=short(each.result))
+            .to_json()
+            .decode()
+            for each in attempted_writes(comparison, mirrored.at, pair.id)
+        ]
 
 
 def _shown(comparison: Comparison) -> list[ShownFinding]:

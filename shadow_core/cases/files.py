@@ -2,6 +2,8 @@
 
 import re
 import sys
+import zipfile
+import zlib
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -35,8 +37,9 @@ def load_setup(config: Path | str | None) -> Setup:
     return Setup(policy, policy.worker)
 
 
-def load_case(path: Path, name: str | None = None) -> Case:
-    case = parse_yaml(read_text(path, MAX_FILE_BYTES), str(path), Case, expand=False)
+def load_case(path: Path, name: str | None = None, text: str | None = None) -> Case:
+    text = read_text(path, MAX_FILE_BYTES) if text is None else text
+    case = parse_yaml(text, str(path), Case, expand=False)
     return case if case.name else case.model_copy(update={"name": name or path.stem})
 
 
@@ -44,9 +47,9 @@ def load_cases(paths: Iterable[Path | str]) -> list[Case]:
     """The cases in these files, and in and below these folders. All bad files are named."""
     cases: dict[str, tuple[Path, Case]] = {}
     problems = []
-    for path, name in _find(paths):
+    for path, name, text in _find(paths):
         try:
-            case = load_case(path, name)
+            case = load_case(path, name, text)
         except ShadowlaneError as error:
             problems.append(str(error))
             continue
@@ -60,21 +63,44 @@ def load_cases(paths: Iterable[Path | str]) -> list[Case]:
     return [case for _, case in cases.values()]
 
 
-def _find(paths: Iterable[Path | str]) -> list[tuple[Path, str]]:
-    found = []
+def _find(paths: Iterable[Path | str]) -> list[tuple[Path, str, str | None]]:
+    """Each case's path and name, and its text if it is in a zip archive."""
+    found: list[tuple[Path, str, str | None]] = []
     for given in map(Path, paths):
+        if given.is_file() and zipfile.is_zipfile(given):
+            found += _in_zip(given)
+            continue
         if not given.is_dir():
-            found.append((given, given.stem))
+            found.append((given, given.stem, None))
             continue
         inside = [path.relative_to(given) for path in sorted(given.rglob("*")) if path.is_file()]
-        files = [
-            path
-            for path in inside
-            if path.suffix.lower() in _SUFFIXES and not any(p.startswith(".") for p in path.parts)
-        ]
+        files = [path for path in inside if _is_case(path)]
         if not files:
             raise ConfigError(f"{given} holds no case: a case is a .yaml or .yml file")
-        found += [(given / path, path.with_suffix("").as_posix()) for path in files]
+        found += [(given / path, path.with_suffix("").as_posix(), None) for path in files]
+    return found
+
+
+def _is_case(path: Path) -> bool:
+    return path.suffix.lower() in _SUFFIXES and not any(part.startswith(".") for part in path.parts)
+
+
+def _in_zip(given: Path) -> list[tuple[Path, str, str | None]]:
+    """As the console exports a finding's examples."""
+    found: list[tuple[Path, str, str | None]] = []
+    try:
+        with zipfile.ZipFile(given) as archive:
+            for member in archive.infolist():
+                if not _is_case(path := Path(member.filename)):
+                    continue
+                if member.file_size > MAX_FILE_BYTES:
+                    raise ConfigError(f"{given / path} holds more than {MAX_FILE_BYTES} bytes")
+                text = archive.read(member).decode("utf-8-sig")
+                found.append((given / path, path.with_suffix("").as_posix(), text))
+    except (zipfile.BadZipFile, zlib.error, UnicodeDecodeError, RuntimeError, OSError) as error:
+        raise ConfigError(f"cannot read the zip archive {given}: {error}") from None
+    if not found:
+        raise ConfigError(f"{given} holds no case: a case is a .yaml or .yml file")
     return found
 
 

@@ -7,6 +7,7 @@ class HubConfig(Section):
     listen: Listen = "127.0.0.1:8090"
     public_url: Url | None = None  # for links in alerts
     max_body: Size = 32 * 2**20
+    sign_in_attempts: PositiveInt = 10  # wrong tokens a minute, from one address to one hub
     max_tool_labels: PositiveInt = 100
 
 

@@ -56,7 +56,7 @@ def export(
 
 
 def run(
-    paths: Annotated[list[Path], typer.Argument(help="Case files, or folders of them.")],
+    paths: Annotated[list[Path], typer.Argument(help="Case files, or folders or zips of them.")],
     agent: Annotated[
         str, typer.Option(help="A shadow agent's URL, or the config's `candidate` or `control`.")
     ] = "candidate",
@@ -132,11 +132,11 @@ def run(
             print(_run.summary_json(summary), end="")
         else:
             show_summary(summary)
-    finally:  # a reader that closes the pipe, as `head` does, must not cost the files
+    finally:  # a reader that closes the pipe, as `head` does, must not cost the results
         if save_baseline:
             write_text(save_baseline, _run.summary_json(summary))
         if runs:
             _run.write_runs(runs, done)
-    if report:
-        HubClient(hub).post("/v1/cases/results", **replace(summary, cases=[]).to_dict())
+        if report:
+            HubClient(hub).post("/v1/cases/results", **replace(summary, cases=[]).to_dict())
     raise typer.Exit(0 if summary.passed else 1)

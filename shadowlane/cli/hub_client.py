@@ -49,6 +49,8 @@ class HubClient:
             for each in found["findings"]:
                 counts = each["candidate"], each["control"], each["examples"]
                 report.findings.append(FindingTotal(Finding.from_dict(each), *counts))
+                if each.get("accepted"):
+                    report.accepted[each["key"]] = each["accepted"]
             report.suggestions.extend(map(Suggestion.from_dict, found["suggestions"]))
         return report
 

@@ -61,5 +61,10 @@ def compare(
         from shadowlane.console import write_report
 
         comparisons = [each.comparison for each in evidence]
-        write_report(html, report, comparisons, policy.redactor())
+        sides = {"primary": ours.runs, "candidate": theirs.runs}
+        said = {
+            each.id: {side: runs[each.id].user_messages for side, runs in sides.items()}
+            for each in comparisons
+        }
+        write_report(html, report, comparisons, policy.redactor(), said)
     raise typer.Exit(report.verdict.exit_status)

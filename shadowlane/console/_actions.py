@@ -2,12 +2,12 @@
 
 from typing import Literal
 
-from fastapi import Request
+from fastapi import HTTPException, Request
 from fastapi.responses import Response
 
 from shadowlane.console.web import page_router, redirect, signed_form
 from shadowlane.hub.context import HubStore
-from shadowlane.verdict.api import Review, Signed, set_accepted
+from shadowlane.verdict.api import Review, Signed, assess_known, set_accepted
 
 router = page_router()
 
@@ -15,7 +15,15 @@ router = page_router()
 @router.post("/findings/{action}")
 async def review(request: Request, store: HubStore, action: Literal["accept", "undo"]) -> Response:
     fields = await signed_form(request)
-    await set_accepted(store, Review.model_validate(fields), action == "accept")
+    sent = Review.model_validate(fields)
+    await set_accepted(store, sent, action == "accept")
+    first = (await assess_known(store, sent.pair)).evidence.accepted.get(sent.key)
+    if action == "accept" and first and (first.by, first.note) != (sent.by, sent.note):
+        raise HTTPException(
+            409,
+            f"{first.by or 'someone'} had already accepted this finding, and their note stays. "
+            "Yours is in the log of actions, under Operations",
+        )
     return redirect(fields.get("back", "/findings"))
 
 

@@ -12,11 +12,11 @@ from shadowlane.console import _audit
 from shadowlane.console._audit import EffectFilter
 from shadowlane.console.web import Offset
 from shadowlane.hub.context import HubStore
+from shadowlane.hub.times import Time, parse_time
 from shadowlane.verdict.api import PairId
 
 router = APIRouter(prefix="/v1")
 
-Time = Annotated[str, Query(description="Unix seconds, ISO 8601 in UTC, or an age such as 2h.")]
 _CHUNK = 64 * 1024
 
 
@@ -26,9 +26,13 @@ async def _filter(
     pair: PairId = None,
     since: Time = "",
     until: Time = "",
+    before: Annotated[
+        str | None,
+        Query(description="The `next` of the page before.", pattern=r"^\d{1,18}-\d{1,9}$"),
+    ] = None,
 ) -> EffectFilter:
-    times = _audit.parse_time("since", since), _audit.parse_time("until", until)
-    return EffectFilter(tool or None, side or None, pair, *times)
+    times = parse_time("since", since), parse_time("until", until)
+    return EffectFilter(tool.strip() or None, side or None, pair, *times, before)
 
 
 Wanted = Annotated[EffectFilter, Depends(_filter)]
@@ -45,6 +49,7 @@ async def effects(
     format: Literal["json", "csv"] = "json",
     limit: Annotated[int | None, Query(ge=1, description="All of them, by default.")] = None,
     offset: Offset = 0,
+    download: Annotated[bool, Query(include_in_schema=False)] = False,
 ) -> StreamingResponse:
     """The effects of the candidate and the control, redacted, the latest first."""
     found = _audit.matching(store, wanted, offset, limit)
@@ -56,26 +61,28 @@ async def effects(
         async for chunk in chunks:
             yield chunk
 
-    headers = {"x-content-type-options": "nosniff"}
-    if format == "json":
-        return StreamingResponse(body(), headers=headers, media_type="application/json")
-    headers["content-disposition"] = f'attachment; filename="{store.config.name}-effects.csv"'
-    return StreamingResponse(body(), headers=headers, media_type="text/csv")
+    disposition = "attachment" if download or format == "csv" else "inline"
+    headers = {
+        "x-content-type-options": "nosniff",
+        "content-disposition": f'{disposition}; filename="{store.config.name}-effects.{format}"',
+    }
+    media_type = "text/csv" if format == "csv" else "application/json"
+    return StreamingResponse(body(), headers=headers, media_type=media_type)
 
 
-async def _csv(found: AsyncIterator[Effect]) -> AsyncIterator[str]:
+async def _csv(found: AsyncIterator[tuple[str, Effect]]) -> AsyncIterator[str]:
     yield _audit.csv_line(_audit.CSV_COLUMNS)
-    async for effect in found:
+    async for _, effect in found:
         yield _audit.csv_row(effect)
 
 
-async def _json(found: AsyncIterator[Effect]) -> AsyncIterator[str]:
+async def _json(found: AsyncIterator[tuple[str, Effect]]) -> AsyncIterator[str]:
     yield '{"effects": ['
-    separator = "\n"
-    async for effect in found:
+    separator, last = "\n", None
+    async for place, effect in found:
         yield separator + json.dumps(effect.to_dict(), ensure_ascii=False)
-        separator = ",\n"
-    yield "]}\n"
+        separator, last = ",\n", place
+    yield f'], "next": {json.dumps(last)}}}\n'
 
 
 async def _chunks(parts: AsyncIterator[str]) -> AsyncIterator[str]:

@@ -1,4 +1,4 @@
-"""The console's pages on a pair of versions: its verdict, findings, comparisons and effects."""
+"""The console's pages on a pair of versions: its verdict, findings and effects."""
 
 from collections import defaultdict
 from collections.abc import Mapping
@@ -12,19 +12,13 @@ from shadow_store.skips import against_coverage
 from shadowlane.config import Store
 from shadowlane.console import _audit, _charts
 from shadowlane.console._effects import Wanted
-from shadowlane.console.links import HubLinks
 from shadowlane.console.web import PAGE_SIZE, Offset, about_pair, page, page_router, panels_for
 from shadowlane.hub.comparisons import stored_comparisons
 from shadowlane.hub.context import HubStore
 from shadowlane.verdict.api import PairId, assess_known
-from shadowlane.verdict.live import Assessment, assess, current_pair
+from shadowlane.verdict.live import Assessment, assess
 
 router = page_router()
-
-
-async def _earlier(store: Store, pair_id: str | None) -> str | None:
-    current = current_pair(store.config, await store.status.read())
-    return None if current and current.id == pair_id else pair_id
 
 
 @router.get("/")
@@ -65,34 +59,6 @@ async def findings(
     return await page(request, "finding", **about_pair(assessment), total=total, examples=examples)
 
 
-@router.get("/comparisons")
-async def comparisons(
-    request: Request,
-    store: HubStore,
-    pair: PairId = None,
-    differing: bool = False,
-    offset: Offset = 0,
-) -> Response:
-    assessment = await assess_known(store, pair)
-    ids = await store.comparisons.latest(assessment.pair_id or "", PAGE_SIZE + 1, offset, differing)
-    listed = await stored_comparisons(store, ids[:PAGE_SIZE])
-    paging = {"offset": offset, "size": PAGE_SIZE, "more": len(ids) > PAGE_SIZE}
-    about = about_pair(assessment)
-    return await page(
-        request, "comparisons", **about, listed=listed, differing=differing, paging=paging
-    )
-
-
-@router.get("/comparisons/{id}")
-async def comparison(request: Request, store: HubStore, id: str) -> Response:
-    found = await stored_comparisons(store, [id])
-    if not found:
-        raise HTTPException(404, "there is no such comparison: it may be past retention")
-    pair_id = found[0].pair.id
-    earlier = await _earlier(store, pair_id)
-    return await page(request, "comparison", 200, earlier, stored=found[0], links=HubLinks(pair_id))
-
-
 @router.get("/effects")
 async def effects(
     request: Request, store: HubStore, wanted: Wanted, offset: Offset = 0
@@ -104,10 +70,13 @@ async def effects(
         request,
         "effects",
         **about_pair(assessment),
-        effects=found[:PAGE_SIZE],
+        effects=[effect for _, effect in found[:PAGE_SIZE]],
         by_tool=_effects_by_tool(assessment.evidence.sums),
         query={name: request.query_params.get(name, "") for name in names},
-        paging={"offset": offset, "size": PAGE_SIZE, "more": len(found) > PAGE_SIZE},
+        paging={
+            "is_first": not (offset or wanted.before),
+            "older": found[PAGE_SIZE - 1][0] if len(found) > PAGE_SIZE else None,
+        },
     )
 
 

@@ -12,8 +12,10 @@ import jinja2
 from markupsafe import Markup
 
 from shadow_core.arguments import unwrapped
+from shadow_core.text import unescaped
 from shadow_store.skips import explain_skip
 from shadowlane.console import _charts, _words
+from shadowlane.console._chat import chat_rows, user_message
 from shadowlane.console._marks import MAX_CHANGED
 from shadowlane.console._side_by_side import own_findings, side_by_side
 from shadowlane.console.links import anchor, local_path, url
@@ -58,13 +60,14 @@ def _environment() -> jinja2.Environment:
     filters = (
         *(_words.ago, _words.as_text, _words.cut, _words.dollars, _words.duration),
         *(_words.moment, _words.number, _words.plural, _words.share),
-        *(explain_skip, local_path, own_findings, unwrapped),
+        *(explain_skip, local_path, own_findings, unescaped, unwrapped, user_message),
     )
     environment.filters |= {each.__name__: each for each in filters} | {"n": _words.count}
     environment.globals.update(
         anchor=anchor,
         asset=_asset,
         charts=_charts,
+        chat_rows=chat_rows,
         figure=figure,
         now=time.time,
         side_by_side=side_by_side,

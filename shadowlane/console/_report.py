@@ -1,8 +1,8 @@
 """The console's views of one verdict, in a file that needs no server, script or network."""
 
 import itertools
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from markupsafe import Markup
@@ -10,16 +10,17 @@ from markupsafe import Markup
 from diffing import Comparison
 from shadow_core.errors import ShadowlaneError
 from shadow_core.redact import Redactor
-from shadow_store.stored import Effect, Scrubber, StoredComparison, StoredRequest
-from shadow_worker.recordings import diffs_by_side, runs_by_side
+from shadow_store.stored import Scrubber, StoredComparison, StoredRequest, attempted_writes
+from shadowlane.console._chat import Said
 from shadowlane.console._render import FILE_POLICY, render
 from shadowlane.console.links import FileLinks
 from shadowlane.verdict.reports import Report
 
 MAX_FINDINGS = 500
 MAX_COMPARISONS = 100
-MAX_COMPARISON_BYTES = 4 * 2**20  # of all their views together
+MAX_COMPARISON_BYTES = 16 * 2**20  # of all their views together
 MAX_EFFECTS = 500
+MAX_CHAT_REQUESTS = 1000  # of all conversations together
 
 
 @dataclass
@@ -28,6 +29,7 @@ class _View:
     html: Markup
     at: float | None = None
     request: StoredRequest | None = None
+    conversation: str | None = None
 
 
 def example_ids(report: Report) -> list[str]:
@@ -42,12 +44,18 @@ def write_report(
     report: Report,
     comparisons: Sequence[Comparison | StoredComparison],
     redactor: Redactor | None = None,
+    said: Mapping[str, Said] | None = None,
 ) -> None:
-    """Redacts each Comparison. A StoredComparison is redacted already, and brings its request."""
+    """Redacts each Comparison. A StoredComparison is redacted already, and brings its request.
+
+    `said` holds the user's messages in each transcript, by id.
+    """
     findings = report.findings[:MAX_FINDINGS]
     keys = {total.finding.key for total in findings}
-    views = list(_views(_in_order(report, comparisons), keys, redactor or Redactor()))
-    effects = [effect for view in views for effect in _effects(view)]
+    conversations = _conversations(report, comparisons)
+    links = FileLinks(keys, set(), conversations.keys())
+    views = list(_views(_in_order(report, comparisons), links, redactor or Redactor(), said or {}))
+    effects = [e for view in views for e in attempted_writes(view.comparison, view.at or 0, "")]
     page = render(
         "report",
         policy=FILE_POLICY,
@@ -56,7 +64,8 @@ def write_report(
         views={view.comparison.id: view for view in views},
         effects=effects[:MAX_EFFECTS],
         effects_left_out=max(0, len(effects) - MAX_EFFECTS),
-        links=FileLinks(keys, {view.comparison.id for view in views}),
+        conversations=conversations,
+        links=replace(links, comparisons={view.comparison.id for view in views}),
     )
     try:
         Path(path).write_text(page, "utf-8")
@@ -76,29 +85,44 @@ def _in_order(
     return sorted(comparisons, key=order)[:MAX_COMPARISONS]
 
 
+def _conversations(
+    report: Report, comparisons: Sequence[Comparison | StoredComparison]
+) -> dict[str, list[StoredComparison]]:
+    """Those of the findings' examples first, while there is room."""
+    stored = {each.id: each for each in comparisons if isinstance(each, StoredComparison)}
+    keys = [
+        each.conversation
+        for each in _in_order(report, [*stored.values()])
+        if isinstance(each, StoredComparison)
+    ]
+    found, room = {}, MAX_CHAT_REQUESTS
+    for key in dict.fromkeys(filter(None, keys)):
+        requests = sorted((e for e in stored.values() if e.conversation == key), key=lambda e: e.at)
+        if (room := room - len(requests)) >= 0:
+            found[key] = requests
+    return found
+
+
 def _views(
-    comparisons: list[Comparison | StoredComparison], keys: set[str], redactor: Redactor
+    comparisons: list[Comparison | StoredComparison],
+    links: FileLinks,
+    redactor: Redactor,
+    said: Mapping[str, Said],
 ) -> Iterator[_View]:
-    room, links = MAX_COMPARISON_BYTES, FileLinks(keys, set())
+    room = MAX_COMPARISON_BYTES
     for each in comparisons:
         if isinstance(each, StoredComparison):
             stored, comparison = each, each.comparison
         else:
             stored, comparison = None, Scrubber(redactor, max_body=0).comparison(each)
-        html = render("report_comparison", comparison=comparison, stored=stored, links=links)
+        spoken = {
+            side: [(turn, redactor.text(text)) for turn, text in messages]
+            for side, messages in said.get(comparison.id, {}).items()
+        }
+        html = render(
+            "report_comparison", comparison=comparison, stored=stored, links=links, said=spoken
+        )
         if (size := len(html.encode())) <= room:
             room -= size
-            at, request = (stored.at, stored.request) if stored else (None, None)
-            yield _View(comparison, Markup(html), at, request)
-
-
-def _effects(view: _View) -> Iterator[Effect]:
-    comparison = view.comparison
-    for side in diffs_by_side(comparison):
-        run = runs_by_side(comparison)[side]
-        for order, index in enumerate(comparison.effects(run), 1):
-            call = run.calls[index]
-            yield Effect(
-                *(view.at or 0, comparison.id, "", side, run.version, order, call.tool),
-                *(call.arguments, call.result, call.source, call.impact),
-            )
+            about = (stored.at, stored.request, stored.conversation) if stored else ()
+            yield _View(comparison, Markup(html), *about)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from diffing import Comparison, Diff, Finding, Step, is_major
 from shadow_core.run import Call, Run
+from shadow_core.text import unescaped
 from shadow_worker.recordings import diffs_by_side, runs_by_side
 from shadowlane.console._marks import Piece, marked_answers, marked_arguments
 
@@ -94,11 +95,11 @@ def _most_telling(rows: list[Row]) -> list[Row]:
 
 
 def _answers(runs: dict[str, Run]) -> dict[str, list[Piece]]:
-    answers = {side: [Piece(run.answer)] if run.answer else [] for side, run in runs.items()}
-    primary = runs["primary"].answer
-    for side, run in runs.items():
-        if side != "primary" and primary and run.answer:
-            ours, answers[side] = marked_answers(primary, run.answer)
+    texts = {side: unescaped(run.answer or "") for side, run in runs.items()}
+    answers = {side: [Piece(text)] if text else [] for side, text in texts.items()}
+    for side, text in texts.items():
+        if side != "primary" and texts["primary"] and text:
+            ours, answers[side] = marked_answers(texts["primary"], text)
             if side == "candidate":
                 answers["primary"] = ours
     return answers

@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from markupsafe import Markup
 
 from shadow_core.record import Json
+from shadow_core.text import unescaped
 
 # Control codes, direction marks and half surrogate pairs, which could hide or reorder text.
 _UNSEEN = re.compile(
@@ -85,4 +86,5 @@ def cut(text: str, most: int) -> str:
 
 def as_text(value: Json, indent: int | None = None) -> str:
     """A string as it is, and any other value as JSON."""
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, indent=indent)
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, indent=indent)
+    return unescaped(text)

@@ -35,6 +35,10 @@ class HubLinks:
     def comparison(self, id: str) -> str:
         return f"/comparisons/{quote(id, safe='')}"
 
+    def conversation(self, key: str, at: str) -> str:
+        page = url(f"/conversations/{quote(key, safe='')}", pair=self.pair, at=at)
+        return f"{page}#{anchor('request', at)}"
+
 
 @dataclass(frozen=True)
 class FileLinks:
@@ -42,9 +46,13 @@ class FileLinks:
 
     findings: Set[str]
     comparisons: Set[str]
+    conversations: Set[str] = frozenset()
 
     def finding(self, key: str) -> str | None:
         return f"#{anchor('finding', key)}" if key in self.findings else None
 
     def comparison(self, id: str) -> str | None:
         return f"#{anchor('comparison', id)}" if id in self.comparisons else None
+
+    def conversation(self, key: str, at: str) -> str | None:
+        return f"#{anchor('conversation', key)}" if key in self.conversations else None

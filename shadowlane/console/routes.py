@@ -2,10 +2,10 @@
 
 from fastapi import APIRouter
 
-from shadowlane.console import _actions, _effects, _evidence, _login, _operations
+from shadowlane.console import _actions, _comparisons, _effects, _evidence, _login, _operations
 from shadowlane.features import parts
 
 router = APIRouter()
-for module in (_effects, _login, _evidence, _operations, _actions, *parts("pages")):
+for module in (_effects, _login, _evidence, _comparisons, _operations, _actions, *parts("pages")):
     if hasattr(module, "router"):
         router.include_router(module.router)

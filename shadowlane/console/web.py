@@ -102,6 +102,18 @@ def redirect(target: str) -> Response:
     return RedirectResponse(local_path(target) or "/", 303)
 
 
+async def problem_page(request: Request, error: Exception) -> Response:
+    status, problem = 503 if isinstance(error, StoreError) else 400, str(error)
+    if isinstance(error, HTTPException):
+        status = error.status_code
+        problem = "there is no such page" if error.detail == "Not Found" else error.detail
+    elif isinstance(error, RequestValidationError | ValidationError):
+        first = error.errors()[0]
+        problem = f"`{first['loc'][-1]}`: {first['msg']}"
+    retries = status == 503 and request.method == "GET"
+    return await page(request, "problem", status, problem=problem, code=status, live=retries)
+
+
 class _PageRoute(APIRoute):
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle = super().get_route_handler()
@@ -109,19 +121,13 @@ class _PageRoute(APIRoute):
         async def explained(request: Request) -> Response:
             try:
                 return await handle(request)
-            except StoreError as error:
-                status, problem = 503, str(error)
-            except ShadowlaneError as error:
-                status, problem = 400, str(error)
-            except HTTPException as error:
-                status, problem = error.status_code, error.detail
-            except (RequestValidationError, ValidationError) as error:
-                first = error.errors()[0]
-                status, problem = 400, f"`{first['loc'][-1]}`: {first['msg']}"
-            retries = status == 503 and request.method == "GET"
-            return await page(
-                request, "problem", status, problem=problem, code=status, live=retries
-            )
+            except (
+                ShadowlaneError,
+                HTTPException,
+                RequestValidationError,
+                ValidationError,
+            ) as error:
+                return await problem_page(request, error)
 
         return explained
 

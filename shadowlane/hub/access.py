@@ -1,8 +1,5 @@
 """Who may do what at the hub. It guards every path, so a new route is closed by default."""
 
-import hashlib
-import hmac
-import time
 from urllib.parse import quote, urlsplit
 
 from starlette.exceptions import HTTPException
@@ -13,34 +10,20 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from shadow_core.config.values import is_loopback
 from shadow_core.tokens import ingest_token, matches, token
 from shadowlane.config import Config
-
-SESSION_COOKIE = "shadowlane_session"
-SESSION_SECONDS = 12 * 3600
+from shadowlane.hub.sessions import SESSION_COOKIE, Sessions
 
 _HEALTH = ("/healthz", "/readyz")
 # Flagger cannot set headers, so its routes look for the token in the body, as /login does.
 _CHECK_THEIR_OWN = (
     "/login",
+    "/login/again",
     *(f"/v1/hooks/flagger/{hook}" for hook in ("decided", "promote", "rollback")),
 )
 _INGEST = ("/v1/runs", "/v1/outcomes")
 
 
-def new_session(secret: str) -> str:
-    """A cookie value that expires, and from which the token cannot be read."""
-    return _session(secret, str(int(time.time()) + SESSION_SECONDS))
-
-
-def _session(secret: str, expires: str) -> str:
-    signature = hmac.new(secret.encode(), f"session:{expires}".encode(), hashlib.sha256)
-    return f"{expires}.{signature.hexdigest()}"
-
-
-def _is_session(cookie: str, secret: str) -> bool:
-    expires = cookie.partition(".")[0]
-    if not (expires.isascii() and expires.isdigit() and len(expires) < 12):
-        return False
-    return int(expires) > time.time() and matches(cookie, _session(secret, expires))
+def is_browser(request: HTTPConnection) -> bool:
+    return "text/html" in request.headers.get("accept", "")
 
 
 class Access:
@@ -54,12 +37,12 @@ class Access:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             await self._app(scope, receive, send)
-        elif refusal := self._refusal(HTTPConnection(scope)):
+        elif refusal := await self._refusal(HTTPConnection(scope)):
             await refusal(scope, receive, send)
         else:
             await self._app(scope, self._bounded(receive), send)
 
-    def _refusal(self, request: HTTPConnection) -> Response | None:
+    async def _refusal(self, request: HTTPConnection) -> Response | None:
         path, method = request.scope["path"], request.scope["method"]
         if path in _HEALTH:
             return None
@@ -70,19 +53,23 @@ class Access:
                 return None
             # Or any web page could point a name of its own at 127.0.0.1 and read everything.
             return _error(403, "without SHADOWLANE_TOKEN, the hub answers on loopback names only")
-        if path in _CHECK_THEIR_OWN or self._is_allowed(request, self._token):
+        if path in _CHECK_THEIR_OWN or await self._is_allowed(request, self._token):
             return None
-        if method == "GET" and "text/html" in request.headers.get("accept", ""):
+        if method == "POST" and is_browser(request) and not path.startswith("/v1/"):
+            # 307 brings the form along, so that it can be sent again after the sign-in.
+            return RedirectResponse(f"/login/again?next={quote(path)}", 307)
+        if method == "GET" and is_browser(request):
             query = request.scope["query_string"].decode("latin-1")
             return RedirectResponse(f"/login?next={quote(path + (query and '?' + query))}", 303)
         refusal = _error(401, "send SHADOWLANE_TOKEN as `Authorization: Bearer TOKEN`")
         refusal.headers["www-authenticate"] = "Bearer"
         return refusal
 
-    def _is_allowed(self, request: HTTPConnection, secret: str) -> bool:
+    async def _is_allowed(self, request: HTTPConnection, secret: str) -> bool:
         scheme, _, given = request.headers.get("authorization", "").partition(" ")
         if scheme.lower() != "bearer":
-            return _is_session(request.cookies.get(SESSION_COOKIE, ""), secret)
+            sessions: Sessions = request.app.state.sessions
+            return await sessions.is_open(request.cookies.get(SESSION_COOKIE, ""), secret)
         ingesting = request.scope["method"] == "POST" and request.scope["path"] in _INGEST
         return matches(given, secret) or (ingesting and matches(given, self._ingest_token))
 

@@ -1,3 +1,4 @@
+import asyncio
 import contextlib
 import signal
 from collections.abc import AsyncIterator
@@ -7,7 +8,7 @@ import structlog
 import uvicorn
 from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import JSONResponse
+from fastapi.responses import JSONResponse, Response
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
@@ -18,9 +19,12 @@ from shadow_store import StoreError
 from shadowlane._listen import bind
 from shadowlane.config import Config, Store
 from shadowlane.console import routes as console_routes
+from shadowlane.console.web import problem_page
 from shadowlane.features import parts
 from shadowlane.hub import _health, _runs, _status, comparisons
-from shadowlane.hub.access import Access
+from shadowlane.hub.access import Access, is_browser
+from shadowlane.hub.search import ComparisonIndex
+from shadowlane.hub.sessions import Sessions
 
 log = structlog.get_logger()
 
@@ -29,7 +33,11 @@ def create_app(config: Config) -> FastAPI:
     @contextlib.asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
         async with Store(config) as app.state.store:
-            yield
+            app.state.sessions = Sessions(app.state.store)
+            with contextlib.closing(ComparisonIndex(app.state.store)) as app.state.index:
+                indexing = asyncio.create_task(app.state.index.keep_current())
+                yield
+                indexing.cancel()
 
     # FastAPI's own docs pages load scripts from a CDN.
     app = FastAPI(
@@ -47,11 +55,13 @@ def create_app(config: Config) -> FastAPI:
     return app
 
 
-async def _explain(request: Request, error: Exception) -> JSONResponse:
+async def _explain(request: Request, error: Exception) -> Response:
+    if isinstance(error, HTTPException) and error.status_code == 413:
+        with contextlib.suppress(StoreError):
+            await request.app.state.store.status.add_total("limit|hub_max_body")
+    if is_browser(request):
+        return await problem_page(request, error)
     if isinstance(error, HTTPException):
-        if error.status_code == 413:
-            with contextlib.suppress(StoreError):
-                await request.app.state.store.status.add_total("limit|hub_max_body")
         return JSONResponse({"detail": error.detail}, error.status_code, error.headers)
     if isinstance(error, RequestValidationError):
         # The input is left out: it may be a secret, or not fit JSON.

@@ -1,33 +1,66 @@
+from dataclasses import replace
 from typing import Annotated
 
-from fastapi import APIRouter, HTTPException, Query
+from fastapi import APIRouter, Depends, HTTPException, Query
 
 from shadow_core.record import Json
 from shadow_store.stored import StoredComparison
 from shadowlane.config import Store
-from shadowlane.hub.context import HubStore
+from shadowlane.hub.context import HubIndex, HubStore
+from shadowlane.hub.search import ComparisonIndex, Search, cursor
+from shadowlane.hub.times import Time, parse_time
 from shadowlane.verdict.api import PairId, assess_known
+from shadowlane.verdict.live import Assessment
 
 router = APIRouter(prefix="/v1")
+
+
+async def _search(
+    conversation: Annotated[str, Query(description="The key that the client sent.")] = "",
+    q: Annotated[str, Query(description="Text in the request, arguments or answers.")] = "",
+    tool: Annotated[str, Query(description="A tool that any side called.")] = "",
+    finding: Annotated[str, Query(description="A finding's key.")] = "",
+    differing: bool = False,
+    since: Time = "",
+    until: Time = "",
+    before: Annotated[str, Query(description="The `next` of the page before.")] = "",
+) -> Search:
+    texts = conversation.strip(), q.strip(), tool.strip(), finding.strip()
+    return Search(*texts, differing, parse_time("since", since), parse_time("until", until), before)
+
+
+Searched = Annotated[Search, Depends(_search)]
 
 
 @router.get("/comparisons")
 async def comparisons(
     store: HubStore,
+    index: HubIndex,
+    search: Searched,
     pair: PairId = None,
-    finding: Annotated[str | None, Query(description="Only this finding's examples.")] = None,
-    differing: bool = False,
     limit: Annotated[int, Query(ge=1, le=1000)] = 50,
     offset: Annotated[int, Query(ge=0, le=10**9)] = 0,
 ) -> dict[str, Json]:
-    """A line for each comparison, the latest first."""
+    """A line for each comparison, the latest first. `next` is null on the last page."""
     assessment = await assess_known(store, pair)
-    if finding is not None:
-        rows = [row for row in assessment.evidence.findings if row.key == finding]
-        ids = [each for row in rows for each in row.examples][offset : offset + limit]
-    else:
-        ids = await store.comparisons.latest(assessment.pair_id or "", limit, offset, differing)
-    return {"comparisons": [_summary(each) for each in await stored_comparisons(store, ids)]}
+    found, older = await one_page(store, index, assessment, search, limit, offset)
+    return {"comparisons": [_summary(each) for each in found], "next": older}
+
+
+async def one_page(
+    store: Store,
+    index: ComparisonIndex,
+    assessment: Assessment,
+    search: Search,
+    size: int,
+    offset: int,
+) -> tuple[list[StoredComparison], str | None]:
+    """The comparisons, and where an older page would go on."""
+    rows = (row for row in assessment.evidence.findings if row.key == search.finding)
+    search = replace(search, examples=[each for row in rows for each in row.examples])
+    ids = await index.find(assessment.pair_id or "", search, size + 1, offset)
+    found = await stored_comparisons(store, ids[:size])
+    return found, cursor(found[-1].at, found[-1].id) if found and len(ids) > size else None
 
 
 @router.get("/comparisons/{id}")

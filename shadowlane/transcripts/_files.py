@@ -46,10 +46,15 @@ class FiledRun:
         return f"{self.path}, line {self.line}"
 
     @property
+    def user_messages(self) -> list[tuple[int, str]]:
+        """Each with the number of turns before it."""
+        messages = (each for each in self.transcript.messages if each.role == "user")
+        return [(each.turns_before, each.text) for each in messages if each.text.strip()]
+
+    @property
     def said(self) -> list[str]:
-        """The user's messages."""
-        texts = (each.text for each in self.transcript.messages if each.role == "user")
-        return [" ".join(composed(text).split()) for text in texts if text.strip()]
+        """The user's messages, in the form in which they are paired."""
+        return [" ".join(composed(text).split()) for _, text in self.user_messages]
 
 
 @dataclass(frozen=True, slots=True)

@@ -28,6 +28,7 @@ class ChatMessage:
     model: str | None = None
     error: str | None = None
     has_media: bool = False
+    turns_before: int = 0
     # A trace gives each turn's own request. In a transcript it is all that came before.
     prompt: "list[ChatMessage] | None" = None
     tools: list[Json] = field(default_factory=list)

@@ -23,6 +23,7 @@ _FAILED = ("error", "failed", "failure", "rejected", "denied", "declined")
 
 
 def run_of(run_id: str, transcript: Transcript, error_pattern: re.Pattern[str]) -> Run:
+    """Also notes in each of the user's messages how many turns came before it."""
     builder = _RunBuilder(Run(run_id, transcript.version), error_pattern)
     for number, message in enumerate(transcript.messages, 1):
         try:
@@ -68,6 +69,7 @@ class _RunBuilder:
             if not self._user_spoke and not run.calls:
                 run.turns = [turn for turn in run.turns if turn.tokens is not None]
             self._user_spoke = True
+            message.turns_before = len(run.turns)
         turn = len(run.turns) if message.role == "assistant" else None
         calls = [Call(asked.tool, asked.arguments, turn=turn) for asked in message.calls]
         for asked, call in zip(reversed(message.calls), reversed(calls), strict=True):

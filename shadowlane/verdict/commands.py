@@ -54,13 +54,21 @@ def check(
 def _write_html(path: Path, report: Report, client: "HubClient") -> None:
     from shadow_store.stored import StoredComparison
     from shadowlane.cli.hub_client import NotFound
-    from shadowlane.console import example_ids, write_report
+    from shadowlane.console import MAX_CHAT_REQUESTS, example_ids, write_report
 
-    examples = []
-    for id in example_ids(report):
-        with contextlib.suppress(NotFound):  # past retention
-            examples.append(StoredComparison.from_dict(client.get(f"/v1/comparisons/{id}")))
-    write_report(path, report, examples)
+    kept: dict[str, StoredComparison] = {}
+
+    def fetch(ids: list[str]) -> None:
+        for id in (id for id in ids if id not in kept):
+            with contextlib.suppress(NotFound):  # past retention
+                kept[id] = StoredComparison.from_dict(client.get(f"/v1/comparisons/{id}"))
+
+    fetch(example_ids(report))
+    for key, pair in dict.fromkeys((each.conversation, each.pair.id) for each in kept.values()):
+        if key and len(kept) < MAX_CHAT_REQUESTS:
+            listed = client.get("/v1/comparisons", pair=pair, conversation=key, limit="1000")
+            fetch([each["id"] for each in listed["comparisons"] if each["conversation"] == key])
+    write_report(path, report, list(kept.values()))
 
 
 def _poll(client: "HubClient", candidate: str | None, deadline: float) -> Report:

@@ -36,6 +36,7 @@ class Report:
     suggestions: "list[Suggestion]" = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     json_only: dict[str, Json] = field(default_factory=dict)
+    accepted: dict[str, Json] = field(default_factory=dict)  # by key: `by`, `at` and `note`
 
 
 def chosen_format(form: Format | None, as_json: bool) -> Format:

@@ -29,7 +29,9 @@ async def rollout_awaiting_approval(store, text="v2"):
 
 async def alerts(store, text):
     def fire(watched):
-        alert = Alert("verdict", "key", text, "critical", link="javascript:alert(1)")
+        alert = Alert(
+            "verdict", "key", text, "critical", f"Because {text}", link="javascript:alert(1)"
+        )
         watched.alerts["id"] = Firing("id", alert, time.time())
 
     await Alerts(store.link).change_watched(fire)

@@ -12,7 +12,7 @@ from harness.processes import free_port
 from harness.service import Service
 from shadow_core.replay import DeclaredTool, Handshake
 from shadow_core.run import Call, Run, Turn
-from shadow_core.traffic import Mirrored, Request, Response
+from shadow_core.traffic import Mirrored, Request, Response, conversation_digest
 from shadow_store import Store
 from shadow_store.status import AgentStatus, Spend, pair_of
 from shadow_worker.recordings import Recordings, add_spend
@@ -75,7 +75,9 @@ class Scene(Service):
         with ThreadPoolExecutor(1) as thread:
             return thread.submit(lambda: asyncio.run(opened())).result()
 
-    def record(self, trios, version="v2", at=None, skipped=None, message="Refund A-1."):
+    def record(
+        self, trios, version="v2", at=None, skipped=None, message="Refund A-1.", conversation=None
+    ):
         """Do as a worker does with each trio of runs. Returns the pair's id and the runs' ids."""
         tools = {"refund": DeclaredTool("write")}
         versions = {"primary": "v1", "candidate": version, "control": "v1"}
@@ -89,6 +91,9 @@ class Scene(Service):
         body = json.dumps({"message": message}).encode()
         request = Request("POST", "/chat", [("x-note", message)], body)
         mirrored = [Mirrored(id, at or time.time(), request, Response(200), 0.1) for id in ids]
+
+        for each in mirrored:
+            each.conversation = conversation and conversation_digest(conversation)
 
         async def work(store):
             await store.backlog.ensure_group()

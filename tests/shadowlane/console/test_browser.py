@@ -21,19 +21,19 @@ from shadow_core.run import Blocked, Call, Raised, RunError
 from shadow_store.stored import StoredComparison
 from shadowlane.canary.jobs import step
 from shadowlane.console import write_report
-from shadowlane.hub.access import SESSION_COOKIE, new_session
+from shadowlane.hub.sessions import SESSION_COOKIE
 from shadowlane.verdict.reports import Report
 from tests.shadowlane.console import features
 from tests.shadowlane.console.scene import (
     INGEST_TOKEN,
     MARKUP,
     TOKEN,
-    Scene,
     extra_refunds,
     read,
     run,
     write,
 )
+from tests.shadowlane.console.tabs import act, download, refresh_until, sign_in
 
 PAGES = "/ /findings /comparisons /effects /cases /canary /pairs /operations".split()  # noqa: SIM905
 FORMS = [
@@ -41,73 +41,6 @@ FORMS = [
     *("/operations/pause", "/operations/resume", "/operations/reset"),
     *("/canary/pause", "/canary/resume", "/canary/approve", "/canary/rollback"),
 ]
-
-
-@pytest.fixture(scope="module")
-def running(module_processes):
-    return Scene(module_processes, smoke={"cases": ["cases"]})
-
-
-@pytest.fixture
-def scene(running):
-    running.clear()
-    return running
-
-
-@pytest.fixture(scope="module")
-def tab(browser, running):
-    """One for all the tests, since each costs a process."""
-    page = browser.new_context(base_url=running.url("hub")).new_page()
-    page.set_default_timeout(60_000)
-    page.clock.install()
-    page.troubles = troubles = []
-    page.on("pageerror", lambda error: troubles.append(error))
-    page.on("dialog", lambda dialog: (troubles.append(dialog.message), dialog.dismiss()))
-    page.on("console", lambda line: "Security Policy" in line.text and troubles.append(line.text))
-    return page
-
-
-@pytest.fixture
-def stranger(tab):
-    """A page that has not signed in. A script error, a dialog or a breach of the policy fails."""
-    tab.context.clear_cookies()
-    tab.set_viewport_size({"width": 1200, "height": 700})
-    tab.troubles.clear()
-    yield tab
-    assert not tab.troubles
-
-
-@pytest.fixture
-def page(stranger, scene):
-    cookie = {"name": SESSION_COOKIE, "value": new_session(TOKEN), "url": scene.url("hub")}
-    stranger.context.add_cookies([cookie])
-    return stranger
-
-
-def act(place, label, **fields):
-    place.locator("summary", has_text=f"{label}…").first.click()
-    for name, value in fields.items():
-        place.locator(f".action[open] [name={name}]").fill(value)
-    place.get_by_role("button", name=label, exact=True).click()
-
-
-def sign_in(page, token=TOKEN):
-    page.locator("[name=token]").fill(token)
-    page.get_by_role("button", name="Sign in").click()
-
-
-def download(page, label):
-    with page.expect_download() as started:
-        page.get_by_role("link", name=label, exact=True).click()
-    return started.value.path()
-
-
-def refresh_until(page, selector):
-    def refreshed():
-        page.clock.run_for(2500)
-        return page.locator(selector).first.is_visible()
-
-    wait_for(refreshed, every=0.2, what=selector)
 
 
 def record_markup(scene):

@@ -19,6 +19,7 @@ from shadow_core.run import Call
 from shadowlane.console import _audit, _charts, _report, _words, example_ids, write_report
 from shadowlane.console._marks import marked_answers, marked_arguments
 from shadowlane.console._side_by_side import MAX_ROWS, side_by_side
+from shadowlane.hub.times import parse_time
 from shadowlane.verdict.reports import Report
 from tests.shadowlane.console.scene import read, run, write
 
@@ -153,12 +154,12 @@ def test_json_in_a_csv_cell_is_left_as_it_is():
     ["86400", "1970-01-02", "1970-01-02 00:00", "1970-01-02T00:00Z", "1970-01-02T02:00 02:00"],
 )
 def test_a_time_may_be_written_in_several_ways(written):
-    assert _audit.parse_time("since", written) == 86400
+    assert parse_time("since", written) == 86400
 
 
 def test_a_duration_is_that_long_ago():
     before = time.time()
-    assert before - 5400 <= _audit.parse_time("since", "1h30m") <= time.time() - 5400
+    assert before - 5400 <= parse_time("since", "1h30m") <= time.time() - 5400
 
 
 def test_a_report_is_redacted(tmp_path):
