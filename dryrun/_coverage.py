@@ -4,9 +4,7 @@ The model asks for a tool, and a later request hands it the result. If no record
 that result, the tool is uncovered, and a shadow process would run it for real.
 """
 
-import contextlib
 import itertools
-import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -21,6 +19,7 @@ _MAX_NAMES = 2000
 _MAX_IN_A_RUN = 200
 _MAX_NAME = 200
 _SAMPLED_VALUES, _SAMPLED_LETTERS = 8, 40  # of a result, to find it in what the model was told
+_JSON_ESCAPE = re.compile(r"\\u([0-9a-fA-F]{4})")
 _OUTPUT_TOOL = re.compile(r"final_(result(_\w+)?|answer|output|response)|set_model_response")
 _HANDOFF = re.compile(r"(transfer|hand_?off|switch|route)(_back)?_to_\w+", re.IGNORECASE)
 # What a loop or a framework tells the model in place of running a tool.
@@ -220,9 +219,7 @@ def _letters(value: Any, most: int | None = _SAMPLED_LETTERS) -> str:
 
 def _text_of(content: Any) -> str:
     if isinstance(content, str):
-        with contextlib.suppress(ValueError, RecursionError):  # which undoes its \u escapes
-            return json.dumps(json.loads(content), ensure_ascii=False)
-        return content
+        return _JSON_ESCAPE.sub(lambda found: chr(int(found[1], 16)), content)
     if isinstance(content, dict):
         return " ".join(f"{key} {_text_of(item)}" for key, item in content.items())
     return " ".join(map(_text_of, content)) if isinstance(content, list) else str(content)

@@ -31,7 +31,7 @@ _FRAMEWORKS = {
 
 def without_adapter(covered: Iterable[str]) -> list[str]:
     """Those that are imported, and not among the `covered`."""
-    known = {_letters(name) for name in covered}
+    known = {_letters(label.partition(" ")[0]) for label in covered}  # without the version
     return [
         name
         for module, name in _FRAMEWORKS.items()

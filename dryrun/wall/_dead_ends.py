@@ -9,7 +9,6 @@ arrives is a refusal.
 import contextlib
 import select
 import socket
-import struct
 from collections.abc import Callable
 from typing import Any
 
@@ -24,11 +23,11 @@ class DeadEnds:
         self._note = note
         self._sockets: dict[tuple[int, str], socket.socket] = {}  # the latest used comes last
 
-    def connect(self, call: StoppedCall, raw_address: bytes, target: str) -> int:
-        (family,), port = struct.unpack_from("=H", raw_address), raw_address[2:4]
-        host = raw_address[4:8] if family == socket.AF_INET else raw_address[8:24]
-        end = self._sockets.pop((family, target), None)
-        end = end or self._open(family, (socket.inet_ntop(family, host), int.from_bytes(port)))
+    def connect(self, call: StoppedCall, family: int, host: str, port: int, target: str) -> int:
+        """`family` is the socket's: the C library tries IPv4 addresses on an IPv6 socket."""
+        if family == socket.AF_INET6 and ":" not in host:
+            host = f"::ffff:{host}"
+        end = self._sockets.pop((family, target), None) or self._open(family, (host, port))
         self._sockets[family, target] = end
         if len(self._sockets) > _MAX_OPEN:
             self.drain()

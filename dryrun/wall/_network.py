@@ -83,8 +83,8 @@ class NetworkRules:
                 return self._bind(call, address)
             if vouched or self._may_reach(call, address):
                 continue
-            if call.name == "connect" and address.port is not None and _is_udp(call):
-                return self._dead_ends.connect(call, raw, str(address))
+            if call.name == "connect" and address.port is not None and (udp := _udp_family(call)):
+                return self._dead_ends.connect(call, udp, address.host, address.port, str(address))
             return self._refuse(call, "connection", str(address))
         return None
 
@@ -132,6 +132,7 @@ class NetworkRules:
         )
 
 
-def _is_udp(call: StoppedCall) -> bool:
+def _udp_family(call: StoppedCall) -> int | None:
     descriptor = f"/proc/{call.thread}/fd/{signed(call.arguments[0])}"
-    return os.getxattr(descriptor, "system.sockprotoname").startswith(b"UDP")
+    protocol = os.getxattr(descriptor, "system.sockprotoname").rstrip(b"\0")
+    return {b"UDP": socket.AF_INET, b"UDPv6": socket.AF_INET6}.get(protocol)
