@@ -69,7 +69,8 @@ class Spending:
 
     def observe(self, lane: Lane, primary: Run, run: Run) -> None:
         """Learn how much more than the primary a candidate spends."""
-        ours, theirs = getattr(run, self._measure), getattr(primary, self._measure)
+        ours = getattr(run, self._measure)
+        theirs = getattr(primary, self._measure) or getattr(self._volume, self._measure)
         if ours is not None and theirs:
             self._ours[lane] += ours
             self._primary[lane] += theirs

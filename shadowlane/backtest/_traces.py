@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import statistics
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -14,10 +15,11 @@ from shadow_store.archive import Filed
 from shadow_store.config import AgentConfig
 from shadow_worker.model_runs import run_of_turn
 from shadow_worker.prices import price
-from shadowlane.backtest.window import Window
+from shadowlane.backtest.window import Volume, Window
 from shadowlane.config import Config
 from shadowlane.transcripts import RecordedTurn, recorded_turns
 
+_CHARACTERS_IN_A_TOKEN = 4
 _JSON = [("content-type", "application/json")]
 
 
@@ -43,6 +45,9 @@ def trace_window(paths: Sequence[Path], config: Config, seed: int) -> tuple[Wind
         why = "; ".join(problems) or "it has no model call"
         raise ShadowlaneError(f"nothing in {source} can be replayed: {why}")
     window = Window(source, captures, seed)
+    if window.volume.tokens is None:  # many exports leave usage out
+        size = statistics.fmean(len(json.dumps(turn.body)) for _, turn in turns)
+        window.volume = Volume(size / _CHARACTERS_IN_A_TOKEN, None)
     facts = window.facts
     facts.first = facts.last = 0
     facts.unreadable, facts.problems = missing.total(), problems

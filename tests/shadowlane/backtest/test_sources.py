@@ -78,6 +78,9 @@ def test_traces_give_a_verdict_with_no_config(tmp_path, model):
     flags = "--from", "runs.jsonl", *places, "--model", "cheap", "--model", "new", "--json"
     done = run_cli("backtest", *flags, cwd=tmp_path)
     assert verdicts(done) == {"cheap": "fail", "new": "pass"}, done.stdout
+    capped = json.loads(run_cli("backtest", *flags, "--budget", "3k", cwd=tmp_path).stdout)
+    spent = [capped["control"], *(each["spent"] for each in capped["candidates"])]
+    assert 2000 < sum(each["tokens"] for each in spent) <= 3000
     write_traces(tmp_path / "runs.jsonl", {})
     done = run_cli("backtest", *flags, cwd=tmp_path)
     assert done.returncode == 2 and "definition" in done.stderr
