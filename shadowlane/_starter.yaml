@@ -39,6 +39,9 @@ mirror:
   # conversation: header:X-Conversation-Id    # or json:PATH, cookie:NAME
   exclude: [/healthz, /favicon.ico]           # paths that do not run the agent
 
+# Keeps traffic, encrypted but not redacted, for `shadowlane backtest`.
+# archive: {keep: 7d}
+
 # A tool is a write, and is stopped in a shadow process, until the code or this list says otherwise.
 tools:
   # get_order: {kind: read}

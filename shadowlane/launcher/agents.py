@@ -30,7 +30,12 @@ FROM_THE_WALL = "shadowlane: "
 _STOP_SECONDS = 10.0
 _MAX_LINE_BYTES = 2**16
 # These describe the process that starts the agent, or are the service's own secrets.
-_NOT_INHERITED = ("SHADOWLANE_VERSION", "SHADOWLANE_MIRROR", "SHADOWLANE_ARCHIVE_KEY")
+_NOT_INHERITED = (
+    "SHADOWLANE_VERSION",
+    "SHADOWLANE_MIRROR",
+    "SHADOWLANE_ARCHIVE_KEY",
+    "SHADOWLANE_ARCHIVE_OLD_KEYS",
+)
 _LAUNCHER = ("-P", str(Path(__file__).with_name("_tethered.py")))
 
 
