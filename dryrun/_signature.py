@@ -13,11 +13,19 @@ from dryrun._annotations import misfit
 # What frameworks pass to a tool beside the model's arguments. They hold clients and credentials.
 _CONTEXT = re.compile(
     r"\b(RunContext|RunContextWrapper|ToolContext|ToolRuntime|RunnableConfig|Injected[A-Z]\w*"
-    r"|(Async)?CallbackManager\w*|HttpRequest|starlette\.requests\.Request|mcp\.[\w.]*Context)\b"
+    r"|(Async)?CallbackManager\w*|HttpRequest|starlette\.requests\.Request|(mcp|workflows|adk)\.[\w.]*Context)\b"
 )
 _CONTEXT_CLASSES = frozenset({"RunContext", "RunContextWrapper", "ToolContext", "ToolRuntime"})
+_PLAIN_CONTEXTS = ("workflows.", "google.adk.")  # LlamaIndex and ADK call theirs just `Context`
 _STREAMS = (collections.abc.Iterable, collections.abc.AsyncIterable)
 _Parameter = inspect.Parameter
+
+
+def _is_context(cls: type) -> bool:
+    name = cls.__name__
+    return name in _CONTEXT_CLASSES or (
+        name == "Context" and cls.__module__.startswith(_PLAIN_CONTEXTS)
+    )
 
 
 class Arguments(dict[str, Any]):
@@ -64,7 +72,7 @@ class Signature:
                 everything = bound.arguments | more
         arguments = Arguments()
         for key, value in everything.items():
-            if key not in self._omitted and type(value).__name__ not in _CONTEXT_CLASSES:
+            if key not in self._omitted and not _is_context(type(value)):
                 arguments[key] = value
         arguments.everything, arguments.mismatch = everything, mismatch
         return arguments

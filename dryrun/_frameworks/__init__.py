@@ -24,10 +24,10 @@ class _Framework(NamedTuple):
 
 
 _FRAMEWORKS = (
-    _Framework("openai-agents", (0, 22), 1, {"agents": "_openai_agents:install"}),
+    _Framework("openai-agents", (0, 3), 1, {"agents": "_older_agents:install"}),
     _Framework(
         "pydantic-ai-slim",
-        (2, 45),
+        (1, 0),
         3,
         {
             "pydantic_ai": "_pydantic_ai:install",
@@ -57,8 +57,51 @@ _FRAMEWORKS = (
         },
     ),
     _Framework(
+        "google-adk",
+        (1, 16),
+        3,
+        {
+            "google.adk.tools.base_tool": "_adk:install",
+            "google.adk.tools.function_tool": "_adk:patch_functions",
+            "google.adk.agents.llm_agent": "_adk:patch_agents",
+            "google.adk.code_executors.base_code_executor": "_adk:patch_executors",
+            "google.adk.sessions.base_session_service": "_adk_services:patch_sessions",
+            "google.adk.memory.base_memory_service": "_adk_services:patch_memory",
+            "google.adk.artifacts.base_artifact_service": "_adk_services:patch_artifacts",
+        },
+    ),
+    _Framework(
+        "crewai",
+        (1, 7),
+        2,
+        {
+            "crewai_core.paths": "_crewai_state:keep_apart",
+            "crewai.utilities.paths": "_crewai_state:keep_apart",
+            "crewai.tools.base_tool": "_crewai:install",
+            "crewai.tools.structured_tool": "_crewai:patch_structured",
+            "crewai.flow.persistence.base": "_crewai_state:patch_flows",
+            "crewai.memory.unified_memory": "_crewai_state:patch_memory",
+            "crewai.memory.memory": "_crewai_state:patch_older_memory",
+            "crewai.memory.storage.kickoff_task_outputs_storage": "_crewai_state:patch_task_log",
+            "crewai.agents.cache.cache_handler": "_crewai_state:patch_cache",
+        },
+    ),
+    _Framework(
+        "llama-index-core",
+        (0, 14),
+        1,
+        {
+            "llama_index.core.tools.types": "_llama_index:install",
+            "llama_index.core.tools.function_tool": "_llama_index:patch_functions",
+            "llama_index.core.storage.chat_store.base": "_llama_memory:patch_stores",
+            "llama_index.core.storage.chat_store.base_db": "_llama_memory:patch_stores",
+            "llama_index.core.memory.memory": "_llama_memory:patch_memory",
+            "llama_index.core.memory.vector_memory": "_llama_memory:patch_vector_memory",
+        },
+    ),
+    _Framework(
         "mcp",
-        (2, 0),
+        (1, 16),
         3,
         {
             "mcp.client.session": "_mcp:install",

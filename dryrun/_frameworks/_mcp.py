@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import inspect
 import json
 from typing import Any
 
@@ -49,16 +50,30 @@ def install(module: Any) -> None:
     patcher.patch(session, "send_request", _send_request, "request", "result_type")
     if hasattr(session, "request"):
         patcher.patch(session, "request", _request, "method", "params")
-    patcher.patch(session, "_absorb_tool_listing", _note_tools, "result")
+    listing = "_absorb_tool_listing" if hasattr(session, "_absorb_tool_listing") else "list_tools"
+    patcher.patch(session, listing, _list_tools if listing == "list_tools" else _absorb_listing)
+
+
+def _field(model: Any, name: str) -> Any:
+    """mcp 1 names fields as the protocol does, and mcp 2 in snake case."""
+    first, *rest = name.split("_")
+    return getattr(model, name, getattr(model, first + "".join(map(str.title, rest)), None))
 
 
 def _kind(session: Any, listed: Any) -> Any:
-    hint = listed is not None and listed.annotations and listed.annotations.read_only_hint
+    hint = _field(_field(listed, "annotations"), "read_only_hint")
     return "read" if hint and is_trusted(session) else None
 
 
-def _note_tools(original: Any, session: Any, /, *args: Any, **kwargs: Any) -> Any:
-    result = original(session, *args, **kwargs)
+def _absorb_listing(original: Any, session: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return _note_tools(session, original(session, *args, **kwargs))
+
+
+async def _list_tools(original: Any, session: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return _note_tools(session, await original(session, *args, **kwargs))
+
+
+def _note_tools(session: Any, result: Any) -> Any:
     with process.guard("listing_tools"):
         for listed in result.tools:
             tools_of(session)[listed.name] = listed
@@ -70,18 +85,20 @@ def _note_tools(original: Any, session: Any, /, *args: Any, **kwargs: Any) -> An
 
 async def _listed(session: Any, name: str) -> Any:
     """A live process makes no request of its own, so it may not know the tool."""
-    tools, params = tools_of(session), None
+    tools, options = tools_of(session), {}
     for _ in range(_MAX_PAGES if process.shadow and name not in tools else 0):
         try:
-            page = await session.list_tools(params=params)
+            page = await session.list_tools(**options)
         except Exception:  # the tape may still answer
             process.count("mcp_listing_failed")
             break
-        if name in tools or page.next_cursor is None:
+        if name in tools or (cursor := _field(page, "next_cursor")) is None:
             break
-        params = importlib.import_module("mcp.types").PaginatedRequestParams(
-            cursor=page.next_cursor
-        )
+        options = {"cursor": cursor}
+        if "params" in inspect.signature(session.list_tools).parameters:
+            options = {
+                "params": importlib.import_module("mcp.types").PaginatedRequestParams(cursor=cursor)
+            }
     return tools.get(name)
 
 
@@ -95,7 +112,8 @@ async def _send_request(
     original: Any, session: Any, /, request: Any, result_type: Any, *args: Any, **kwargs: Any
 ) -> Any:
     send = functools.partial(original, session, request, result_type, *args, **kwargs)
-    return await _dispatch(session, request.method, request.params, result_type, send)
+    asked = getattr(request, "root", request)  # mcp 1 wraps it in a union
+    return await _dispatch(session, asked.method, asked.params, result_type, send)
 
 
 async def _request(original: Any, session: Any, /, method: Any, params: Any, **kwargs: Any) -> Any:
@@ -117,7 +135,7 @@ async def _dispatch(session: Any, method: str, params: Any, result_type: Any, se
     if not isinstance(result, dict):
         return result
     build = getattr(result_type, "validate_python", None) or result_type.model_validate
-    return build(result, by_name=False)
+    return build(result, by_name=False) if hasattr(session, "_dispatcher") else build(result)
 
 
 async def _plan(session: Any, method: str, params: Any, result_type: Any) -> tuple[Tool, Any]:
@@ -150,7 +168,7 @@ def _failed(result: Any) -> bool:
 
 
 def _complete(session: Any, result: dict[str, Any]) -> dict[str, Any]:
-    modern = (session.protocol_version or "") >= _FIRST_WITH_RESULT_TYPE
+    modern = (getattr(session, "protocol_version", None) or "") >= _FIRST_WITH_RESULT_TYPE
     return result | {"resultType": "complete"} if modern else result
 
 
@@ -160,7 +178,7 @@ def _text(text: str) -> dict[str, str]:
 
 def _validate(listed: Any, arguments: Any) -> None:
     try:
-        errors = list(validator_for(listed.input_schema).iter_errors(arguments)) if listed else []
+        errors = list(validator_for(_field(listed, "input_schema") or {}).iter_errors(arguments))
     except Exception:  # a schema that cannot be applied proves nothing about the call
         return
     for error in errors:
@@ -170,9 +188,9 @@ def _validate(listed: Any, arguments: Any) -> None:
 
 
 def _simulated(listed: Any, arguments: Any) -> dict[str, Any]:
-    if listed is None or listed.output_schema is None:
+    if (schema := _field(listed, "output_schema")) is None:
         return {"content": [_text("ok")], "isError": False}
-    value = shown = instance_of(listed.output_schema, arguments)
+    value = shown = instance_of(schema, arguments)
     # Python servers wrap a plain value in {"result": ...}, and show it bare.
     if isinstance(value, dict) and list(value) == ["result"]:
         shown = value["result"]

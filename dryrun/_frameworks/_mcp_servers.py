@@ -6,6 +6,7 @@ then held back each request that could write.
 
 import contextlib
 import shlex
+import sys
 import weakref
 from collections.abc import AsyncIterator, Callable
 from typing import Any
@@ -24,7 +25,8 @@ _MAX_ADDRESSES = 256
 
 
 def _names_of(session: Any) -> tuple[str, ...]:
-    return _names.get(id(getattr(session._dispatcher, "_write_stream", None)), ())
+    sender = getattr(session, "_dispatcher", session)  # in mcp 1, the session itself
+    return _names.get(id(getattr(sender, "_write_stream", None)), ())
 
 
 def is_trusted(session: Any) -> bool:
@@ -49,7 +51,10 @@ def _name_streams(opener: Any, names: Callable[..., tuple[str, ...]]) -> None:
     original = contextlib.asynccontextmanager(cell.cell_contents)
 
     async def opened(*args: Any, **kwargs: Any) -> AsyncIterator[Any]:
-        async with original(*args, **kwargs) as streams:
+        async with contextlib.AsyncExitStack() as stack:
+            # mcp 1 posts from tasks that the transport starts here.
+            with permitted() if process.shadow and _is_first_major() else contextlib.nullcontext():
+                streams = await stack.enter_async_context(original(*args, **kwargs))
             with process.guard("mcp_server"):
                 _names[id(streams[1])] = names(*args, **kwargs)
             if process.shadow:
@@ -60,6 +65,10 @@ def _name_streams(opener: Any, names: Callable[..., tuple[str, ...]]) -> None:
                 _names.pop(id(streams[1]), None)
 
     cell.cell_contents = opened
+
+
+def _is_first_major() -> bool:
+    return hasattr(getattr(sys.modules.get("mcp.types"), "ClientRequest", None), "model_fields")
 
 
 def _url_names(url: Any, *_: Any, **__: Any) -> tuple[str, ...]:
@@ -93,6 +102,7 @@ def patch_sse(module: Any) -> None:
 
 
 def patch_http(module: Any) -> None:
-    _name_streams(require(module, "streamable_http_client"), _url_names)
+    opener = getattr(module, "streamable_http_client", None)
+    _name_streams(opener or require(module, "streamablehttp_client"), _url_names)
     if process.shadow:
         patcher.patch(module.StreamableHTTPTransport, "terminate_session", _let_through)

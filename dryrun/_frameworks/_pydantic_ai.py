@@ -3,6 +3,7 @@
 import copy
 import functools
 import importlib
+import importlib.util
 import os
 from typing import Any
 
@@ -33,10 +34,17 @@ def _module(name: str) -> Any:
 
 def install(pydantic_ai: Any) -> None:
     output, toolsets = _module("_output"), _module("toolsets")
-    patcher.patch(_module("tool_manager").ToolManager, "execute_tool_call", _execute, "validated")
+    is_public = importlib.util.find_spec("pydantic_ai.tool_manager") is not None
+    manager = _module("tool_manager" if is_public else "_tool_manager").ToolManager
+    if hasattr(manager, "execute_tool_call"):
+        patcher.patch(manager, "execute_tool_call", _execute, "validated")
+    else:
+        patcher.patch(manager, "_call_tool", _validate_and_execute, "call")
     require(toolsets.AbstractToolset, "call_tool", "name", "tool_args", "ctx", "tool")
     patcher.each_subclass(toolsets.AbstractToolset, _patch_toolset)
-    patcher.patch(output, "execute_output_function", _output_function, "run_context", "args")
+    older = "execute_traced_output_function"
+    name = older if hasattr(output, older) else "execute_output_function"
+    patcher.patch(output, name, _output_function, "run_context", "args")
     if hasattr(output, "execute_choice_action"):
         patcher.patch(output, "execute_choice_action", _choice_action, "action")
     patcher.each_instance(toolsets.FunctionToolset, "add_tool", _list_tools)
@@ -68,6 +76,14 @@ async def _execute(original: Any, manager: Any, validated: Any, **kwargs: Any) -
     # Wrappers rename and copy a tool, but they all keep its validator.
     with offered_as(validated.call.tool_name, getattr(validated.tool, "args_validator", None)):
         return await original(manager, validated, **kwargs)
+
+
+async def _validate_and_execute(
+    original: Any, manager: Any, call: Any, *args: Any, **kw: Any
+) -> Any:
+    tool = (manager.tools or {}).get(call.tool_name)
+    with offered_as(call.tool_name, getattr(tool, "args_validator", None)):
+        return await original(manager, call, *args, **kw)
 
 
 def _passes_on(toolset: Any, tool: Any) -> bool:
@@ -120,12 +136,13 @@ def _name_of(function: Any) -> str:
     return str(getattr(function, "__name__", type(function).__name__))
 
 
-async def _output_function(original: Any, schema: Any, /, **kwargs: Any) -> Any:
+async def _output_function(original: Any, schema: Any, /, *given: Any, **kwargs: Any) -> Any:
+    kwargs |= zip(("run_context", "args", "wrap_validation_errors"), given, strict=False)
     function, arguments = schema.function, kwargs["args"]
     if not is_watched():
         return await original(schema, **kwargs)
     tool = declared(function) or _described(_name_of(function), function)
-    if kwargs["run_context"].partial_output:
+    if getattr(kwargs["run_context"], "partial_output", False):
         # Streaming calls it for every partial output. Only the last call counts as an effect.
         if process.shadow and kind_of(tool) != "read":
             return plausible(return_type(function), arguments)

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from dryrun._dispatch import acall_tool, call_tool, is_watched
+from dryrun._error_codec import rebuild
 from dryrun._frameworks import patcher
 from dryrun._patching import require
 from dryrun._process import process
@@ -89,6 +90,13 @@ class BackendCall:
         tape = self.recorder.tape if self.recorder else None
         index = tape.find_load(self.operation.name, self.key, earliest=True) if tape else None
         return copy.deepcopy(tape.calls[index].result) if tape and index is not None else None
+
+    def raise_as_taped(self) -> None:
+        """Fail as this save failed for the primary, if it did."""
+        tape = self.recorder.tape if self.recorder else None
+        index = tape.find_load(self.operation.name, self.key, earliest=True) if tape else None
+        if tape and index is not None and (raised := tape.calls[index].raised):
+            raise rebuild(raised)
 
     def _run(self) -> Any:
         token = _working.set(True)

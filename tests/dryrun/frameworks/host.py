@@ -25,8 +25,8 @@ def instrument():
 if SIDE == "live":
     instrument()
 MODULES = {
-    name: importlib.import_module(f"tests.dryrun.frameworks.scenarios.{name}")
-    for name in ("agents_sdk", "pydantic_agents", "graphs", "mcp_clients")
+    name.rpartition(".")[2]: importlib.import_module(name)
+    for name in os.environ["SCENARIO_MODULES"].split()
 }
 if SIDE == "shadow":
     instrument()

@@ -16,7 +16,17 @@ NO_TELEMETRY = {
     "LANGCHAIN_TRACING_V2": "false",
     "PYDANTIC_AI_NO_VERSION_CHECK": "1",
     "FASTMCP_CHECK_FOR_UPDATES": "off",
+    "CREWAI_DISABLE_TELEMETRY": "true",
+    "CREWAI_DISABLE_VERSION_CHECK": "true",
+    "CREWAI_TRACING_ENABLED": "false",
+    "ANONYMIZED_TELEMETRY": "false",
+    "LITELLM_LOCAL_MODEL_COST_MAP": "True",
+    "NO_GCE_CHECK": "true",
 }
+SCENARIOS = [
+    f"tests.dryrun.frameworks.scenarios.{name}"
+    for name in ("agents_sdk", "pydantic_agents", "graphs", "mcp_clients")
+]
 
 
 def call(tool, /, **arguments):
@@ -49,7 +59,7 @@ class Outcome:
 
 
 class Lab:
-    def __init__(self, processes, model):
+    def __init__(self, processes, model, scenarios=SCENARIOS):
         self.model = model
         self.ports = {side: free_port() for side in ("plain", "live", "shadow", "mcp")}
         self.mcp_url = f"http://127.0.0.1:{self.ports['mcp']}"
@@ -58,9 +68,11 @@ class Lab:
         }
         for side in ("plain", "live", "shadow"):
             folder = processes.folder / ("plain" if side == "plain" else "shared")
-            folder.mkdir(exist_ok=True)
+            (folder / side).mkdir(parents=True)
             env = {
                 "SCENARIO_SIDE": side,
+                "SCENARIO_MODULES": " ".join(scenarios),
+                "HOME": str(folder / side),
                 "SCENARIO_FOLDER": str(folder),
                 "SHADOWLANE_MODE": "shadow" if side == "shadow" else "live",
                 "MCP_URL": self.mcp_url,

@@ -4,13 +4,19 @@ import contextlib
 import os
 from typing import Literal
 
-from mcp.server.mcpserver import MCPServer
-from mcp.shared.exceptions import MCPError
 from mcp.types import ToolAnnotations
 from pydantic import BaseModel, Field
 from starlette.applications import Starlette
 from starlette.responses import JSONResponse
 from starlette.routing import Mount, Route
+
+try:
+    from mcp.server.mcpserver import MCPServer
+    from mcp.shared.exceptions import MCPError
+except ImportError:  # mcp 1, where any exception of a tool's becomes a result
+    from mcp.server.fastmcp import FastMCP as MCPServer
+
+    MCPError = ValueError
 
 ledger = []
 
@@ -25,7 +31,7 @@ class Receipt(BaseModel):
 def shop():
     server = MCPServer("shop", log_level="CRITICAL")
 
-    @server.tool(annotations=ToolAnnotations(read_only_hint=True))
+    @server.tool(annotations=ToolAnnotations(readOnlyHint=True))
     def mcp_order(order_id: str) -> str:
         ledger.append(f"read {order_id}")
         return f"{order_id} is late"

@@ -2,9 +2,7 @@ import json
 
 import agents
 from agents import Agent, RunContextWrapper, Runner, function_tool
-from agents.extensions.memory import AdvancedSQLiteSession
 from agents.items import ModelResponse
-from agents.memory import OpenAIResponsesCompactionSession, SessionSettings
 from agents.tracing.processors import BackendSpanExporter
 from agents.tracing.traces import TraceImpl
 from openai.types import responses
@@ -97,10 +95,10 @@ class DuckSession:
 def _session(session_id, kind, limit):
     if kind == "duck":
         return DuckSession(session_id)
-    settings = SessionSettings(limit=limit)
-    stored = agents.SQLiteSession(session_id, FOLDER / "sessions.db", session_settings=settings)
+    options = {"session_settings": agents.memory.SessionSettings(limit=limit)} if limit else {}
+    stored = agents.SQLiteSession(session_id, FOLDER / "sessions.db", **options)
     if kind == "compacting":
-        return OpenAIResponsesCompactionSession(session_id, stored)
+        return agents.memory.OpenAIResponsesCompactionSession(session_id, stored)
     return stored
 
 
@@ -157,12 +155,12 @@ class Screen(agents.Computer):
 
 async def local_tool(item):
     tool = {
-        "shell_call": agents.ShellTool(_act),
-        "local_shell_call": agents.LocalShellTool(_act),
-        "apply_patch_call": agents.ApplyPatchTool(Editor()),
-        "custom_tool_call": agents.CustomTool("sql", "Run SQL", _act),
-        "computer_call": agents.ComputerTool(Screen()),
-    }[item["type"]]
+        "shell_call": lambda: agents.ShellTool(_act),
+        "local_shell_call": lambda: agents.LocalShellTool(_act),
+        "apply_patch_call": lambda: agents.ApplyPatchTool(Editor()),
+        "custom_tool_call": lambda: agents.CustomTool("sql", "Run SQL", _act),
+        "computer_call": lambda: agents.ComputerTool(Screen()),
+    }[item["type"]]()
     result = await Runner.run(Agent("worker", model=ItemsModel(item), tools=[tool]), "go")
     return [str(new.output) for new in result.new_items if new.type == "tool_call_output_item"]
 
@@ -173,6 +171,8 @@ async def traced(url):
 
 
 async def branches(change=False):
+    from agents.extensions.memory import AdvancedSQLiteSession
+
     session = AdvancedSQLiteSession(session_id="b", db_path=FOLDER / "b.db", create_tables=True)
     if change:
         await session.store_run_usage(await Runner.run(desk, "go", session=session))

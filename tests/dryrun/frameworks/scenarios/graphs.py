@@ -14,8 +14,8 @@ from langchain_core.runnables.history import RunnableWithMessageHistory
 from langchain_core.tools import BaseTool, Tool, ToolException, tool
 from langchain_core.tracers.langchain import wait_for_all_tracers
 from langchain_openai import ChatOpenAI
+from langgraph import channels
 from langgraph.cache.memory import InMemoryCache as NodeCache
-from langgraph.channels import DeltaChannel
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 from langgraph.graph import START, MessagesState, StateGraph
@@ -156,12 +156,11 @@ async def chat(thread, say=None, resume=None, sync=False):
     return [state.values["messages"][-1].text, *(each.value for each in state.interrupts)]
 
 
-class Tally(TypedDict):
-    seen: Annotated[list, DeltaChannel(lambda state, writes: sum(writes, state))]
-    total: Annotated[int, operator.add]
-
-
 async def tally(thread, say):
+    class Tally(TypedDict):
+        seen: Annotated[list, channels.DeltaChannel(lambda state, writes: sum(writes, state))]
+        total: Annotated[int, operator.add]
+
     config = {"configurable": {"thread_id": thread}}
     builder = StateGraph(Tally).add_node("n", lambda state: {"total": 1}).add_edge(START, "n")
     with SqliteSaver.from_conn_string(str(FOLDER / "threads.db")) as saver:

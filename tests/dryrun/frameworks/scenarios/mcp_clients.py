@@ -1,19 +1,35 @@
+import contextlib
 import os
 import sys
+from importlib import metadata
 
 import agents
+import mcp
 import pydantic_ai
+import pydantic_ai.mcp
 from agents.mcp import MCPServerStreamableHttp
 from langchain.agents import create_agent
-from langchain.mcp import MCPAdapter
 from langchain_openai import ChatOpenAI
-from mcp import Client, ClientSession, StdioServerParameters, types
+from mcp import ClientSession, StdioServerParameters, types
+from mcp.client import streamable_http
 from mcp.client.sse import sse_client
 from mcp.client.stdio import stdio_client
-from mcp.shared.exceptions import MCPError
-from pydantic_ai.mcp import MCPToolset
 
 from tests.dryrun.frameworks.scenarios import FOLDER
+
+IS_MCP_1 = metadata.version("mcp").startswith("1.")
+MCPError = mcp.McpError if IS_MCP_1 else mcp.shared.exceptions.MCPError
+
+
+@contextlib.asynccontextmanager
+async def first_client(address, mode=None):
+    opened = streamable_http.streamablehttp_client(address)
+    async with opened as streams, ClientSession(*streams[:2]) as session:
+        await session.initialize()
+        yield session
+
+
+Client = first_client if IS_MCP_1 else mcp.Client
 
 
 def url(server):
@@ -42,7 +58,7 @@ async def extension_method():
     async with Client(url("trusted")) as client:
         request = types.Request[dict, str](method="shop/restock", params={"item": "tea"})
         try:
-            await client.session.send_request(request, types.Result)
+            await getattr(client, "session", client).send_request(request, types.Result)
         except MCPError:
             return "the server has no such method"
     return "answered"
@@ -76,12 +92,22 @@ async def agents_sdk():
 
 
 async def pydantic(prefix=None):
-    toolset = MCPToolset(url("trusted"))
+    offered = vars(pydantic_ai.mcp)
+    toolset = (offered.get("MCPServerStreamableHTTP") or offered["MCPToolset"])(url("trusted"))
     toolsets = [toolset.prefixed(prefix) if prefix else toolset]
     return (await pydantic_ai.Agent("openai-chat:scripted", toolsets=toolsets).run("go")).output
 
 
 async def langchain():
+    if IS_MCP_1:
+        from langchain_mcp_adapters.client import MultiServerMCPClient
+
+        servers = {"shop": {"url": url("trusted"), "transport": "streamable_http"}}
+        tools = await MultiServerMCPClient(servers).get_tools()
+        agent = create_agent(ChatOpenAI(model="scripted"), tools)
+        return (await agent.ainvoke({"messages": ["go"]}))["messages"][-1].text
+    from langchain.mcp import MCPAdapter
+
     async with MCPAdapter(url("trusted")) as adapter:
         agent = create_agent(ChatOpenAI(model="scripted"), await adapter.list_tools())
         return (await agent.ainvoke({"messages": ["go"]}))["messages"][-1].text

@@ -1,13 +1,17 @@
 from typing import Any
 
 from pydantic_ai import Agent, DeferredToolRequests, ModelRetry, RunContext, ToolReturn
-from pydantic_ai.conversation_store import InMemoryConversationStore
 from pydantic_ai.tools import ToolDefinition
 from pydantic_ai.toolsets import AbstractToolset, FunctionToolset, ToolsetTool, WrapperToolset
 from pydantic_core import SchemaValidator, core_schema
 
 import dryrun
 from tests.dryrun.frameworks.scenarios import Order, ledger
+
+try:
+    from pydantic_ai.conversation_store import InMemoryConversationStore
+except ImportError:  # an older version, on which the tests of stores are not run
+    InMemoryConversationStore = object
 
 MODEL = "openai-chat:scripted"
 
