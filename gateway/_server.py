@@ -28,6 +28,8 @@ _LEAVING_SECONDS = 0.1
 _IDLE_GRACE_SECONDS = 1
 # Long enough for a gateway that is started right after the signal to take over the sockets.
 _SUCCESSOR_SECONDS = 8
+# A WebSocket has no end to wait for, and a restart may be waiting for this process to exit.
+_WEBSOCKET_SECONDS = 20
 _POLL_SECONDS = 0.02
 
 
@@ -74,6 +76,7 @@ class _GatewayServer:
         self._listeners: dict[str, list[asyncio.Server]] = {}  # by config key
         self._stopping = asyncio.Event()
         self._interrupts = 0
+        self._is_replaced = False
         self._proxy = Proxy(store, self._metrics, routers)
         self._loop = asyncio.get_running_loop()
         self._clients: dict[Connection, asyncio.Task[None]] = {}
@@ -142,6 +145,7 @@ class _GatewayServer:
         self._stop_listening("listen")
         self._stop_listening("admin_listen")
         self._stopping.set()
+        self._is_replaced = True
         log.info("replaced")
         on_replaced()
 
@@ -159,6 +163,9 @@ class _GatewayServer:
                 self._stop_listening("listen")
             await asyncio.sleep(_POLL_SECONDS)  # also for a connection that is being accepted
             if not self._clients and "listen" not in self._listeners:
+                break
+            is_late = now - began > _WEBSOCKET_SECONDS and not self._is_replaced
+            if is_late and self._busy and all(each.is_websocket for each in self._busy.values()):
                 break
             idle = (client for client in self._clients.keys() - self._busy if not client.buffer)
             idle_since = {client: idle_since.get(client, now) for client in idle}

@@ -49,6 +49,12 @@ class EmbeddedValkey:
             f"its files are damaged, move {self._folder / 'appendonlydir'} aside to start empty"
         )
 
+    def release(self) -> None:
+        """Let another `up` start its Valkey here, while this one's gateway still drains."""
+        if self._lock is not None:
+            os.close(self._lock)
+            self._lock = None
+
     def _take_folder(self) -> bool:
         if self._lock is None:
             self._lock = os.open(self._folder, os.O_RDONLY)

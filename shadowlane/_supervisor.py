@@ -35,6 +35,7 @@ _STOP_ORDER = (("worker", "jobs"), ("hub", "candidate", "control"), ("valkey",))
 class _Child:
     command: Callable[[], list[str]]  # raises while the child cannot be started
     advice: Callable[[], str] = lambda: "its error is above"
+    release: Callable[[], None] = lambda: None  # once it has been stopped for good
     process: "subprocess.Popen[bytes] | None" = None
     started: float = 0.0
     restart_at: float = 0.0
@@ -122,7 +123,7 @@ def _children_of(config: Config, path: Path) -> dict[str, _Child]:
     children = {name: _Child(partial(role, name)) for name in ("gateway", "hub", "worker", "jobs")}
     if config.redis_url is None:
         valkey = EmbeddedValkey(config)
-        children = {"valkey": _Child(valkey.command, valkey.advice)} | children
+        children = {"valkey": _Child(valkey.command, valkey.advice, valkey.release)} | children
     return children
 
 
@@ -130,3 +131,5 @@ def _stop_the_rest(children: dict[str, _Child], config: Config) -> None:
     for names in _STOP_ORDER:
         running = [children[name].process for name in names if name in children]
         _children.stop(filter(None, running), config.worker.drain + _STOP_MARGIN_SECONDS)
+    for child in children.values():
+        child.release()
