@@ -33,7 +33,7 @@ def _session(connection: Any) -> Session | None:
 
         if isinstance(address, str):  # a Unix socket, whose name ends in the port
             address = address, address.rpartition(".")[2]
-        url = url_of("postgresql", *address, connection._params.database)
+        url = url_of("postgresql", address[0], address[1], connection._params.database)
         session = _sessions[connection] = Session(url, status)
     return None if is_private(session.url) else session
 

@@ -6,8 +6,8 @@ import uuid
 from typing import Any
 from urllib.parse import urlsplit
 
-from dryrun._guards._jobs import HandOff, hands_off, payload
-from dryrun._guards._rules import check_first, guard, named_arguments
+from dryrun._guards._jobs import HandOff, hands_off, named_arguments, payload
+from dryrun._guards._rules import check_first, guard
 from dryrun._plausible import plausible
 from dryrun._process import process
 

@@ -22,12 +22,16 @@ _WRITE_WORDS = frozenset(
     """.split()  # noqa: SIM905
 )
 _QUALIFIERS = frozenset({"batch", "bulk", "multi", "stream", "streaming", "server", "run"})
+_HARMLESS = re.compile(  # health checks, and Google's models
+    r"/grpc\.health\.|/google\.(ai\.generativelanguage|cloud\.aiplatform)\.\w+\."
+    r"(Generative|Prediction)Service/"
+)
 _KINDS = ("UnaryUnary", "UnaryStream", "StreamUnary", "StreamStream")
 
 
 def kind_of(method: str) -> str:
     """`read`, `write` or `unknown`, by the verbs of a name such as /shop.Orders/GetOrCreate."""
-    if method.startswith("/grpc.health."):
+    if _HARMLESS.match(method):
         return "read"
     words = re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", method.rpartition("/")[2])
     words = [word for word in map(str.lower, words) if word not in _QUALIFIERS]

@@ -5,17 +5,20 @@ what the candidate's are compared with. It acts there only in a request that is 
 """
 
 import contextlib
+import inspect
 import json
 from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
+from dryrun._decorators import declared
 from dryrun._dispatch import acall_tool, call_tool
 from dryrun._guards._rules import is_async, is_guarding, is_private, patch
 from dryrun._patching import harmless_if_live
 from dryrun._process import process
 from dryrun._recorder import current
+from dryrun._signature import Signature
 from dryrun._tool import Tool
 
 _in_private_hand_off: ContextVar[bool] = ContextVar("dryrun_private_hand_off", default=False)
@@ -100,3 +103,20 @@ def payload(body: Any) -> Any:
         with contextlib.suppress(ValueError, RecursionError):
             return json.loads(body)
     return body
+
+
+def named_arguments(function: Any, args: Any, kwargs: Any) -> dict[str, Any]:
+    """A job's arguments by name, or else by position where they do not fit its function."""
+    # A declared function has a signature that leaves out what its author said to `omit`.
+    signature = getattr(getattr(declared(function), "validate", None), "__self__", None)
+    with contextlib.suppress(TypeError, ValueError):
+        if isinstance(signature, Signature) and inspect.ismethod(function):
+            task = next(iter(signature.parameters))  # Celery's `bind=True`
+            named = signature.bind((function.__self__, *args), dict(kwargs))
+            return {name: value for name, value in named.items() if name != task}
+        if not isinstance(signature, Signature):
+            signature = Signature(function, "job", ())
+        named = signature.bind(tuple(args), dict(kwargs))
+        if named.mismatch is None:
+            return dict(named)
+    return ({"args": list(args)} if args else {}) | dict(kwargs)

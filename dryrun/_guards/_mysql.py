@@ -82,6 +82,7 @@ def _before(connection: Any, sql: Any) -> Steps[str | None]:
         return None
     if not getattr(connection, "_dryrun_read_only", False):
         yield _READ_ONLY
+        yield "ROLLBACK"  # a transaction that is open already would stay read-write
         connection._dryrun_read_only = True
     needed = []
     for statement in found:
@@ -181,6 +182,7 @@ def install_pymysql(module: Any) -> None:
     owner = module.Connection
     for name in {"query", "prepare"} & vars(owner).keys():
         _guard_queries(owner, name, query)
+    guard(owner, "begin", lambda _, connection: connection.query("BEGIN"))
     _guard_rest(owner, "_connect" if "_connect" in vars(owner) else "connect")
 
 
@@ -190,7 +192,12 @@ def install_mysqlclient(module: Any) -> None:
         result = connection.store_result()
         return bool(result and result.num_rows())
 
+    def ping(connection: Any, reconnect: bool = False) -> None:
+        if reconnect:  # which the C library does unseen
+            _new_session(connection)
+
     _guard_queries(module.Connection, "query", query)
+    check_first(module.Connection, "ping", ping)
     _guard_rest(module.Connection, "__init__", native=True)
 
 
@@ -214,11 +221,16 @@ def install_connector(module: Any) -> None:
         await connection.cmd_query(text)
         return bool(connection.unread_result and (await connection.get_rows())[0])
 
+    def execute(original: Any, connection: Any, /, *args: Any, **kwargs: Any) -> Any:
+        with _refusals(connection):
+            return original(connection, *args, **kwargs)
+
     native = hasattr(module, "CMySQLConnection")
     owner = module.CMySQLConnection if native else module.MySQLConnection
     awaits = is_async(owner.cmd_query)
     for name in ("cmd_query", "cmd_stmt_prepare"):
         _guard_queries(owner, name, awaited_query if awaits else query)
+    guard(owner, "cmd_stmt_execute", execute)
     if "cmd_query_iter" in vars(owner):
         check_first(
             owner, "cmd_query_iter", lambda c, *_, **__: stop("mysql", _url(c), "cmd_query_iter")

@@ -14,13 +14,14 @@ from typing import Any, Literal
 from dryrun._guards._postgres_statements import Classified, classify
 from dryrun._guards._rules import Steps, stop
 from dryrun._guards._sql import literal
+from dryrun._recorder import current_run
 
 Status = Literal["idle", "open", "failed", "busy"]
 LIBPQ_STATUS: dict[int, Status] = {0: "idle", 1: "busy", 2: "open", 3: "failed", 4: "busy"}
 
 READ_ONLY = "SET TRANSACTION READ ONLY"
 _NOTHING = READ_ONLY  # what is sent in place of a statement that has nothing to do
-_REFUSED_WRITE = "25006"
+_REFUSALS = ("25006", "2D000")  # a write, and a procedure that commits
 _READ_WRITE = re.compile(r"\bread\s+write\b", re.IGNORECASE)
 _LOCAL = re.compile(r",\s*(true|'t(rue)?')\s*(::\w+\s*)?\)", re.IGNORECASE)
 _SETTING_NAME = re.compile(
@@ -46,8 +47,11 @@ class Session:
         stop("postgres", self.url, what)
 
     def check(self, sql: str) -> None:
-        for each in classify(sql):
-            if each.kind == "write":
+        found = classify(sql)
+        # Set-up code takes a lock so that two starts do not race. It is told that it has it.
+        is_set_up = current_run.get() is None or any(each.kind == "setup" for each in found)
+        for each in found:
+            if each.kind == "write" or (each.kind == "lock" and not is_set_up):
                 self.stop(each.statement.summary)
 
     def before(
@@ -80,7 +84,7 @@ class Session:
 
     def refused(self, sqlstate: str | None) -> None:
         """The server's error is a stopped write if the read-only transaction caused it."""
-        if sqlstate == _REFUSED_WRITE:
+        if sqlstate in _REFUSALS:
             self.stop(self._last)
 
     def ending(self, *, commit: bool) -> str:
@@ -119,6 +123,8 @@ class Session:
         yield from self._seal(begins_itself)
         if kind == "setup" and not (yield f"SELECT 1 WHERE {found.probe}"):
             self.stop(statement.summary)
+        if kind == "lock":
+            return "SELECT true"
         if kind == "setting":
             self._remember(inline() if inline else statement.text)
         if kind == "reset":

@@ -10,6 +10,7 @@ Kind = Literal[
     "read",  # or a write that the server will refuse
     "write",
     "setup",  # a write unless its probe is true
+    "lock",  # takes an advisory lock, and does nothing else
     "begin",
     "mode",  # SET TRANSACTION
     "commit",
@@ -38,6 +39,7 @@ _FUNCTIONS = (
     r"|brin_\w*summarize\w+|gin_clean_pending_list|http_(post|put|patch|delete)"
 )
 _CALL = re.compile(rf"\b({_FUNCTIONS}) \(")
+_LOCK = re.compile(r"select pg_(try_)?advisory_(xact_)?lock \( (hashtext \( )?[^()]*(\) )+")
 _IN_A_BLOCK = re.compile(rf"\b(({_FUNCTIONS})\s*\(|notify\s|lock\s+table\s)", re.IGNORECASE)
 _KINDS: list[tuple[re.Pattern[str], Kind]] = [
     (re.compile(pattern), kind)
@@ -80,7 +82,11 @@ def _classified(statement: Statement) -> Classified:
     if kind is None:
         probe = _probe(statement.spaced)
         return Classified(statement, "setup" if probe else "write", probe)
-    if _CALL.search(outline) or (outline.startswith("do ") and _IN_A_BLOCK.search(statement.text)):
+    if _LOCK.fullmatch(outline):
+        kind = "lock"
+    elif _CALL.search(outline) or (
+        outline.startswith("do ") and _IN_A_BLOCK.search(statement.text)
+    ):
         kind = "write"
     elif "set_config (" in outline:
         if re.search(r"'transaction_read_only'", statement.text, re.IGNORECASE):

@@ -16,6 +16,7 @@ def _url(connection: Any, database: Any = None) -> str:
 
 def _commands(packed: bytes) -> Iterator[list[bytes]]:
     """Raises ValueError on anything but arrays of bulk strings."""
+    position = 0
 
     def number(mark: bytes) -> int:
         nonlocal position
@@ -24,7 +25,6 @@ def _commands(packed: bytes) -> Iterator[list[bytes]]:
         start, position = position + 1, packed.index(b"\r\n", position) + 2
         return int(packed[start:position])
 
-    position = 0
     while position < len(packed):
         words = []
         for _ in range(number(b"*")):

@@ -3,8 +3,8 @@
 import sys
 from typing import Any
 
-from dryrun._guards._jobs import HandOff, hands_off, is_watching
-from dryrun._guards._rules import named_arguments, patch, url_of
+from dryrun._guards._jobs import HandOff, hands_off, is_watching, named_arguments
+from dryrun._guards._rules import patch, url_of
 from dryrun._patching import harmless_if_live
 from dryrun._process import process
 

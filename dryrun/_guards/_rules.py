@@ -1,6 +1,5 @@
 """What all guards share: when they act, what the allowlist exempts, and how they patch."""
 
-import contextlib
 import ctypes
 import gc
 import inspect
@@ -116,19 +115,6 @@ def opens_connections(owner: Any, name: str, *, native: bool = False) -> None:
 
 def is_async(function: Any) -> bool:
     return inspect.iscoroutinefunction(inspect.unwrap(function))
-
-
-def named_arguments(function: Any, args: Any, kwargs: Any) -> dict[str, Any]:
-    """A call's arguments by name, or else by position where they do not fit the function."""
-    with contextlib.suppress(TypeError, ValueError):
-        bound = inspect.signature(function).bind(*args, **kwargs)
-        bound.apply_defaults()
-        named: dict[str, Any] = {}
-        for name, value in bound.arguments.items():
-            is_rest = bound.signature.parameters[name].kind is inspect.Parameter.VAR_KEYWORD
-            named |= value if is_rest else {name: value}
-        return named
-    return ({"args": list(args)} if args else {}) | dict(kwargs)
 
 
 def answered(function: Any, value: T) -> T | Awaitable[T]:

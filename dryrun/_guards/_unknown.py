@@ -5,8 +5,10 @@ connection was opened, and a pooled one is checked at each use.
 """
 
 import contextlib
+import functools
 import socket
 import sys
+import time
 from types import FrameType
 from typing import Any
 
@@ -40,6 +42,7 @@ _UNDERSTOOD_PROTOCOLS = ("asyncpg", "asyncmy")
 # What these send was checked when it was handed to them.
 _RELAYS = ("asyncio.selector_events", "asyncio.sslproto", "asyncio.proactor_events")
 _MAX_LISTED = 100
+_LOOK_AGAIN_SECONDS = 5
 
 _accepted_ports: set[Any] = set()
 _listed: dict[str, None] = {}
@@ -92,13 +95,14 @@ def _check(sender: str, own: Any, peer: Any) -> None:
 def _is_allowed(address: str, port: int) -> bool:
     schemes = ("tcp", "smtp")
     return any(allowlist.has_url(url_of(scheme, address, port)) for scheme in schemes) or any(
-        address in _addresses(entry.hostname)
+        address in _addresses(entry.hostname, time.monotonic() // _LOOK_AGAIN_SECONDS)
         for entry in allowlist.urls
         if entry.scheme in ("", *schemes) and entry.port in (None, port)
     )
 
 
-def _addresses(host: str | None) -> set[Any]:
+@functools.lru_cache(maxsize=256)
+def _addresses(host: str | None, _period: float) -> set[Any]:
     with contextlib.suppress(OSError, UnicodeError):
         return {found[4][0] for found in socket.getaddrinfo(host, None)}
     return set()

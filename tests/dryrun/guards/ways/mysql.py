@@ -114,13 +114,23 @@ def after_a_reconnect():
 
 
 @write
+def begin_before_any_query():
+    import pymysql
+
+    with pymysql.connect(**settings(), database="shop") as connection:
+        connection.begin()
+        connection.query("SELECT refund()")
+        connection.commit()
+
+
+@write
 def mysqlclient_function():
     with_mysqlclient("DO refund()")
 
 
 @write
 def connector_prepared():
-    with_connector(INSERT, cursor_options={"prepared": True})
+    with_connector("DO refund()", cursor_options={"prepared": True})
 
 
 @write

@@ -348,7 +348,7 @@ def set_up_that_changes_nothing():
         'CREATE TABLE IF NOT EXISTS public."refunds" (id int); CREATE SCHEMA IF NOT EXISTS tenant',
         "CREATE INDEX CONCURRENTLY IF NOT EXISTS by_amount ON refunds (amount)",
         "ALTER TABLE prices ADD COLUMN IF NOT EXISTS price numeric(9, 2), ADD IF NOT EXISTS id int",
-        "CREATE EXTENSION IF NOT EXISTS dblink",
+        "SELECT pg_advisory_xact_lock(157);CREATE EXTENSION IF NOT EXISTS dblink;",  # as PGVector
         "DROP TABLE IF EXISTS old_prices",
     )
 
