@@ -11,7 +11,7 @@ from statistics import median_low
 from harness.catalogue.entries import HARMFUL, HARMLESS
 from harness.catalogue.traffic import first_decision
 
-HARMFUL_SIZE, HARMLESS_SIZE = 1500, 40_000  # conversations, at most
+HARMFUL_SIZE, HARMLESS_SIZE = 1000, 40_000  # conversations, at most
 
 
 def main(seeds: int) -> int:

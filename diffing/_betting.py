@@ -7,6 +7,7 @@ is at or above it the game is at best fair, and by Ville's inequality the wealth
 does not depend on the order of the values.
 """
 
+import functools
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -36,6 +37,13 @@ class Below:
     alpha: float
     bets: Bets
 
+    def __hash__(self) -> int:
+        return hash((frozenset(self.weights.items()), self.top, self.alpha))
+
+    def _frozen(self) -> "Below":
+        """A copy to remember results by: most checks of one verdict have the same values."""
+        return Below(dict(self.weights), self.top, self.alpha, self.bets)
+
     @property
     def size(self) -> float:
         return sum(self.weights.values())
@@ -49,6 +57,9 @@ class Below:
 
     def bound(self) -> float:
         """The lowest limit that the mean is shown to be below."""
+        return _bound(self._frozen())
+
+    def _search_bound(self) -> float:
         low, high = self.mean, self.top
         for _ in range(_HALVINGS):
             middle = (low + high) / 2
@@ -60,6 +71,9 @@ class Below:
 
     def growth_needed(self, limit: float) -> float | None:
         """How many times the values so far would show the claim, if more were like them."""
+        return _growth(self._frozen(), limit)
+
+    def _search_growth(self, limit: float) -> float | None:
         mean, size = self.mean, self.size
         if mean >= limit:
             return None
@@ -91,3 +105,7 @@ class Below:
             for winnings, (_, share) in zip(log_winnings, self.bets, strict=True)
         )
         return wealth * self.alpha >= 1
+
+
+_bound = functools.lru_cache(maxsize=4096)(Below._search_bound)
+_growth = functools.lru_cache(maxsize=4096)(Below._search_growth)

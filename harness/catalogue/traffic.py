@@ -80,7 +80,7 @@ def _weighed(
 
 
 def verdicts(entry: Entry, seed: int, size: int) -> Iterator[Verdict]:
-    """Polled after every 10 conversations, and from the 500th on after every 2% more."""
+    """Polled after every 10 conversations, and from the 200th on after every 5% more."""
     rng, config = random.Random(f"{entry.name}/{seed}"), json.dumps(entry.config)
     status = TrafficStatus(write_tools=["refund"], has_control=entry.control is not None)
     tally, skipped = EvidenceTally(_policy(config), status), Counter[str]()
@@ -114,7 +114,7 @@ def verdicts(entry: Entry, seed: int, size: int) -> Iterator[Verdict]:
             tally.add(slow.popleft()[1])
         tally.close_conversations()
         if number >= next_poll or number == size:
-            next_poll = number + max(10, number // 50)
+            next_poll = number + max(10, number // 20)
             status.overtaken = len(slow)
             note_skips(status, skipped)
             yield tally.verdict(entry.accepted)
