@@ -1,0 +1,200 @@
+"""What a run asked its models. Nothing here is redacted, so no stored comparison keeps it."""
+
+import itertools
+import json
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from shadow_core.record import Json, Record
+from shadow_core.wire import ModelCall, system_prompt
+from shadow_core.wire.shapes import loads, obj, objects, string
+
+_MESSAGES = ("messages", "input", "contents", "prompt", "inputText")
+_SYSTEM = ("system", "instructions", "systemInstruction", "system_instruction")
+_DECLARATIONS = ("functionDeclarations", "function_declarations")
+
+
+@dataclass(slots=True)
+class Setup(Record):
+    """A model request without its messages."""
+
+    digest: str
+    api: str = ""
+    endpoint: str = ""  # the URL without credentials, and any beta features after a `#`
+    model: str | None = None
+    parameters: dict[str, Json] = field(default_factory=dict)
+    system: str | None = None
+    tools: list[Json] = field(default_factory=list)
+    # What the fields above leave out, such as the system prompt's role and its cache marks.
+    layout: Json = None
+    omitted: bool = False  # past a limit: only the digest, endpoint and model are kept
+
+
+@dataclass(slots=True)
+class SentMessage(Record):
+    digest: str
+    role: str = ""
+    text: str | None = None  # as JSON; None past a limit
+
+    @property
+    def value(self) -> Json:
+        return None if self.text is None else loads(self.text)
+
+
+@dataclass(slots=True)
+class SentRequest(Record):
+    turn: int  # index into Run.turns
+    digest: str
+    setup: int
+    messages: list[int] = field(default_factory=list)
+    began: float = 0.0  # seconds into the run
+    response: bytes | None = None  # deflated; only a whole and successful one is kept
+    content_type: str = ""
+    reused: int | None = None  # the primary's turn that answered it
+
+
+@dataclass(slots=True)
+class ModelRequests(Record):
+    """Each setup and each message is listed once, and requests name them by index."""
+
+    setups: list[Setup] = field(default_factory=list)
+    messages: list[SentMessage] = field(default_factory=list)
+    sent: list[SentRequest] = field(default_factory=list)
+    # It had to go on from a reused response at the provider, which knows nothing of that one.
+    needs_own_turns: bool = False
+
+    def of_turn(self, turn: int) -> SentRequest | None:
+        return next((each for each in self.sent if each.turn == turn), None)
+
+    def setup_of(self, sent: SentRequest) -> Setup:
+        return self.setups[sent.setup]
+
+    def messages_of(self, sent: SentRequest) -> list[SentMessage]:
+        return [self.messages[index] for index in sent.messages]
+
+
+@dataclass(frozen=True, slots=True)
+class RequestParts:
+    parameters: dict[str, Json]
+    system: str | None
+    tools: list[Json]
+    layout: Json
+    messages: list[Json]
+
+
+def split_request(call: ModelCall) -> RequestParts:
+    """Take a body apart. Two bodies have equal parts only if they ask the same."""
+    parameters = dict(call.body)
+    if not call.model_in_path:
+        parameters.pop("model", None)
+    key = next((key for key in _MESSAGES if isinstance(parameters.get(key), list | str)), "")
+    given = parameters.pop(key, [])
+    messages = given if isinstance(given, list) else [given]
+    leading = list(itertools.takewhile(_is_instruction, messages))
+    instructions = {name: parameters.pop(name) for name in _SYSTEM if name in parameters}
+    system = system_prompt(call.api, instructions | {key: leading})
+    shape = {"messages": key, "leading": leading, **instructions}
+    tools = _take_tools(parameters)
+    return RequestParts(
+        parameters, system, tools, _outline(shape, system), messages[len(leading) :]
+    )
+
+
+def _is_instruction(message: Json) -> bool:
+    return obj(message).get("role") in ("system", "developer")
+
+
+def _outline(value: Json, system: str | None) -> Json:
+    if isinstance(value, dict):
+        return {
+            key: item if key in ("role", "type", "messages") else _outline(item, system)
+            for key, item in value.items()
+        }
+    if isinstance(value, list):
+        return [_outline(item, system) for item in value]
+    return "" if isinstance(value, str) and len(value) > 8 and value in (system or "") else value
+
+
+def _take_tools(parameters: dict[str, Any]) -> list[Json]:
+    tools: list[Json] = []
+    if config := obj(parameters.get("toolConfig")):  # Bedrock's
+        tools += objects(config.get("tools"))
+        parameters["toolConfig"] = {key: item for key, item in config.items() if key != "tools"}
+    for name in ("tools", "functions"):
+        if not (isinstance(parameters.get(name), list) and parameters[name]):
+            continue
+        for tool in parameters.pop(name):
+            declared = next((key for key in _DECLARATIONS if obj(tool).keys() == {key}), None)
+            tools += objects(tool[declared]) if declared else [tool]
+    return tools
+
+
+def tool_name(tool: Json) -> str:
+    """A tool that the provider runs is named by its type."""
+    fields = obj(tool)
+    inner = obj(fields.get("function") or fields.get("custom") or fields.get("toolSpec")) or fields
+    return string(inner.get("name") or fields.get("type")) or next(iter(fields), "")
+
+
+Part = Literal["endpoint", "model", "parameters", "system", "tools", "messages", "turns"]
+
+
+@dataclass(frozen=True, slots=True)
+class RequestDifference:
+    """`before` and `after` are whole values. Both are None where a limit left them out."""
+
+    turn: int  # of the second run, where it has one
+    part: Part
+    place: str | int | None = None  # a parameter's name, or a message's index
+    before: Json = None
+    after: Json = None
+
+
+def first_difference(first: ModelRequests, second: ModelRequests) -> RequestDifference | None:
+    """Of the first request that the other run did not make, in whatever order."""
+    made = [{each.digest for each in run.sent} for run in (first, second)]
+    before = [each for each in first.sent if each.digest not in made[1]]
+    after = [each for each in second.sent if each.digest not in made[0]]
+    for ours, theirs in zip(before, after, strict=False):
+        if found := request_difference(first, ours, second, theirs):
+            return found
+    if (count := len(first.sent)) != len(second.sent):
+        return RequestDifference(
+            min(count, len(second.sent)), "turns", None, count, len(second.sent)
+        )
+    return None
+
+
+def request_difference(
+    first: ModelRequests, ours: SentRequest, second: ModelRequests, theirs: SentRequest
+) -> RequestDifference | None:
+    old, new, turn = first.setup_of(ours), second.setup_of(theirs), theirs.turn
+    if old.model != new.model:
+        return RequestDifference(turn, "model", None, old.model, new.model)
+    if old.endpoint != new.endpoint:
+        return RequestDifference(turn, "endpoint", None, old.endpoint, new.endpoint)
+    if old.digest != new.digest:
+        if old.omitted or new.omitted:
+            return RequestDifference(turn, "system")
+        if old.system != new.system:
+            return RequestDifference(turn, "system", None, old.system, new.system)
+        if old.tools != new.tools:
+            return RequestDifference(turn, "tools", None, old.tools, new.tools)
+        for name in sorted({*old.parameters, *new.parameters}):
+            if old.parameters.get(name, ...) != new.parameters.get(name, ...):
+                values = old.parameters.get(name), new.parameters.get(name)
+                return RequestDifference(turn, "parameters", name, *values)
+        if old.layout != new.layout:
+            return RequestDifference(turn, "parameters", "layout", old.layout, new.layout)
+    pairs = itertools.zip_longest(first.messages_of(ours), second.messages_of(theirs))
+    for index, (one, other) in enumerate(pairs):
+        if one and other and one.digest == other.digest:
+            continue
+        before, after = one and one.value, other and other.value
+        if before is None or before != after:
+            return RequestDifference(turn, "messages", index, before, after)
+    return None
+
+
+def as_text(value: Json) -> str:
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
