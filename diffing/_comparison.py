@@ -19,6 +19,7 @@ from diffing._conduct import conduct_findings, error_findings
 from diffing._findings import Finding, distinct
 from diffing._free_text import free_text_findings
 from diffing._gate_checks import CHECKS, is_about_effects
+from diffing._history import history_finding
 from diffing._minted import align_with_minted_ids
 from diffing._rules import rule_findings
 from shadow_core.config.policy import Policy
@@ -121,12 +122,16 @@ def _compare(primary: Run, candidate: Run, control: Run | None, policy: Policy) 
         ]
         if _answered_alike(candidate, control):
             control_diff.findings = distinct([*control_errors, *candidate_diff.findings])
+    if control_diff and (lost := history_finding(primary, control)):
+        # It is no fault of the candidate's, so both sides show it.
+        candidate_diff.findings.append(lost)
+        control_diff.findings.append(lost)
     nothing = primary.recorded_nothing and candidate.recorded_nothing
     return Comparison(
         primary.id,
-        primary,
-        candidate,
-        control,
+        _to_keep(primary),
+        _to_keep(candidate),
+        control and _to_keep(control),
         candidate_diff,
         control_diff,
         tainted=any(run.tainted for run in runs),
@@ -134,6 +139,11 @@ def _compare(primary: Run, candidate: Run, control: Run | None, policy: Policy) 
         blank=nothing and not failures_in(candidate_diff),
         control_erred=bool(control_errors),
     )
+
+
+def _to_keep(run: Run) -> Run:
+    """Comparisons are stored, and these are a user's data that no page shows."""
+    return replace(run, caller=None, opening=None) if run.caller or run.opening else run
 
 
 def _answered_alike(candidate: Run, control: Run | None) -> bool:

@@ -7,6 +7,7 @@ from diffing._counts import AMONG, CONVERSATIONS, REQUESTS, Source, by_source
 from diffing._evidence import CountsByCheck
 from diffing._findings import FindingTotal
 from diffing._gate_checks import GateCheck, checks_of
+from diffing._history import history_problems
 from diffing._review import commoner_than_control, unreviewed
 from diffing._verdict import SKIPPED, Check, TrafficStatus, Verdict, unaccepted
 from shadow_core.config.policy import Policy
@@ -80,6 +81,7 @@ def decide(
         causes.setdefault(key, cause)
     reasons = [
         *problems,
+        *history_problems(findings, accepted, compared),
         *_gaps(status, sampled, accepted, policy),
         *_long_conversations(status, counted.conversations, policy),
         *_control_faults(status, findings, policy),

@@ -4,6 +4,9 @@ In a live process it records what the agent does. In a shadow process it replays
 tool results and holds every write back.
 """
 
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
 from dryrun._asgi import Middleware
 from dryrun._decorators import read, state, write
 from dryrun._errors import SideEffectBlocked
@@ -12,15 +15,42 @@ from dryrun._process import is_shadow
 from dryrun._recorder import hold, turn
 from dryrun._wsgi import WSGIMiddleware
 
+if TYPE_CHECKING:
+    from dryrun._entries import entry
+    from dryrun._logins import replay_logins
+    from dryrun._taped_values import now, uuid4
+    from dryrun._users import user
+
+# Loaded at first use, so that an agent pays only for what it uses.
+_LATER = {
+    "entry": "_entries",
+    "now": "_taped_values",
+    "replay_logins": "_logins",
+    "user": "_users",
+    "uuid4": "_taped_values",
+}
+
 __all__ = [
     "Middleware",
     "SideEffectBlocked",
     "WSGIMiddleware",
+    "entry",
     "hold",
     "instrument",
     "is_shadow",
+    "now",
     "read",
+    "replay_logins",
     "state",
     "turn",
+    "user",
+    "uuid4",
     "write",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LATER:
+        raise AttributeError(f"module 'dryrun' has no attribute {name!r}")
+    globals()[name] = getattr(import_module(f"dryrun.{_LATER[name]}"), name)
+    return globals()[name]

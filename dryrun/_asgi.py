@@ -1,10 +1,12 @@
 import asyncio
 import contextlib
+import sys
 from collections.abc import Awaitable, Callable, Iterable, MutableMapping
 from typing import Any
 from urllib.parse import quote, unquote
 
 from dryrun._endpoint import (
+    COUNTED,
     TOO_LARGE,
     Endpoint,
     EndpointReply,
@@ -16,8 +18,15 @@ from dryrun._endpoint import (
 from dryrun._exporter import exporter
 from dryrun._process import process
 from dryrun._recorder import Recorder, current_run, recording
+from shadow_core.caller import Caller
 from shadow_core.errors import RecordError
-from shadow_core.replay import MAX_ENVELOPE_BYTES, RUN_HEADER, VERSION_HEADER, Envelope
+from shadow_core.replay import (
+    GATEWAY_HEADER,
+    MAX_ENVELOPE_BYTES,
+    RUN_HEADER,
+    VERSION_HEADER,
+    Envelope,
+)
 from shadow_core.traffic import Headers
 
 Message = MutableMapping[str, Any]
@@ -25,6 +34,7 @@ Receive = Callable[[], Awaitable[Message]]
 Send = Callable[[Message], Awaitable[None]]
 
 _RUN_HEADER = RUN_HEADER.encode()
+_MARKS = frozenset([_RUN_HEADER, GATEWAY_HEADER.encode()])
 _running: set[asyncio.Task[None]] = set()  # a loop holds its tasks only weakly
 
 
@@ -51,16 +61,21 @@ class Middleware(Endpoint):
 
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
-            await self.app(scope, receive, _flushing(send))
+            await self.app(scope, receive, self._flushing(send))
         elif scope["type"] != "http":
+            if not _take_marks(scope)[1] and self._tap and scope["type"] == "websocket":
+                self._sender.started()
+                self._sender.skip("websocket")
             await self.app(scope, receive, send)
         elif (base := base_of(scope["path"])) is not None:
             reply = await self._serve(scope, receive, base)
             headers = _as_bytes(reply.headers)
             await send({"type": "http.response.start", "status": reply.status, "headers": headers})
             await send({"type": "http.response.body", "body": reply.body})
-        elif recorder := self._live_recorder(_take_run_id(scope)):
+        elif recorder := self._live_recorder((marks := _take_marks(scope))[0]):
             await self._record(recorder, scope, receive, send)
+        elif self._tap and not marks[1] and (tap := self._mirrored(scope, receive, send)):
+            await self._capture(tap, scope)
         elif (leaked := current_run.get()) and leaked.closed:
             # A server may start a request in the context of the one before it.
             with recording(None):
@@ -80,15 +95,50 @@ class Middleware(Endpoint):
                 recorder.responded()
             await send(message)
 
+        _note_caller(recorder, scope)
         try:
             with recording(recorder):
                 await self.app(scope, receive, watch)
+            if process.has_entries:
+                await _let_tasks_begin()
         except Exception as error:
             note_crash(recorder, error)
             raise
         finally:
             with process.guard("exporter"):
                 exporter.finish(recorder)
+
+    async def _capture(self, tap: Any, scope: Message) -> None:
+        recorder = tap.capture.recorder
+        _note_caller(recorder, scope)
+        try:
+            with recording(recorder):
+                await self.app(scope, tap.receive, tap.send)
+            if process.has_entries:
+                await _let_tasks_begin()
+        except Exception as error:
+            note_crash(recorder, error)
+            raise
+        finally:
+            try:
+                tap.finish()
+            except Exception:
+                process.fault("mirror")
+
+    def _flushing(self, send: Send) -> Send:
+        """uvicorn ends by raising SIGTERM again, so exit handlers never run."""
+        if self._tap:
+            with process.guard("mirror"):
+                self._sender.started()
+
+        async def flush_first(message: Message) -> None:
+            if message["type"].startswith("lifespan.shutdown"):
+                with process.guard("exporter"):
+                    mirror = sys.modules.get("dryrun._mirror_sender")
+                    await asyncio.to_thread(mirror.sender.flush if mirror else exporter.flush)
+            await send(message)
+
+        return flush_first
 
     async def _serve(self, scope: Message, receive: Receive, base: str) -> EndpointReply:
         headers = dict(_as_text(scope["headers"]))
@@ -108,38 +158,52 @@ class Middleware(Endpoint):
         except RecordError as error:
             return refusal(400, str(error))
         replay = Replay(envelope, self._recorder(envelope.id, envelope))
-        await _run(
-            self.app, _inner_scope(scope, base, replay, headers.get("host")), replay, receive
-        )
+        inner = _inner_scope(scope, base, replay, headers.get("host"))
+        replay.recorder.scratch["request"] = inner
+        await _run(self._app_for(envelope), inner, replay, receive)
         return replay.reply()
 
 
-def _take_run_id(scope: Message) -> str | None:
-    """The app never sees it, so it cannot pass it on to a second agent or a second middleware."""
-    for name, value in scope.get("headers", ()):
-        if name == _RUN_HEADER:
-            scope["headers"] = [header for header in scope["headers"] if header[0] != name]
-            return str(value, "latin-1")
-    return None
+def _take_marks(scope: Message) -> tuple[str | None, bool]:
+    """The run's id, and whether a gateway has counted the request.
+
+    The app never sees them, so it cannot pass them on to a second agent or a second middleware.
+    """
+    for name, _ in scope.get("headers", ()):
+        if name in _MARKS:
+            run_id = dict(scope["headers"]).get(_RUN_HEADER)
+            scope["headers"] = [header for header in scope["headers"] if header[0] not in _MARKS]
+            scope[COUNTED] = True
+            return run_id and str(run_id, "latin-1"), True
+    is_counted = COUNTED in scope
+    scope[COUNTED] = True
+    return None, is_counted
 
 
-def _flushing(send: Send) -> Send:
-    """uvicorn ends by raising SIGTERM again, so exit handlers never run."""
+def _note_caller(recorder: Recorder, scope: Message) -> None:
+    address, port = scope.get("client") or (None, 0)
+    recorder.run.caller = Caller(address, port or 0, scope.get("scheme", "http"))
+    recorder.scratch["request"] = scope
+    scope.setdefault("state", {})
 
-    async def flush_first(message: Message) -> None:
-        if message["type"].startswith("lifespan.shutdown"):
-            with process.guard("exporter"):
-                await asyncio.to_thread(exporter.flush)
-        await send(message)
 
-    return flush_first
+async def _let_tasks_begin() -> None:
+    """An entry that the app has just started as a task must be in this run, and not by luck."""
+    for _ in range(2):
+        await asyncio.sleep(0)
 
 
 def _inner_scope(outer: Message, base: str, replay: Replay, host: str | None) -> Message:
     request = replay.envelope.request
-    path, _, query = request.target.partition("?")
+    path, query = replay.path_and_query()
+    seen: Message = {}
+    if caller := replay.envelope.caller:
+        client = (caller.address, caller.port) if caller.address else None
+        seen = {"client": client, "scheme": caller.scheme}
     return {
         **outer,
+        **seen,
+        "state": dict(outer.get("state", ())),
         "method": request.method,
         "path": base + unquote(path),
         "raw_path": (quote(base) + path).encode("latin-1", "replace"),
@@ -175,6 +239,8 @@ async def _run(app: Any, scope: Message, replay: Replay, from_worker: Receive) -
         try:
             with recording(recorder):
                 await app(scope, receive, send)
+            if process.has_entries:
+                await _let_tasks_begin()
         except BaseException as error:  # sys.exit() too is this replay's crash, not the server's
             note_crash(recorder, error)
         else:

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import sys
 from collections.abc import Callable, Collection
 from typing import Any, TypeVar, overload
 
@@ -15,6 +16,7 @@ from dryrun._tool import Tool
 from shadow_core.run import ToolKind
 
 F = TypeVar("F", bound=Callable[..., Any])
+S = TypeVar("S")
 Callback = Callable[..., Any] | None
 Failed = Callable[[Any], bool] | None
 
@@ -84,7 +86,7 @@ def _declare(
                 f"@dryrun.{label} takes a function, not a {type(function).__name__}: put it right "
                 "above the `def`, below any framework's decorator, and pass options by keyword"
             )
-        tool = Tool(name or inner.__name__, kind, **options)
+        tool = Tool(name or inner.__name__, kind, declared=True, **options)
         if kind == "write" or tool.saves:
             refuse_bypass(function, label)
         signature = Signature(function, tool.name, [omit] if isinstance(omit, str) else omit)
@@ -191,6 +193,26 @@ class _State:
     ) -> Any:
         """A shadow process holds the save back."""
         return _declare(function, "state.save", "state", name, omit, saves=True)
+
+    @overload
+    def store(self, store: S, /, *, name: str | None = None, loads: Collection[str] = ()) -> S: ...
+    @overload
+    def store(
+        self, /, *, name: str | None = None, loads: Collection[str] = ()
+    ) -> Callable[[S], S]: ...
+    def store(
+        self, store: Any = None, /, *, name: str | None = None, loads: Collection[str] = ()
+    ) -> Any:
+        """Declare a whole store: a dict, an object, or as a decorator its class.
+
+        Use what it returns. `loads` names methods that only read, though their names do not say so.
+        """
+        from dryrun._stores import declare_store
+
+        package = sys._getframe(1).f_globals.get("__name__", "").partition(".")[0]
+        if store is None:
+            return lambda store: declare_store(store, name, loads, package)
+        return declare_store(store, name, loads, package)
 
 
 state = _State()

@@ -1,5 +1,6 @@
 """What the ASGI and WSGI middlewares share: the handshake, who may ask, and a replay's record."""
 
+import functools
 import inspect
 import ipaddress
 import json
@@ -9,6 +10,7 @@ import sys
 from collections.abc import Mapping
 from http import HTTPStatus
 from typing import Any, ClassVar, NamedTuple
+from urllib.parse import parse_qsl, urlencode
 
 from dryrun import _threads
 from dryrun._error_codec import describe
@@ -21,6 +23,7 @@ from dryrun._unadapted import without_adapter
 from dryrun.wall import inside as wall
 from shadow_core.errors import ConfigError, RecordError
 from shadow_core.replay import (
+    ENTRY_PATH,
     HEADER_PREFIX,
     MAX_ENVELOPE_BYTES,
     MODE_HEADER,
@@ -36,6 +39,7 @@ from shadow_core.run import agreed_kind
 from shadow_core.tokens import matches
 from shadow_core.traffic import Headers, Response, without_credentials
 
+COUNTED = "shadowlane.counted"  # in a scope or an environ, for a second middleware further in
 _RUN_ID = re.compile(r"[!-~]{1,128}")
 _RELAYED = ("forwarded", "x-forwarded-for", "x-real-ip", "origin")  # by a proxy, or a browser
 _FRAMING = ("content-length", "transfer-encoding", "connection", "expect")
@@ -122,6 +126,40 @@ class Endpoint:
             self._build = fingerprint(sys._getframe(1).f_globals.get("__name__", ""))
         self._version = settings.version or self._build
         _threads.install()
+        self._tap: Any = None
+        if settings.mirrors:
+            with process.guard("mirror"):
+                self._tap = self._prepare_mirror()
+
+    def _prepare_mirror(self) -> Any:
+        from dryrun import _mirror_asgi, _mirror_wsgi
+        from dryrun._mirror_sender import sender
+
+        sender.prepare()
+        sender.describe = functools.partial(handshake_of, self._version, self._build)
+        self._sender = sender
+        return _mirror_wsgi.tap if self._wraps_wsgi else _mirror_asgi.tap
+
+    def _mirrored(self, *request: Any) -> Any:
+        """What captures the request, or None if it is not mirrored."""
+        try:
+            tap = self._tap(*request)
+        except Exception:
+            process.fault("mirror")
+            self._sender.skip("mirror_error")
+            return None
+        if tap:
+            recorder = tap.capture.recorder
+            recorder.run.version, recorder.run.build = self._version, self._build
+            recorder.scratch["mirrored"] = True
+        return tap
+
+    def _app_for(self, envelope: Envelope) -> Any:
+        if not envelope.request.target.startswith(ENTRY_PATH):
+            return self.app
+        from dryrun import _entry_replays
+
+        return _entry_replays.wsgi if self._wraps_wsgi else _entry_replays.asgi
 
     def __getattr__(self, name: str) -> Any:
         # So that `app = dryrun.Middleware(app)` may come before the routes.
@@ -158,32 +196,33 @@ class Endpoint:
         if not path.endswith(REPLAY_PATH):
             return refusal(404, f"only {REPLAY_PATH} is served here")
         if method == "GET":
-            return EndpointReply(200, self._handshake().to_json())
+            return EndpointReply(200, handshake_of(self._version, self._build).to_json())
         if method != "POST":
             return refusal(405, "GET is the handshake and POST is a replay")
         if not process.shadow:
             return refusal(409, "this agent is live: replays need SHADOWLANE_MODE=shadow")
         return None
 
-    def _handshake(self) -> Handshake:
-        tools = dict(process.tools)
-        for name in process.reads:
-            known = tools.get(name, DeclaredTool())
-            origin = ", ".join(filter(None, (known.origin, "instrument(reads=...)")))
-            tools[name] = DeclaredTool(agreed_kind(known.kind, "read"), origin)
-        hub = process.settings.hub
-        return Handshake(
-            mode=process.settings.mode,
-            version=self._version,
-            build=self._build,
-            tools=tools,
-            instrumented=process.instrumented,
-            frameworks=list(process.frameworks),
-            hub=hub and without_credentials(hub),
-            counters=dict(process.counters),
-            wall=wall.status() if process.shadow else None,
-            without_adapter=without_adapter(process.frameworks),
-        )
+
+def handshake_of(version: str, build: str) -> Handshake:
+    tools = dict(process.tools)
+    for name in process.reads:
+        known = tools.get(name, DeclaredTool())
+        origin = ", ".join(filter(None, (known.origin, "instrument(reads=...)")))
+        tools[name] = DeclaredTool(agreed_kind(known.kind, "read"), origin)
+    hub = process.settings.hub
+    return Handshake(
+        mode=process.settings.mode,
+        version=version,
+        build=build,
+        tools=tools,
+        instrumented=process.instrumented,
+        frameworks=list(process.frameworks),
+        hub=hub and without_credentials(hub),
+        counters=dict(process.counters),
+        wall=wall.status() if process.shadow else None,
+        without_adapter=without_adapter(process.frameworks),
+    )
 
 
 def note_crash(recorder: Recorder, error: BaseException) -> None:
@@ -201,12 +240,28 @@ class Replay:
         self._response: Response | None = None
         self._body = bytearray()
 
+    def _placeholders(self, wanted: str) -> Headers:
+        given = self.envelope.caller.placeholders if self.envelope.caller else []
+        return [(name, text) for place, name, text in given if place == wanted]
+
+    def path_and_query(self) -> tuple[str, str]:
+        path, _, query = self.envelope.request.target.partition("?")
+        if wanted := self._placeholders("query"):
+            sent = dict(parse_qsl(query))
+            added = urlencode([pair for pair in wanted if pair[0] not in sent])
+            query = "&".join(filter(None, (query, added)))
+        return path, query
+
     def request_headers(self, host: str | None) -> Headers:
         request = self.envelope.request
         lowered = [(name.lower(), value) for name, value in request.headers]
         kept = [(k, v) for k, v in lowered if k not in _FRAMING and not k.startswith(HEADER_PREFIX)]
         if host and all(name != "host" for name, _ in kept):
             kept.append(("host", host))
+        sent = dict(kept)
+        kept += [pair for pair in self._placeholders("header") if pair[0] not in sent]
+        if "cookie" not in sent and (cookies := self._placeholders("cookie")):
+            kept.append(("cookie", "; ".join(map("=".join, cookies))))
         if request.body or request.method not in ("GET", "HEAD"):
             kept.append(("content-length", str(len(request.body))))
         return kept

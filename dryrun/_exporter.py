@@ -85,6 +85,9 @@ class Exporter:
             if recorder.closed:
                 return
             run, limits = recorder.close(), recorder.limits
+            if deliver := recorder.scratch.pop("deliver", None):  # it leaves with its capture
+                deliver(run)
+                return
             room = limits.max_queued_bytes - self._queued_bytes - _RUN_OVERHEAD
             if process.settings.hub is None:
                 self._drop(1, "no_hub", "SHADOWLANE_HUB is not set")

@@ -17,9 +17,25 @@ _GOOD_WORDS = ("ok", "success", "succeeded", "done", "completed", "confirmed", "
 _BAD_WORDS = ("error", "fail", "denied", "reject", "invalid", "declin")
 
 
+class _OpenResult(dict[str, Any]):
+    """Before any real result has been seen, the fields that the agent will read are unknown."""
+
+    def __missing__(self, name: Any) -> Any:
+        return _scalar(str, str(name))
+
+
 def plausible(annotation: Any, arguments: Any = None) -> Any:
     """A value of that type which reads as success. A field named like an argument echoes it."""
     return _make(annotation, "", arguments if isinstance(arguments, Mapping) else {}, 0)
+
+
+def is_vague(annotation: Any) -> bool:
+    """Whether it leaves a result's fields unsaid."""
+    classes = [typing.get_origin(option) or option for option in _options(annotation)]
+    return any(
+        cls in (Any, object, str, list, tuple, dict) or cls in vars(collections.abc).values()
+        for cls in classes
+    )
 
 
 def empty(annotation: Any) -> Any:
@@ -82,7 +98,7 @@ def _make(annotation: Any, name: str, arguments: Mapping[str, Any], depth: int) 
         return tuple(_make(part, "", arguments, depth + 1) for part in parts)
     if issubclass(cls, Mapping):
         takes_text = not parts or parts[-1] in (Any, object) or str in _options(parts[-1])
-        return {"status": "ok"} if takes_text and not depth else {}
+        return _OpenResult(status="ok") if takes_text and not depth else {}
     return _scalar(cls, name)
 
 

@@ -12,13 +12,15 @@ from typing import TYPE_CHECKING
 
 from shadow_core.errors import ConfigError
 from shadow_core.replay import DeclaredTool
-from shadow_core.run import Mode, ToolKind, agreed_kind
+from shadow_core.run import Call, Mode, ToolKind, agreed_kind
 from shadow_core.tokens import ingest_token, token
 
 if TYPE_CHECKING:
     from dryrun._tool import Answer, Invocation
 
 log = logging.getLogger("dryrun")
+
+_YES, _NO = ("1", "true", "yes", "on"), ("0", "false", "no", "off")
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,6 +46,8 @@ class ProcessSettings:
     token: str | None
     ingest_token: str | None
     limits: ProcessLimits
+    mirrors: bool = False  # its web requests
+    mirrors_entries: bool = False  # no gateway can, so this needs only a hub
 
 
 def _variable(name: str) -> str | None:
@@ -72,6 +76,11 @@ def _read_settings() -> ProcessSettings:
     hub = _variable("SHADOWLANE_HUB")
     if hub and not hub.startswith(("http://", "https://")):
         raise ConfigError("SHADOWLANE_HUB is not a URL: write it like http://127.0.0.1:8090")
+    mirror = (_variable("SHADOWLANE_MIRROR") or "").lower()
+    if mirror not in ("", *_YES, *_NO):
+        raise ConfigError(f"SHADOWLANE_MIRROR is {mirror!r}: it must be 1 or 0")
+    if mirror in _YES and mode == "live" and not hub:
+        raise ConfigError("SHADOWLANE_MIRROR needs SHADOWLANE_HUB, such as http://127.0.0.1:8090")
     return ProcessSettings(
         mode="shadow" if mode == "shadow" else "live",
         version=version,
@@ -79,6 +88,8 @@ def _read_settings() -> ProcessSettings:
         token=token(),
         ingest_token=ingest_token() or token(),
         limits=_read_limits(),
+        mirrors=mirror in _YES and mode == "live",
+        mirrors_entries=mirror not in _NO and mode == "live" and bool(hub),
     )
 
 
@@ -88,6 +99,8 @@ class Process:
         self.reads: set[str] = set()  # named in instrument(reads=...)
         self.frameworks: list[str] = []
         self.instrumented = False
+        self.has_entries = False
+        self.result_shapes: dict[str, Call] = {}  # of earlier tapes' writes, by tool
         self.counters: Counter[str] = Counter()
         # The seam for tests: it sees each tool call first, and may answer it.
         self.intercept: Callable[[Invocation], Answer | None] | None = None
@@ -112,6 +125,7 @@ class Process:
         for cached in ("settings", "shadow"):
             vars(self).pop(cached, None)
         self.reads.clear()
+        self.result_shapes.clear()
         self.counters.clear()
         self.instrumented = False
         self.intercept = None

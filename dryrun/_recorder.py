@@ -207,6 +207,8 @@ class Recorder:
                 self.fail("status", f"answered {self.run.status}")
             with process.guard("coverage"):
                 self._coverage.finish()
+            if scrub := self.scratch.pop("scrub", None):  # see `dryrun.user`
+                scrub(self.run)
             self.closed = True
             self._on_release = None
         if self.folder:

@@ -9,9 +9,10 @@ from dryrun._codec import revive
 from dryrun._error_codec import rebuild
 from dryrun._errors import NotOnTape
 from dryrun._faults import error_of
-from dryrun._plausible import empty, plausible
+from dryrun._plausible import empty, is_vague, plausible
 from dryrun._process import log, process
 from dryrun._recorder import Recorder, current_run
+from dryrun._shapes import learned_result, swapped
 from dryrun._tape import Tape
 from dryrun._tool import Answer, Invocation, Tool
 from shadow_core.replay import Fault
@@ -32,7 +33,7 @@ def answer_in_shadow(invocation: Invocation) -> Answer:
     return _simulated(invocation)
 
 
-def _simulated(invocation: Invocation) -> Answer:
+def _simulated(invocation: Invocation, like: Answer | None = None) -> Answer:
     tool, arguments = invocation.tool, invocation.arguments
 
     def produce() -> Any:
@@ -42,6 +43,8 @@ def _simulated(invocation: Invocation) -> Answer:
             except Exception:
                 invocation.call.outcome = "invalid"
                 raise
+        if like:
+            return like.value
         if tool.simulate:
             return tool.simulate(arguments)
         return None if tool.saves and tool.returns is Any else plausible(tool.returns, arguments)
@@ -127,8 +130,13 @@ class _ReplayedCall:
             copy = dataclasses.replace(inner, source="tape", parent=parent, ended=None, seconds=0.0)
             self._copy_inside(index, self.recorder.add(copy))
 
-    def _served(self, index: int | None) -> Answer | None:
-        answer = None if index is None else _recorded(self.tool, self.tape.calls[index])
+    def _served(self, index: int | None, theirs: Any = None) -> Answer | None:
+        """`theirs` are the primary's arguments, where they have its ids in place of this run's."""
+        entry = None if index is None else self.tape.calls[index]
+        if entry and theirs is not None and theirs is not self.call.arguments:
+            result = swapped(entry.result, theirs, self.call.arguments)
+            entry = dataclasses.replace(entry, result=result)
+        answer = entry and _recorded(self.tool, entry)
         if answer and index is not None:
             self._take(index)
         return answer
@@ -161,7 +169,19 @@ class _ReplayedCall:
                 self._take(index)
             if answer and entry.outcome == "invalid":
                 self.call.outcome = "invalid"
-        return answer or _simulated(self.invocation)
+        return answer or _simulated(self.invocation, self._like_the_primarys())
+
+    def _like_the_primarys(self) -> Answer | None:
+        """A result of the shape that the agent's code is known to cope with."""
+        if self.tool.declared and self.tool.simulate:
+            return None
+        arguments = self.call.arguments
+        if example := self.tape.example_of(self.tool.name):
+            result = swapped(example.result, example.arguments, arguments)
+            example = dataclasses.replace(example, result=result)
+        elif self.live_reads and not self.tool.simulate and is_vague(self.tool.returns):
+            example = learned_result(self.tool.name, arguments)
+        return example and _recorded(self.tool, example)
 
     def _save(self) -> Answer:
         if self.tool.kind is None:  # it may as well be a load, so only its own arguments will do
@@ -173,12 +193,16 @@ class _ReplayedCall:
 
     def _load(self) -> Answer:
         tape, tool, run = self.tape, self.tool, self.recorder.run
-        index = tape.find_load(tool.name, self.call.arguments, earliest=tool.merge is not None)
-        again = tape.was_loaded(tool.name, self.call.arguments)
-        answer = self._served(index)
+        ours = self.call.arguments
+        theirs = tape.with_the_primarys_ids(tool.name, ours) if tool.declared else ours
+        index = tape.find_load(tool.name, theirs, earliest=tool.merge is not None)
+        again = tape.was_loaded(tool.name, theirs)
+        answer = self._served(index, theirs)
         if answer is None or index is None:
             if self.live_reads:
-                run.tainted |= tape.anyone_saved
+                merges_itself = tool.merge and not tool.declared  # as an adapter does
+                own_saves = [] if merges_itself else [call for call in run.calls if call.saves]
+                run.tainted |= tape.is_changed_by_saves(ours, own_saves)
                 return Answer("live")
             nothing = tool.simulate or (lambda _: empty(tool.returns))
             return self._merged(Answer("simulated", nothing(self.invocation.arguments)), 0)

@@ -1,8 +1,10 @@
 """Which of the primary's recorded calls answers a call of this run."""
 
+import re
 from collections.abc import Hashable
 from typing import Any
 
+from dryrun._shapes import is_good_example, learn_shapes
 from shadow_core.arguments import ArgumentRules, normalise, same_arguments, scope_of
 from shadow_core.errors import RecordError
 from shadow_core.record import Json
@@ -10,6 +12,7 @@ from shadow_core.replay import Envelope, ToolPolicy
 from shadow_core.run import Call, agreed_kind
 
 _NO_POLICY = ToolPolicy()
+_RANDOM_ID = r"(?=.*\d)[\w:.-]{8,}|[\w-]{20,}"
 
 
 def _key(arguments: Json, rules: ArgumentRules) -> Hashable:
@@ -27,6 +30,8 @@ class Tape:
         self.calls = envelope.tape
         self.held: list[tuple[str, Any]] = []  # this run's saves: name and arguments
         self.run_wrote = False
+        self._request = envelope.request
+        self._minted: dict[str, str] = {}  # an id that this run made up: the primary's in its place
         self._live_reads = envelope.live_reads
         self._policies = {
             alias: policy for policy in envelope.tools.values() for alias in policy.aliases
@@ -45,11 +50,14 @@ class Tape:
         self._declared_writes: set[str] = set()
         self._used: dict[int, int] = {}  # entry: how many effects this run had made by then
         self._made: set[int] = set()
+        self._copied: set[int] = set()
         for index, call in enumerate(self.calls):
             if call.parent is not None and call.parent < index:
                 self._inside.setdefault(call.parent, []).append(index)
             if not call.handoff:
                 self._list(index, call)
+        if envelope.live_reads:  # a case must not depend on which ran before it
+            learn_shapes(self.calls)
 
     def _list(self, index: int, call: Call) -> None:
         self._by_tool.setdefault(self.group(call.tool), []).append(index)
@@ -78,9 +86,64 @@ class Tape:
     def anyone_wrote(self) -> bool:
         return self.run_wrote or bool(self._effects)
 
-    @property
-    def anyone_saved(self) -> bool:
-        return bool(self._saves or self.held)
+    def is_changed_by_saves(self, load: Json, own_saves: list[Call]) -> bool:
+        """Whether a load that runs for real could see the primary's saves, or miss this run's."""
+        saves = [*(self.calls[index] for index in self._saves), *own_saves]
+        return any(self._concerns(load, save.arguments) for save in saves)
+
+    def _concerns(self, load: Json, save: Json) -> bool:
+        if not (isinstance(load, dict) and isinstance(save, dict)):
+            return True
+        keys = {name: value for name, value in load.items() if self._is_minted(value)}
+        return all(value in str(save) for value in keys.values())
+
+    def _is_minted(self, value: Json) -> bool:
+        """Whether it is an id that a run made up, as for a new conversation."""
+        if not (isinstance(value, str) and re.fullmatch(_RANDOM_ID, value)):
+            return False
+        request = self._request
+        is_sent = value in f"{request.target}{request.headers}" or value.encode() in request.body
+        reads = (call for call in self.calls if call.kind == "read")
+        return not is_sent and not any(value in str(call.result) for call in reads)
+
+    def with_the_primarys_ids(self, name: str, arguments: Json) -> Json:
+        """A load's arguments, as the primary had them if they differ only in a made-up id."""
+        if not isinstance(arguments, dict) or self._matches(name, arguments):
+            return arguments
+        ours = self._renamed(arguments)
+        for index in self.entries(name):
+            theirs = self.calls[index].arguments
+            if isinstance(theirs, dict) and theirs.keys() == ours.keys():
+                pairs = [(ours[key], theirs[key]) for key in ours if ours[key] != theirs[key]]
+                taken = {*self._minted.values()}
+                if all(
+                    self._is_minted(a) and self._is_minted(b) and not {a, b} & taken
+                    for a, b in pairs
+                ):
+                    self._minted.update(pairs)
+                    return theirs
+        return arguments
+
+    def _renamed(self, arguments: Json) -> Json:
+        if not (self._minted and isinstance(arguments, dict)):
+            return arguments
+        return {
+            name: self._minted.get(value, value) if isinstance(value, str) else value
+            for name, value in arguments.items()
+        }
+
+    def next_entry(self, name: str) -> int | None:
+        """By order alone: the first unused one, or else the last."""
+        entries = self.entries(name)
+        unused = (index for index in entries if index not in self._used)
+        return next(unused, entries[-1] if entries else None)
+
+    def example_of(self, name: str) -> Call | None:
+        """A write of the primary's, for a simulated one to take after. Unused ones first."""
+        good = [index for index in self.entries(name) if is_good_example(self.calls[index])]
+        fresh = [index for index in good if index not in self._used and index not in self._copied]
+        self._copied.update(fresh[:1])
+        return self.calls[(fresh or good[-1:])[0]] if good else None
 
     def entries(self, name: str) -> list[int]:
         return self._by_tool.get(self.group(name), [])
@@ -157,7 +220,7 @@ class Tape:
         """Whether this run has saved just what the primary had saved before that call."""
         theirs = [self.calls[entry] for entry in self._before(self._saves, index)]
         return len(theirs) == len(own_saves) and all(
-            same_arguments(a.arguments, b.arguments, self.policy(a.tool).rules)
+            same_arguments(a.arguments, self._renamed(b.arguments), self.policy(a.tool).rules)
             for a, b in zip(theirs, own_saves, strict=True)
         )
 

@@ -11,11 +11,13 @@ from contextvars import ContextVar
 from typing import Any
 
 from dryrun._patching import Patcher
-from dryrun._recorder import current_call, current_run
+from dryrun._recorder import Recorder, current, current_call, current_run
 from dryrun._tripwire._rules import is_permitted
 
 _VARIABLES: tuple[ContextVar[Any], ...] = (current_run, current_call, is_permitted)
 _NOTHING = [None, None, False]
+
+ENTRY_MARK = "__dryrun_entry__"
 
 patcher = Patcher()
 
@@ -34,10 +36,29 @@ def detached(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     return _within(_NOTHING, function, *args, **kwargs)
 
 
+def _hold_for_entry(function: Any) -> None:
+    """The run must last until the entry begins, or it would lose the handover to a race."""
+    while isinstance(function, functools.partial):
+        function = function.func
+    if getattr(function, ENTRY_MARK, None) is True and (recorder := current()):
+        with recorder.lock:
+            recorder.hold()
+            recorder.scratch["entries to come"] = recorder.scratch.get("entries to come", 0) + 1
+
+
+def note_begun(recorder: Recorder) -> None:
+    with recorder.lock:
+        awaited = recorder.scratch.get("entries to come", 0)
+        recorder.scratch["entries to come"] = max(0, awaited - 1)
+    if awaited:
+        recorder.release()
+
+
 def _start(start: Any, thread: Any) -> None:
     values = [variable.get() for variable in _VARIABLES]
     if values != _NOTHING:
         run = thread.run
+        _hold_for_entry(getattr(thread, "_target", None))
 
         def run_once() -> None:
             vars(thread).pop("run", None)  # the cycle would keep the thread's object alive
@@ -51,6 +72,7 @@ def _submit(submit: Any, pool: Any, function: Any, /, *args: Any, **kwargs: Any)
     values = [variable.get() for variable in _VARIABLES]
     if values == _NOTHING:
         return submit(pool, function, *args, **kwargs)
+    _hold_for_entry(function)
     # The job belongs to this run. A worker thread that starts for it will serve others too.
     return detached(submit, pool, functools.partial(_within, values, function), *args, **kwargs)
 

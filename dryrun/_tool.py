@@ -25,6 +25,7 @@ class Tool:
     impact: Callable[[Any], str | None] | None = None  # from the arguments
     tape: bool = True
     merge: Callable[[Any, str, Any], Any] | None = None  # loaded, a save's name, its arguments
+    declared: bool = False  # by its author, and not by an adapter
 
 
 @dataclass(slots=True)

@@ -6,6 +6,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from dryrun._endpoint import (
+    COUNTED,
     TOO_LARGE,
     Endpoint,
     EndpointReply,
@@ -17,8 +18,15 @@ from dryrun._endpoint import (
 from dryrun._exporter import exporter
 from dryrun._process import process
 from dryrun._recorder import Recorder, recording
+from shadow_core.caller import Caller
 from shadow_core.errors import RecordError
-from shadow_core.replay import MAX_ENVELOPE_BYTES, RUN_HEADER, VERSION_HEADER, Envelope
+from shadow_core.replay import (
+    GATEWAY_HEADER,
+    MAX_ENVELOPE_BYTES,
+    RUN_HEADER,
+    VERSION_HEADER,
+    Envelope,
+)
 from shadow_core.traffic import Headers
 
 Environ = dict[str, Any]
@@ -30,7 +38,7 @@ def _key(header: str) -> str:
     return key if key in ("CONTENT_TYPE", "CONTENT_LENGTH") else f"HTTP_{key}"
 
 
-_RUN_KEY = _key(RUN_HEADER)
+_RUN_KEY, _GATEWAY_KEY = _key(RUN_HEADER), _key(GATEWAY_HEADER)
 
 
 class WSGIMiddleware(Endpoint):
@@ -43,8 +51,13 @@ class WSGIMiddleware(Endpoint):
             reply = self._serve(environ, base)
             start_response(reply.status_line, reply.headers)
             return [reply.body]
-        if recorder := self._live_recorder(environ.pop(_RUN_KEY, None)):
+        run_id = environ.pop(_RUN_KEY, None)
+        is_counted = environ.pop(_GATEWAY_KEY, None) or run_id or COUNTED in environ
+        environ[COUNTED] = True
+        if recorder := self._live_recorder(run_id):
             return self._record(recorder, environ, start_response)
+        if self._tap and not is_counted and (tap := self._mirrored(environ)):
+            return self._capture(tap, environ, start_response)
         body: Iterable[bytes] = self.app(environ, start_response)
         return body
 
@@ -54,11 +67,28 @@ class WSGIMiddleware(Endpoint):
                 recorder.run.status = int(status[:3])
             return start(status, [*headers, (VERSION_HEADER, self._version)], *exc_info, **named)
 
+        return self._watched(environ, watch, recorder, None)
+
+    def _capture(self, tap: Any, environ: Environ, start: StartResponse) -> "_Recorded":
+        def watch(status: str, headers: Headers, *exc_info: Any, **named: Any) -> Any:
+            with process.guard("mirror"):
+                tap.respond(status, headers)
+            return tap.writer(start(status, headers, *exc_info, **named))
+
+        return self._watched(environ, watch, tap.capture.recorder, tap)
+
+    def _watched(
+        self, environ: Environ, start: StartResponse, recorder: Recorder, tap: Any
+    ) -> "_Recorded":
+        address, port = environ.get("REMOTE_ADDR") or None, str(environ.get("REMOTE_PORT", ""))
+        scheme = environ.get("wsgi.url_scheme", "http")
+        recorder.run.caller = Caller(address, int(port) if port.isdecimal() else 0, scheme)
+        recorder.scratch["request"] = environ
         try:
             with _inside(recorder):
-                return _Recorded(self.app(environ, watch), recorder)
+                return _Recorded(self.app(environ, start), recorder, tap)
         except BaseException:
-            _finish(recorder)
+            _finish(recorder, tap)
             raise
 
     def _serve(self, environ: Environ, base: str) -> EndpointReply:
@@ -80,7 +110,8 @@ class WSGIMiddleware(Endpoint):
         except RecordError as error:
             return refusal(400, str(error))
         replay = Replay(envelope, self._recorder(envelope.id, envelope))
-        _run(self.app, _inner_environ(environ, base, replay), replay)
+        inner = replay.recorder.scratch["request"] = _inner_environ(environ, base, replay)
+        _run(self._app_for(envelope), inner, replay)
         return replay.reply()
 
 
@@ -94,16 +125,20 @@ def _inside(recorder: Recorder) -> Iterator[None]:
         raise
 
 
-def _finish(recorder: Recorder) -> None:
+def _finish(recorder: Recorder, tap: Any) -> None:
     with process.guard("exporter"):
-        exporter.finish(recorder)
+        if tap:
+            tap.finish()
+        else:
+            exporter.finish(recorder)
 
 
 class _Recorded:
     """A response body. A streamed one does its work as the server iterates, inside the run."""
 
-    def __init__(self, body: Iterable[bytes], recorder: Recorder) -> None:
-        self._body, self._recorder = body, recorder
+    def __init__(self, body: Iterable[bytes], recorder: Recorder, tap: Any) -> None:
+        self._body, self._recorder, self._tap = body, recorder, tap
+        self._has_ended = False
 
     def __iter__(self) -> Iterator[bytes]:
         with _inside(self._recorder):
@@ -113,7 +148,11 @@ class _Recorded:
                 chunk = next(chunks, None)
             if chunk is None:
                 self._recorder.responded()
+                if self._tap:
+                    self._tap.has_response = True
                 return
+            if self._tap:
+                self._tap.capture.add_response(chunk)
             yield chunk
 
     def close(self) -> None:
@@ -121,7 +160,14 @@ class _Recorded:
             with _inside(self._recorder):
                 _close(self._body)
         finally:
-            _finish(self._recorder)
+            self._end()
+
+    def _end(self) -> None:
+        if not self._has_ended:
+            self._has_ended = True
+            _finish(self._recorder, self._tap)
+
+    __del__ = _end  # uvicorn's and Starlette's WSGI adapters never call `close`
 
 
 def _close(body: Any) -> None:
@@ -131,7 +177,7 @@ def _close(body: Any) -> None:
 
 def _inner_environ(outer: Environ, base: str, replay: Replay) -> Environ:
     request = replay.envelope.request
-    path, _, query = request.target.partition("?")
+    path, query = replay.path_and_query()
     # The envelope's own headers go, and so do the server's socket and file shortcuts.
     stale = ("HTTP_", "CONTENT_", "RAW_URI", "REQUEST_URI", "wsgi.file_wrapper")
     inner = {k: v for k, v in outer.items() if not k.startswith(stale) and ".socket" not in k}
@@ -141,6 +187,9 @@ def _inner_environ(outer: Environ, base: str, replay: Replay) -> Environ:
         "QUERY_STRING": query,
         "wsgi.input": io.BytesIO(request.body),
     }
+    if caller := replay.envelope.caller:
+        inner["REMOTE_ADDR"], inner["REMOTE_PORT"] = caller.address or "", str(caller.port)
+        inner["wsgi.url_scheme"] = caller.scheme
     for name, value in replay.request_headers(outer.get("HTTP_HOST")):
         if "_" not in name:  # servers drop these, since they could pose as another header
             key, separator = _key(name), "; " if name == "cookie" else ","

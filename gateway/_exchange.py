@@ -55,6 +55,7 @@ class Exchange:
         self.run_id: str | None = None  # set if the agent is to record its run
         self.served_by = "none"
         self.failed: set[str] = set()  # the upstreams that gave no whole response
+        self.gateway_line = b""  # tells an agent that the request is counted, if no run id does
         self.response_lines = b""  # header lines that the gateway adds
         self.status: int | None = None  # set once the client has been sent one
         self.keep_alive = False
@@ -124,7 +125,7 @@ class Exchange:
         is_reusable = False
         try:
             run_line = RUN_LINE % self.run_id.encode() if self.run_id else b""
-            head = upstream.head_for(self.request, run_line)
+            head = upstream.head_for(self.request, run_line or self.gateway_line)
             connection.write(head + self._outgoing(bytes(self._held) + self.body.arrived()))
             self._held.clear()
             if not self.body.done:

@@ -15,7 +15,7 @@ from gateway._metrics import Metrics
 from gateway._mirror import Budget, Mirror
 from gateway._sampling import can_hold_body, is_own_path
 from gateway._upstream import Upstream
-from shadow_core.replay import FOR_HUB_HEADER
+from shadow_core.replay import FOR_HUB_HEADER, GATEWAY_HEADER
 from shadow_core.sampling import Sampler
 from shadow_store import Store
 
@@ -60,6 +60,8 @@ class Proxy:
         self.draining = False
         self._config = config
         self.metrics = metrics
+        # So that an agent with SHADOWLANE_MIRROR=1 leaves the request alone, sampled or not.
+        self._gateway_line = GATEWAY_HEADER.encode() + b": 1\r\n" if config.kind == "agent" else b""
         self._mirror = Mirror(config.mirror, store, metrics)
         self._sampler = Sampler(config.mirror)
         self._budget = Budget(config.gateway.max_buffered)
@@ -86,6 +88,7 @@ class Proxy:
         exchange = Exchange(
             client, request, self._config.gateway, self._budget, lambda: self.draining
         )
+        exchange.gateway_line = self._gateway_line
         try:
             await self._serve(exchange)
         except Broken as error:

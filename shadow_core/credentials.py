@@ -2,11 +2,14 @@
 
 import functools
 import re
+from typing import TYPE_CHECKING
 from urllib.parse import unquote_plus
 
-from shadow_core.config.mirror import MirrorConfig
-from shadow_core.sampling import Fields
 from shadow_core.traffic import Headers
+
+if TYPE_CHECKING:  # they load pydantic, which an agent that only judges names does not need
+    from shadow_core.config.mirror import MirrorConfig
+    from shadow_core.sampling import Fields
 
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _SECRET_NAME = re.compile(
@@ -35,8 +38,22 @@ _URL_HEADERS = frozenset(
 )
 
 
+def _words(name: str) -> str:
+    return " ".join(_WORD.findall(name)).lower()
+
+
+@functools.lru_cache(maxsize=256)
+def names_a_secret(name: str) -> bool:
+    words = _words(name)
+    return bool(_SECRET_NAME.search(words)) and not _HARMLESS_NAME.fullmatch(words)
+
+
+def names_a_session(name: str) -> bool:
+    return _SESSION_NAME.search(_words(name)) is not None
+
+
 class Credentials:
-    def __init__(self, config: MirrorConfig) -> None:
+    def __init__(self, config: "MirrorConfig") -> None:
         self._conversation = {key.lower().removeprefix("response:") for key in config.conversation}
         self._chosen = {
             f"{place}:{name.lower()}": keep
@@ -52,7 +69,7 @@ class Credentials:
         self._header = functools.lru_cache(maxsize=256)(self._judge_header)
         self._query = functools.lru_cache(maxsize=256)(functools.partial(self._judge, "query"))
 
-    def headers(self, fields: Fields) -> Headers:
+    def headers(self, fields: "Fields") -> Headers:
         kept = []
         for field in fields:
             name, keeps = self._header(field[-2])
@@ -89,8 +106,7 @@ class Credentials:
         key = f"{place}:{name.lower()}"
         if key in self._chosen:
             return self._chosen[key]
-        words = " ".join(_WORD.findall(name)).lower()
-        if _SECRET_NAME.search(words) and not _HARMLESS_NAME.fullmatch(words):
+        if names_a_secret(name):
             return False
         # A session id may log a user in, but where it names the conversation a replay needs it.
-        return False if _SESSION_NAME.search(words) and key not in self._conversation else None
+        return False if names_a_session(name) and key not in self._conversation else None

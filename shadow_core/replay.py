@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal, Self
 
 from shadow_core.arguments import ArgumentRules
+from shadow_core.caller import Caller
 from shadow_core.errors import RecordError
 from shadow_core.record import Record
 from shadow_core.run import Call, Mode, Run, ToolKind
@@ -13,12 +14,15 @@ from shadow_core.traffic import Request, Response
 HEADER_PREFIX = "x-shadowlane-"
 RUN_HEADER = "x-shadowlane-run"  # gateway to live agent: record this request under this id
 VERSION_HEADER = "x-shadowlane-version"  # live agent to gateway: a run will follow
+GATEWAY_HEADER = "x-shadowlane-gateway"  # gateway to live agent: this request is counted already
 MODE_HEADER = "x-shadowlane-mode"  # the middleware's mark, on every reply under PATH_PREFIX
 TOKEN_HEADER = "x-shadowlane-token"
 FOR_HUB_HEADER = "x-shadowlane-for-hub"  # on a live agent's runs, so that a gateway refuses them
 
 PATH_PREFIX = "/.shadowlane"
 REPLAY_PATH = "/.shadowlane/replay"  # GET is the handshake, POST a replay
+# With a name after it, the target of a call of `@dryrun.entry`. No user's request can have it.
+ENTRY_PATH = "/.shadowlane/entry/"
 ENVELOPE_TYPE = "application/x-shadowlane-envelope"
 MAX_ENVELOPE_BYTES = 64 * 2**20
 
@@ -95,6 +99,7 @@ class Envelope(Record):
     live_reads: bool = True  # False for cases: a read that misses the tape fails instead
     faults: list[Fault] = field(default_factory=list)
     seed: int = 0
+    caller: Caller | None = None  # from the primary's run
 
     def seal(self) -> bytes:
         """Compressed, so that a catch-all route cannot mistake it for the request inside."""

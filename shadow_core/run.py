@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from shadow_core.caller import Caller
 from shadow_core.received import Received
 from shadow_core.record import Json, Record
 
@@ -148,6 +149,8 @@ class Run(Record):
     received: Received | None = None  # like `answer`, read from the HTTP response
     offered: list[str] = field(default_factory=list)  # the tools that the model could ask for
     uncovered: list[str] = field(default_factory=list)  # those that ran with no recorded call
+    caller: Caller | None = None  # of a live request; not stored either
+    opening: list[str] | None = None  # the messages of its first model request; nor are these
 
     @property
     def tokens(self) -> int | None:
@@ -166,4 +169,7 @@ class Run(Record):
 
     @property
     def recorded_nothing(self) -> bool:
-        return not self.turns and not self.calls
+        """The user, the time and ids are part of the request, and no work of the agent's."""
+        return not self.turns and all(
+            call.kind == "state" and call.tool.startswith("dryrun.") for call in self.calls
+        )

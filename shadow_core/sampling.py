@@ -50,7 +50,10 @@ class Sampler:
         """`path` is as it was sent, with its percent signs."""
         if self._include and not any(rule.matches(method, path) for rule in self._include):
             return False
-        return not self._exclude or not any(rule.matches(method, path) for rule in self._exclude)
+        return not self._exclude or not self.is_excluded(method, path)
+
+    def is_excluded(self, method: bytes, path: bytes) -> bool:
+        return any(rule.matches(method, path) for rule in self._exclude)
 
     def is_sampled(self, conversation: str | None) -> bool:
         """The same for every request of a conversation, in every process."""

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Sequence
 
+from shadow_core.replay import Handshake
 from shadow_core.run import Run
 from shadow_store import lua
 from shadow_store.link import Link
@@ -36,6 +37,14 @@ class Runs:
         config, now = self._link.config, time.time()
         fields: list[str | bytes] = [part for run in runs for part in (run.id, run.to_json())]
         await self._put(now, now - config.worker.max_age, config.retention.runs_bytes, *fields)
+
+    async def note_sender(self, agent: Handshake) -> None:
+        await self._link.call(self._link.redis.set(self._link.key("mirroring"), agent.to_json()))
+
+    async def last_sender(self) -> Handshake | None:
+        """The primary that last sent captures of its own."""
+        found = await self._link.call(self._link.redis.get(self._link.key("mirroring")))
+        return None if found is None else Handshake.from_json(found)
 
     async def get(self, run_id: str) -> Run | None:
         found = await self._link.call(self._link.redis.hget(self._link.key("runs"), run_id))

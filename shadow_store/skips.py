@@ -22,7 +22,7 @@ _CHOSEN = {
 }
 _MISSED = {
     "body_too_large": "a body was over mirror.max_body",
-    "queue_full": "the gateway's queue was full, because Redis was away or slow",
+    "queue_full": "the mirror's queue was full, because Redis or the hub was away or slow",
     "too_many_open": (
         "too many bytes of requests were open at once; raise gateway.max_captured or max_buffered"
     ),
@@ -31,6 +31,9 @@ _MISSED = {
     "primary_broken": "the primary's response broke off",
     "shutdown": "the gateway stopped before the response ended",
     "gateway_error": "a bug in the gateway; its log has the traceback",
+    "body_unread": "the primary answered before the request's body had arrived",
+    "hub_refused": "the hub refused what the primary mirrored; raise hub.max_body",
+    "mirror_error": "a bug in the primary's mirroring; its log has the traceback",
     "backlog_full": "the backlog was full; add workers or lower mirror.sample",
     "trimmed": "something other than Shadowlane deleted them from the stream",
     "too_old": "they waited longer than worker.max_age; add workers or lower mirror.sample",
@@ -45,7 +48,7 @@ _MISSED = {
     "credentials_refused": (
         "the shadow agents refused or redirected the request, as they do when its credentials are "
         "missing or expired; "
-        "set candidate.headers and control.headers"
+        "use @dryrun.user or dryrun.replay_logins(), or set candidate.headers and control.headers"
     ),
     "hosted_tool": "they would write through a provider's own tools or stored conversations",
     "rate_limited": "the model's API refused the replay with 429; set worker.rate",

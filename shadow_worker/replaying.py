@@ -187,6 +187,7 @@ class ReplayStep:
             self._config.worker.deadline,
             self._max_turns(capture.primary),
             self._config.mirror.max_body,
+            caller=capture.primary.caller,
         )
 
     def _max_turns(self, primary: Run) -> int:

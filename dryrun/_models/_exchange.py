@@ -23,6 +23,7 @@ from shadow_core.wire import (
     ModelCall,
     TurnReader,
     as_event_stream,
+    conversation_lines,
     hosted_writes,
     model_call,
     system_prompt,
@@ -191,6 +192,11 @@ class ModelExchange:
                 self._recorder.note_request(self._turn, self._call)
             if text := system_prompt(self._call.api, self._call.body):
                 self._recorder.note_system_prompt(text)
+            run = self._recorder.run
+            # Several may be the first, if they are made at once. Their order is then chance.
+            if not self._recorder.closed and all(turn.seconds is None for turn in run.turns):
+                lines = conversation_lines(self._call.body)
+                run.opening = max(run.opening or [], lines, key=lambda each: (len(each), each))
 
     def _failed_attempts(self) -> dict[int, Turn]:
         assert self._recorder is not None

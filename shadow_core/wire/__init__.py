@@ -6,6 +6,7 @@ from shadow_core.wire._event_stream import (
     as_event_stream,
 )
 from shadow_core.wire._hosted import hosted_writes
+from shadow_core.wire._opening import conversation_lines as conversation_lines
 from shadow_core.wire._reader import MAX_BYTES, TurnReader, read_turn
 from shadow_core.wire._requests import (
     Api,

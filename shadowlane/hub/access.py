@@ -19,7 +19,7 @@ _CHECK_THEIR_OWN = (
     "/login/again",
     *(f"/v1/hooks/flagger/{hook}" for hook in ("decided", "promote", "rollback")),
 )
-_INGEST = ("/v1/runs", "/v1/outcomes")
+_INGEST = ("/v1/runs", "/v1/captures", "/v1/outcomes")
 
 
 def is_browser(request: HTTPConnection) -> bool:

@@ -21,7 +21,7 @@ from shadowlane.config import Config, Store
 from shadowlane.console import routes as console_routes
 from shadowlane.console.web import problem_page
 from shadowlane.features import parts
-from shadowlane.hub import _health, _runs, _status, comparisons
+from shadowlane.hub import _captures, _health, _runs, _status, comparisons
 from shadowlane.hub.access import Access, is_browser
 from shadowlane.hub.search import ComparisonIndex
 from shadowlane.hub.sessions import Sessions
@@ -47,7 +47,15 @@ def create_app(config: Config) -> FastAPI:
         docs_url=None,
         redoc_url=None,
     )
-    for module in (_health, _runs, comparisons, _status, *parts("routes"), console_routes):
+    for module in (
+        _health,
+        _runs,
+        _captures,
+        comparisons,
+        _status,
+        *parts("routes"),
+        console_routes,
+    ):
         app.include_router(module.router)
     for error in (ShadowlaneError, RequestValidationError, ClientDisconnect, HTTPException):
         app.add_exception_handler(error, _explain)

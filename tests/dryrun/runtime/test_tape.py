@@ -134,8 +134,9 @@ def test_the_configs_rules_and_aliases_decide_what_matches(lane, shop):
     tape = [Call("old_refund", {"order": "A", "amount": 120.004, "reason": "x"}, result="taped")]
     rules = ArgumentRules(ignore=["reason"], tolerance={"amount": 0.01})
     tools = {"refund": ToolPolicy(aliases=["old_refund"], rules=rules)}
-    lane.replay(lambda: (shop.refund("A", 121), shop.refund("A", reason="y")), tape, tools=tools)
-    assert lane.returned == ("ok", "taped")
+    calls = lambda: (shop.refund("A", 121), shop.refund("A", reason="y"))  # noqa: E731
+    run = lane.replay(calls, tape, tools=tools)
+    assert steps(run) == [("refund", "simulated"), ("refund", "tape")]
 
 
 def test_tape_false_always_runs_the_read(lane, shop):
