@@ -166,6 +166,7 @@ def test_erasing_reaches_the_kept_replays(project, agents):
     project.configure().capture(12, turns=3).backtest("good")
     assert "Erased 3 captures" in project.cli("archive", "erase", "chat-1").stdout
     assert project.cli("archive", "erase", "chat-1").returncode == 1
+    assert "other.yaml" in project.cli("archive", "-c", "other.yaml", "erase", "chat-2").stderr
     shown = json.loads(project.cli("archive", "--json").stdout)
     assert (shown["captures"], shown["conversations"]) == (9, 3)
     agents.log.write_text("")
