@@ -94,7 +94,7 @@ class Coverage:
                 request.unsettled = [a for a in request.unsettled if not self._by_name(request, a)]
         for request in self._open:
             for asked in list(request.unsettled or ()):
-                result = latest and _result_of(asked, request, latest)
+                result = _result_of(asked, request, latest) if latest else None
                 if result is None and (latest or request.offered or asked.tool in process.tools):
                     continue
                 assert request.unsettled

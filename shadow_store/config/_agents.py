@@ -71,7 +71,8 @@ class AgentConfig(Section):
 
     def running_at(self, url: str) -> Self:
         """This agent, once its command has been started."""
-        started = {"url": url, "command": None, "folder": None, "ref": None, "env": {}}
+        started: dict[str, Any] = {"url": url, "env": {}}
+        started |= dict.fromkeys(("command", "folder", "ref"))
         copy = self.model_copy(update=started)
         copy.model_fields_set.difference_update(set(started) - {"url"})
         return copy

@@ -64,7 +64,7 @@ class Shop(Service):
 
     def doctor(self):
         done = run_cli("doctor", "-c", self.config_path, env=self.env | {"COLUMNS": "400"})
-        return done.returncode, done.stdout
+        return done.returncode, done.stdout + done.stderr
 
 
 def on_a_branch(repository, text):
