@@ -81,7 +81,8 @@ class Handover:
         """Returns once another gateway serves on these sockets."""
         loop, point = asyncio.get_running_loop(), self._meeting_point
         if point is None:
-            return await loop.create_future()
+            await loop.create_future()  # for ever
+            return
         with point:
             point.setblocking(False)
             while True:
@@ -91,7 +92,7 @@ class Handover:
                         if _is_same_user(peer):
                             _send(peer, listeners() | {_OWN: [point.fileno()]})
                             if await loop.sock_recv(peer, 16):
-                                return None
+                                return
                 except OSError:  # it died on the way, or this process is out of descriptors
                     await asyncio.sleep(0.1)
 

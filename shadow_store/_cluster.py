@@ -92,6 +92,9 @@ _Connection: Any = object  # one of redis-py's, with or without TLS, which `_mix
 
 
 class _AsyncFollower(_Connection):  # type: ignore[misc]
+    host: str
+    port: int
+
     def __init__(self, route: SlotRoute, **options: Any) -> None:
         super().__init__(**options)
         self._route = route
@@ -142,6 +145,9 @@ class _RqFollower(_Connection):  # type: ignore[misc]
     rq's own prefix is fixed for a process on import, before anyone can ask the server. Outside a
     cluster the keys keep their names, so that queued jobs outlive an upgrade.
     """
+
+    host: str
+    port: int
 
     def __init__(self, route: SlotRoute, **options: Any) -> None:
         super().__init__(**options)
