@@ -34,7 +34,7 @@ _IN_SHADOW = {
     "asyncpg": "_asyncpg.install",
     "pymysql.connections": "_mysql.install_pymysql",
     "aiomysql.connection": "_mysql.install_pymysql",
-    "asyncmy": "_mysql.install_pymysql",
+    "asyncmy": "_mysql.install_asyncmy",
     "MySQLdb.connections": "_mysql.install_mysqlclient",
     "mysql.connector.connection": "_mysql.install_connector",
     "mysql.connector.connection_cext": "_mysql.install_connector",

@@ -132,6 +132,8 @@ def install_pika(pika: Any) -> None:
     if process.shadow:
         utilities = sys.modules["pika.adapters.utils.io_services_utils"]
         opens_connections(utilities._AsyncSocketConnector, "_start_async")
+        if hasattr(pika.compat, "_nonblocking_socketpair"):  # before 1.4, over loopback
+            opens_connections(pika.compat, "_nonblocking_socketpair")
 
 
 def install_amqp(amqp: Any) -> None:

@@ -8,6 +8,8 @@ import asyncio
 import importlib
 import time
 from collections.abc import Callable
+from functools import partial
+from types import SimpleNamespace
 from typing import Any
 
 from dryrun._guards._jobs import HandOff, hands_off, payload
@@ -165,6 +167,14 @@ def _construct_native(original: Any, client: Any, /, *args: Any, **settings: Any
     original(client, settings)
 
 
+def _delivered_message(topic: str, key: Any, value: Any) -> Any:
+    """Most versions of confluent-kafka let no one else make a `Message`."""
+    key, value = (each.encode() if isinstance(each, str) else each for each in (key, value))
+    fields = {"topic": topic, "key": key, "value": value, "partition": 0, "offset": 0}
+    fields |= {"error": None, "headers": None, "latency": 0.0, "timestamp": (0, -1)}
+    return SimpleNamespace(**{name: partial(fields.get, name) for name in fields})
+
+
 def install_confluent(module: Any) -> None:
     producer, consumer = module.cimpl.Producer, module.cimpl.Consumer
 
@@ -172,20 +182,9 @@ def install_confluent(module: Any) -> None:
         client: Any, topic: str, value: Any = None, key: Any = None, *rest: Any, **options: Any
     ) -> HandOff:
         def handle(_: str | None) -> None:
-            if (
-                callback := options.get("on_delivery")
-                or options.get("callback")
-                or next(iter(rest[1:]), None)
-            ):
-                key_bytes, value_bytes = (
-                    v.encode() if isinstance(v, str) else v for v in (key, value)
-                )
-                callback(
-                    None,
-                    module.Message(
-                        topic=topic, partition=0, offset=0, key=key_bytes, value=value_bytes
-                    ),
-                )
+            callbacks = (options.get("on_delivery"), options.get("callback"), *rest[1:3])
+            if callback := next(filter(callable, callbacks), None):
+                callback(None, _delivered_message(topic, key, value))
 
         return _record(client, topic, value, key, handle)
 

@@ -26,7 +26,7 @@ from dryrun._tripwire import permitted
 
 _READ_ONLY = "SET SESSION TRANSACTION READ ONLY"
 _NOTHING = "DO 0"
-_REFUSED_WRITE = 1792
+_REFUSED_WRITE, _REFUSAL = 1792, "in a READ ONLY transaction"
 _READS = re.compile(
     r"(select|with|values|table|show|describe|desc|explain|use|call|do|help|set|\(|begin"
     r"|start transaction|commit|rollback|savepoint|release savepoint|unlock tables) "
@@ -110,7 +110,8 @@ def _refusals(connection: Any) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        if _REFUSED_WRITE in (getattr(error, "errno", None), *error.args[:1]):
+        codes = (getattr(error, "errno", None), *error.args[:1])
+        if _REFUSED_WRITE in codes or _REFUSAL in str(error):
             stop("mysql", _url(connection), connection._dryrun_last)
         raise
 
@@ -184,6 +185,18 @@ def install_pymysql(module: Any) -> None:
         _guard_queries(owner, name, query)
     guard(owner, "begin", lambda _, connection: connection.query("BEGIN"))
     _guard_rest(owner, "_connect" if "_connect" in vars(owner) else "connect")
+
+
+def install_asyncmy(module: Any) -> None:
+    """Compiled, it has no frames, by which its sends would be known as a guarded client's."""
+
+    async def sending(original: Any, /, *args: Any, **kwargs: Any) -> Any:
+        with permitted():
+            return await original(*args, **kwargs)
+
+    for name in ("connect", "_execute_command", "ensure_closed"):
+        guard(module.Connection, name, sending)
+    install_pymysql(module)
 
 
 def install_mysqlclient(module: Any) -> None:

@@ -104,9 +104,9 @@ def _statement(original: Any, cursor: Any, query: Any, **options: Any) -> Waits:
     text = _text(connection, query.query)
     if other := (yield from _follow(connection, session.before(text, inline=inline))):
         query, options = cursor._convert_query(other), options | {"prepare": False}
-    yield from original(cursor, query, **options)
+    results = yield from original(cursor, query, **options)
     yield from _synced(connection)
-    return None
+    return results
 
 
 def _streamed(original: Any, cursor: Any, query: Any, *args: Any, **kwargs: Any) -> Waits:
@@ -203,6 +203,7 @@ def install(psycopg: Any) -> None:
         patcher.patch(psycopg.AsyncConnection, "_connect_attempt", _connect)
     else:
         patcher.patch(connection, "_connect_gen", _connecting)
-    opens_connections(connection, "cancel", native=True)
+    for name in {"cancel", "_try_cancel"} & vars(connection).keys():
+        opens_connections(connection, name, native=True)
     if hasattr(connection, "_cancel_gen"):
         patcher.patch(connection, "_cancel_gen", _connecting)

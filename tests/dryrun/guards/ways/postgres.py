@@ -257,7 +257,7 @@ def psycopg_reads():
             found.append(b"".join(copy).decode())
         cursor = connection.cursor()
         cursor.executemany(f"{PRICE} WHERE id = %s", [[1], [1]], returning=True)
-        found.append([each.fetchone()[0] for each in cursor.results()])
+        found.append([cursor.fetchone()[0], cursor.nextset() and cursor.fetchone()[0]])
         return [*found, connection.info.transaction_status]
 
 
