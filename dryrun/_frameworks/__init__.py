@@ -24,7 +24,7 @@ class _Framework(NamedTuple):
 
 
 _FRAMEWORKS = (
-    _Framework("openai-agents", (0, 3), 1, {"agents": "_older_agents:install"}),
+    _Framework("openai-agents", (0, 3, 3), 1, {"agents": "_older_agents:install"}),
     _Framework(
         "pydantic-ai-slim",
         (1, 0),
@@ -58,7 +58,7 @@ _FRAMEWORKS = (
     ),
     _Framework(
         "google-adk",
-        (1, 16),
+        (1, 17),
         3,
         {
             "google.adk.tools.base_tool": "_adk:install",

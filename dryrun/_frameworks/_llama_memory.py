@@ -55,7 +55,7 @@ def _is_simple(store: Any) -> bool:
 
 
 def _in_memory(store: Any) -> dict[str, list[Any]]:
-    return store.store if _is_simple(store) else {}  # type: ignore[no-any-return]
+    return store.store if _is_simple(store) else {}
 
 
 def _history(store: Any, key: str) -> _ChatHistory:

@@ -85,7 +85,8 @@ def _note_tools(session: Any, result: Any) -> Any:
 
 async def _listed(session: Any, name: str) -> Any:
     """A live process makes no request of its own, so it may not know the tool."""
-    tools, options = tools_of(session), {}
+    tools = tools_of(session)
+    options: dict[str, Any] = {}
     for _ in range(_MAX_PAGES if process.shadow and name not in tools else 0):
         try:
             page = await session.list_tools(**options)

@@ -14,7 +14,7 @@ from typing import Any
 from dryrun._coverage import note_covered
 from dryrun._decorators import declared
 from dryrun._dispatch import acall_tool, is_watched
-from dryrun._frameworks import _agents_sessions, _openai_agents, patcher
+from dryrun._frameworks import _agents_guardrails, _agents_sessions, _openai_agents, patcher
 from dryrun._frameworks._openai_agents import (
     _BLANK_SCREENSHOT,
     _callback_name,
@@ -54,6 +54,7 @@ def install(agents: Any) -> None:
     patcher.each_instance(agents.FunctionTool, "__post_init__", _cover)
     patcher.each_instance(agents.Agent, "__post_init__", _list_tools)
     _agents_sessions.install(agents)
+    _agents_guardrails.install(agents)
 
 
 def _check_private_details(agents: Any) -> None:

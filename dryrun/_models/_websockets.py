@@ -106,7 +106,8 @@ def _socket_of(connection: Any) -> _ResponsesSocket | None:
         with process.guard("model request"):
             if connection.request.path.partition("?")[0].rstrip("/").endswith("/responses"):
                 vars(connection)[_KEPT_AS] = _ResponsesSocket(connection)
-    return vars(connection).get(_KEPT_AS)
+    socket: _ResponsesSocket | None = vars(connection).get(_KEPT_AS)
+    return socket
 
 
 def _send(send: Any, connection: Any, /, message: Any, *args: Any, **kwargs: Any) -> Any:

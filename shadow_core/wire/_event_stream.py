@@ -30,7 +30,7 @@ class EventStreamDecoder:
 
     def feed(self, chunk: bytes) -> bytes:
         """The events that this chunk completes."""
-        events = []
+        events: list[bytes] = []
         if not self._damaged:
             self._pending += chunk
         while len(self._pending) >= _PRELUDE:

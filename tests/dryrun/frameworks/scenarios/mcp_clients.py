@@ -14,6 +14,7 @@ from mcp import ClientSession, StdioServerParameters, types
 from mcp.client import streamable_http
 from mcp.client.sse import sse_client
 from mcp.client.stdio import stdio_client
+from pydantic_ai.models.openai import OpenAIChatModel
 
 from tests.dryrun.frameworks.scenarios import FOLDER
 
@@ -95,7 +96,9 @@ async def pydantic(prefix=None):
     offered = vars(pydantic_ai.mcp)
     toolset = (offered.get("MCPServerStreamableHTTP") or offered["MCPToolset"])(url("trusted"))
     toolsets = [toolset.prefixed(prefix) if prefix else toolset]
-    return (await pydantic_ai.Agent("openai-chat:scripted", toolsets=toolsets).run("go")).output
+    return (
+        await pydantic_ai.Agent(OpenAIChatModel("scripted"), toolsets=toolsets).run("go")
+    ).output
 
 
 async def langchain():

@@ -1,6 +1,7 @@
 from typing import Any
 
 from pydantic_ai import Agent, DeferredToolRequests, ModelRetry, RunContext, ToolReturn
+from pydantic_ai.models.openai import OpenAIChatModel
 from pydantic_ai.tools import ToolDefinition
 from pydantic_ai.toolsets import AbstractToolset, FunctionToolset, ToolsetTool, WrapperToolset
 from pydantic_core import SchemaValidator, core_schema
@@ -13,7 +14,7 @@ try:
 except ImportError:  # an older version, on which the tests of stores are not run
     InMemoryConversationStore = object
 
-MODEL = "openai-chat:scripted"
+MODEL = OpenAIChatModel("scripted")
 
 
 def listed_read(order_id: str) -> ToolReturn:
