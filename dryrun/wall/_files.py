@@ -85,7 +85,7 @@ class FileRules:
         leads_to_allowed = any(is_under(each, path) for each in self._allowed.paths)
         if leads_to_allowed and call.name.startswith("mkdir"):
             return None
-        return self._refuse_file(call, path)
+        return self._refuse(call, "file", path)
 
     def _open(self, call: StoppedCall) -> int | None:
         syscall = SYSCALLS[call.name]
@@ -109,11 +109,6 @@ class FileRules:
                 return -errno.EACCES
             if path.endswith(("-wal", "-shm")) and _is_sqlite(path[:-4]):
                 return None
-        return self._refuse_file(call, path)
-
-    def _refuse_file(self, call: StoppedCall, path: str) -> int:
-        if "__pycache__" in path.split("/"):  # Python does without
-            return -errno.EACCES
         return self._refuse(call, "file", path)
 
     def _may_write(self, path: str) -> bool:

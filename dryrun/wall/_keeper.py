@@ -4,6 +4,7 @@ import contextlib
 import errno
 import json
 import os
+import re
 import select
 from collections import Counter
 from typing import Any
@@ -20,6 +21,8 @@ from shadow_core.errors import ConfigError
 
 _MAX_MESSAGE_BYTES = 8192
 _MAX_ANNOUNCED = 4096
+# Python and `uuid.uuid1()` try these and do without them, so refusing them is no news.
+_OPTIONAL = re.compile(r"/__pycache__(/|$)|^/var/lib/libuuid/|^(/var)?/run/uuidd/request$")
 
 
 class Keeper:
@@ -72,6 +75,8 @@ class Keeper:
             return -errno.EINVAL
 
     def _refuse(self, call: StoppedCall, kind: str, target: str) -> int:
+        if _OPTIONAL.search(target):
+            return -errno.EACCES
         program = ""
         with contextlib.suppress(OSError):
             program = call.status("Name")

@@ -1,12 +1,14 @@
 """Which tools count as uncovered, for hand-written loops over each model API."""
 
 import json
+import sys
 
 import pytest
 
 from dryrun import _coverage
 from dryrun._coverage import Coverage
 from dryrun._process import process
+from dryrun._unadapted import without_adapter
 from shadow_core.replay import DeclaredTool
 from shadow_core.run import AskedCall, Call, Run, RunError, Turn
 from shadow_core.wire import ModelCall
@@ -166,3 +168,10 @@ def test_results_from_before_this_run_are_not_its_own():
     loop = Loop()
     loop.messages.append(chat("refund", "yesterday", "done"))
     assert loop.ask().uncovered() == []
+
+
+def test_an_imported_framework_is_named_unless_an_adapter_covers_it(monkeypatch):
+    for module in ("google.adk", "smolagents"):
+        monkeypatch.setitem(sys.modules, module, sys)
+    named = without_adapter(["google-adk 2.0rc1"])
+    assert ("smolagents" in named, "Google ADK" in named) == (True, False)

@@ -147,6 +147,7 @@ with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile() as file:
 with ProcessPoolExecutor(1) as pool, multiprocessing.Manager() as manager:
     assert pool.submit(abs, -1).result() == manager.list([1])[0]
 shared_memory.SharedMemory(create=True, size=8).unlink()
+assert uuid.uuid1() != uuid.uuid1()
 os.makedirs(".", exist_ok=True)
 subprocess.run("rm -f absent; echo a > /dev/null; echo b > /dev/stdout", shell=True, check=True)
 """
