@@ -17,6 +17,7 @@ from harness.processes import Processes, free_port, wait_for
 from harness.service import Service
 
 CONNECTIONS = 64
+SECONDS = 4
 
 
 def settled_ledger(service):
@@ -49,7 +50,7 @@ def main(rounds):
         for _ in range(rounds):
             for name, (process, port) in servers.items():
                 before, hub_before = cpu_seconds(process), cpu_seconds(service.roles["hub"])
-                requests = wrk(processes, port, CONNECTIONS).requests
+                requests = wrk(processes, port, CONNECTIONS, seconds=SECONDS).requests
                 if name == "mirroring":
                     ledger = settled_ledger(service)
                     mirrored.append(ledger["pending"] / ledger["seen"])

@@ -14,7 +14,7 @@ _SHARE = 0.02
 
 def history_finding(primary: Run, control: Run | None) -> Finding | None:
     """The control is the primary's code, so only what it was given can change its first request."""
-    ours, theirs = primary.opening, control and control.opening
+    ours, theirs = primary.opening, control.opening if control else None
     if ours is None or theirs is None or ours == theirs:
         return None
     if control and control.error and control.error.kind == "unusable":

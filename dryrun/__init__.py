@@ -13,16 +13,17 @@ from dryrun._errors import SideEffectBlocked
 from dryrun._instrument import instrument
 from dryrun._process import is_shadow
 from dryrun._recorder import hold, turn
-from dryrun._wsgi import WSGIMiddleware
 
 if TYPE_CHECKING:
     from dryrun._entries import entry
     from dryrun._logins import replay_logins
     from dryrun._taped_values import now, uuid4
     from dryrun._users import user
+    from dryrun._wsgi import WSGIMiddleware
 
 # Loaded at first use, so that an agent pays only for what it uses.
 _LATER = {
+    "WSGIMiddleware": "_wsgi",
     "entry": "_entries",
     "now": "_taped_values",
     "replay_logins": "_logins",
@@ -47,6 +48,10 @@ __all__ = [
     "uuid4",
     "write",
 ]
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_LATER})
 
 
 def __getattr__(name: str) -> Any:

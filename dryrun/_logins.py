@@ -136,14 +136,22 @@ def _rest_framework(module: Any) -> None:
     login = Login("rest_framework", module.__name__)
 
     def authenticate(original: Any, request: Any, /) -> None:
-        if (facts := login.taped(current())) and facts["by"] < len(request.authenticators):
-            request._authenticator = request.authenticators[facts["by"]]
-            request.user, request.auth = facts["user"], None
+        recorder, known = current(), list(request.authenticators)
+        if (facts := login.taped(recorder)) is not None and facts.get("by", -1) < len(known):
+            request._not_authenticated()
+            if "error" in facts:
+                raise facts["error"]
+            if "by" in facts:  # `request.auth` stays None, since it is the credential itself
+                request._authenticator, request.user = known[facts["by"]], facts["user"]
             return
-        original(request)
-        if request._authenticator is not None:  # `request.auth` is the credential itself
-            by = request._authenticator
-            _note(login, lambda: {"user": request.user, "by": request.authenticators.index(by)})
+        try:
+            original(request)
+        except Exception as error:
+            if recorder:
+                login.record(recorder, {}, error)
+            raise
+        by = request._authenticator
+        _note(login, lambda: {"user": request.user, "by": known.index(by)} if by else {})
 
     patcher.patch(module.Request, "_authenticate", authenticate)
 

@@ -1,6 +1,5 @@
 """A live process that samples and captures its own requests, with no gateway before it."""
 
-import os
 import time
 from collections.abc import Iterable
 from typing import Any
@@ -22,7 +21,9 @@ def begin(method: bytes, target: bytes, fields: Fields, has_body: bool) -> "Open
     # Before the hub has given its rules all is captured, and the sender sorts it out later.
     if rules is not None:
         reason = rules.exclusion(capture)
-        if reason is None and not (has_body and rules.sampler.reads_body):
+        # Where all is sampled, finding the conversation can wait for the background.
+        must_choose = reason is None and rules.config.sample < 1
+        if must_choose and not (has_body and rules.sampler.reads_body):
             reason = rules.sample_by_request(capture)
         if reason:
             sender.skip(reason)
@@ -44,7 +45,7 @@ class OpenCapture:
 
     def __init__(self, capture: OwnCapture) -> None:
         self.capture = capture
-        self.recorder = Recorder(os.urandom(16).hex())
+        self.recorder = Recorder(sender.new_id())
         self.skipped: str | None = None
         self._request: list[bytes] = []
         self._response: list[bytes] = []
@@ -113,7 +114,7 @@ class OpenCapture:
             self._deliver(recorder.close())
 
     def _deliver(self, run: Run) -> None:
-        sender.submit(self.capture, run)
+        sender.submit(self.capture, run, self.recorder.size)
 
     def _judge_partial(self, has_request: bool, has_response: bool) -> None:
         run = self.recorder.run

@@ -4,6 +4,7 @@ import atexit
 import contextlib
 import json
 import os
+import random
 import threading
 import time
 from collections import Counter, deque
@@ -28,7 +29,9 @@ from shadow_core.traffic import Mirrored, Request, Response
 _BATCH_BYTES = 2**20
 _CAPTURE_OVERHEAD = 1024
 _FIELD_OVERHEAD = 120
-_LINGER_SECONDS = 0.05
+_LINGER_SECONDS = 0.25  # a POST costs as much as ten captures
+_FIRST_PAUSE = 0.05
+_SMALL_RUN = 4096
 _COUNTS_SECONDS = 0.5  # how long a skipped request waits to be told of
 _RULES_SECONDS = 5.0
 _LONGEST_PAUSE = 1.0
@@ -62,7 +65,7 @@ class OwnCapture:
     seconds: float = 0.0
     id: str = ""
     version: str = ""
-    run: bytes = b""
+    run: Run | bytes = b""
     size: int = 0
 
 
@@ -147,6 +150,7 @@ class Sender:
         self._name, self._sequence = os.urandom(16).hex(), 0
         self._attempt_began: float | None = None
         self._failures = 0
+        self._random = random.Random()  # its own, since an agent may seed the shared one
         self._is_started = self._is_stopped = False
         self._transport: Any = None
 
@@ -169,6 +173,9 @@ class Sender:
                 detached(thread.start)
         return self.rules
 
+    def new_id(self) -> str:
+        return self._random.randbytes(16).hex()
+
     @property
     def is_full(self) -> bool:
         return self._entries >= self.config.queue_entries or self._bytes >= self.config.queue_bytes
@@ -186,14 +193,19 @@ class Sender:
             self._skipped[reason] += 1
             self._untold += 1
 
-    def submit(self, capture: OwnCapture, run: Run) -> None:
+    def submit(self, capture: OwnCapture, run: Run, run_size: int) -> None:
+        capture.id, capture.version, capture.run = run.id, run.version, run
+        run_size = 8 * run_size + _CAPTURE_OVERHEAD * (len(run.turns) + len(run.calls))
         try:
-            capture.id, capture.version, capture.run = run.id, run.version, run.to_json()
+            # A small run is cheaper to write along with others. A large one is smaller as JSON.
+            if run_size > _SMALL_RUN or run.opening:
+                capture.run = run.to_json()
+                run_size = len(capture.run)
         except RecordError:
             process.fault("mirror")
             self.skip("mirror_error")
             return
-        size = len(capture.request_body) + len(capture.response_body) + len(capture.run)
+        size = len(capture.request_body) + len(capture.response_body) + run_size
         size += len(capture.target) + _CAPTURE_OVERHEAD
         for field in capture.fields:
             size += len(field[-1]) + _FIELD_OVERHEAD
@@ -244,7 +256,11 @@ class Sender:
             elif self._bytes < _BATCH_BYTES:
                 self._wake.clear()
                 if self._queue or self._wake.wait(_COUNTS_SECONDS):
-                    self._hurry.wait(_LINGER_SECONDS)
+                    # A small queue must not fill for the sake of a larger batch.
+                    is_busy = self._entries * 10 > self.config.queue_entries or (
+                        self._bytes * 10 > self.config.queue_bytes
+                    )
+                    self._hurry.wait(0 if is_busy else _LINGER_SECONDS)
 
     def _send_batch(self, introduce: bool) -> None:
         taken = self._take() if self.rules else []
@@ -296,8 +312,9 @@ class Sender:
                 if reason := rules.last_look(capture):
                     skipped[reason] += 1
                 else:
+                    run = capture.run if isinstance(capture.run, bytes) else capture.run.to_json()
                     captures.append(rules.mirrored(capture).to_json())
-                    runs.append(capture.run)
+                    runs.append(run)
             except Exception:
                 process.fault("mirror")
                 skipped["mirror_error"] += 1
@@ -305,7 +322,7 @@ class Sender:
 
     def _deliver(self, body: bytes) -> bool:
         """False if the hub will never take it."""
-        pause = _LINGER_SECONDS
+        pause = _FIRST_PAUSE
         while not self._is_stopped:
             status, reply = self._post(body)
             if status == 202:

@@ -190,6 +190,7 @@ def _(agent: _Agent) -> None:
 
 @_check("script", "a write never runs, on the tape or off it")
 def _(agent: _Agent) -> None:
+    _expect(_sources(agent.script(_CHARGE)[0]), ["simulated"], "the source, with no tape,")
     steps = _CHARGE, _CHARGE, _call("charge", amount=6)
     run, seen = agent.script(*steps, tape=[_taped(_CHARGE, "write", {"id": "t"})])
     _expect(seen["changes"], 0, "the number of real changes")

@@ -117,7 +117,11 @@ def _values(fields: Fields, name: str) -> Iterator[str]:
 
 
 def _header(fields: Fields, name: str) -> str | None:
-    return next(_values(fields, name), None)
+    wanted = name.lower().encode()
+    for field in fields:
+        if field[0] == wanted:
+            return field[-1].strip().decode(errors="replace")
+    return None
 
 
 def _cookie(cookies: Iterable[str], wanted: str) -> str | None:

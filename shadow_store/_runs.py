@@ -8,6 +8,8 @@ from shadow_core.run import Run
 from shadow_store import lua
 from shadow_store.link import Link
 
+_SENDER_SECONDS = 60
+
 # A write comes before any delete, so that Redis refuses the whole script when it is out of memory.
 _PUT = f"""{lua.BLOBS}
 for i = 4, #ARGV, 2 do
@@ -39,10 +41,11 @@ class Runs:
         await self._put(now, now - config.worker.max_age, config.retention.runs_bytes, *fields)
 
     async def note_sender(self, agent: Handshake) -> None:
-        await self._link.call(self._link.redis.set(self._link.key("mirroring"), agent.to_json()))
+        key = self._link.key("mirroring")
+        await self._link.call(self._link.redis.set(key, agent.to_json(), ex=_SENDER_SECONDS))
 
     async def last_sender(self) -> Handshake | None:
-        """The primary that last sent captures of its own."""
+        """The primary that has lately sent captures of its own, if there is one."""
         found = await self._link.call(self._link.redis.get(self._link.key("mirroring")))
         return None if found is None else Handshake.from_json(found)
 

@@ -1,6 +1,7 @@
 """Speaks the replay protocol to the middleware inside an agent."""
 
 import asyncio
+import contextlib
 import dataclasses
 import time
 import zlib
@@ -14,11 +15,12 @@ from shadow_core.run import Mode, Run, RunError
 from shadow_core.tls import verification
 from shadow_core.tokens import token
 from shadow_core.traffic import Mirrored, without_credentials
-from shadow_store import Store
+from shadow_store import Store, StoreError
 from shadow_store.config import AgentConfig
 from shadow_worker.targets import Interrupted, NotReady, Skip
 
 _HANDSHAKE_SECONDS = 10
+_UNREACHABLE = "is unreachable"
 _MOST_COMPRESSED = 2**17
 _GRACE_SECONDS = 5  # for the middleware to send a partial run after the deadline
 
@@ -102,7 +104,7 @@ class AgentTarget:
                 self._check_mark(response)
                 body = await read_bounded(response, replay.MAX_ENVELOPE_BYTES)
         except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
-            raise NotReady(f"{self._name} is unreachable: {error}") from None
+            raise NotReady(f"{self._name} {_UNREACHABLE}: {error}") from None
         except (aiohttp.ClientError, ConnectionError) as error:
             raise Interrupted(f"the connection broke: {type(error).__name__}") from None
         if response.status in (401, 403):
@@ -139,7 +141,17 @@ class AgentPrimary:
 
     def __init__(self, store: Store, session: aiohttp.ClientSession) -> None:
         self._store = store
-        self.handshake = AgentTarget("primary", store.config.primary, session, "live").handshake
+        self._agent = AgentTarget("primary", store.config.primary, session, "live")
+
+    async def handshake(self) -> Handshake:
+        """A queue's worker listens nowhere, and sends its handshake along with its captures."""
+        try:
+            return await self._agent.handshake()
+        except NotReady as error:
+            with contextlib.suppress(StoreError, RecordError):
+                if _UNREACHABLE in str(error) and (sent := await self._store.runs.last_sender()):
+                    return sent
+            raise
 
     async def run_of(self, mirrored: Mirrored) -> Run:
         if mirrored.version is None:

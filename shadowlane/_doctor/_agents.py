@@ -5,6 +5,7 @@ from collections.abc import Awaitable
 
 import aiohttp
 
+from shadow_core.credentials import names_a_secret
 from shadow_core.replay import Handshake
 from shadow_worker.agent_target import AgentTarget
 from shadow_worker.targets import NotReady
@@ -14,16 +15,20 @@ from shadowlane._listen import hub_url
 from shadowlane.config import Config, Store
 from shadowlane.features import parts
 
+_DECLARE_THE_USER = (
+    "put @dryrun.user on the function that authenticates, or call dryrun.replay_logins()"
+)
+
 
 async def check_agents(
     config: Config, session: aiohttp.ClientSession, out: Results
 ) -> dict[str, Handshake]:
     async with Store(config) as store:
         targets = {side: each for side, each in vars(targets_of(store, session)).items() if each}
-    for feature in parts("doctor"):
-        for side, agent in feature.live_agents(config).items():
-            targets[side] = AgentTarget(side, agent, session, "live")
-    replies = await asyncio.gather(*(_attempt(each.handshake()) for each in targets.values()))
+        for feature in parts("doctor"):
+            for side, agent in feature.live_agents(config).items():
+                targets[side] = AgentTarget(side, agent, session, "live")
+        replies = await asyncio.gather(*(_attempt(each.handshake()) for each in targets.values()))
     handshakes = {}
     for side, reply in zip(targets, replies, strict=True):
         if isinstance(reply, NotReady):
@@ -58,8 +63,20 @@ def _settings(config: Config, side: str, handshake: Handshake, out: Results) -> 
         )
     elif handshake.counters.get("runs_dropped_unauthorized"):
         out.note(side, "the hub has refused its token: give both the same SHADOWLANE_TOKEN")
+    elif not handshake.counters.get("captures_sent") and any(
+        name.startswith("mirror_failures_") for name in handshake.counters
+    ):
+        out.note(side, f"{handshake.hub} has taken none of its captures yet: see the agent's log")
+    if side == "candidate" and not any(name.startswith("dryrun.user.") for name in handshake.tools):
+        out.note(side, f"{_who_replays_run_as(config)}: {_DECLARE_THE_USER}")
     if counted := ", ".join(f"{name} {count:,}" for name, count in handshake.counters.items()):
         out.note(side, f"it has counted: {counted}")
+
+
+def _who_replays_run_as(config: Config) -> str:
+    if config.candidate and any(map(names_a_secret, config.candidate.headers)):
+        return "candidate.headers makes every replay the same user, so per-user reads miss the tape"
+    return "replays have no credentials, which matters if users log in"
 
 
 def _versions(config: Config, handshakes: dict[str, Handshake], out: Results) -> None:

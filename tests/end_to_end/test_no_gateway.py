@@ -73,6 +73,9 @@ def test_celery_and_rq_jobs_are_replayed_with_no_queue_and_no_web_app(tmp_path):
         assert {each["order"]: each["amount"] for each in made} == {"C1": 6, "R1": 6}
         assert sorted((tmp_path / "refunds").read_text().split()) == ["C1", "R1"]
 
+        report = service.cli("doctor", "-c", service.config_path).stdout
+        assert "live, version v1" in report and "@dryrun.user" in report
+
         env = shadow | {"SHADOWLANE_MODE": "shadow"}
         consumer = processes.python("-m", "celery", "-A", f"{MODULE}:queue", "worker", env=env)
         wait_for(lambda: consumer.popen.poll() is not None)

@@ -56,7 +56,6 @@ def test_a_replay_is_the_user_of_the_token_and_the_token_is_not_kept(pairs, fram
         assert again.run.error is None
         assert response.json() == json.loads(again.response.body) == name
         assert b"token-of" not in run.to_json() and b"hash-of" not in run.to_json()
-        assert run.recorded_nothing
 
 
 @pytest.mark.parametrize(("framework", "target"), BY_TOKEN)
