@@ -98,12 +98,14 @@ def cpu(processes, rounds):
             port, env = free_port(), {"PRIMARY": f"http://127.0.0.1:{primary}"}
             process = processes.asgi("benchmarks.gateway_peers:fastapi_proxy", port, env)
             proxies["FastAPI"] = (process.wait_for_port(port), port)
-        costs, mirrored = {name: [] for name in (*proxies, "Redis")}, []
+        costs, mirrored, rates = {name: [] for name in (*proxies, "Redis")}, [], []
         for _ in range(rounds):
             for name, (process, port) in proxies.items():
                 before, redis_before = cpu_seconds(process), cpu_seconds(valkey)
-                requests = wrk(processes, port, connections, size).requests
+                load = wrk(processes, port, connections, size)
+                requests = load.requests
                 if name == "gateway":
+                    rates.append(load.per_second)
                     wait_for(lambda g=gateway: g.metric("queue_entries") == 0)
                     costs["Redis"].append((cpu_seconds(valkey) - redis_before) / requests * 1e6)
                 costs[name].append((cpu_seconds(process) - before) / requests * 1e6)
@@ -115,7 +117,7 @@ def cpu(processes, rounds):
         yield (
             f"CPU, {connections} connections, {size // 1000} KB (µs a request): {figures}; "
             + ", ".join(f"{ratio:.2f} times {name}" for name, ratio in ratios.items())
-            + f"; {min(mirrored):.1%} mirrored",
+            + f"; {min(mirrored):.1%} mirrored, at up to {max(rates):.0f} a second",
             ratios["nginx"] <= 3 and ratios.get("FastAPI", 0) <= 0.1 and min(mirrored) > 0.99,
         )
 
