@@ -8,7 +8,7 @@ from shadowlane._demo._stage import DemoProcesses
 from shadowlane.cli.hub_client import HubClient
 
 _PROMPTS = ("friendly", "hasty", "wordy")
-_ENOUGH_CAPTURES = 1200  # for the friendly one to pass the limit on the critical refund
+_ENOUGH_CAPTURES = 1600  # for the friendly one to pass the limit on the critical refund
 _ROUND = 40
 _ARCHIVE_SECONDS = 30
 

@@ -1,6 +1,7 @@
 """A backtest's result in the forms of `check`."""
 
 import json
+import math
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -83,8 +84,17 @@ def _time(seconds: float) -> str:
     return f"{seconds:.1f} s" if seconds >= 1 else f"{seconds * 1000:.0f} ms"
 
 
+def _telling(findings: Sequence[FindingTotal]) -> list[FindingTotal]:
+    """The first that the control never showed, or trails by two standard deviations."""
+    return [
+        total
+        for total in findings
+        if not total.control or total.excess > 2 * math.sqrt(total.candidate + total.control)
+    ][:_TOP_FINDINGS]
+
+
 def _top(findings: Sequence[FindingTotal], controlled: bool) -> str:
-    shown = [total for total in findings if total.excess > 0][:_TOP_FINDINGS]
+    shown = _telling(findings)
     counts = (f"{t.candidate:,}" + (f" to {t.control:,}" if controlled else "") for t in shown)
     titles = (total.finding.title.replace("`", "") for total in shown)
     return "; ".join(f"{title} ({n})" for title, n in zip(titles, counts, strict=True)) or "-"
@@ -117,7 +127,7 @@ def _terminal(result: BacktestResult) -> None:
         verdict = each.verdict
         say()
         say(f"{label(each)}: {verdict.verdict}: {verdict.reason}", _COLOURS[verdict.verdict])
-        for total in [total for total in each.findings if total.excess > 0][:_TOP_FINDINGS]:
+        for total in _telling(each.findings):
             say(f"  {total.finding.key}", "dim")
         for suggestion in each.suggestions:
             say(f"  noisy for the control too; under tools, consider {suggestion.line}", "dim")
