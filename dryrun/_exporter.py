@@ -42,7 +42,7 @@ class Exporter:
         self._held: dict[Recorder, tuple[float, int]] = {}  # oldest first: when to give up, bytes
         self._held_bytes = 0
         self._attempt_began: float | None = None
-        self._failures = 0
+        self._failures = 0  # attempts that got no answer at all
         self._hurry = threading.Event()
         self._sending = False
         self._thread: threading.Thread | None = None
@@ -209,7 +209,9 @@ class Exporter:
 
         def attempt() -> None:
             nonlocal status
-            self._attempt_began = time.monotonic()
+            # A hub that answers 5xx may only hiccup, so its attempts share one wait.
+            if status is None:
+                self._attempt_began = time.monotonic()
             with contextlib.suppress(httpx.HTTPError, httpx.InvalidURL):
                 request = httpx.Request(
                     "POST",
@@ -221,10 +223,9 @@ class Exporter:
                 with contextlib.closing(self._transport.handle_request(request)) as response:
                     response.read()
                 status = response.status_code
-            self._attempt_began = None
-
-        def note_failure(_: object) -> None:
-            self._failures += 1
+            if status is None:
+                self._attempt_began = None
+                self._failures += 1
 
         def pause(seconds: float) -> None:
             self._hurry.wait(seconds)
@@ -234,10 +235,10 @@ class Exporter:
             retry=tenacity.retry_if_result(lambda _: not status or status >= 500 or status == 429),
             wait=tenacity.wait_chain(*map(tenacity.wait_fixed, _PAUSES)),
             stop=tenacity.stop_after_attempt(1 + len(_PAUSES)),
-            after=note_failure,
             sleep=pause,
             retry_error_callback=lambda _: None,
         )(attempt)
+        self._attempt_began = None
         return status
 
 
