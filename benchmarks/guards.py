@@ -6,6 +6,7 @@ The peer is the same read in a process that never calls `dryrun.instrument()`.
 
 import contextlib
 import json
+import os
 import statistics
 import subprocess
 import sys
@@ -15,8 +16,8 @@ import time
 from harness import servers
 from harness.processes import ROOT, Processes, clean_environment, free_port
 
-ROUNDS = 5
-READS_PER_ROUND = 400
+ROUNDS = 41
+READS_PER_ROUND = 40
 SIDES = ("without", "live", "shadow")
 
 
@@ -44,34 +45,48 @@ def reads(ports):
     }
 
 
-def measure(side, ports):
+def serve_rounds(side, ports):
+    """One round for each line of input."""
     if side != "without":
         import dryrun
 
         dryrun.instrument()
-    microseconds = {}
-    for name, read in reads(ports).items():
-        for _ in range(20):
-            read()
-        started = time.thread_time()
-        for _ in range(READS_PER_ROUND):
-            read()
-        microseconds[name] = (time.thread_time() - started) / READS_PER_ROUND * 1e6
-    return microseconds
+    measured = reads(ports)
+    for _line in sys.stdin:
+        microseconds = {}
+        for name, read in measured.items():
+            started = time.thread_time()
+            for _ in range(READS_PER_ROUND):
+                read()
+            microseconds[name] = (time.thread_time() - started) / READS_PER_ROUND * 1e6
+        print(json.dumps(microseconds), flush=True)
+
+
+def start(side, ports):
+    return subprocess.Popen(
+        [sys.executable, "-m", "benchmarks.guards", side, json.dumps(ports)],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        env=clean_environment({"SHADOWLANE_MODE": "shadow" if side == "shadow" else "live"}),
+        cwd=ROOT,
+        text=True,
+    )
 
 
 def main():
+    # What a round trip costs depends on whether both ends share a core, so they always do.
+    os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
     with contextlib.ExitStack() as stack:
         starts = {"postgres": servers.postgres, "mysql": servers.mariadb, "mongo": servers.mongodb}
-        ports = {name: stack.enter_context(start()) for name, start in starts.items()}
+        ports = {name: stack.enter_context(server()) for name, server in starts.items()}
         ports["redis"] = free_port()
         folder = stack.enter_context(tempfile.TemporaryDirectory())
         stack.enter_context(Processes(folder)).valkey(ports["redis"])
+        clients = {side: stack.enter_context(start(side, ports)) for side in SIDES}
         rounds = {side: [] for side in SIDES}
         for side in SIDES * ROUNDS:
-            env = clean_environment({"SHADOWLANE_MODE": "shadow" if side == "shadow" else "live"})
-            command = [sys.executable, "-m", "benchmarks.guards", side, json.dumps(ports)]
-            rounds[side].append(json.loads(subprocess.check_output(command, env=env, cwd=ROOT)))
+            print(file=clients[side].stdin, flush=True)
+            rounds[side].append(json.loads(clients[side].stdout.readline()))
     print("| read | without dryrun | live | shadow |\n|---|---|---|---|")
     for name in rounds["without"][0]:
         peer, live, shadow = (statistics.median(r[name] for r in rounds[side]) for side in SIDES)
@@ -80,6 +95,6 @@ def main():
 
 if __name__ == "__main__":
     if sys.argv[1:]:
-        print(json.dumps(measure(sys.argv[1], json.loads(sys.argv[2]))))
+        serve_rounds(sys.argv[1], json.loads(sys.argv[2]))
     else:
         main()
