@@ -53,6 +53,10 @@ def _is_sqlite(path: str) -> bool:
         return False
 
 
+def _is_for_sqlite_readers(path: str) -> bool:
+    return path.endswith(("-wal", "-shm")) and _is_sqlite(path[:-4])
+
+
 class FileRules:
     def __init__(self, allowed: Allowed, refuse: Callable[[StoppedCall, str, str], int]) -> None:
         self._allowed, self._refuse = allowed, refuse
@@ -71,6 +75,9 @@ class FileRules:
         if not refused:
             if call.name.startswith("unlink"):
                 self._own_shared_memory.discard(paths[0])
+            return None
+        # SQLite gives a side file the database's owner and mode, also when it only reads.
+        if call.name in ("fchown", "fchmod") and _is_for_sqlite_readers(paths[0]):
             return None
         # What would fail anyway is no attempt at a change, as in "remove it if it is there".
         if not os.path.lexists(paths[0]) and not paths[0].endswith(" (deleted)"):
@@ -107,7 +114,7 @@ class FileRules:
             # mode needs its two side files, and cannot commit through them.
             if _is_sqlite(path):
                 return -errno.EACCES
-            if path.endswith(("-wal", "-shm")) and _is_sqlite(path[:-4]):
+            if _is_for_sqlite_readers(path):
                 return None
         return self._refuse(call, "file", path)
 

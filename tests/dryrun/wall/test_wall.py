@@ -133,7 +133,7 @@ def test_a_url_with_a_path_or_a_sockets_folder_opens_no_connection(world):
 
 
 ORDINARY = """
-import multiprocessing, os, pwd, shutil, socket, subprocess, tempfile, uuid
+import multiprocessing, os, pwd, shutil, socket, sqlite3, subprocess, tempfile, uuid
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import shared_memory
 
@@ -148,12 +148,15 @@ with ProcessPoolExecutor(1) as pool, multiprocessing.Manager() as manager:
     assert pool.submit(abs, -1).result() == manager.list([1])[0]
 shared_memory.SharedMemory(create=True, size=8).unlink()
 assert uuid.uuid1() != uuid.uuid1()
+assert sqlite3.connect("shop.db").execute("SELECT * FROM orders").fetchall() == []
 os.makedirs(".", exist_ok=True)
 subprocess.run("rm -f absent; echo a > /dev/null; echo b > /dev/stdout", shell=True, check=True)
 """
 
 
 def test_ordinary_work_is_refused_nothing(tmp_path):
+    with contextlib.closing(sqlite3.connect(tmp_path / "shop.db")) as db:
+        db.executescript("PRAGMA journal_mode = WAL; CREATE TABLE orders (id)")
     done = python(ORDINARY, cwd=tmp_path)
     assert (done.returncode, done.stdout, done.stderr) == (0, "b\n", "")
 
