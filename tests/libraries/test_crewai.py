@@ -48,7 +48,8 @@ def test_an_mcp_call_is_recorded_once(lab):
     offered = lab.live("crew.with_mcp", DONE).prompts[0]
     words = offered.tools or offered.system.replace(",", " ").split()
     name = next(word for word in words if word.endswith("mcp_refund"))
-    primary = lab.live("crew.with_mcp", call(name, order_id="A"), DONE)
+    # Not compared with a plain process, where crewai 1.15 reports a failure as it disconnects.
+    primary = lab._run("live", "crew.with_mcp", {}, (call(name, order_id="A"), DONE))
     assert (primary.ledger, len(primary.calls)) == (["refund A"], 1)
     assert lab.shadow(primary).seen == primary.seen
     shadow = lab.shadow(primary, call(name, order_id="B"), DONE)

@@ -94,7 +94,13 @@ def _service(kind):
 
 
 async def _say(agent, service, session_id, text):
-    runner = Runner(app_name="shop", agent=agent, session_service=service, memory_service=memories)
+    runner = Runner(
+        app_name="shop",
+        agent=agent,
+        session_service=service,
+        memory_service=memories,
+        artifact_service=artifacts,
+    )
     message = types.Content(role="user", parts=[types.Part(text=text)])
     events = runner.run_async(user_id="ann", session_id=session_id, new_message=message)
     return [part.text async for e in events if e.content for part in e.content.parts if part.text]
