@@ -11,6 +11,7 @@ import time
 
 import redis
 
+import dryrun
 from benchmarks import gateway_peers as peers
 from benchmarks.gateway import cpu_seconds, wrk
 from harness.processes import Processes, free_port, wait_for
@@ -18,6 +19,19 @@ from harness.service import Service
 
 CONNECTIONS = 64
 SECONDS = 4
+
+
+async def bare(scope, receive, send):
+    """It asks no model: recording a turn costs the same behind a gateway, and nginx does none."""
+    if scope["type"] == "lifespan":
+        return
+    while (await receive()).get("more_body"):
+        pass
+    await send({"type": "http.response.start", "status": 200, "headers": []})
+    await send({"type": "http.response.body", "body": b"x" * 2000})
+
+
+mirroring = dryrun.Middleware(bare)
 
 
 def settled_ledger(service):
@@ -34,12 +48,12 @@ def main(rounds):
         service = Service(processes, mirror=mirror, retention={"backlog_bytes": "1GiB"})
         service.role("hub")
         servers = {}
-        for name, app, env in (
-            ("bare", "plain_agent", {}),
-            ("mirroring", "agent", service.agent_env("primary") | {"SHADOWLANE_MIRROR": "1"}),
+        for name, env in (
+            ("bare", {}),
+            ("mirroring", service.agent_env("primary") | {"SHADOWLANE_MIRROR": "1"}),
         ):
             port = free_port()
-            servers[name] = processes.asgi(f"benchmarks.gateway_peers:{app}", port, env), port
+            servers[name] = processes.asgi(f"benchmarks.mirror:{name}", port, env), port
         _, upstream = peers.nginx_answering(processes, 2000)
         servers["nginx"] = peers.nginx_mirror(processes, upstream, upstream)
         for process, port in (*servers.values(), (service.roles["hub"], service.ports["hub"])):

@@ -39,7 +39,7 @@ _CONSUMER = re.compile(r"\b(?:celery|rq)\b.* worker\b|\b(?:rqworker|dramatiq|arq
 _PARENT_SECONDS = 5  # a worker waits only so long for the run of the request that began the job
 
 
-class Entry:
+class EntryFunction:
     def __init__(self, function: Any, name: str, conversation: Any, omit: Collection[str]) -> None:
         self.function, self.name = function, name
         self.package = function.__module__.partition(".")[0]
@@ -69,7 +69,7 @@ class Entry:
         with process.guard("entry"):
             capture = self._begin(args, kwargs) if process.settings.mirrors_entries else None
         try:
-            with _parent_goes_ahead(), recording(capture and capture.recorder):
+            with _parent_goes_ahead(), recording(capture.recorder if capture else None):
                 yield result
         except Exception as error:
             if capture:
@@ -128,7 +128,7 @@ class Entry:
         return body, json.dumps({"positional": list(positional), "types": encoder.types}).encode()
 
 
-entries: dict[str, Entry] = {}
+entries: dict[str, EntryFunction] = {}
 
 
 def answer_with(result: Any, recorder: Recorder) -> bytes:
@@ -239,7 +239,9 @@ def _declare(function: Any, name: str | None, conversation: Any, omit: Collectio
             "the queue's or the bot's decorator, and pass options by keyword"
         )
     _refuse_to_consume()
-    own = Entry(function, name or function.__qualname__.rpartition(">.")[2], conversation, omit)
+    own = EntryFunction(
+        function, name or function.__qualname__.rpartition(">.")[2], conversation, omit
+    )
     _register(own)
 
     def plain(*args: Any, **kwargs: Any) -> Any:
@@ -287,8 +289,8 @@ def _begun() -> Iterator[None]:
             _threads.note_begun(parent)
 
 
-def _register(own: Entry) -> None:
-    def place(each: Entry) -> tuple[str, str]:
+def _register(own: EntryFunction) -> None:
+    def place(each: EntryFunction) -> tuple[str, str]:
         code = inspect.unwrap(each.function).__code__
         return os.path.realpath(code.co_filename), each.function.__qualname__
 

@@ -11,7 +11,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from dryrun._codec import revive
-from dryrun._entries import CALL_HEADER, Entry, answer_with, entries
+from dryrun._entries import CALL_HEADER, EntryFunction, answer_with, entries
 from dryrun._recorder import Recorder, current_run
 from dryrun._stand_ins import unpacked
 from dryrun._threads import detached
@@ -40,7 +40,7 @@ def _replayed_call() -> tuple[Recorder, "functools.partial[Any]"]:
 
 
 @functools.cache
-def _owner(entry: Entry) -> Any:
+def _owner(entry: EntryFunction) -> Any:
     """`self` for a method: the instance that this process has made, or else a new one."""
     objects, function = gc.get_objects(), entry.function
     place = (function.__module__, function.__qualname__.rpartition(".")[0])

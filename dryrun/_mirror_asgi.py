@@ -32,7 +32,7 @@ def tap(scope: Message, receive: Any, send: Any) -> "AsgiTap | None":
         path = rest if rest.startswith(b"/") else path
     target = path + b"?" + query if (query := scope.get("query_string")) else path
     capture = _mirror.begin(scope["method"].encode(), target, fields, has_body)
-    return capture and AsgiTap(capture, receive, send, has_body, waits)
+    return AsgiTap(capture, receive, send, has_body, waits) if capture else None
 
 
 class AsgiTap:

@@ -298,7 +298,8 @@ class Sender:
 
     def _take(self) -> list[OwnCapture]:
         """A large capture goes alone, so that no other is lost if the hub refuses it."""
-        taken, room = [], _BATCH_BYTES
+        taken: list[OwnCapture] = []
+        room = _BATCH_BYTES
         while self._queue and (not taken or self._queue[0].size <= room):
             taken.append(self._queue.popleft())
             room -= taken[-1].size

@@ -35,7 +35,7 @@ def tap(environ: dict[str, Any]) -> "WsgiTap | None":
     if length is None and "HTTP_TRANSFER_ENCODING" not in environ:
         length = 0
     capture = _mirror.begin(_bytes(environ["REQUEST_METHOD"]), target, fields, length != 0)
-    return capture and WsgiTap(capture, environ, length)
+    return WsgiTap(capture, environ, length) if capture else None
 
 
 def _bytes(text: str) -> bytes:

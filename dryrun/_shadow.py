@@ -136,7 +136,7 @@ class _ReplayedCall:
         if entry and theirs is not None and theirs is not self.call.arguments:
             result = swapped(entry.result, theirs, self.call.arguments)
             entry = dataclasses.replace(entry, result=result)
-        answer = entry and _recorded(self.tool, entry)
+        answer = _recorded(self.tool, entry) if entry else None
         if answer and index is not None:
             self._take(index)
         return answer
@@ -181,7 +181,7 @@ class _ReplayedCall:
             example = dataclasses.replace(example, result=result)
         elif self.live_reads and not self.tool.simulate and is_vague(self.tool.returns):
             example = learned_result(self.tool.name, arguments)
-        return example and _recorded(self.tool, example)
+        return _recorded(self.tool, example) if example else None
 
     def _save(self) -> Answer:
         if self.tool.kind is None:  # it may as well be a load, so only its own arguments will do

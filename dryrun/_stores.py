@@ -58,7 +58,15 @@ _HARMLESS_MODULES = frozenset(
         "uuid",
     ]
 )
-_SETTINGS = (int, float, type(None), datetime.timedelta, logging.Logger, re.Pattern, *LOCK_TYPES)
+_SETTINGS: tuple[type, ...] = (
+    int,
+    float,
+    type(None),
+    datetime.timedelta,
+    logging.Logger,
+    re.Pattern,
+    *LOCK_TYPES,
+)
 _DECLARED = "__dryrun_store__"
 
 # Set while a store works. What it asks of itself is no news.
@@ -70,7 +78,7 @@ def declare_store(store: Any, name: str | None, loads: Collection[str], package:
         return _declare_class(store, name or store.__name__, loads)
     if isinstance(store, StateDict) or hasattr(type(store), _DECLARED):
         return store
-    cls = type(store)
+    cls: Any = type(store)
     if isinstance(store, MutableMapping) and (issubclass(cls, dict) or not _is_on_disk(store)):
         if not is_own_class(cls, package):
             return StateDict(store, name or _next_name(), package)
@@ -305,7 +313,7 @@ def _at_work() -> Iterator[None]:
 def _merged(load: Arguments, loaded: Any, save: str, saved: Arguments) -> Any:
     """What a list of messages would be after a save. If that is unclear, the run is tainted."""
     key = next(iter(load), None)
-    if key in saved and saved[key] != load[key]:
+    if key is not None and key in saved and saved[key] != load[key]:
         return loaded
     given = {name: value for name, value in saved.items() if name not in load and value is not None}
     if key is not None and key not in saved and given:  # the same key, under another name
