@@ -39,6 +39,11 @@ from diffing._gate_checks import (
     is_minor as is_minor,
 )
 from diffing._ranking import Suggestion as Suggestion, rank as rank, suggestions as suggestions
+from diffing._reuse import (
+    VOLATILE as VOLATILE,
+    ReuseChoice as ReuseChoice,
+    ReuseTally as ReuseTally,
+)
 from diffing._rules import broken_rules as broken_rules
 from diffing._verdict import (
     SKIPPED as SKIPPED,

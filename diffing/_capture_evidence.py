@@ -44,6 +44,7 @@ class CaptureEvidence:
                     shares=shown or shares[:1],
                     ratios={},
                     unknown=[],
+                    trials=[],
                     source="repeat",
                 )
             ]

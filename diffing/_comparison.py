@@ -122,7 +122,9 @@ def _compare(primary: Run, candidate: Run, control: Run | None, policy: Policy) 
         ]
         if _answered_alike(candidate, control):
             control_diff.findings = distinct([*control_errors, *candidate_diff.findings])
-    if control_diff and (lost := history_finding(primary, control)):
+    # A reused turn was asked as the primary asked it, and ends too soon to overlap another.
+    began_alike = control and control.turns and control.turns[0].reused
+    if control_diff and not began_alike and (lost := history_finding(primary, control)):
         # It is no fault of the candidate's, so both sides show it.
         candidate_diff.findings.append(lost)
         control_diff.findings.append(lost)
@@ -143,7 +145,8 @@ def _compare(primary: Run, candidate: Run, control: Run | None, policy: Policy) 
 
 def _to_keep(run: Run) -> Run:
     """Comparisons are stored, and these are a user's data that no page shows."""
-    return replace(run, caller=None, opening=None) if run.caller or run.opening else run
+    is_bare = not (run.caller or run.opening or run.requests)
+    return run if is_bare else replace(run, caller=None, opening=None, requests=None)
 
 
 def _answered_alike(candidate: Run, control: Run | None) -> bool:

@@ -18,13 +18,14 @@ Requests that must add nothing toward a pass are counted apart, with their `Sour
 from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import ClassVar, Literal, NamedTuple
 
 from diffing._answers import form_findings
 from diffing._comparison import RUNAWAY, Comparison, Diff, runaway_findings
 from diffing._findings import label
 from diffing._gate_checks import CHECKS, JUDGE, ComparedRequest, GateCheck, checks_of
+from diffing._reuse import TALLY, UNREUSED, ReuseChoice
 from diffing._scores import ABSENT, SUSPECT, UNLISTED, Showing
 from shadow_core.config.policy import Policy
 from shadow_core.record import Record
@@ -73,6 +74,9 @@ class RequestCounts(Record):
     unknown: list[str] = field(default_factory=list)  # ratios that only the candidate lacks
     source: Source = "agent"
     weight: float = 1.0  # its part of a request, which is less where one is compared several times
+    trials: "list[RequestCounts]" = field(default_factory=list)  # its further replays
+    reuse: ReuseChoice = ""
+    sums: dict[str, int] = field(default_factory=dict)  # by `name|about`; see ReuseTally
 
 
 def observe(comparison: Comparison, policy: Policy) -> RequestCounts:
@@ -174,7 +178,8 @@ def _listed(keys: list[str], most: int) -> str:
 
 def tally(observations: Iterable[RequestCounts]) -> list[Count]:
     """The counts of one conversation."""
-    requests = [each for each in observations if each.shares]
+    compared = [each for each in observations if each.shares]
+    requests = [trial for each in compared for trial in _trials_of(each) if trial.shares]
     if not requests:
         return []
     source = min((each.source for each in requests), key=list(AMONG).index)
@@ -185,14 +190,29 @@ def tally(observations: Iterable[RequestCounts]) -> list[Count]:
     ]
     if source != "agent":
         counts = [Count(f"{source}/{key}", n, f"{source}/{other}") for key, n, other in counts]
+    elif {each.reuse for each in compared} - {""} == {"withheld"}:
+        counts += [Count(UNREUSED + key, n, UNREUSED + other) for key, n, other in counts]
+    sums: Counter[str] = sum((Counter(each.sums) for each in compared), Counter())
+    for key, amount in sums.items():
+        counts.append(Count(f"{TALLY}{key}|", amount, f"{TALLY}{key.split('|')[0]}|{UNLISTED}|"))
     apart: dict[str, float] = defaultdict(float)
     for each in requests:
         if each.source != "agent":
             apart[f"{each.source}/{REQUESTS}"] += each.weight
     counts += [Count(key, round(times), key) for key, times in apart.items()]
-    tools = Counter(key for each in requests for key in each.tools)
+    tools = Counter(
+        key for each in compared for key in {k for t in (each, *each.trials) for k in t.tools}
+    )
     counts += [Count(key, times, f"{USED}|{UNLISTED}|") for key, times in tools.items()]
     return [count for count in counts if count.amount]
+
+
+def _trials_of(request: RequestCounts) -> list[RequestCounts]:
+    """They share the request's weight, so that the conversation's score is their average."""
+    if not request.trials:
+        return [request]
+    trials = [request, *request.trials]
+    return [replace(each, weight=request.weight / len(trials)) for each in trials]
 
 
 def _share_counts(requests: list[RequestCounts], source: Source) -> Iterator[Count]:
@@ -228,17 +248,18 @@ def _share_counts(requests: list[RequestCounts], source: Source) -> Iterator[Cou
 
 
 def _ratio_counts(requests: list[RequestCounts]) -> Iterator[Count]:
-    ratios: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+    ratios: dict[str, dict[str, list[tuple[float, float]]]] = defaultdict(lambda: defaultdict(list))
     for request in requests:
         for key, excess in request.ratios.items():
             measure, control = key.split("|")
-            ratios[measure][control].append(excess)
+            ratios[measure][control].append((excess, request.weight))
     for measure, by_control in ratios.items():
-        eligible = sum(map(len, by_control.values()))
+        eligible = sum(weight for values in by_control.values() for _, weight in values)
         for control, values in by_control.items():
-            for point, part in _on_grid(sum(values) / len(values)):
+            total = sum(weight for _, weight in values)
+            for point, part in _on_grid(sum(value * weight for value, weight in values) / total):
                 key = f"{measure}|{point:g}|{control}"
-                yield Count(key, round(WEIGHT * part * len(values) / eligible), key)
+                yield Count(key, round(WEIGHT * part * total / eligible), key)
     for measure, times in Counter(name for each in requests for name in each.unknown).items():
         key = f"{measure}{UNKNOWN}||"
         yield Count(key, round(WEIGHT * times / len(requests)), key)

@@ -1,18 +1,22 @@
 """From the checks and the traffic's status to one verdict."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence, Set
 
 from diffing._checks import ALPHA, Examiner, percent
 from diffing._counts import AMONG, CONVERSATIONS, REQUESTS, Source, by_source
 from diffing._evidence import CountsByCheck
 from diffing._findings import FindingTotal
-from diffing._gate_checks import GateCheck, checks_of
+from diffing._gate_checks import JUDGE, GateCheck, checks_of
 from diffing._history import history_problems
+from diffing._reuse import ReuseTally, split_unreused
 from diffing._review import commoner_than_control, unreviewed
+from diffing._trials import share_with_more_trials, trials_note
 from diffing._verdict import SKIPPED, Check, TrafficStatus, Verdict, unaccepted
 from shadow_core.config.policy import Policy
 
 _APART = 0.1  # of the error rate, for a fail on requests that are counted apart
+_DOUBTFUL = 0.5  # of a check's limit, among the conversations that reused no turn
 _LIMITS = {
     "error:turn_cap": ("the turn cap", "worker.max_turns"),
     "error:timeout": ("the deadline", "worker.deadline"),
@@ -27,29 +31,42 @@ def decide(
     policy: Policy,
 ) -> Verdict:
     by_key = {total.finding.key: total.finding for total in findings}
-    sources = by_source(counts)
+    counts, unreused = split_unreused(counts)
+    sources, reuse = by_source(counts), ReuseTally(counts)
+    if reuse.reused and reuse.other_model:
+        # The judge's counts do not say which conversations they are of.
+        judged = {k: n for k, n in sources["agent"].items() if k.startswith(f"{JUDGE.name}|")}
+        sources["agent"] = unreused | judged
     # An agent whose model calls are not recorded is known only by its writes.
     has_turns = status.has_turns or CONVERSATIONS in sources["agent"]
     main: Source = "agent" if has_turns else "no_model"
     apart = {source: each for source, each in sources.items() if source != main}
     alpha = ALPHA / status.candidates
 
-    def examiner(source: Source, alpha: float, among: str) -> Examiner:
-        own, size = CountsByCheck(sources[source]), sources[source].get(CONVERSATIONS, 0)
-        return Examiner(own, size, by_key, accepted, status, policy, alpha, among)
+    def examiner(own: Mapping[str, int], alpha: float, among: str) -> Examiner:
+        size = own.get(CONVERSATIONS, 0)
+        return Examiner(CountsByCheck(own), size, by_key, accepted, status, policy, alpha, among)
 
-    counted = examiner(main, alpha, "conversations")
+    counted = examiner(sources[main], alpha, "conversations")
     checks = {check.name: check for check in counted.checks()}
     held = [
         *unreviewed(counts, findings, accepted, status, policy),
         *commoner_than_control(counted.counts, None, by_key, accepted, status),
     ]
     for source in (source for source, each in apart.items() if CONVERSATIONS in each):
-        other = examiner(source, alpha * _APART, AMONG[source])
+        other = examiner(sources[source], alpha * _APART, AMONG[source])
         held += commoner_than_control(other.counts, source, by_key, accepted, status)
         for check in other.checks() if source != "repeat" else ():
             if check.verdict == "fail" and checks[check.name].verdict != "fail":
                 checks[check.name] = check
+    doubts: list[str] = []
+    if reuse.reused and not reuse.other_model:
+        without = examiner(unreused, alpha * _APART, "conversations that reused no turn")
+        own_checks = without.checks()
+        for check in own_checks:
+            if check.verdict == "fail" and checks[check.name].verdict != "fail":
+                checks[check.name] = check
+        doubts += _doubts_of_reuse(own_checks, without.conversations, policy)
     compared = status.compared
     excused = sum(status.skipped.values()) - sum(unaccepted(status.skipped, accepted).values())
     sampled = status.sampled - excused
@@ -65,6 +82,8 @@ def decide(
         coverage=min(1.0, compared / status.sampled) if status.sampled else None,
         tainted_share=status.tainted / compared if compared else None,
         accepted=sorted(accepted),
+        reused_turns=reuse.reused,
+        notes=[*reuse.notes(unreused.get(CONVERSATIONS, 0))],
     )
     failed = [check for check in verdict.checks if check.verdict == "fail"]
     if failed and not status.undecidable:
@@ -90,6 +109,7 @@ def decide(
         *(f"{cause}: review it, then fix it or accept {key}" for key, cause in causes.items()),
         *_too_little(status, not_evidence, policy),
         *(check.reason for check in undecided),
+        *doubts,
     ]
     if not reasons:
         verdict.verdict, verdict.reason = "pass", "every check is below its limit"
@@ -101,7 +121,38 @@ def decide(
     verdict.reason = reasons[0]
     if verdict.needed and not problems and (failing or not causes):
         verdict.reason += f"; about {verdict.needed:,} more conversations are needed"
+    is_noise = verdict.needed and status.has_control and not (problems or failing or causes)
+    if is_noise and (share := share_with_more_trials(undecided, counted.counts, accepted)):
+        slowest = max(check.needed or 0 for check in undecided)
+        # Other checks, and gate.min_compared, need their conversations all the same.
+        quiet = [check for check in undecided if not check.control]
+        floor = _needed(quiet, verdict, compared - sum(not_evidence.values()), policy) or 0
+        if (fewer := max(_rough(math.ceil(slowest * share)), floor)) < (verdict.needed or 0):
+            verdict.notes.append(trials_note(reuse.trials, verdict.needed or 0, fewer))
     return verdict
+
+
+def _doubts_of_reuse(checks: list[Check], conversations: int, policy: Policy) -> Iterator[str]:
+    """Only these conversations can show a model that changed and kept its name.
+
+    They are too few to pass by themselves, so they hold a pass back while they look wrong.
+    """
+    least = policy.gate.min_unreused
+    least = max(1, policy.gate.min_compared // 20) if least is None else least
+    if conversations < least:
+        yield (
+            f"{conversations:,} conversations were replayed without reuse, "
+            f"and gate.min_unreused is {least:,}"
+        )
+    for check in checks:
+        if check.verdict == "wait" and check.estimate is not None and check.limit is not None:
+            none = 1.0 if check.unit == "ratio" else 0.0
+            if check.estimate - none > (check.limit - none) * _DOUBTFUL:
+                figure = f"{check.estimate:.2f} times" if none else percent(check.estimate)
+                yield (
+                    f"{check.name} is at {figure} in the {check.n:,} conversations that reused no "
+                    "turn, which more of them may show to be chance"
+                )
 
 
 def _overshoot(check: Check) -> float:

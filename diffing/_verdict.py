@@ -72,6 +72,8 @@ class Verdict(Record):
     coverage: float | None = None
     tainted_share: float | None = None
     accepted: list[str] = field(default_factory=list)
+    reused_turns: int = 0  # the candidate's, in the conversations counted
+    notes: list[str] = field(default_factory=list)  # on reuse and trials; none holds a pass back
 
     @property
     def exit_status(self) -> int:

@@ -30,6 +30,7 @@ class ProcessLimits:
     max_calls: int = 1000
     max_value_bytes: int = 2**20
     max_run_bytes: int = 8 * 2**20
+    max_model_bytes: int = 2**20
     max_queued_runs: int = 2000
     max_queued_bytes: int = 64 * 2**20
     max_hold_seconds: int = 60

@@ -14,6 +14,7 @@ from dryrun._objects import flatten, is_own_class, is_row, restore
 from dryrun._patching import Patcher
 from dryrun._process import log, process
 from dryrun._recorder import Recorder, current, recording
+from shadow_core.model_requests import ModelRequests, as_text
 from shadow_core.run import Call, Run
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -96,6 +97,17 @@ def _scrub_calls(secrets: list[str], run: Run) -> None:
     with process.guard("user"):
         for call in run.calls:
             call.arguments = without_secrets(call.arguments, secrets, by_name=False)
+        requests, run.requests = run.requests, None
+        # A model that was told the credential may repeat it, in a response that is deflated.
+        if requests and not any(
+            as_text(secret)[1:-1] in text for text in _texts(requests) for secret in secrets
+        ):
+            run.requests = requests
+
+
+def _texts(requests: ModelRequests) -> list[str]:
+    setups = [[each.parameters, each.system, each.tools, each.layout] for each in requests.setups]
+    return [as_text(setups), *(each.text or "" for each in requests.messages)]
 
 
 def _decoded(entry: Call) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from shadow_core.arguments import ArgumentRules
 from shadow_core.caller import Caller
 from shadow_core.errors import RecordError
 from shadow_core.record import Record
+from shadow_core.reuse import Reuse
 from shadow_core.run import Call, Mode, Run, ToolKind
 from shadow_core.traffic import Request, Response
 
@@ -64,6 +65,7 @@ class Handshake(Record):
     counters: dict[str, int] = field(default_factory=dict)  # limits hit, runs dropped, own faults
     wall: WallStatus | None = None  # None: a live process, or a release that had no wall
     without_adapter: list[str] = field(default_factory=list)  # agent frameworks that it imported
+    unguarded: list[str] = field(default_factory=list)  # connections that no guard understands
 
 
 @dataclass(slots=True)
@@ -100,6 +102,7 @@ class Envelope(Record):
     faults: list[Fault] = field(default_factory=list)
     seed: int = 0
     caller: Caller | None = None  # from the primary's run
+    reuse: Reuse | None = None
 
     def seal(self) -> bytes:
         """Compressed, so that a catch-all route cannot mistake it for the request inside."""

@@ -6,6 +6,7 @@ from typing import Literal
 from shadow_core.caller import Caller
 from shadow_core.received import Received
 from shadow_core.record import Json, Record
+from shadow_core.sent_requests import ModelRequests
 
 
 @dataclass(slots=True)
@@ -51,6 +52,7 @@ class Turn(Record):
     raw: str | None = None  # the response body, uncompressed, if the agent opted to keep it
     cache_write_1h_tokens: int | None = None  # the part of the cache writes that is kept an hour
     iterations: list[Iteration] | None = None  # the counts above are their sums
+    reused: bool = False  # answered with the primary's response, so nothing was paid for it
 
     @property
     def tokens(self) -> int | None:
@@ -151,6 +153,7 @@ class Run(Record):
     uncovered: list[str] = field(default_factory=list)  # those that ran with no recorded call
     caller: Caller | None = None  # of a live request; not stored either
     opening: list[str] | None = None  # the messages of its first model request; nor are these
+    requests: ModelRequests | None = None  # nor these
 
     @property
     def tokens(self) -> int | None:

@@ -76,6 +76,8 @@ class Replayer:
             if each not in watch.reported:
                 log.error("uncovered_tool", tool=each.tool, problem=each.advice())
         watch.reported, watch.unreported = standing, watch.unreported[len(found) :]
+        if self.state and self.state.epoch != state.epoch and "candidate" in self._lanes:
+            self._lanes["candidate"].reuse.forget()
         self.state = state
         return state
 

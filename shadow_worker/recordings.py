@@ -35,12 +35,13 @@ def diffs_by_side(comparison: Comparison) -> dict[str, Diff]:
 
 def add_spend(spend: Spend, side: str, run: Run) -> int:
     """Count what is known of a replay's cost, and return its tokens."""
-    tokens = sum(turn.tokens or 0 for turn in run.turns)
+    paid = [turn for turn in run.turns if not turn.reused]
+    tokens = sum(turn.tokens or 0 for turn in paid)
     spend.tokens += tokens
     spend.add(f"shadow_tokens|{side}", tokens)
-    if costs := [turn.cost for turn in run.turns if turn.cost is not None]:
+    if costs := [turn.cost for turn in paid if turn.cost is not None]:
         spend.add(f"shadow_cost|{side}", sum(costs))
-    if unpriced := sum(turn.cost is None and turn.error is None for turn in run.turns):
+    if unpriced := sum(turn.cost is None and turn.error is None for turn in paid):
         spend.add(f"shadow_unpriced_turns|{side}", unpriced)
     return tokens
 

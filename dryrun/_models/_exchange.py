@@ -4,16 +4,19 @@ import contextlib
 import functools
 import zlib
 from collections import deque
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Protocol
 from urllib.parse import urlsplit
 
+from dryrun._models._request_log import RequestLog, endpoint_of
+from dryrun._models._reuse import ReusedTurns
 from dryrun._patching import Patcher
 from dryrun._process import log, process
 from dryrun._recorder import Recorder, current
 from dryrun._tripwire import block
 from shadow_core.errors import ConfigError
+from shadow_core.model_requests import SentRequest
 from shadow_core.run import Turn
 from shadow_core.traffic import Request, Response, decoded_body, header
 from shadow_core.wire import (
@@ -95,13 +98,14 @@ def is_watching() -> bool:
     return process.shadow or bool(settings.interceptors) or current() is not None
 
 
-def find_exchange(url: str, body: bytes) -> "ModelExchange | None":
+def find_exchange(url: str, body: bytes, headers: Mapping[str, str]) -> "ModelExchange | None":
     """The exchange that a POST begins, if it is a model call."""
     parts = urlsplit(url)
     call = model_call("POST", parts.path, body)
     if call is None or not settings.is_endpoint(url):
         return None
-    return ModelExchange(call, parts.hostname, Request("POST", parts.path, [], body))
+    request = Request("POST", parts.path, [], body)
+    return ModelExchange(call, parts.hostname, request, endpoint=endpoint_of(url, headers))
 
 
 class _Made:
@@ -138,11 +142,19 @@ class ModelExchange:
     """`begin`, then `respond`, `feed` and `end`. Only a refusal or an interceptor raises."""
 
     def __init__(
-        self, call: ModelCall, host: str | None, request: Request, can_be_answered: bool = True
+        self,
+        call: ModelCall,
+        host: str | None,
+        request: Request,
+        can_be_answered: bool = True,
+        endpoint: str = "",
     ) -> None:
         self._call = call
         self._host = host
         self._request = request
+        self._endpoint = endpoint or f"{host}{request.target}"
+        self._can_be_answered = can_be_answered
+        self._sent: SentRequest | None = None
         # A stream is often read in another task or thread, so the run is fixed here.
         self._recorder = current() if call.is_turn else None
         self._interceptor = next(reversed(settings.interceptors), None) if can_be_answered else None
@@ -164,7 +176,9 @@ class ModelExchange:
         refuse_hosted_writes(self._call, [*own, *answered])
         self._start_turn()
         try:
-            answer = self._interceptor and self._interceptor.answer(self._request, self._call)
+            answer = self._reused_answer()
+            if answer is None and self._interceptor:
+                answer = self._interceptor.answer(self._request, self._call)
             if answer is None and answered:
                 refuse_hosted_writes(self._call, [*own])
         except BaseException as error:
@@ -178,6 +192,19 @@ class ModelExchange:
             body = as_event_stream(answer.body, wrapped=form == "invoke")
             return Response(answer.status, [("content-type", EVENT_STREAM)], body)
         return answer
+
+    def _reused_answer(self) -> Response | None:
+        if not (turns := self._recorder and ReusedTurns.of(self._recorder)):
+            return None
+        with process.guard("reusing a turn"):
+            if (
+                self._sent
+                and self._can_be_answered
+                and (answer := turns.answer(self._call, self._sent))
+            ):
+                return answer
+        turns.check_sendable(self._call)
+        return None
 
     def _start_turn(self) -> None:
         if self._recorder is None:
@@ -197,6 +224,9 @@ class ModelExchange:
             if not self._recorder.closed and all(turn.seconds is None for turn in run.turns):
                 lines = conversation_lines(self._call.body)
                 run.opening = max(run.opening or [], lines, key=lambda each: (len(each), each))
+            self._sent = RequestLog.of(self._recorder).add(
+                self._turn, self._call, self._endpoint, len(self._request.body)
+            )
 
     def _failed_attempts(self) -> dict[int, Turn]:
         assert self._recorder is not None
@@ -216,7 +246,8 @@ class ModelExchange:
                 self._inflater = zlib.decompressobj(zlib.MAX_WBITS | 16)
             elif coding not in ("", "identity"):
                 self._late_coding = coding  # rare, so it is read whole at the end
-            if self._late_coding or self._interceptor or (self._reader and settings.keep_responses):
+            is_wanted = self._reader and (settings.keep_responses or self._sent)
+            if self._late_coding or self._interceptor or is_wanted:
                 self._kept = bytearray()
 
     def feed(self, chunk: bytes) -> None:
@@ -288,6 +319,11 @@ class ModelExchange:
             parsed.error, parsed.cut_short = type(error).__name__, False
         if settings.keep_responses and self._kept is not None:
             parsed.raw = self._kept.decode(errors="replace")
+        parsed.reused = self._sent is not None and self._sent.reused is not None
+        is_whole = not (parsed.error or parsed.cut_short or parsed.reused)
+        if is_whole and self._sent and self._response and self._kept:
+            content_type = header(self._response.headers, "content-type") or ""
+            RequestLog.of(self._recorder).keep_response(self._sent, content_type, self._kept)
         self._recorder.finish_turn(turn, parsed)
         if parsed.error is not None:
             self._failed_attempts()[hash(self._request.body)] = turn

@@ -58,7 +58,7 @@ def find_outgoing(
     with process.guard("model request"):
         parts = urlsplit(url)
         is_model = method == "POST" and is_model_path(parts.path)
-        if is_model and (exchange := find_exchange(url, body())):
+        if is_model and (exchange := find_exchange(url, body(), headers)):
             return Outgoing(exchange)
         if not process.shadow:
             return None

@@ -1,8 +1,8 @@
 """The `worker` section, whose limits hold wherever a request is replayed."""
 
-from pydantic import PositiveFloat, PositiveInt, field_validator
+from pydantic import Field, PositiveFloat, PositiveInt, field_validator
 
-from shadow_core.config.values import Duration, Section, Timeout
+from shadow_core.config.values import Duration, Pattern, Section, Share, Timeout
 
 
 class WorkerConfig(Section):
@@ -21,6 +21,17 @@ class WorkerConfig(Section):
     conversation_idle: Timeout = 600
     conversation_max_requests: PositiveInt = 200
     answer: str | None = None
+    trials: int = Field(default=1, ge=1, le=32)  # replays of a request, on each side
+    reuse_turns: bool = True
+    reuse_ignore: list[Pattern] = Field(default_factory=list)
+    unreused_share: Share = 0.1  # of conversations
+
+    @field_validator("unreused_share")
+    @classmethod
+    def _check_share(cls, share: float) -> float:
+        if not share:
+            raise ValueError("it must be above 0, or a changed model would never be seen")
+        return share
 
     @field_validator("answer")
     @classmethod

@@ -62,6 +62,9 @@ def backtest(
     estimate: Annotated[bool, typer.Option("--estimate", help="Replay nothing.")] = False,
     whole_window: Annotated[bool, typer.Option("--all", help="Go on past a verdict.")] = False,
     fresh: Annotated[bool, typer.Option("--fresh", help="Use no kept replay.")] = False,
+    trials: Annotated[
+        int | None, typer.Option(min=1, max=32, help="Replays of each capture, on each side.")
+    ] = None,
     concurrency: Annotated[int | None, typer.Option(min=1, help="Captures at once.")] = None,
     by: Annotated[
         Texts, _option("--by", "FIELD", "path, header:NAME, query:NAME or json:PATH.", "Options")
@@ -96,6 +99,9 @@ def backtest(
         named, folder or (), ref or (), model or (), prompt or (), parameters or (), command
     )
     settings = _config(config, files or [], flags, control)
+    if trials:
+        worker = settings.worker.model_copy(update={"trials": trials})
+        settings = settings.model_copy(update={"worker": worker})
     contenders = flags.contenders(settings)
     settings = flags.with_control(settings, control, control_ref)
     try:

@@ -6,6 +6,7 @@ import json
 import math
 import sqlite3
 import time
+import zlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
@@ -136,7 +137,12 @@ class KeptByLane:
             if call.kind == "read" and call.tool in envelope.tools
             if envelope.tools[call.tool].kind == "write"
         )
-        return _digest([self._owner.hex(), envelope.id, trial, turned])
+        parts: list[object] = [self._owner.hex(), envelope.id, trial, turned]
+        if offer := envelope.reuse:
+            # The responses too, since a reference that is replayed again gives others.
+            responses = [zlib.crc32(each.response or b"") for each in offer.requests.sent]
+            parts += [offer.turns, offer.ignore, responses]
+        return _digest(parts)
 
 
 def _digest(parts: list[object]) -> bytes:

@@ -154,7 +154,8 @@ class Backtest:
         earlier = facts.captures - facts.versions.get(self.reference, 0)
         earlier = earlier if self._control and not self._replays_as_recorded() else 0
         least = facts.captures if self._options.whole_window else self._config.gate.min_compared
-        return self.spending.estimate(facts.captures, earlier, min(least, facts.captures))
+        trials, fewest = self._config.worker.trials, min(least, facts.captures)
+        return self.spending.estimate(trials * facts.captures, earlier, trials * fewest)
 
     def interrupt(self) -> None:
         """Begin nothing more. Replays under way are paid for, so they end and are kept."""
@@ -206,7 +207,7 @@ class Backtest:
         lanes = [each.lane for each in self._active()]
         if self._control:
             lanes += [self._control] * (1 + self._needs_noise_replay(capture))
-        return lanes
+        return lanes * self._config.worker.trials
 
     def _fits(self, filed: Filed, capture: Captured | Skip) -> bool:
         return isinstance(capture, Skip) or self.spending.allows(filed, self._lanes_for(capture))

@@ -120,6 +120,7 @@ def write_runs(path: Path, trials: list[Trial]) -> None:
                 replace(call, raised=call.raised and replace(call.raised, details=None))
                 for call in run.calls
             ]
-            record = json.loads(replace(run, calls=calls, system_prompt=None).to_json())
+            bare = replace(run, calls=calls, system_prompt=None, opening=None, requests=None)
+            record = json.loads(bare.to_json())
             lines.append(json.dumps(record | {"conversation": trial.case.name}) + "\n")
     write_text(path, "".join(lines))

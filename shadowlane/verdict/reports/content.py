@@ -85,7 +85,8 @@ def remarks(report: Report) -> list[str]:
     # The table already shows which checks only need more traffic.
     in_table = {c.reason for c in verdict.checks if c.reason.startswith(f"{c.name} is not yet")}
     lines += [f"Also waiting: {why}." for why in verdict.waiting_for[1:] if why not in in_table]
-    return [printable(line) for line in lines + report.notes]
+    notes = [f"{note[0].upper()}{note[1:]}." for note in verdict.notes]
+    return [printable(line) for line in lines + notes + report.notes]
 
 
 def suggested_config(report: Report) -> list[str]:

@@ -1,0 +1,65 @@
+"""What a run asked its models. Nothing here is redacted, so no stored comparison keeps it."""
+
+import json
+from dataclasses import dataclass, field
+
+from shadow_core.record import Json, Record
+
+
+@dataclass(slots=True)
+class Setup(Record):
+    """A model request without its messages."""
+
+    digest: str
+    api: str = ""
+    endpoint: str = ""  # the URL without credentials, and any beta features after a `#`
+    model: str | None = None
+    parameters: dict[str, Json] = field(default_factory=dict)
+    system: str | None = None
+    tools: list[Json] = field(default_factory=list)
+    # What the fields above leave out, such as the system prompt's role and its cache marks.
+    layout: Json = None
+    omitted: bool = False  # past a limit: only the digest, endpoint and model are kept
+
+
+@dataclass(slots=True)
+class SentMessage(Record):
+    digest: str
+    role: str = ""
+    text: str | None = None  # as JSON; None past a limit
+
+    @property
+    def value(self) -> Json:
+        return None if self.text is None else json.loads(self.text)
+
+
+@dataclass(slots=True)
+class SentRequest(Record):
+    turn: int  # index into Run.turns
+    digest: str
+    setup: int
+    messages: list[int] = field(default_factory=list)
+    began: float = 0.0  # seconds into the run
+    response: bytes | None = None  # deflated; only a whole and successful one is kept
+    content_type: str = ""
+    reused: int | None = None  # the primary's turn that answered it
+
+
+@dataclass(slots=True)
+class ModelRequests(Record):
+    """Each setup and each message is listed once, and requests name them by index."""
+
+    setups: list[Setup] = field(default_factory=list)
+    messages: list[SentMessage] = field(default_factory=list)
+    sent: list[SentRequest] = field(default_factory=list)
+    # It had to go on from a reused response at the provider, which knows nothing of that one.
+    needs_own_turns: bool = False
+
+    def of_turn(self, turn: int) -> SentRequest | None:
+        return next((each for each in self.sent if each.turn == turn), None)
+
+    def setup_of(self, sent: SentRequest) -> Setup:
+        return self.setups[sent.setup]
+
+    def messages_of(self, sent: SentRequest) -> list[SentMessage]:
+        return [self.messages[index] for index in sent.messages]

@@ -1,0 +1,100 @@
+"""The runs that the candidates of one capture are set against, each made at most once."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from dataclasses import replace
+
+from shadow_core.capture import Captured
+from shadow_core.replay import Envelope
+from shadow_core.run import Run, RunError
+from shadow_store.config import ServiceConfig
+from shadow_store.status import Spend
+from shadow_worker._lane import Lane
+from shadow_worker.reuse import offering, with_waits
+from shadow_worker.targets import Skip
+
+
+class Baseline:
+    """`stands_in`: the control's first run takes the place of an earlier primary's."""
+
+    def __init__(
+        self,
+        config: ServiceConfig,
+        control: Lane | None,
+        capture: Captured,
+        envelope: Envelope,
+        spend: Spend,
+        on_run: Callable[[str, Run], None],
+        stands_in: bool,
+        measure_noise: bool,
+    ) -> None:
+        self.capture, self.envelope, self.spend = capture, envelope, spend
+        self.stands_in = stands_in and control is not None
+        self._config = config
+        self._control = control
+        self._on_run = on_run
+        self._measures_noise = control is not None and (measure_noise or not stands_in)
+        self._runs: dict[tuple[int, tuple[int, ...]], asyncio.Task[Run]] = {}
+
+    def begin(self, trial: int) -> None:
+        """Start what needs no word from a candidate, so that they run side by side."""
+        if self.stands_in:
+            self._started(0, self.envelope, [])
+        elif self._measures_noise:
+            self._started(trial, self.envelope, [])
+
+    def cancel(self) -> None:
+        for task in self._runs.values():
+            task.cancel()
+
+    async def reference(self) -> Run:
+        """Raises Skip."""
+        if not self.stands_in:
+            return self.capture.primary
+        run = await self._started(0, self.envelope, [])
+        if run.error:
+            raise Skip("no_reference")
+        return run
+
+    async def control(self, trial: int, turns: list[int]) -> Run | None:
+        """The run that shows the noise, when just these turns of the reference are offered."""
+        reference = await self.reference()
+        if not self._measures_noise:
+            return None
+        envelope = offering(self.envelope, reference, self._config.worker, turns)
+        run = await self._started(trial + self.stands_in, envelope, turns)
+        control = replace(with_waits(run, reference))  # weighing may mark it as failed
+        agent = self._config.control
+        is_same = control.version == reference.version
+        if not (
+            is_unusable(control) or is_same or (agent and agent.stands_for(reference, control))
+        ):
+            control.error = RunError(
+                "unusable", f"it is {control.version}, not {reference.version}"
+            )
+        return control
+
+    def _started(self, trial: int, envelope: Envelope, turns: list[int]) -> "asyncio.Task[Run]":
+        if (key := (trial, tuple(turns))) not in self._runs:
+            self._runs[key] = asyncio.create_task(self._run(trial, envelope))
+        return self._runs[key]
+
+    async def _run(self, trial: int, envelope: Envelope) -> Run:
+        """A control in trouble gives an unusable run, since it may never hold up a `fail`."""
+        assert self._control is not None
+        watch, wait = self._control.watch, self._config.worker.control_wait
+        away = 0 if watch.ready.is_set() else time.monotonic() - watch.unready_since
+        try:
+            run = await self._control.run(self.capture, envelope, wait - away, self.spend, trial)
+        except Skip as skip:
+            run, problem = None, skip.reason
+        else:
+            problem = watch.problem or "it did not answer the handshake"
+        if run:
+            self._on_run("control", run)
+        return run or Run(envelope.id, mode="shadow", error=RunError("unusable", problem))
+
+
+def is_unusable(control: Run) -> bool:
+    return control.error is not None and control.error.kind == "unusable"

@@ -1,0 +1,145 @@
+"""One candidate's replays of a capture, each beside a control that reused the same turns."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from diffing import CaptureEvidence, Diff, ReuseChoice, ReuseTally, is_major
+from shadow_core.replay import Envelope
+from shadow_core.run import Run
+from shadow_store.config import ServiceConfig
+from shadow_worker._baseline import Baseline, is_unusable
+from shadow_worker._comparing import live_evidence
+from shadow_worker._lane import Lane
+from shadow_worker._uncovered_watch import UncoveredWatch
+from shadow_worker.reuse import can_offer, is_withheld, offering, reused_turns, with_waits
+from shadow_worker.targets import Skip
+
+
+@dataclass
+class Weighed:
+    """One candidate's run of a capture, set against the reference and the control."""
+
+    envelope: Envelope  # it offers no turn for reuse
+    reference: Run  # the primary's run, or the control's where it stands in for an earlier primary
+    candidate: Run
+    control: Run | None
+    evidence: CaptureEvidence
+
+
+class Trials:
+    def __init__(
+        self,
+        config: ServiceConfig,
+        lane: Lane,
+        baseline: Baseline,
+        patience: float,
+        uncovered: UncoveredWatch,
+        on_run: Callable[[str, Run], None],
+    ) -> None:
+        self._config = config
+        self._lane = lane
+        self._baseline = baseline
+        self._patience = patience
+        self._uncovered = uncovered
+        self._on_run = on_run
+        self._sums: Counter[str] = Counter()
+
+    async def weigh(self) -> Weighed:
+        """Raises Skip."""
+        self._uncovered.check(self._lane.side)
+        choice = await self._choose()
+        may_reuse = choice == "allowed"
+        trials: list[Weighed] = []
+        while len(trials) < self._config.worker.trials:
+            candidate, control = await self._replay(len(trials), may_reuse)
+            self._uncovered.check(self._lane.side)
+            reference = await self._baseline.reference()
+            if choice:
+                self._sums += self._lane.reuse.tally(reference, candidate, control)
+            trials.append(self._weighed(reference, candidate, control))
+            may_reuse = bool(reused_turns(candidate))
+            if not _is_a_draw(trials[0]):
+                break
+        return self._together(trials, "withheld" if "own_turns|" in self._sums else choice)
+
+    async def _choose(self) -> ReuseChoice:
+        worker, about = self._config.worker, self._lane.watch.last
+        if not worker.reuse_turns or self._config.kind != "agent":
+            return ""
+        if (await self._baseline.reference()).requests is None:
+            return ""
+        is_off = about is not None and self._lane.reuse.is_off(about.version, about.build)
+        if is_off or is_withheld(self._baseline.capture.mirrored, worker.unreused_share):
+            return "withheld"
+        return "allowed"
+
+    async def _replay(self, trial: int, may_reuse: bool) -> tuple[Run, Run | None]:
+        """A control that reused less would be noisier, and its noise would hide harm."""
+        baseline, turns = self._baseline, None
+        if may_reuse and can_offer(reference := await baseline.reference()):
+            for _ in range(2):  # the second time with just what the control could reuse
+                offer = offering(baseline.envelope, reference, self._config.worker, turns)
+                candidate = with_waits(await self._run(offer, trial), reference)
+                if self._needs_own_turns(candidate):
+                    break
+                control = await baseline.control(trial, wanted := reused_turns(candidate))
+                if control and self._needs_own_turns(control, candidate):
+                    break
+                if not control or is_unusable(control) or reused_turns(control) == wanted:
+                    return candidate, control
+                if not (turns := reused_turns(control)):
+                    break
+        baseline.begin(trial)
+        return await self._run(baseline.envelope, trial), await baseline.control(trial, [])
+
+    def _needs_own_turns(self, run: Run, candidate: Run | None = None) -> bool:
+        """Only for this capture, it would be a second draw of just those that went one way."""
+        if not (run.requests and run.requests.needs_own_turns):
+            return False
+        self._lane.reuse.turn_off(candidate or run, "it goes on from responses at the provider")
+        self._sums += ReuseTally.of_own_turns()
+        return True
+
+    async def _run(self, envelope: Envelope, trial: int) -> Run:
+        lane, baseline = self._lane, self._baseline
+        run = await lane.run(baseline.capture, envelope, self._patience, baseline.spend, trial)
+        if run is None:
+            raise Skip("too_old")
+        self._on_run(lane.side, run)
+        return run
+
+    def _weighed(self, reference: Run, candidate: Run, control: Run | None) -> Weighed:
+        mirrored = self._baseline.capture.mirrored
+        evidence = live_evidence(reference, candidate, control, self._config, mirrored)
+        return Weighed(self._baseline.envelope, reference, candidate, control, evidence)
+
+    def _together(self, trials: list[Weighed], choice: ReuseChoice) -> Weighed:
+        """The gate counts every trial. People are shown each side's worst, so none goes unseen."""
+        shown = max(trials, key=lambda each: _badness(each.evidence.comparison.candidate_diff))
+        if len(trials) > 1:
+            working = [each for each in trials if not each.evidence.comparison.control_erred]
+            # The first stands if it erred, which keeps the control's share of errors true.
+            among = working if working and working[0] is trials[0] else trials[:1]
+            other = max(among, key=lambda each: _badness(each.evidence.comparison.control_diff))
+            if other is not shown:
+                shown = self._weighed(shown.reference, shown.candidate, other.control)
+        if (most := self._config.worker.trials) > 1:
+            self._sums += ReuseTally.of_trials(most)
+        first, *others = (each.evidence.request_counts for each in trials)
+        counts = replace(first, trials=others, reuse=choice, sums=dict(self._sums))
+        return replace(shown, evidence=replace(shown.evidence, request_counts=counts))
+
+
+def _is_a_draw(first: Weighed) -> bool:
+    """Whether another replay could go otherwise."""
+    if first.evidence.request_counts.source == "no_agent":
+        return False
+    runs = filter(None, (first.candidate, first.control))
+    return not reused_turns(first.candidate) or any(not t.reused for r in runs for t in r.turns)
+
+
+def _badness(diff: Diff | None) -> tuple[int, int, int]:
+    findings = diff.findings if diff else []
+    major = [each for each in findings if is_major(each)]
+    return sum(each.write for each in major), len(major), len(findings)
