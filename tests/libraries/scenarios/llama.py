@@ -104,7 +104,7 @@ async def chat(kind, says):
     for text in says:
         if kind == "copied":  # as a workflow does, when it restores a context
             earlier = kept.get(kind, given["memory"]).chat_store
-            copied = SimpleChatStore.model_validate(earlier.model_dump())
+            copied = earlier.model_copy(deep=True)
             given["memory"] = kept[kind] = ChatMemoryBuffer.from_defaults(chat_store=copied)
         if kind == "engine":
             SimpleChatEngine.from_defaults(llm=llm, **given).chat(text)
