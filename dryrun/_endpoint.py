@@ -17,6 +17,7 @@ from dryrun._error_codec import describe
 from dryrun._errors import RunStopped
 from dryrun._exporter import exporter
 from dryrun._fingerprint import fingerprint
+from dryrun._guards import unguarded_connections
 from dryrun._process import process
 from dryrun._recorder import Recorder
 from dryrun._unadapted import without_adapter
@@ -222,6 +223,7 @@ def handshake_of(version: str, build: str) -> Handshake:
         counters=dict(process.counters),
         wall=wall.status() if process.shadow else None,
         without_adapter=without_adapter(process.frameworks),
+        unguarded=unguarded_connections(),
     )
 
 

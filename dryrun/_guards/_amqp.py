@@ -132,7 +132,7 @@ def install_pika(pika: Any) -> None:
     if process.shadow:
         utilities = sys.modules["pika.adapters.utils.io_services_utils"]
         opens_connections(utilities._AsyncSocketConnector, "_start_async")
-        if hasattr(pika.compat, "_nonblocking_socketpair"):  # before 1.4, over loopback
+        if hasattr(getattr(pika, "compat", None), "_nonblocking_socketpair"):  # before 1.4
             opens_connections(pika.compat, "_nonblocking_socketpair")
 
 

@@ -27,6 +27,7 @@ async def check_safety(config: Config, handshakes: dict[str, Handshake], out: Re
             )
         if handshake.mode == "shadow":
             _wall(config, side, handshake, out)
+            note_unguarded(side, handshake, out)
     for side in config.launched.keys() - handshakes.keys():
         with contextlib.suppress(OSError):
             if problem := config.launcher_file(f"{side}.problem").read_text("utf-8"):
@@ -34,6 +35,15 @@ async def check_safety(config: Config, handshakes: dict[str, Handshake], out: Re
     with contextlib.suppress(ShadowlaneError):  # the check of Redis has said so
         async with Store(config) as store:
             await _stored(store, handshakes, out)
+
+
+def note_unguarded(side: str, handshake: Handshake, out: Results) -> None:
+    for connection in handshake.unguarded:
+        out.note(
+            side,
+            f"no guard understands its connection to {connection}, so in a run it may send there "
+            "only inside @dryrun.read: declare the code that uses it, or allow the address",
+        )
 
 
 def _wall(config: Config, side: str, handshake: Handshake, out: Results) -> None:

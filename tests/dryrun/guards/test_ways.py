@@ -10,7 +10,9 @@ import pytest
 
 from harness.processes import ROOT, free_port, wait_for
 from harness.servers import ServerMissing
-from shadow_core.replay import RUN_HEADER
+from shadow_core.replay import REPLAY_PATH, RUN_HEADER, Handshake
+from shadowlane._doctor._results import Results
+from shadowlane._doctor._safety import note_unguarded
 from tests.dryrun.guards import ways
 from tests.dryrun.guards.world import World
 from tests.dryrun.runtime.support import Sink, replay
@@ -192,6 +194,14 @@ def test_what_no_guard_can_judge_passes_inside_a_declared_read(world, agents, na
     before = world.state["sockets"]()
     agents.succeeds(f"sockets.{name}", place="in_read")
     assert world.state["sockets"]() == before + 1
+
+
+def test_the_handshake_lists_connections_that_no_guard_understands(world, agents):
+    agents.shadow("sockets.plain_socket")
+    handshake = Handshake.from_json(agents.clients["shadow"].get(REPLAY_PATH).content)
+    assert handshake.unguarded == [f"tcp://127.0.0.1:{world.ports['tcp']} (tests)"]
+    note_unguarded("candidate", handshake, results := Results())
+    assert [handshake.unguarded[0] in text for *_, text in results.lines] == [True]
 
 
 def test_redis_agrees_on_which_commands_read(world):
