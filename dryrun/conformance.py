@@ -1,4 +1,4 @@
-"""Tests an agent against docs/protocol.md: `python -m dryrun.conformance URL`.
+"""Tests an agent against docs/reference/protocol.md: `python -m dryrun.conformance URL`.
 
 It speaks plain JSON and shares no code with the middleware, so it holds any SDK to the same page.
 """

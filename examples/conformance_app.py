@@ -1,4 +1,4 @@
-"""The agent that docs/protocol.md asks of an SDK, so that `dryrun.conformance` can drive it."""
+"""The test agent of docs/reference/protocol.md, which `dryrun.conformance` drives."""
 
 import asyncio
 from typing import Any

@@ -1,4 +1,4 @@
-# Holds a Rollout until Shadowlane's verdict on one version is in. See docs/rollout-tools.md.
+# Holds a Rollout until Shadowlane's verdict on one version is in. See docs/guides/rollout-tools.md.
 apiVersion: argoproj.io/v1alpha1
 kind: AnalysisTemplate
 metadata:

@@ -1,6 +1,6 @@
 # Lets Flagger send traffic and promote only on `pass`, and roll back on `fail`. Fill in both
 # variables when you deploy, with Flux's postBuild.substituteFrom or envsubst.
-# See docs/rollout-tools.md.
+# See docs/guides/rollout-tools.md.
 apiVersion: flagger.app/v1beta1
 kind: Canary
 metadata:

@@ -1,5 +1,5 @@
 # Backtests a pull request's branch against its base, posts the table, and succeeds only on `pass`.
-# Copy it to .github/workflows/, and adapt the install step and `env`. See docs/backtest.md.
+# Copy it to .github/workflows/, and adapt the install step and `env`. See docs/guides/backtest.md.
 name: Shadowlane backtest
 
 on: pull_request

@@ -1,5 +1,5 @@
 # Waits for the verdict on one version, posts the report, and succeeds only on `pass`.
-# Copy it to .github/workflows/ and call it once the candidate is deployed. See docs/rollout-tools.md.
+# Copy it to .github/workflows/ and call it once the candidate is deployed. See docs/guides/rollout-tools.md.
 name: Shadowlane verdict
 
 on:

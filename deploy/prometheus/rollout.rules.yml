@@ -1,5 +1,5 @@
 # What the jobs send to `alerts.receivers`, for those who route every alert through Prometheus.
-# Use one or the other. docs/operations.md says what to do about each.
+# Use one or the other. docs/guides/operations.md says what to do about each.
 groups:
   - name: shadowlane-rollout
     rules:

@@ -1,4 +1,4 @@
-# Faults that Shadowlane cannot report by itself. docs/operations.md says what to do about each.
+# Faults that Shadowlane cannot report by itself. docs/guides/operations.md says what to do about each.
 # Every hub reports the same values, so they are joined with max; gateways' are summed.
 groups:
   - name: shadowlane-service

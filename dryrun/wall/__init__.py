@@ -1,4 +1,4 @@
-"""The wall: the kernel's limits on a shadow process. Internal; `docs/wall.md` describes it.
+"""The wall: the kernel's limits on a shadow process. Internal; see docs/reference/wall.md.
 
 What is named here runs inside the wall, and does nothing in a process that has none.
 """

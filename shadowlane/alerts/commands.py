@@ -32,7 +32,7 @@ def send_test(
     loaded, now = load_config(config), time.time()
     known = loaded.alerts.receivers
     if not known:
-        raise ConfigError(f"{config} has no alerts.receivers: add one, as docs/alerts.md shows")
+        raise ConfigError(f"{config} has no alerts.receivers: see docs/guides/alerts.md")
     chosen = [each for each in known if receiver in (None, each.name)]
     if not chosen:
         names = ", ".join(each.name for each in known)

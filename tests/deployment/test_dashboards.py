@@ -24,7 +24,7 @@ from tests.shadowlane.judge.judges import fair
 BOARDS = [json.loads(path.read_text("utf-8")) for path in sorted(FOLDER.glob("*.json"))]
 PANELS = [panel for board in BOARDS for panel in board["panels"] if panel["type"] != "row"]
 TARGETS = [(panel["title"], target) for panel in PANELS for target in panel["targets"]]
-METRICS_PAGE = (ROOT / "docs" / "metrics.md").read_text()
+METRICS_PAGE = (ROOT / "docs/reference/metrics.md").read_text()
 DOCUMENTED = [
     f"shadowlane_{name}"
     for row in re.findall(r"^\| (`[^|]*)", METRICS_PAGE.partition("## ")[2], re.MULTILINE)

@@ -23,6 +23,6 @@ def test_promtool_sees_every_rule_both_fire_and_stay_quiet(program, name):
 
 
 def test_the_operations_page_explains_every_rule():
-    page = (ROOT / "docs" / "operations.md").read_text()
+    page = (ROOT / "docs/guides/operations.md").read_text()
     rules = rules_of("service") + rules_of("rollout")
     assert [rule["alert"] for rule in rules if f"`{rule['alert']}`" not in page] == []

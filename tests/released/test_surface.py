@@ -4,7 +4,7 @@ from harness.processes import ROOT
 from shadow_store.skips import SKIP_REASONS
 from tests.released.surface import PINNED, config_keys, surface
 
-PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("examples/*.md")]
+PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md"), *ROOT.glob("examples/*.md")]
 DOCS = "\n".join(page.read_text() for page in PAGES)
 
 

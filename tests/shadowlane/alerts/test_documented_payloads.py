@@ -6,7 +6,7 @@ import pytest
 from harness.processes import ROOT
 from tests.shadowlane.alerts.rig import STARTED, config_of, deliver, firing, receiver
 
-PAGE = (ROOT / "docs" / "alerts.md").read_text()
+PAGE = (ROOT / "docs/guides/alerts.md").read_text()
 
 
 @pytest.mark.parametrize("kind", ["webhook", "slack", "alertmanager", "pagerduty", "feishu"])
