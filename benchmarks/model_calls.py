@@ -4,6 +4,7 @@ Run with `python -m benchmarks.model_calls`. There is no socket, so the SDK's pa
 """
 
 import time
+from dataclasses import replace
 
 import httpx2
 import openai
@@ -14,7 +15,8 @@ from dryrun.testing import Prompt, Reply
 from dryrun.testing._providers import ScriptedAnswer, plain_body, streamed_events
 
 ROUNDS = 7
-MESSAGES = [{"role": "user", "content": "word " * 200}] * 20
+WAYS = "unrecorded", "without reuse", "recorded"
+MESSAGES = [{"role": "user", "content": f"{number} " + "word " * 200} for number in range(20)]
 REPLY = Reply("word " * 200, calls=[("refund", {"order": "A-1001", "amount": 12.5})])
 
 
@@ -28,10 +30,13 @@ def client_for(stream: bool) -> openai.OpenAI:
     return openai.OpenAI(api_key="none", http_client=httpx2.Client(transport=transport))
 
 
-def seconds_per_call(client: openai.OpenAI, stream: bool, recorded: bool, calls: int) -> float:
+def seconds_per_call(client: openai.OpenAI, stream: bool, way: str, calls: int) -> float:
+    recorded = way != "unrecorded"
     started = time.process_time()
     for _ in range(calls):
         with recording(Recorder("run") if recorded else None) as recorder:
+            if way == "without reuse":
+                recorder.limits = replace(recorder.limits, max_model_bytes=1)
             reply = client.chat.completions.create(model="m", messages=MESSAGES, stream=stream)
             if stream:
                 list(reply)
@@ -44,13 +49,12 @@ def main() -> None:
     for name, stream, calls in (("plain", False, 100), ("streamed", True, 10)):
         client = client_for(stream)
         rounds = [
-            [seconds_per_call(client, stream, recorded, calls) for recorded in (False, True)]
-            for _ in range(ROUNDS)
+            [seconds_per_call(client, stream, way, calls) for way in WAYS] for _ in range(ROUNDS)
         ]
-        bare, recorded = map(min, zip(*rounds, strict=True))
+        bare, without_reuse, recorded = map(min, zip(*rounds, strict=True))
         print(
             f"{name}: {bare * 1e3:.2f} ms unrecorded, {recorded * 1e3:.2f} ms recorded, "
-            f"{recorded / bare:.2f} times"
+            f"{recorded / bare:.2f} times; {without_reuse / bare:.2f} with nothing kept for reuse"
         )
 
 

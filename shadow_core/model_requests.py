@@ -32,6 +32,8 @@ class RequestParts:
 def split_request(call: ModelCall) -> RequestParts:
     """Take a body apart. Two bodies have equal parts only if they ask the same."""
     parameters = dict(call.body)
+    # It only picks a cache, and the Agents SDK makes up a new one for each run.
+    parameters.pop("prompt_cache_key", None)
     if not call.model_in_path:
         parameters.pop("model", None)
     key = next((key for key in _MESSAGES if isinstance(parameters.get(key), list | str)), "")

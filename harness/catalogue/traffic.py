@@ -6,11 +6,12 @@ import random
 from collections import Counter, deque
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
-from diffing import CaptureEvidence, EvidenceTally, TrafficStatus, Verdict
+from diffing import CaptureEvidence, EvidenceTally, ReuseTally, TrafficStatus, Verdict
 from harness.catalogue.agent import TOOLS, Traits, run_of
 from shadow_core.config.policy import Policy
+from shadow_core.config.replays import WorkerConfig
 from shadow_core.traffic import Mirrored, Request, Response
 from shadow_store.skips import note_skips
 from shadow_worker._comparing import live_evidence
@@ -55,6 +56,9 @@ class Entry:
     primary: Habit = none
     config: Mapping[str, object] = field(default_factory=dict)
     accepted: frozenset[str] = frozenset()
+    trials: int = 1
+    # With reuse on: where the candidate's habit lies. A model shows it only in turns of its own.
+    changed: Literal["code", "model", "model that keeps its name"] | None = None
 
 
 @functools.cache
@@ -90,20 +94,44 @@ def verdicts(entry: Entry, seed: int, size: int) -> Iterator[Verdict]:
     def traits(asked: Asked, *habits: Habit) -> Traits:
         return asked.traits.union(*[habit(asked, rng) for habit in habits])
 
+    def replayed(asked: Asked, keyed: bool, reuses: bool) -> CaptureEvidence | str:
+        primary = traits(asked, entry.primary)
+        own = none if reuses and entry.changed != "code" else entry.candidate
+        # Where the candidate has no habit of its own, the noise is what is being tried.
+        noise = none if reuses and entry.candidate is not none else entry.noise
+        trials = [
+            _weighed(
+                primary,
+                traits(asked, noise, own),
+                entry.control and traits(asked, noise, entry.control),
+                config,
+                keyed,
+                asked.kind == "bot",
+            )
+            for _ in range(1 if reuses else entry.trials)
+        ]
+        if skip := next((each for each in trials if isinstance(each, str)), None):
+            return skip
+        if entry.trials == 1 and not entry.changed:
+            return trials[0]
+        sums = ReuseTally.of_turns(1, reuses)
+        if entry.changed == "model" and not reuses:
+            sums += ReuseTally.of_other_model("another")
+        first, *others = (each.request_counts for each in trials)
+        choice = "allowed" if reuses else "withheld"
+        counts = replace(first, trials=others, reuse=choice, sums=sums)
+        return replace(trials[0], request_counts=counts)
+
+    is_reuse_on = entry.changed is not None
     for number in range(1, size + 1):
         conversation = entry.conversation(rng)
+        reuses = is_reuse_on and rng.random() >= WorkerConfig.model_fields["unreused_share"].default
+        is_reuse_on &= reuses or entry.changed != "model"
         for asked in conversation:
             if asked.kind not in ("", "bot", "slow"):
                 skipped[asked.kind] += 1
                 continue
-            evidence = _weighed(
-                traits(asked, entry.primary),
-                traits(asked, entry.noise, entry.candidate),
-                entry.control and traits(asked, entry.noise, entry.control),
-                config,
-                len(conversation) > 1,
-                asked.kind == "bot",
-            )
+            evidence = replayed(asked, len(conversation) > 1, reuses)
             if isinstance(evidence, str):
                 skipped[evidence] += 1
             elif asked.kind == "slow":

@@ -19,6 +19,9 @@ from websockets.asyncio.server import serve
 
 import dryrun
 from dryrun import _models
+from dryrun._recorder import Recorder, current, recording
+from shadow_core.replay import Envelope
+from shadow_core.reuse import Reuse
 from shadow_core.traffic import Response
 from tests.dryrun.models.providers import CONVERSE_EVENTS, MESSAGE, MESSAGES, try_clients
 
@@ -60,6 +63,18 @@ def kept_and_given_back(url):
     with _models.intercepted(Answering()):
         converse_stream(url)
         converse_stream(url)
+
+
+def reused(client):
+    def twice(url):
+        client(url)
+        offer = Reuse(current().run.requests)
+        with recording(Recorder("again", Envelope("again", None, reuse=offer))) as again:
+            client(url)
+        (first,), (second,) = current().run.turns, again.run.turns
+        assert (second.reused, second.text, second.asked) == (True, first.text, first.asked)
+
+    return twice
 
 
 def thread_of_an_answer(url):
@@ -215,6 +230,7 @@ OTHERS = {
 
 if __name__ == "__main__":
     groups = {"turn": ONE_TURN, "pass": PASSED, "silent": SILENCED, "stop": STOPPED, "": OTHERS}
+    groups["reused"] = {name: reused(client) for name, client in ONE_TURN.items()}
     try_clients(
         {f"{group} {name}".strip(): f for group, each in groups.items() for name, f in each.items()}
     )

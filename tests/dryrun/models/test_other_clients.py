@@ -28,6 +28,11 @@ def test_what_is_recorded_let_through_or_silenced(outcomes, prefix, expected):
     assert found == dict.fromkeys(found, expected)
 
 
+def test_each_client_takes_a_reused_turn(outcomes):
+    found = group(outcomes, "reused")
+    assert found == dict.fromkeys(found, fine(1, [TURN]))
+
+
 def test_a_write_that_resembles_one_of_those_is_stopped_once_and_the_error_says_so(outcomes):
     for name, each in group(outcomes, "stop").items():
         assert (each["sent"], each["blocked"]) == (0, ["http"]), name

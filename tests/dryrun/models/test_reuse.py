@@ -110,7 +110,7 @@ def test_another_client_with_another_order_of_keys_still_matches(model):
     primary, said = run_of(post(model, "/v1/chat/completions?key=hunter2"))
     assert b"hunter2" not in primary.to_json()
     url = f"{model.url}/v1/chat/completions"
-    body = json.loads(json.dumps(BODY, sort_keys=True))
+    body = json.loads(json.dumps(BODY | {"prompt_cache_key": "new"}, sort_keys=True))
 
     async def with_aiohttp():
         async with aiohttp.ClientSession() as session, session.post(url, json=body) as response:
