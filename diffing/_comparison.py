@@ -23,6 +23,7 @@ from diffing._history import history_finding
 from diffing._minted import align_with_minted_ids
 from diffing._rules import rule_findings
 from shadow_core.config.policy import Policy
+from shadow_core.model_requests import RequestDifference, first_difference
 from shadow_core.record import Record
 from shadow_core.run import Run, RunError
 
@@ -73,6 +74,8 @@ class Comparison(Record):
     # no match, and no evidence.
     blank: bool = False
     control_erred: bool = False  # so its differences say nothing about noise
+    # The candidate's first model request that is not the primary's. Stored as an excerpt.
+    first_request: RequestDifference | None = None
 
     @property
     def control_outdated(self) -> bool:
@@ -140,6 +143,9 @@ def _compare(primary: Run, candidate: Run, control: Run | None, policy: Policy) 
         writes=sorted(name for name, tool in tools.items() if tool.kind == "write"),
         blank=nothing and not failures_in(candidate_diff),
         control_erred=bool(control_errors),
+        first_request=first_difference(primary.requests, candidate.requests)
+        if primary.requests and candidate.requests
+        else None,
     )
 
 

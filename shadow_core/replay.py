@@ -6,6 +6,7 @@ from typing import Literal, Self
 
 from shadow_core.arguments import ArgumentRules
 from shadow_core.caller import Caller
+from shadow_core.changes import PutBack
 from shadow_core.errors import RecordError
 from shadow_core.record import Record
 from shadow_core.reuse import Reuse
@@ -103,6 +104,7 @@ class Envelope(Record):
     seed: int = 0
     caller: Caller | None = None  # from the primary's run
     reuse: Reuse | None = None
+    put_back: PutBack | None = None
 
     def seal(self) -> bytes:
         """Compressed, so that a catch-all route cannot mistake it for the request inside."""

@@ -12,6 +12,7 @@ from shadow_core.redact import REDACTED, Redactor
 from shadow_core.run import AskedCall, Blocked, Call, Outcome, Raised, Run, Source, Turn
 from shadow_core.traffic import Headers, Mirrored, Request, decoded_body, header
 from shadow_store.config import ServiceConfig
+from shadow_store.request_excerpt import excerpt_of
 from shadow_store.status import Pair
 
 Swap = Callable[[Json], Json]  # gives the redacted form of a value, or the very same object
@@ -119,6 +120,8 @@ class Scrubber:
             control=comparison.control and self._run(comparison.control, swap),
             candidate_diff=self._diff(comparison.candidate_diff),
             control_diff=comparison.control_diff and self._diff(comparison.control_diff),
+            first_request=comparison.first_request
+            and excerpt_of(comparison.first_request, self._redactor),
         )
 
     def _run(self, run: Run, swap: Swap) -> Run:

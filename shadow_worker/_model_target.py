@@ -10,7 +10,10 @@ from urllib.parse import urlsplit
 import aiohttp
 from yarl import URL
 
+from shadow_core.changes import PutBack
 from shadow_core.errors import RecordError
+from shadow_core.model_requests import ModelRequests, SentRequest, as_text
+from shadow_core.put_back import put_back, setup_of
 from shadow_core.replay import MODE_HEADER, REPLAY_PATH, DeclaredTool, Envelope, Handshake, Replayed
 from shadow_core.run import Call, Mode, Run, RunError, Turn
 from shadow_core.tls import verification
@@ -122,6 +125,16 @@ def _run(run_id: str, about: Handshake, call: ModelCall, turn: Turn, seconds: fl
     return run
 
 
+def _asked(call: ModelCall, url: str) -> ModelRequests:
+    """Only the setup, since every side gets the same messages."""
+    setup = setup_of(call, str(URL(url).origin()))
+    for name in ("store", "stream_options"):  # a replay sets these by itself
+        setup.parameters.pop(name, None)
+    fields = [setup.endpoint, setup.model, setup.parameters, setup.system, setup.tools]
+    setup.digest = hashlib.sha256(as_text(fields).encode(errors="replace")).hexdigest()[:24]
+    return ModelRequests([setup], [], [SentRequest(0, setup.digest, 0)])
+
+
 def _is_broken_json(arguments: object) -> bool:
     # Other text is the input of a custom tool, which takes no JSON.
     return isinstance(arguments, str) and arguments.lstrip().startswith("{")
@@ -157,7 +170,7 @@ class ModelPrimary:
             if len(self._about.tools) < _MAX_TOOLS:
                 self._about.tools.setdefault(name[:200], DeclaredTool(None, "offered to the model"))
         run = _run(mirrored.id, self._about, call, turn, mirrored.seconds)
-        run.status = mirrored.response.status
+        run.status, run.requests = mirrored.response.status, _asked(call, config.primary.url)
         return run
 
 
@@ -215,14 +228,15 @@ class ModelTarget:
 
     async def replay(self, envelope: Envelope) -> Replayed:
         await self.handshake()
-        prepared = self._prepare(envelope.request, self._takes_stream_options)
+        prepared = self._prepare(envelope.request, self._takes_stream_options, envelope.put_back)
         replayed = await self._send(envelope, *prepared)
         if replayed.run.status in (400, 422):
             # Some servers refuse the `stream_options` that were added, and need not say so.
-            plain = self._prepare(envelope.request, ask_usage=False)
+            plain = self._prepare(envelope.request, False, envelope.put_back)
             if plain[2].body != prepared[2].body:
                 replayed = await self._send(envelope, *plain)
                 self._takes_stream_options &= replayed.run.status != 200
+        replayed.run.requests = _asked(prepared[2], self._url)
         return replayed
 
     async def _send(
@@ -248,7 +262,9 @@ class ModelTarget:
             await asyncio.sleep(pause)
         raise Skip("rate_limited")  # which says nothing about the model
 
-    def _prepare(self, request: Request, ask_usage: bool) -> tuple[URL, dict[str, str], ModelCall]:
+    def _prepare(
+        self, request: Request, ask_usage: bool, undone: PutBack | None
+    ) -> tuple[URL, dict[str, str], ModelCall]:
         agent = self._agent
         asked = _turn_asked_for(self._config, request)
         path, _, query = request.target.partition("?")
@@ -261,6 +277,9 @@ class ModelTarget:
         body = merged(for_shadow(asked, body, ask_usage), agent.parameters)
         # Judge what will be sent, since the config may have added to what the client sent.
         call = model_call("POST", path, json.dumps(body).encode())
+        if call and undone and (changed := put_back(call, path, undone)):
+            path, body = changed
+            call = model_call("POST", path, json.dumps(body).encode())
         if call is None or not call.is_turn:
             raise Skip("not_replayable")
         if hosted_writes(call, _hosted_tools(self._config)):

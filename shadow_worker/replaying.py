@@ -11,6 +11,7 @@ from shadow_store.config import ServiceConfig
 from shadow_store.status import Spend
 from shadow_store.uncovered import uncovered_in
 from shadow_worker._baseline import Baseline
+from shadow_worker._comparing import live_evidence
 from shadow_worker._lane import KeptRuns, Lane, complete
 from shadow_worker._trials import Trials, Weighed
 from shadow_worker._uncovered_watch import UncoveredWatch
@@ -18,7 +19,7 @@ from shadow_worker._watch import Watch
 from shadow_worker.targets import Skip
 from shadow_worker.tool_kinds import policies_with_writes
 
-__all__ = ["KeptRuns", "Lane", "ReplayStep", "Weighed", "complete", "is_cut_short"]
+__all__ = ["KeptRuns", "Lane", "ReplayStep", "Weighed", "complete", "is_cut_short", "live_evidence"]
 
 
 class ReplayStep:

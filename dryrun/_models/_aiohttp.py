@@ -22,6 +22,12 @@ def install(aiohttp: ModuleType) -> None:
 async def _request(send: Any, /, session: Any, method: str, str_or_url: Any, **options: Any) -> Any:
     if (outgoing := _find(session, str(method).upper(), str_or_url, options)) is None:
         return await send(session, method, str_or_url, **options)
+    if changed := outgoing.changed:
+        headers = changed.headers(dict(options.get("headers") or {}))
+        if "content-type" not in map(str.lower, headers):
+            headers["content-type"] = "application/json"
+        str_or_url = changed.url
+        options |= {"json": None, "data": changed.body, "headers": headers}
     answer = outgoing.begin()
     with outgoing.sending():
         if answer is None:

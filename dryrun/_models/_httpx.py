@@ -31,6 +31,12 @@ def _patch(httpx: Any) -> None:
         body = getattr(request, "_content", b"")
         return find_outgoing(request.method, str(request.url), request.headers, lambda: body)
 
+    def to_send(request: Any, outgoing: Outgoing) -> Any:
+        if (changed := outgoing.changed) is None:
+            return request
+        fields = {"headers": changed.headers(request.headers), "extensions": request.extensions}
+        return httpx.Request("POST", changed.url, content=changed.body, **fields)
+
     def is_in_process(client: Any, request: Any) -> bool:
         name = type(client._transport_for_url(request.url)).__name__
         return name in ("ASGITransport", "WSGITransport")
@@ -46,7 +52,7 @@ def _patch(httpx: Any) -> None:
             if answer := outgoing.begin():
                 return _watched(answered(request, answer), outgoing.exchange, tapped)
             with outgoing.sending(is_in_process(client, request)):
-                response = send(client, request)
+                response = send(client, to_send(request, outgoing))
         except SideEffectBlocked as refusal:
             return answered(request, _as_response(refusal, request))
         return _watched(response, outgoing.exchange, tapped)
@@ -58,7 +64,7 @@ def _patch(httpx: Any) -> None:
             if answer := outgoing.begin():
                 return _watched(answered(request, answer), outgoing.exchange, tapped_async)
             with outgoing.sending(is_in_process(client, request)):
-                response = await send(client, request)
+                response = await send(client, to_send(request, outgoing))
         except SideEffectBlocked as refusal:
             return answered(request, _as_response(refusal, request))
         return _watched(response, outgoing.exchange, tapped_async)

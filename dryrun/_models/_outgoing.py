@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 
 from dryrun._models._errands import errand_of
 from dryrun._models._exchange import ModelExchange, find_exchange, is_watching, settings
+from dryrun._models._put_back import Rewritten, rewritten
 from dryrun._models._tracing import exporter_reply
 from dryrun._process import process
 from dryrun._tripwire import permitted
@@ -21,9 +22,13 @@ class Outgoing:
     """A request that is a model call, an exporter's, or harmless. A hook leaves all others be."""
 
     def __init__(
-        self, exchange: ModelExchange | None = None, reply: Response | None = None
+        self,
+        exchange: ModelExchange | None = None,
+        reply: Response | None = None,
+        changed: Rewritten | None = None,
     ) -> None:
         self.exchange = exchange
+        self.changed = changed  # what the hook must send in the request's place
         self._reply = reply
 
     def begin(self) -> Response | None:
@@ -58,6 +63,9 @@ def find_outgoing(
     with process.guard("model request"):
         parts = urlsplit(url)
         is_model = method == "POST" and is_model_path(parts.path)
+        if is_model and (changed := rewritten(url, headers, body)):
+            exchange = find_exchange(changed.url, changed.body, headers)
+            return exchange and Outgoing(exchange, changed=changed)
         if is_model and (exchange := find_exchange(url, body(), headers)):
             return Outgoing(exchange)
         if not process.shadow:

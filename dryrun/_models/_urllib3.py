@@ -29,6 +29,10 @@ def _send(send: Any, adapter: Any, /, request: Any, *args: Any, **kwargs: Any) -
     )
     if not outgoing:
         return send(adapter, request, *args, **kwargs)
+    if changed := outgoing.changed:
+        request = request.copy()
+        request.url, request.body = changed
+        request.headers["content-length"] = str(len(changed.body))
     if answer := outgoing.begin():
         response = adapter.build_response(request, _answered(answer, preload_content=False))
     else:
@@ -54,6 +58,9 @@ def _urlopen(
     )
     if not outgoing:
         return send(pool, method, url, body, headers, *args, **options)
+    if changed := outgoing.changed:
+        url = changed.url.removeprefix(_whole(pool, url).removesuffix(url))
+        body, headers = changed.body, changed.headers(headers or pool.headers)
     if answer := outgoing.begin():
         response = _answered(answer, options.get("preload_content", True))
     else:
