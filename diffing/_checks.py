@@ -23,6 +23,7 @@ from diffing._verdict import SKIPPED, Check, TrafficStatus, unaccepted
 from shadow_core.config.policy import Policy
 
 ALPHA = 0.05
+_TOO_EARLY = "it is too early to be sure that the candidate"
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,6 +91,7 @@ class Examiner:
         can_fail = bool(negated) and (self.status.has_control or rule.fails_alone(self.policy))
         if can_fail and above.shown(-limit):
             check.verdict, check.reason = "fail", self._cause(check, rule, evidence)
+            check.finding = self._culprit(rule)
         elif all(claim.shown(limit) for claim in claims):
             check.reason = "" if is_ratio else self._hidden_by_noise(check, rule, limit, evidence)
             check.verdict = "wait" if check.reason else "pass"
@@ -99,11 +101,16 @@ class Examiner:
                 check.needed = math.ceil((growth - 1) * (self.conversations or check.n))
             if any(claim.mean > limit for claim in known):
                 check.reason = self._why_undecided(check, rule, evidence)
+                check.finding = self._culprit(rule)
             elif unknown and (below.mean >= limit or all(claim.shown(limit) for claim in known)):
                 check.reason = self._why_unknown(rule)
             else:
-                check.reason = f"{check.name} is not yet shown to be below its limit"
+                check.reason = f"{_TOO_EARLY} {rule.claim} ({check.name})"
         return check
+
+    def _culprit(self, rule: GateCheck) -> str | None:
+        key = UNLISTED if rule.is_ratio else _top_finding(self._findings(rule))
+        return None if key == UNLISTED else key
 
     def _without_failures(self, rule: GateCheck) -> list[CheckSamples]:
         """The control's crashes offset the candidate's, and must not pay for anything else."""
@@ -251,7 +258,7 @@ class Examiner:
         if rule.runaways_of and (key := _top_finding(self._findings(rule))) in UNMEASURED:
             return f"{cause}, so a runaway would go unseen: fix that, or accept {key}"
         if check.needed is not None:
-            return f"{cause}, but {check.name} is not yet shown to be above its limit"
+            return f"{cause}, but it is too early to be sure that this fails {check.name}"
         if not self.status.has_control:
             remedy = "" if rule.fails_alone(self.policy) else f", or set gate.limits.{rule.setting}"
             return f"{cause}, which cannot be told from noise: add a control{remedy}"

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence, Set
 
+from diffing import _next_steps
 from diffing._checks import ALPHA, Examiner, percent
 from diffing._counts import AMONG, CONVERSATIONS, REQUESTS, Source, by_source
 from diffing._evidence import CountsByCheck
@@ -87,7 +88,9 @@ def decide(
     )
     failed = [check for check in verdict.checks if check.verdict == "fail"]
     if failed and not status.undecidable:
-        verdict.verdict, verdict.reason = "fail", _most_telling(failed, checks_of(policy)).reason
+        worst = _most_telling(failed, checks_of(policy))
+        verdict.verdict, verdict.reason = "fail", worst.reason
+        verdict.next_step = _next_steps.after_fail(worst, status)
         return verdict
     undecided = [check for check in verdict.checks if check.verdict == "wait"]
     undecided.sort(key=_urgency, reverse=True)
@@ -98,13 +101,17 @@ def decide(
     causes: dict[str, str] = {}
     for key, cause in held:
         causes.setdefault(key, cause)
-    reasons = [
+    faults = [
         *problems,
         *history_problems(findings, accepted, compared),
         *_gaps(status, sampled, accepted, policy),
-        *_long_conversations(status, counted.conversations, policy),
         *_control_faults(status, findings, policy),
-        *_staleness(status, policy),
+    ]
+    stale = dict(_staleness(status, policy))
+    reasons = [
+        *faults,
+        *_long_conversations(status, counted.conversations, policy),
+        *stale,
         *(failing if causes else ()),
         *(f"{cause}: review it, then fix it or accept {key}" for key, cause in causes.items()),
         *_too_little(status, not_evidence, policy),
@@ -113,6 +120,7 @@ def decide(
     ]
     if not reasons:
         verdict.verdict, verdict.reason = "pass", "every check is below its limit"
+        verdict.next_step = _next_steps.SHIP
         if idle := [c.name for c in verdict.checks if c.verdict == "n/a" and c.limit is not None]:
             verdict.reason += f" (nothing to measure for {', '.join(idle)})"
         return verdict
@@ -121,6 +129,18 @@ def decide(
     verdict.reason = reasons[0]
     if verdict.needed and not problems and (failing or not causes):
         verdict.reason += f"; about {verdict.needed:,} more conversations are needed"
+    stuck = next((c for c in undecided if c.n and c.needed is None), None)
+    verdict.held = bool(faults or stale or causes or stuck)
+    verdict.next_step = _next_steps.gather(verdict.needed, status)
+    if faults:
+        verdict.next_step = status.steps.get(faults[0], _next_steps.MEND)
+    elif stale:
+        verdict.next_step = next(iter(stale.values()))
+    elif causes:
+        suspect = next((c.finding for c in undecided if c.reason in failing[:1]), None)
+        verdict.next_step = _next_steps.review(suspect or next(iter(causes)), status)
+    elif stuck and stuck.reason == reasons[0]:
+        verdict.next_step = _next_steps.MEND
     is_noise = verdict.needed and status.has_control and not (problems or failing or causes)
     if is_noise and (share := share_with_more_trials(undecided, counted.counts, accepted)):
         slowest = max(check.needed or 0 for check in undecided)
@@ -239,12 +259,15 @@ def _control_faults(
         yield f"the control erred in {percent(erred)} of comparisons"
 
 
-def _staleness(seen: TrafficStatus, policy: Policy) -> Iterator[str]:
+def _staleness(seen: TrafficStatus, policy: Policy) -> Iterator[tuple[str, str]]:
+    """Each reason, and what to do about it."""
     gate = policy.gate
     if (seen.oldest_pending_seconds or 0) > gate.max_pending_age:
-        yield f"a replay has been pending for {_duration(seen.oldest_pending_seconds or 0)}"
+        reason = f"a replay has been pending for {_duration(seen.oldest_pending_seconds or 0)}"
+        yield reason, "Add workers or shadow agents, or lower mirror.sample"
     if (seen.seconds_since_compared or 0) > gate.max_silence:
-        yield f"no fresh traffic for {_duration(seen.seconds_since_compared or 0)}"
+        reason = f"no fresh traffic for {_duration(seen.seconds_since_compared or 0)}"
+        yield reason, "Check that traffic still reaches Shadowlane"
 
 
 def _too_little(seen: TrafficStatus, apart: dict[Source, int], policy: Policy) -> Iterator[str]:

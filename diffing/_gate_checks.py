@@ -56,6 +56,7 @@ class GateCheck:
     minor: bool = False
 
     # Its wording.
+    promise: str  # what a pass says of the candidate; `{}` stands for the writes that it covers
     optional: bool = False  # left out of the verdict until it has a limit or a finding
     unlisted_title: str = ""  # for findings that the counts do not name
     nothing_to_measure: str = ""  # with no counts it is `n/a`, for this reason
@@ -64,6 +65,10 @@ class GateCheck:
     @property
     def name(self) -> str:
         return self.family if self.tool is None else f"{self.family}:{self.tool}"
+
+    @property
+    def claim(self) -> str:
+        return self.promise.format(f"calls of {self.tool}" if self.tool else "writes")
 
     @property
     def is_ratio(self) -> bool:
@@ -105,18 +110,21 @@ _NO_WRITE_YET = "the agent has write tools, and the primary has not used one yet
 
 _TOKENS = GateCheck(
     family="tokens",
+    promise="uses about as many tokens as the primary, or fewer",
     setting="tokens",
     measure=lambda run: run.tokens,
     nothing_to_measure="no pair of runs has token usage",
 )
 _TURNS = GateCheck(
     family="turns",
+    promise="takes about as many turns as the primary, or fewer",
     setting="turns",
     measure=lambda run: len(run.turns) or None,
     nothing_to_measure="no pair of runs has recorded turns",
 )
 JUDGE = GateCheck(
     family="judge",
+    promise="answers as well as the primary",
     setting="judge",
     has_findings=False,
     needs_control=True,
@@ -128,6 +136,7 @@ JUDGE = GateCheck(
 CHECKS = (
     GateCheck(
         family="missing_effects",
+        promise="makes the {} that the primary makes",
         setting="missing_effects",
         effect=True,
         needs_primary_write=True,
@@ -138,15 +147,23 @@ CHECKS = (
     ),
     GateCheck(
         family="changed_effects",
+        promise="gives its {} the primary's arguments",
         setting="changed_effects",
         effect=True,
         needs_primary_write=True,
         needs_control=True,
         not_counted_yet=_NO_WRITE_YET,
     ),
-    GateCheck(family="extra_effects", setting="extra_effects", effect=True, needs_control=True),
+    GateCheck(
+        family="extra_effects",
+        promise="makes only the {} that the primary makes",
+        setting="extra_effects",
+        effect=True,
+        needs_control=True,
+    ),
     GateCheck(
         family="errors",
+        promise="works as often as the primary",
         setting="errors",
         # Two failures of one request do not show that the candidate works.
         applies=lambda seen: seen.found or not (_failed(seen.primary) and _failed(seen.candidate)),
@@ -154,6 +171,7 @@ CHECKS = (
     ),
     GateCheck(
         family="answers",
+        promise="gives an answer of the same kind as the primary's",
         setting="answers",
         applies=lambda seen: seen.found or (_recorded(seen) and seen.primary.answer is not None),
         saturates=True,
@@ -162,6 +180,7 @@ CHECKS = (
     _TOKENS,
     GateCheck(
         family="token_runaways",
+        promise="keeps its tokens in bounds in each run",
         setting="runaways",
         runaways_of=_TOKENS,
         saturates=True,
@@ -170,6 +189,7 @@ CHECKS = (
     _TURNS,
     GateCheck(
         family="turn_runaways",
+        promise="keeps its turns in bounds in each run",
         setting="runaways",
         runaways_of=_TURNS,
         saturates=True,
@@ -177,6 +197,7 @@ CHECKS = (
     ),
     GateCheck(
         family="tools",
+        promise="calls the same tools as the primary",
         setting="tools",
         includes_effects=True,
         needs_control=True,
@@ -185,6 +206,7 @@ CHECKS = (
     ),
     GateCheck(
         family="latency",
+        promise="is quick enough",
         setting="latency",
         measure=lambda run: run.seconds,
         waits_if_unknown=True,
@@ -193,6 +215,7 @@ CHECKS = (
     ),
     GateCheck(
         family="cost",
+        promise="is cheap enough",
         setting="cost",
         measure=lambda run: run.cost,
         waits_if_unknown=True,
@@ -201,6 +224,7 @@ CHECKS = (
     JUDGE,
     GateCheck(
         family="free_text",
+        promise="names the same amounts, ids and addresses in free text",
         setting="free_text",
         needs_primary_write=True,
         needs_control=True,

@@ -32,6 +32,8 @@ class TrafficStatus(Record):
     skip_causes: dict[str, str] = field(default_factory=dict)  # each reason in words
     overtaken: int = 0  # replays still out, though later ones have been counted
     still_open: int = 0  # conversations not yet counted, though later ones have been
+    is_live: bool = False  # traffic still arrives, as it does not in files or a backtest
+    steps: dict[str, str] = field(default_factory=dict)  # what to do, for some of the `problems`
     candidates: int = 1  # judged together, so that they share the error rates
 
 
@@ -55,6 +57,7 @@ class Check(Record):
     control: float | None = None
     reason: str = ""
     needed: int | None = None  # more conversations, if they are like those so far
+    finding: str | None = None  # the key of the finding that puts it over its limit
 
 
 @dataclass(slots=True)
@@ -74,6 +77,8 @@ class Verdict(Record):
     accepted: list[str] = field(default_factory=list)
     reused_turns: int = 0  # the candidate's, in the conversations counted
     notes: list[str] = field(default_factory=list)  # on reuse and trials; none holds a pass back
+    next_step: str = ""  # what a person should do about `reason`, with commands in backticks
+    held: bool = False  # it waits for a person, and not only for traffic
 
     @property
     def exit_status(self) -> int:

@@ -47,6 +47,11 @@ class PairSummary:
     first_at: float | None = None
     last_at: float | None = None
 
+    @property
+    def is_left_by_handover(self) -> bool:
+        """One version against itself, with nothing compared."""
+        return self.pair.primary == self.pair.candidate and not self.compared
+
 
 @dataclass
 class PairEvidence(PairSummary):
@@ -117,7 +122,7 @@ class StoredEvidence:
         return int(await self._link.call(self._link.redis.zcount(key, "-inf", f"({moment}")))
 
     async def pairs(self) -> list[PairSummary]:
-        """The latest first."""
+        """The latest first, without the empty ones that handovers leave."""
         link = self._link
         pipeline = link.redis.pipeline(transaction=False)
         for pair_id in await link.call(link.redis.zrevrange(link.key("pairs"), 0, -1)):
@@ -125,7 +130,8 @@ class StoredEvidence:
             pipeline.hgetall(key).hget(f"{key}:sums", "compared")
         replies = await link.call(pipeline.execute())
         rows = zip(replies[::2], replies[1::2], strict=True)
-        return [_summary(texts(about), compared) for about, compared in rows if b"about" in about]
+        kept = (_summary(texts(about), compared) for about, compared in rows if b"about" in about)
+        return [each for each in kept if not each.is_left_by_handover]
 
     async def timeline(self, pair_id: str, step: int) -> dict[int, dict[str, int]]:
         """Counts per series, by the Unix time at which each point starts. See TIMELINES."""

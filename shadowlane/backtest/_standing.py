@@ -137,6 +137,8 @@ class Standing:
         if stopped and verdict.verdict == "wait":
             verdict.waiting_for.insert(0, stopped)
             verdict.reason = stopped
+            if not verdict.held:
+                verdict.next_step = "Run the backtest again, on more traffic or with more to spend"
         return CandidateResult(
             self.name,
             self.build,

@@ -11,7 +11,7 @@ from xml.etree import ElementTree
 from rich.console import Console
 from rich.text import Text
 
-from diffing import FindingTotal, percent
+from diffing import Check, FindingTotal, percent
 from shadow_core.errors import ShadowlaneError
 from shadow_core.record import Json
 from shadow_store.stored import StoredComparison
@@ -127,6 +127,8 @@ def _terminal(result: BacktestResult) -> None:
         verdict = each.verdict
         say()
         say(f"{label(each)}: {verdict.verdict}: {verdict.reason}", _COLOURS[verdict.verdict])
+        if verdict.next_step:
+            say(f"  {verdict.next_step}.")
         for total in _telling(each.findings):
             say(f"  {total.finding.key}", "dim")
         for suggestion in each.suggestions:
@@ -194,6 +196,25 @@ def view_of(result: BacktestResult) -> dict[str, Json]:
         "groups": [list(group_rows(each)) for each in result.candidates],
         "numbers": _NUMBERS,
         "legend": LEGEND,
+        "checks": _checks_across(result),
+        "findings": _findings_across(result),
+    }
+
+
+def _checks_across(result: BacktestResult) -> dict[str, list[Check | None]]:
+    """By name, each candidate's, for the checks that measured any of them against a limit."""
+    own = [{c.name: c for c in each.verdict.checks} for each in result.candidates]
+    names = (name for checks in own for name, check in checks.items() if check.verdict != "n/a")
+    return {name: [checks.get(name) for checks in own] for name in names}
+
+
+def _findings_across(result: BacktestResult) -> dict[str, list[FindingTotal | None]]:
+    """By title, each candidate's count of every finding that stands out for any of them."""
+    own = [{total.finding.key: total for total in each.findings} for each in result.candidates]
+    return {
+        total.finding.title: [totals.get(total.finding.key) for totals in own]
+        for each in result.candidates
+        for total in _telling(each.findings)
     }
 
 

@@ -18,9 +18,10 @@ from shadowlane.console import _charts, _words
 from shadowlane.console._chat import chat_rows, user_message
 from shadowlane.console._marks import MAX_CHANGED
 from shadowlane.console._side_by_side import own_findings, side_by_side
+from shadowlane.console._standing import checks_fed, heading
 from shadowlane.console.links import anchor, local_path, url
 from shadowlane.features import FEATURES
-from shadowlane.verdict.reports.content import SUGGESTION_LEAD, figure
+from shadowlane.verdict.reports.content import SUGGESTION_LEAD, TAINTED, figure
 
 _ROOT = Path(__file__).parents[1]
 
@@ -68,12 +69,15 @@ def _environment() -> jinja2.Environment:
         asset=_asset,
         charts=_charts,
         chat_rows=chat_rows,
+        checks_fed=checks_fed,
         figure=figure,
+        heading=heading,
         now=time.time,
         side_by_side=side_by_side,
         url=url,
         MAX_TEXT=MAX_CHANGED,
         SUGGESTION_LEAD=SUGGESTION_LEAD,
+        TAINTED=TAINTED,
     )
     return environment
 

@@ -24,6 +24,7 @@ from shadowlane.config import Config, Store
 from shadowlane.features import parts
 
 _NO_PAIR = Pair("", "", "", "", 0, COUNTS_FORMAT)
+_ENDED = "these versions are no longer being shadowed"
 _QUIET_HANDSHAKES = 15  # without another version, before one pair is trusted again
 
 
@@ -36,6 +37,9 @@ class Assessment:
     suggestions: list[Suggestion]
     state: State
     ledger: Ledger
+    # Of an earlier pair, whose verdict is never `pass`: whether its evidence alone would give one.
+    had_passed: bool = False
+    shipped: Pair | None = None  # after a handover, the pair whose candidate both sides now run
 
     @property
     def pair_id(self) -> str | None:
@@ -65,18 +69,23 @@ async def assess(
     in_flight = await store.backlog.in_flight() if current and ledger.pending else []
     evidence = await store.evidence.read(wanted) if wanted else None
     evidence = evidence or PairEvidence(pair if pair and current else _NO_PAIR)
-    problems = []
+    problems: dict[str, str] = {}  # each with what to do about it, if that is plain
     mixed = await _mixed_versions(store, evidence, ledger.now) if current else ""
     if candidate is not None and candidate != evidence.pair.candidate:
         if shadowed := evidence.pair.candidate:
-            problems.append(f"the candidate being shadowed is {shadowed}, not {candidate}")
+            reason = f"the candidate being shadowed is {shadowed}, not {candidate}"
+            problems[reason] = f"Deploy {candidate} as the candidate"
         evidence = PairEvidence(_NO_PAIR)
     seen = _traffic_status(config, state, evidence)
     seen.candidate = candidate or seen.candidate
+    shipped = await _shipped(store, evidence) if current else None
+    if shipped:
+        reason = f"{shipped.candidate} has shipped, and the primary and the candidate both run it"
+        problems[reason] = "Deploy the next candidate when you have one"
     if current:
-        problems += _pipeline_problems(config, state, evidence)
+        problems |= _pipeline_problems(config, state, evidence)
         for part in parts("holds"):
-            problems += await part.reasons(store, state, evidence.pair)
+            problems |= dict.fromkeys(await part.reasons(store, state, evidence.pair), "")
         seen.oldest_pending_seconds = ledger.oldest_pending_seconds
         seen.seconds_since_compared = evidence.counted_to and ledger.now - evidence.counted_to
         seen.overtaken = sum(place < evidence.last_place for place in in_flight)
@@ -86,22 +95,35 @@ async def assess(
                 evidence.pair.id, evidence.last_began
             )
     else:
-        problems.append("these versions are no longer being shadowed")
+        problems[_ENDED] = "Nothing is left to do"
     seen.problems = [*problems, *_evidence_problems(evidence)]
+    seen.steps = {reason: step for reason, step in problems.items() if step}
+    seen.steps[mixed] = "Finish the deploy"
     totals = [
         FindingTotal(Finding.from_json(row.record), row.candidate, row.control, row.examples)
         for row in evidence.findings
     ]
     accepted = evidence.accepted.keys()
+    verdict = decide(evidence.counts, totals, accepted, seen, config)
     return Assessment(
-        decide(evidence.counts, totals, accepted, seen, config),
+        verdict,
         evidence,
         current,
         rank(totals, accepted, evidence.counts),
         suggestions(totals, config, evidence.counts),
         state,
         ledger,
+        verdict.waiting_for == [_ENDED],
+        shipped,
     )
+
+
+async def _shipped(store: Store, evidence: PairEvidence) -> Pair | None:
+    if not evidence.is_left_by_handover or evidence.pair is _NO_PAIR:
+        return None
+    earlier = (each.pair for each in await store.evidence.pairs() if each.compared)
+    version = evidence.pair.primary
+    return next((each for each in earlier if each.candidate == version != each.primary), None)
 
 
 async def _mixed_versions(store: Store, evidence: PairEvidence, now: float) -> str:
@@ -131,6 +153,7 @@ def _traffic_status(config: Config, state: State, evidence: PairEvidence) -> Tra
         evidence.pair.primary,
         evidence.pair.candidate,
         has_control="control" in config.sides,
+        is_live=True,
         write_tools=write_tools(config, state.handshakes),
         compared=evidence.compared,
         tainted=int(evidence.sums.get("tainted", 0)),
@@ -143,22 +166,29 @@ def _traffic_status(config: Config, state: State, evidence: PairEvidence) -> Tra
     return status
 
 
-def _pipeline_problems(config: Config, state: State, evidence: PairEvidence) -> Iterator[str]:
+def _pipeline_problems(
+    config: Config, state: State, evidence: PairEvidence
+) -> Iterator[tuple[str, str]]:
+    """Each reason to wait, and what to do about it."""
     if not state.workers:
-        yield "no worker is running"
+        yield "no worker is running", "Start a worker"
         return
     if config.candidate is None:
-        yield "the config has no candidate, so traffic is only captured"
+        yield (
+            "the config has no candidate, so traffic is only captured",
+            "Add a candidate, or run `shadowlane backtest`",
+        )
     for side in ("candidate", "control", "primary"):
         status = state.agents.get(side)
         # The primary's handshake only explains a lack of runs: workers may have no route to it.
         if status and status.problem and (side != "primary" or not evidence.compared):
-            yield status.problem
+            yield status.problem, f"See to the {side}: `shadowlane doctor` tries every connection"
     candidate = state.agents.get("candidate")
     if candidate and candidate.handshake and candidate.handshake.counters.get("writes_after_a_run"):
         yield (
             "the candidate attempted writes after their runs had ended, so they are in no "
-            "comparison: wrap that work in dryrun.hold()"
+            "comparison: wrap that work in dryrun.hold()",
+            "Mend the candidate's code",
         )
     control = state.agents.get("control")
     primary = state.primary_version
@@ -168,14 +198,23 @@ def _pipeline_problems(config: Config, state: State, evidence: PairEvidence) -> 
         can_tell = known or not config.control.command
         ours = known if known and known.version == primary else Handshake("live", primary, "")
         if can_tell and not config.control.stands_for(ours, theirs):
-            yield f"the control is {theirs.version}, not the primary's version, {primary}"
+            yield (
+                f"the control is {theirs.version}, not the primary's version, {primary}",
+                f"Deploy {primary} as the control",
+            )
     if state.rules not in (None, config.rules_digest):
-        yield "the workers and this process have different diff rules: give them one config"
+        yield (
+            "the workers and this process have different diff rules: give them one config",
+            "Restart every role with the same config",
+        )
     if state.paused:
-        yield "shadowing is paused: run `shadowlane resume`"
+        yield "shadowing is paused: run `shadowlane resume`", "Resume shadowing"
     budget = config.worker.tokens_per_day
     if budget is not None and state.tokens_today >= budget:
-        yield f"today's budget of {budget:,} tokens is spent (worker.tokens_per_day)"
+        yield (
+            f"today's budget of {budget:,} tokens is spent (worker.tokens_per_day)",
+            "Raise the budget, or wait for midnight UTC",
+        )
 
 
 def _evidence_problems(evidence: PairEvidence) -> Iterator[str]:

@@ -11,10 +11,11 @@ _NAME = re.compile(r"(`[\w.*$~-]+`)")
 
 def render(report: Report) -> str:
     verdict = report.verdict
+    first, second = (_text(line.replace("`", "")) for line in content.headlines(verdict))
     lines = [
         f"### Shadowlane: {verdict.verdict}",
         "",
-        f"**{_text(verdict.reason)}**",
+        f"**{first}**" + (second and f"<br>{second}"),
         "",
         _text(content.summary(verdict)),
         "",

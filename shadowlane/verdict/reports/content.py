@@ -8,6 +8,10 @@ from shadowlane.verdict.reports import Report
 CHECK_COLUMNS = ("check", "verdict", "excess", "range", "limit", "n")
 FINDING_COLUMNS = ("finding", "candidate", "control", "example")
 SUGGESTION_LEAD = "These fields differ as often for the control. If they do not matter, set:"
+TAINTED = (
+    "after a write, a shadow run read real data that lacks its own writes, so what differs from "
+    "there on may not be the candidate's doing"
+)
 _MOST_FINDINGS = 6
 
 
@@ -16,6 +20,14 @@ def printable(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def headlines(verdict: Verdict) -> tuple[str, str]:
+    """The line beside the verdict, and the one below it. A hub that is older gives no step."""
+    reason, step = printable(verdict.reason), printable(verdict.next_step)
+    if step and verdict.verdict == "wait":
+        return f"{step}.", f"Why: {reason}."
+    return reason, step and f"{step}."
 
 
 def summary(verdict: Verdict) -> str:
@@ -83,8 +95,10 @@ def remarks(report: Report) -> list[str]:
         if check.verdict == "fail" and check.reason != verdict.reason
     ]
     # The table already shows which checks only need more traffic.
-    in_table = {c.reason for c in verdict.checks if c.reason.startswith(f"{c.name} is not yet")}
+    in_table = {c.reason for c in verdict.checks if c.reason.endswith(f" ({c.name})")}
     lines += [f"Also waiting: {why}." for why in verdict.waiting_for[1:] if why not in in_table]
+    if verdict.tainted_share:
+        lines.append(f"Tainted: {TAINTED}.")
     notes = [f"{note[0].upper()}{note[1:]}." for note in verdict.notes]
     return [printable(line) for line in lines + notes + report.notes]
 

@@ -18,8 +18,10 @@ def show(report: Report) -> None:
         console.print(Text(encodable(line), style), soft_wrap=True)
 
     verdict = report.verdict
-    headline = f"{verdict.verdict.upper()}: {content.printable(verdict.reason)}"
-    say(headline, f"bold {_COLOURS[verdict.verdict]}")
+    first, second = content.headlines(verdict)
+    say(f"{verdict.verdict.upper()}: {first}", f"bold {_COLOURS[verdict.verdict]}")
+    if second:
+        say(second)
     say(content.summary(verdict) + "\n", "dim")
     checks = plain_table(content.CHECK_COLUMNS, numbers=("excess", "range", "limit", "n"))
     for row in content.check_rows(verdict):

@@ -76,16 +76,23 @@ class Scene(Service):
             return thread.submit(lambda: asyncio.run(opened())).result()
 
     def record(
-        self, trios, version="v2", at=None, skipped=None, message="Refund A-1.", conversation=None
+        self,
+        trios,
+        version="v2",
+        at=None,
+        skipped=None,
+        message="Refund A-1.",
+        conversation=None,
+        primary="v1",
     ):
         """Do as a worker does with each trio of runs. Returns the pair's id and the runs' ids."""
         tools = {"refund": DeclaredTool("write")}
-        versions = {"primary": "v1", "candidate": version, "control": "v1"}
+        versions = {"primary": primary, "candidate": version, "control": primary}
         agents = {
             side: AgentStatus(time.time(), Handshake("shadow", name, "build", tools))
             for side, name in versions.items()
         }
-        pair = pair_of(self.settings, "v1", agents["candidate"].handshake, 0)
+        pair = pair_of(self.settings, primary, agents["candidate"].handshake, 0)
         ids = [f"run-{self.sent + number}" for number in range(len(trios))]
         self.sent += len(trios) + 1
         body = json.dumps({"message": message}).encode()
@@ -99,7 +106,7 @@ class Scene(Service):
             await store.backlog.ensure_group()
             await store.status.report("worker", 3600, agents, pair)
             await store.backlog.publish("gateway", self.sent, mirrored, skipped or {})
-            entries = await store.backlog.take("worker", len(trios), 0.01)
+            entries = await store.backlog.take("worker", len(trios) or 1, 0.01)
             for entry, runs in zip(entries, trios, strict=True):
                 spend = Spend()
                 for side, each in zip(versions, runs, strict=True):

@@ -194,7 +194,7 @@ def test_shadowing_is_paused_resumed_and_reset_from_the_console(page, scene):
 
 
 def test_failed_deliveries_set_aside_entries_scores_and_cases_are_listed(page, scene):
-    pair, [id] = scene.record(extra_refunds(1))
+    pair, [id] = scene.record(extra_refunds(1), version="the cause")
     features.everything(scene, "the cause", pair, id)
     page.goto("/")
     expect(page.locator("#judge tbody")).to_contain_text(re.compile("task_completion low.*2.00"))
