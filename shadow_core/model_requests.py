@@ -18,6 +18,7 @@ from shadow_core.wire.shapes import obj, objects, string
 _MESSAGES = ("messages", "input", "contents", "prompt", "inputText")
 _SYSTEM = ("system", "instructions", "systemInstruction", "system_instruction")
 _DECLARATIONS = ("functionDeclarations", "function_declarations")
+_ENCODER = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":"))
 
 
 @dataclass(frozen=True, slots=True)
@@ -146,4 +147,4 @@ def request_difference(
 
 
 def as_text(value: Json) -> str:
-    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+    return _ENCODER.encode(value)
