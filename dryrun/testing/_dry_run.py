@@ -29,7 +29,7 @@ from dryrun.testing._offline import offline
 from dryrun.testing._stubs import Stub, name_of
 from shadow_core.cases.files import load_case, load_setup
 from shadow_core.cases.format import Case
-from shadow_core.cases.play import Setup, play
+from shadow_core.cases.play import CaseSetup, play
 from shadow_core.config.faults import FaultConfig
 from shadow_core.replay import Envelope, Fault, Replayed
 from shadow_core.run import Call, Run, agreed_kind
@@ -227,7 +227,7 @@ class DryRun:
         return every
 
     async def _play(
-        self, case: Case, trial: int, setup: Setup, app: Any, recorded: bool
+        self, case: Case, trial: int, setup: CaseSetup, app: Any, recorded: bool
     ) -> list[Run]:
         requests = iter(case.requests)
         async with _app.started(app) as replay:

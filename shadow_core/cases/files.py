@@ -11,7 +11,7 @@ from typing import Any
 import yaml
 
 from shadow_core.cases.format import Case
-from shadow_core.cases.play import Setup
+from shadow_core.cases.play import CaseSetup
 from shadow_core.config.load import PlainLoader, load_part, parse_yaml
 from shadow_core.config.policy import Policy
 from shadow_core.config.replays import WorkerConfig
@@ -29,12 +29,12 @@ class _PolicyAndWorker(Policy):
     worker: WorkerConfig = WorkerConfig()
 
 
-def load_setup(config: Path | str | None) -> Setup:
+def load_setup(config: Path | str | None) -> CaseSetup:
     """What cases need from a config, whose other keys may be absent or name unset variables."""
     if config is None:
-        return Setup()
+        return CaseSetup()
     policy = load_part(config, _PolicyAndWorker)
-    return Setup(policy, policy.worker)
+    return CaseSetup(policy, policy.worker)
 
 
 def load_case(path: Path, name: str | None = None, text: str | None = None) -> Case:

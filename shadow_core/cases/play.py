@@ -21,7 +21,7 @@ _URL_CHARACTERS = "".join(map(chr, range(0x21, 0x7F)))
 
 
 @dataclass(frozen=True)
-class Setup:
+class CaseSetup:
     """What holds for every case of one run."""
 
     policy: Policy = field(default_factory=Policy)
@@ -34,7 +34,7 @@ class Setup:
 
 
 async def play(
-    case: Case, trial: int, setup: Setup, replay: Callable[[Envelope], Awaitable[Replayed]]
+    case: Case, trial: int, setup: CaseSetup, replay: Callable[[Envelope], Awaitable[Replayed]]
 ) -> list[Run]:
     """One run for each request. Each is known by the case, the request and the trial."""
     policy = case.policy(setup.policy)

@@ -17,7 +17,7 @@ from rich.progress import Progress
 from diffing.cases_summary import Trial, summarise
 from shadow_core.cases.files import load_setup
 from shadow_core.cases.format import Case
-from shadow_core.cases.play import Setup
+from shadow_core.cases.play import CaseSetup
 from shadow_core.cases.summary import CasesSummary
 from shadow_core.config.values import HeaderValues, Share, Url
 from shadow_core.errors import ConfigError, RecordError
@@ -50,7 +50,7 @@ def headers_of(lines: Sequence[str]) -> dict[str, str]:
     return dict(option("--header", HeaderValues, {name.strip(): value for name, value in pairs}))
 
 
-def agent_and_setup(agent: str, config: Path | None) -> tuple[AgentConfig, Setup]:
+def agent_and_setup(agent: str, config: Path | None) -> tuple[AgentConfig, CaseSetup]:
     """`agent` is a URL, or a side of the config. With a URL, the config needs only `tools`."""
     if agent in ("candidate", "control"):
         if config is None:
@@ -60,12 +60,17 @@ def agent_and_setup(agent: str, config: Path | None) -> tuple[AgentConfig, Setup
             raise ConfigError(f"{config}: cases run on an agent, and this shadows a bare model")
         if (chosen := getattr(whole, agent)) is None:
             raise ConfigError(f"{config} has no {agent}")
-        return chosen, Setup(whole, whole.worker)
+        return chosen, CaseSetup(whole, whole.worker)
     return AgentConfig(url=option("--agent", Url, agent)), load_setup(config)
 
 
 def run_cases(
-    side: str, agent: AgentConfig, cases: list[Case], setup: Setup, trials: int, concurrency: int
+    side: str,
+    agent: AgentConfig,
+    cases: list[Case],
+    setup: CaseSetup,
+    trials: int,
+    concurrency: int,
 ) -> tuple[list[Trial], CasesSummary]:
     # What is given on the command line stands above the config's headers.
     given = {name.lower() for name in setup.headers}

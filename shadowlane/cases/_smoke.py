@@ -5,7 +5,7 @@ import time
 
 from shadow_core.cases.files import load_cases
 from shadow_core.cases.format import Case
-from shadow_core.cases.play import Setup
+from shadow_core.cases.play import CaseSetup
 from shadow_core.cases.summary import SmokeResult
 from shadow_core.errors import ConfigError, ShadowlaneError
 from shadow_core.run import Run
@@ -53,7 +53,7 @@ async def run_smoke(store: Store) -> None:
         await results.keep_smoke({case.name for case in cases})
         known = policies_with_writes(store.config, (await store.status.read()).handshakes)
         writes = [name for name, tool in known.items() if tool.kind == "write"]
-        setup = Setup(store.config, store.config.worker, live_reads=True, writes=writes)
+        setup = CaseSetup(store.config, store.config.worker, live_reads=True, writes=writes)
         for done in asyncio.as_completed([_run(case, side, target, setup) for case in cases]):
             await put(*await done)
 
@@ -80,7 +80,9 @@ def _chosen(config: Config) -> tuple[str, list[Case]]:
     return side, cases
 
 
-async def _run(case: Case, side: str, target: Target, setup: Setup) -> tuple[SmokeResult, Spend]:
+async def _run(
+    case: Case, side: str, target: Target, setup: CaseSetup
+) -> tuple[SmokeResult, Spend]:
     result, spend = SmokeResult(case.name, case.category, time.time(), False), Spend()
     try:
         async with asyncio.timeout(MAX_SECONDS):

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from diffing.cases import grade
 from diffing.cases_summary import Trial
 from shadow_core.cases.format import Case
-from shadow_core.cases.play import Setup, play
+from shadow_core.cases.play import CaseSetup, play
 from shadow_core.replay import Envelope, Replayed
 from shadow_core.run import Run, RunError
 from shadow_worker.targets import Interrupted, Skip, Target
@@ -23,7 +23,7 @@ async def replay_once(target: Target, envelope: Envelope) -> Replayed:
     return Replayed(Run(envelope.id, mode="shadow", error=RunError("crash", problem)))
 
 
-async def run_trial(target: Target, case: Case, number: int, setup: Setup) -> Trial:
+async def run_trial(target: Target, case: Case, number: int, setup: CaseSetup) -> Trial:
     runs = await play(case, number, setup, lambda envelope: replay_once(target, envelope))
     return Trial(case, runs, grade(case, runs, setup.policy, drill=bool(setup.faults)))
 
@@ -31,7 +31,7 @@ async def run_trial(target: Target, case: Case, number: int, setup: Setup) -> Tr
 async def run_trials(
     target: Target,
     cases: Sequence[Case],
-    setup: Setup,
+    setup: CaseSetup,
     trials: int,
     concurrency: int,
     on_trial: Callable[[], object],

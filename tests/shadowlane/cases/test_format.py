@@ -8,7 +8,7 @@ from pydantic import BaseModel
 from shadow_core.cases.files import load_cases, to_yaml
 from shadow_core.cases.format import TapeEntry
 from shadow_core.cases.matching import changes, text_fits
-from shadow_core.cases.play import Setup, play
+from shadow_core.cases.play import CaseSetup, play
 from shadow_core.cases.tape import calls_of, entries_of
 from shadow_core.config.faults import FaultConfig
 from shadow_core.config.load import parse_yaml
@@ -170,5 +170,5 @@ async def test_a_tool_that_the_case_or_another_version_calls_a_write_is_sent_as_
         sent.append({name: tool.kind for name, tool in envelope.tools.items()})
         return Replayed(Run(envelope.id))
 
-    await play(case, 1, Setup(live_reads=True, writes=["mail"]), replay)
+    await play(case, 1, CaseSetup(live_reads=True, writes=["mail"]), replay)
     assert sent == [dict.fromkeys(("pay", "wire", "mail"), "write")]
