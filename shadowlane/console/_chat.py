@@ -17,7 +17,19 @@ from shadowlane.console._side_by_side import Cell
 Said = Mapping[str, Sequence[tuple[int, str]]]
 
 _MESSAGE_KEYS = (
-    *("message", "new_message", "newmessage", "user_message", "messages", "contents", "input"),
+    *(
+        "message",
+        "new_message",
+        "newmessage",
+        "user_message",
+        "user_input",
+        "usermessage",
+        "inputtext",
+        "chatinput",
+        "messages",
+        "contents",
+        "input",
+    ),
     *("query", "question", "prompt", "text", "content", "parts", "msg", "q", "params", "data"),
 )
 
@@ -59,10 +71,18 @@ def _message_in(value: Json, depth: int = 0) -> str:
     if isinstance(value, list):
         roles = [(each.get("role") or each.get("type"), each) for each in objects(value)]
         asked = [each for role, each in roles if role in ("user", "human")]
-        return _message_in(asked[-1], depth + 1) if asked else text_of(value)
+        # Some APIs send a tool's result in the user's name.
+        texts = (_message_in(each, depth + 1) for each in reversed(asked))
+        return next(filter(None, texts), "") if asked else text_of(value)
     fields = {key.lower(): each for key, each in obj(value).items()}
-    found = (_message_in(fields[key], depth + 1) for key in _MESSAGE_KEYS if key in fields)
-    return next(filter(None, found), "")
+    values = sorted((fields[key] for key in _MESSAGE_KEYS if key in fields), key=_is_history)
+    return next(filter(None, (_message_in(each, depth + 1) for each in values)), "")
+
+
+def _is_history(value: Json) -> bool:
+    """Messages that end in a reply, so that the new one is under another key."""
+    last = obj(value[-1]) if isinstance(value, list) and value else {}
+    return (last.get("role") or last.get("type")) in ("assistant", "ai", "model")
 
 
 def chat_rows(comparison: Comparison, said: Said | str) -> list[ChatRow]:

@@ -28,6 +28,8 @@ T = TypeVar("T")
 
 _BATCH = 100
 _REFRESH_SECONDS = 15
+# Models write curly quotes and dashes, and people type straight ones.
+_AS_TYPED = str.maketrans("\u2018\u2019\u201c\u201d\u2010\u2013\u2014", "''\"\"---")
 _SCHEMA = """
 PRAGMA journal_mode = OFF;
 CREATE TABLE comparisons (pair, id, at, conversation, differs, tools, findings, text);
@@ -203,5 +205,7 @@ def _leaves(value: Json) -> Iterator[str]:
 
 
 def _folded(text: str, lines: bool = False) -> str:
-    plain = unicodedata.normalize("NFC", text.encode(errors="replace").decode()).casefold()
+    plain = unicodedata.normalize("NFKC", text.encode(errors="replace").decode()).casefold()
+    if not plain.isascii():
+        plain = plain.translate(_AS_TYPED)
     return plain if lines else " ".join(plain.split())

@@ -18,17 +18,19 @@ _OPENINFERENCE_SETTING = (
     "OPENINFERENCE_HIDE_ settings"
 )
 _HIDDEN: tuple[Json, ...] = (None, "", {}, "__REDACTED__")
+# smolagents puts earlier calls and their results into a prompt as text.
+_ROLES_OF_PLAIN_TEXT = {"tool-call": "assistant", "tool-response": "user"}
 _MODEL_OPERATIONS = ("chat", "generate_content", "text_completion")
 # Beside the standard's names are those that ADK, Pydantic AI and Vercel's SDK write.
 _REQUESTS = ("gen_ai.input.messages", "gcp.vertex.agent.llm_request", "ai.prompt.messages")
 _RESPONSES = ("gen_ai.output.messages", "gcp.vertex.agent.llm_response")
 _ARGUMENTS = (
     *("gen_ai.tool.call.arguments", "gcp.vertex.agent.tool_call_args", "tool_arguments"),
-    *("ai.toolCall.args", "input.value"),
+    *("ai.toolCall.args", "ai.toolCall.input", "input.value", "traceloop.entity.input"),
 )
 _RESULTS = (
     *("gen_ai.tool.call.result", "gcp.vertex.agent.tool_response", "tool_response"),
-    *("ai.toolCall.result", "output.value"),
+    *("ai.toolCall.result", "ai.toolCall.output", "output.value", "traceloop.entity.output"),
 )
 
 
@@ -41,6 +43,8 @@ def read_attributes(span: TraceSpan, attributes: Fields, events: list[Fields]) -
     kind = string(attributes.get("openinference.span.kind")).upper()
     operation = first(attributes, "gen_ai.operation.name", "llm.request.type")
     tool = first(attributes, "gen_ai.tool.name", "tool.name", "ai.toolCall.name")
+    if attributes.get("traceloop.span.kind") == "tool":
+        tool, operation = tool or attributes.get("traceloop.entity.name"), "execute_tool"
     span.setting = _OPENINFERENCE_SETTING if kind else _GEN_AI_SETTING
     if kind == "TOOL" or operation == "execute_tool" or (tool and not kind and not operation):
         call_id = first(attributes, "gen_ai.tool.call.id", "tool_call.id", "ai.toolCall.id")
@@ -50,6 +54,7 @@ def read_attributes(span: TraceSpan, attributes: Fields, events: list[Fields]) -
             span.result = first(attributes, *_RESULTS)
     elif kind == "AGENT" or operation in ("invoke_agent", "create_agent"):
         span.kind = "agent"
+        span.whole = lambda: _agents_own(attributes) if kind else _gen_ai(attributes, events)
     elif kind == "LLM":
         span.kind, span.reply = "model", _openinference(attributes)
     elif operation in _MODEL_OPERATIONS or (not operation and _is_model_call(attributes)):
@@ -61,6 +66,8 @@ def set_call(span: TraceSpan, name: str, call_id: Json, arguments: Json) -> None
     arguments = decoded(arguments)
     if obj(arguments).keys() == {"args", "kwargs"} and not arguments["args"]:
         arguments = arguments["kwargs"]  # a decorator's record of a Python call
+    elif "input_str" in obj(arguments):  # Traceloop's record of a LangChain tool's call
+        arguments = arguments.get("inputs") or decoded(arguments["input_str"])
     span.kind, span.call = "tool", AskedCall(composed(name), arguments, as_id(call_id))
     span.has_arguments = arguments not in (None, "__REDACTED__")
 
@@ -84,7 +91,9 @@ def _is_model_call(attributes: Fields) -> bool:
 
 def _gen_ai(attributes: Fields, events: list[Fields]) -> ChatMessage | None:
     said = decoded(first(attributes, *_RESPONSES))
-    said = said[:1] if objects(said) else said  # the others are alternatives
+    # Without several choices, the messages are the pieces of one turn, each perhaps with a call.
+    if objects(said) and attributes.get("gen_ai.request.choice.count") not in (None, 1, "1"):
+        said = said[:1]
     choice = next((e for e in events if e.get("event.name") == "gen_ai.choice"), None)
     if said in _HIDDEN and (listed := _listed(attributes, "gen_ai.completion")):
         said = [{"role": "assistant"} | each for each in listed]
@@ -160,6 +169,9 @@ def _openinference(attributes: Fields) -> ChatMessage | None:
         return None
     reply = reply_of([{"role": "assistant"} | obj(each) for each in said] or whole)
     asked = [_inner(each) for each in _listed(attributes, "llm.input_messages")]
+    for message in objects(asked):
+        if role := _ROLES_OF_PLAIN_TEXT.get(string(message.get("role"))):
+            message["role"] = role
     reply.prompt = prompt_of(asked or attributes.get("input.value"))
     schemas = (obj(_inner(each)).get("json_schema") for each in _listed(attributes, "llm.tools"))
     reply.tools = [*map(decoded, schemas)] or tools_of(attributes.get("llm.invocation_parameters"))
@@ -167,6 +179,16 @@ def _openinference(attributes: Fields) -> ChatMessage | None:
     counts = attributes.get("llm.token_count.prompt"), attributes.get("llm.token_count.completion")
     reply.usage = _usage(*counts) or reply.usage
     return reply
+
+
+def _agents_own(attributes: Fields) -> ChatMessage | None:
+    """An agent's input and output may be any value, so they count as text."""
+    if (output := attributes.get("output.value")) in _HIDDEN:
+        return None
+    said = [obj(_inner(each)) for each in _listed(attributes, "llm.output_messages")]
+    calls = reply_of([{"role": "assistant"} | each for each in said]).calls
+    asked = ChatMessage("user", string(attributes.get("input.value")))
+    return ChatMessage("assistant", string(output), calls, prompt=[asked])
 
 
 def _inner(value: Json) -> Json:

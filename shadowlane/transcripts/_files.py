@@ -152,7 +152,7 @@ class _RunReader:
             error = RecordError if holds_call(record) else _UnknownFormError
             raise error(
                 f"there is no `messages` list, and this is no trace that Shadowlane reads (OTLP, "
-                f"OpenInference, Langfuse, ADK or tau2-bench); the record's keys are {keys}"
+                f"Jaeger, OpenInference, Langfuse, ADK or tau2-bench); the record's keys are {keys}"
             )
         return True
 
@@ -165,11 +165,18 @@ class _RunReader:
         self._add(path, line, transcript, run)
 
     def add_traces(self) -> None:
+        idle = 0
         for trace, spans in self.traces.items():
             path, line = self._trace_places[trace]
             with _at(path, line):
                 if transcript := trace_transcript(spans):
                     self._add(path, line, transcript)
+                idle += transcript is None
+        if idle:
+            self.found.notes.append(
+                f"{idle:,} traces of {self.found.path} were passed over, since no span in them is "
+                "a model's or a tool's."
+            )
 
     def _add(self, path: Path, line: int, transcript: Transcript, run: Run | None = None) -> None:
         runs = self.found.runs

@@ -8,6 +8,7 @@ from shadow_core.record import Json
 from shadow_core.wire.shapes import obj, objects, string
 from shadowlane.transcripts._conventions import read_attributes
 from shadowlane.transcripts._forms import Fields, as_id, first
+from shadowlane.transcripts._jaeger import jaeger_spans
 from shadowlane.transcripts._traces import TraceSpan
 
 _BATCHES = ("resourceSpans", "resource_spans", "batches")
@@ -21,7 +22,7 @@ def otlp_spans(record: Fields) -> list[TraceSpan] | None:
         return list(_in_batches(batches))
     if _trace_id(record) and "attributes" in record:
         return [_span(record, {})]
-    listed = objects(first(record, "spans", "data"))
+    listed = jaeger_spans(record) or objects(first(record, "spans", "data"))
     if listed and all(_trace_id(each) and "attributes" in each for each in listed):
         return [_span(each, {}) for each in listed]
     return None
@@ -54,8 +55,8 @@ def _span(given: Fields, resource: Fields) -> TraceSpan:
     if first(status, "code", "status_code") in _FAILED:
         span.error = string(first(status, "message", "description")) or "failed"
     events = [
-        {"event.name": event.get("name")} | _attributes(event.get("attributes"))
-        for event in objects(given.get("events"))
+        {"event.name": first(event, "name", "event_name")} | _attributes(event.get("attributes"))
+        for event in objects(first(given, "events", "span_events"))
     ]
     if kind := given.get("span_kind"):  # Phoenix moves it out of the attributes
         attributes = {"openinference.span.kind": kind} | attributes

@@ -1,6 +1,6 @@
 """From the spans of one trace to a transcript, whichever tool recorded them."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
@@ -25,6 +25,8 @@ class TraceSpan:
     conversation: str | None = None
     error: str | None = None
     reply: ChatMessage | None = None  # of a model; None where content was not recorded
+    # Of an agent: all that it did, as one reply. Read only if no model has a span of its own.
+    whole: Callable[[], ChatMessage | None] = lambda: None
     call: AskedCall | None = None  # of a tool
     has_arguments: bool = False
     result: Json = None
@@ -37,15 +39,22 @@ def trace_transcript(spans: list[TraceSpan]) -> Transcript | None:
     spans = sorted(by_id.values(), key=lambda span: (span.start, span.kind != "model"))
     turns = {id(span) for span in _turns(spans, by_id)}
     steps = [span for span in spans if span.kind == "tool" or id(span) in turns]
-    if not steps:
+    whole = None if turns else next(filter(None, (span.whole() for span in spans)), None)
+    if not steps and not whole:
         return None
     messages: list[ChatMessage] = []
     waiting: list[AskedCall] = []
+    if whole:
+        asked = [each for each in whole.prompt or () if each.role == "user"]
+        messages += [*asked, ChatMessage("code", calls=whole.calls)]
+        waiting += whole.calls
     for span in steps:
         if span.kind == "model":
             messages += _model_step(span, waiting, is_first=not messages)
         elif not any(outer.call and _same(outer.call, span) for outer in _callers(span, by_id)):
             messages += _tool_step(span, waiting)
+    if whole:  # no model was asked exactly this, so it has no prompt
+        messages.append(ChatMessage("assistant", whole.text, results=whole.results, prompt=[]))
     fields: Fields = {}
     for span in reversed(spans):
         fields |= span.fields

@@ -1,10 +1,13 @@
 """Drills on shadow traffic, smoke runs and reported cases, with every role as a process."""
 
 import json
+import os
+import subprocess
+import sys
 
 import pytest
 
-from harness.processes import wait_for
+from harness.processes import clean_environment, wait_for
 from harness.service import Service
 from tests.shadowlane.cases.support import refund_case, shop_environment
 
@@ -95,6 +98,23 @@ def test_a_reported_run_of_cases_becomes_metrics(service, cli):
     assert service.metric("shadowlane_cases_trials", result="passed") == 3
     assert service.metric("shadowlane_cases_category_pass_ratio", category="uncategorised") == 1
     assert service.hub.post("/v1/cases/results", json={"version": 1}).status_code == 400
+
+
+def test_the_report_reaches_the_hub_though_head_has_closed_the_pipe(service):
+    arguments = ["cases", "run", service.processes.folder / "smoke", "-c", service.config_path]
+    arguments += ["-n", "2", "--report", "--hub", service.url("hub")]
+    reader, writer = os.pipe()
+    os.close(reader)
+    with open(writer, "wb") as closed:
+        ended = subprocess.run(
+            [sys.executable, "-m", "shadowlane", *arguments],
+            stdout=closed,
+            stderr=subprocess.PIPE,
+            env=clean_environment(service.env),
+            timeout=120,
+        )
+    assert b"Traceback" not in ended.stderr
+    assert service.metric("shadowlane_cases_trials", result="passed") == 2
 
 
 def test_a_pause_stops_smoke_runs(service):

@@ -76,6 +76,8 @@ def test_the_api_searches_by_key_text_tool_finding_and_time(scene):
     assert found(scene, tool="refund ") == found(scene, finding="extra_effect:refund") == [second]
     assert found(scene, q="KO\u0308LN") == found(scene, since="1 minute") == [other]
     assert found(scene, until="2m", tool="get_order") == [second, first]
+    _, curly = scene.record([[run(answer="I can\u2019t e\u2011mail it") for _ in range(3)]])
+    assert found(scene, q="can't e-mail") == curly
     scene.clear()
     scene.record(extra_refunds(1))
     assert found(scene, conversation=KEY) == []
@@ -115,6 +117,8 @@ def test_a_time_is_read_as_people_type_it():
         {"messages": [{"role": "user", "content": "old"}, {"role": "user", "content": "Hi"}]},
         {"input": {"messages": [{"type": "human", "content": [{"type": "text", "text": "Hi"}]}]}},
         {"session": "s", "newMessage": {"role": "user", "parts": [{"text": "Hi"}]}},
+        {"messages": [{"role": "user", "content": "old"}, {"role": "assistant"}], "query": "Hi"},
+        {"messages": [{"role": "user", "content": "Hi"}, {"role": "user", "content": [{"id": 1}]}]},
         "id=1&Query=Hi",
     ],
 )
