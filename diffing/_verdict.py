@@ -76,7 +76,11 @@ class Verdict(Record):
     tainted_share: float | None = None
     accepted: list[str] = field(default_factory=list)
     reused_turns: int = 0  # the candidate's, in the conversations counted
-    notes: list[str] = field(default_factory=list)  # on reuse and trials; none holds a pass back
+    notes: list[str] = field(default_factory=list)  # none holds a pass back
+    # What a live `wait` still takes, at the present rate.
+    seconds_needed: float | None = None
+    tokens_needed: int | None = None
+    cost_needed: float | None = None
     next_step: str = ""  # what a person should do about `reason`, with commands in backticks
     held: bool = False  # it waits for a person, and not only for traffic
 

@@ -36,6 +36,7 @@ class _Rule:
 class Sampler:
     def __init__(self, config: MirrorConfig) -> None:
         self._config = config
+        self._share = config.share
         self._include = [_Rule(rule) for rule in config.include]
         self._exclude = [_Rule(rule) for rule in config.exclude]
         self._in_request: list[tuple[str, str]] = []
@@ -58,7 +59,7 @@ class Sampler:
     def is_sampled(self, conversation: str | None) -> bool:
         """The same for every request of a conversation, in every process."""
         position = int(conversation[:12], 16) / 16**12 if conversation else random.random()
-        return position < self._config.sample
+        return position < self._share
 
     def awaits_response(self, conversation: str | None) -> bool:
         """Whether only the response can say if the request is sampled."""
@@ -67,7 +68,7 @@ class Sampler:
     def may_be_sampled(self, conversation: str | None) -> bool:
         """Whether to record a request. If it `awaits_response`, ask `is_sampled` afterwards."""
         if self.awaits_response(conversation):
-            return self._config.sample > 0
+            return self._share > 0
         return self.is_sampled(conversation)
 
     def conversation(self, fields: Fields, target: bytes, body: bytes | None) -> str | None:

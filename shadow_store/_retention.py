@@ -8,7 +8,7 @@ from shadow_store.recording import EVICT, TIMELINES
 
 _PAIR_KEYS = (
     *("counts", "sums", "tools", "findings", "shown", "examples", "accepted", "all", "differing"),
-    *("requests", "open"),
+    *("requests", "open", "pace", "pace:in", "pace:out"),
     *(f"timeline:{step}" for step in TIMELINES),
 )
 

@@ -22,7 +22,7 @@ local length = redis.call('XLEN', P .. 'backlog')
 local bytes = length > 0 and size_of('backlog') or 0
 local seen, queued, full = 0, 0, 0
 for reason, amount in pairs(cjson.decode(ARGV[3])) do
-  count_skip(reason, amount)
+  count_skip(reason, amount, PACED)
   seen = seen + amount
 end
 for i = 6, #ARGV, 4 do
@@ -35,7 +35,7 @@ for i = 6, #ARGV, 4 do
     queued, bytes = queued + 1, bytes + size
   end
 end
-if full > 0 then count_skip('backlog_full', full) end
+if full > 0 then count_skip('backlog_full', full, PACED) end
 redis.call('HSET', P .. 'sizes', 'backlog', bytes)
 redis.call('HINCRBY', P .. 'ledger', 'queued', queued)
 redis.call('HINCRBY', P .. 'ledger', 'seen', seen + queued + full)
@@ -45,7 +45,7 @@ _SKIP = f"""{lua.BLOBS}{lua.SETTLE}{lua.SKIP}{lua.SPEND}
 local first = settle(ARGV[1], ARGV[2], ARGV[3])
 spend(cjson.decode(ARGV[5]))
 if not first then return end
-count_skip(ARGV[4], 1)
+count_skip(ARGV[4], 1, PACED)
 if #ARGV > 5 then
   redis.call('XADD', P .. 'set-aside', 'MAXLEN', {MAX_SET_ASIDE}, '*', unpack(ARGV, 6))
 end
@@ -56,7 +56,7 @@ _RECONCILE = f"""{lua.SKIP}
 local ledger = redis.call('HMGET', P .. 'ledger', 'queued', 'settled')
 local gap = (ledger[1] or 0) - (ledger[2] or 0) - redis.call('XLEN', P .. 'backlog')
 if gap > 0 then
-  count_skip('trimmed', gap)
+  count_skip('trimmed', gap, PACED)
   redis.call('HINCRBY', P .. 'ledger', 'settled', gap)
 elseif gap < 0 then
   redis.call('HINCRBY', P .. 'ledger', 'queued', -gap)
@@ -138,12 +138,14 @@ class Backlog:
     def __init__(self, link: Link) -> None:
         self._link = link
         self._stream = link.key("backlog")
-        self._publish = link.script(_PUBLISH)
-        self._skip = link.script(_SKIP)
+        paced = f"local PACED = {str(link.config.mirror.is_paced).lower()}\n"
+        self._publish = link.script(paced + _PUBLISH)
+        self._skip = link.script(f"local PACED = false\n{_SKIP}")
+        self._expire = link.script(paced + _SKIP)
         self._oldest = link.script(_OLDEST)
         self._in_flight = link.script(_IN_FLIGHT)
         self._reclaim = link.script(_RECLAIM)
-        self.reconcile = link.script(_RECONCILE)
+        self.reconcile = link.script(paced + _RECONCILE)
 
     async def publish(
         self, sender: str, sequence: int, entries: Sequence[Mirrored], skipped: Mapping[str, int]
@@ -224,6 +226,11 @@ class Backlog:
         cause = ["reason", reason, "cause", set_aside] if set_aside else []
         spent = json.dumps((spend or Spend()).for_script())
         await self._skip(entry.id, entry.size, entry.run_id, reason, spent, *cause, *kept)
+
+    async def expire(self, entry: Entry) -> None:
+        """Settle an entry that no worker took in time."""
+        spent = json.dumps(Spend().for_script())
+        await self._expire(entry.id, entry.size, entry.run_id, "too_old", spent)
 
     async def set_aside(self) -> list[dict[str, str]]:
         found = await self._link.call(self._link.redis.xrevrange(self._link.key("set-aside")))

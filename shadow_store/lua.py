@@ -40,12 +40,22 @@ local function settle(entry, size, run_id)
 end
 """
 
-# A skip also counts against the coverage of the pair that is being shadowed.
+# A skip also counts against the coverage of the pair that is being shadowed. `unpaced` is for
+# requests that pacing has not yet chosen among: the pair gets the share that it would have chosen.
 SKIP = """
-local function count_skip(reason, amount)
+local function count_skip(reason, amount, unpaced)
   redis.call('HINCRBY', P .. 'ledger', 'skipped:' .. reason, amount)
   local pair = redis.call('HGET', P .. 'status', 'pair')
-  if pair then redis.call('HINCRBY', P .. 'pair:' .. pair, 'skipped:' .. reason, amount) end
+  if not pair then return end
+  local pace = P .. 'pair:' .. pair .. ':pace'
+  local share = unpaced and redis.call('HGET', pace, 'share')
+  if share then
+    local before = tonumber(redis.call('HGET', pace, 'skipped:' .. reason) or 0)
+    local after = before + amount * share
+    redis.call('HSET', pace, 'skipped:' .. reason, after)
+    amount = math.ceil(after) - math.ceil(before)
+  end
+  if amount > 0 then redis.call('HINCRBY', P .. 'pair:' .. pair, 'skipped:' .. reason, amount) end
 end
 """
 

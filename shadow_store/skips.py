@@ -7,6 +7,7 @@ from diffing import TrafficStatus
 # Requests that nobody meant to compare, which therefore leave no gap in the evidence.
 _CHOSEN = {
     "not_sampled": "outside mirror.sample",
+    "paced": "the verdict did not need them (mirror.sample: auto)",
     "excluded": "left out by the include and exclude rules",
     "websocket": "WebSockets are not mirrored",
     "canary": "served by the new version",

@@ -36,4 +36,4 @@ async def expire_backlog(store: Store) -> None:
     settings = store.config.worker
     while entries := await store.backlog.older_than(settings.max_age + settings.deadline, 20):
         for entry in entries:
-            await store.backlog.skip(entry, "too_old")
+            await store.backlog.expire(entry)

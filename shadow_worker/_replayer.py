@@ -1,6 +1,7 @@
 """Takes one stream entry to its end: compared, or skipped with a reason."""
 
 import asyncio
+import contextlib
 import time
 from collections.abc import Sequence
 from dataclasses import replace
@@ -17,7 +18,7 @@ from shadow_store.status import Spend, State, pair_of
 from shadow_store.uncovered import UncoveredTools
 from shadow_worker._archiver import Archiver
 from shadow_worker._watch import Watch
-from shadow_worker.follow_up import Compared, FollowUp, InPlaceOfReplays
+from shadow_worker.follow_up import Chooser, Compared, FollowUp, InPlaceOfReplays
 from shadow_worker.recordings import Recordings
 from shadow_worker.replaying import Lane, ReplayStep, complete, is_cut_short
 from shadow_worker.targets import Skip, Targets
@@ -47,6 +48,8 @@ class Replayer:
             for each in follow_ups
             if isinstance(each, InPlaceOfReplays) and each.replaces_replays
         ]
+        replays = "candidate" in self._lanes and not self._in_place_of_replays
+        self._choosers = [each for each in follow_ups if replays and isinstance(each, Chooser)]
         self._version_in_runs: str | None = None
 
     def can_take(self) -> bool:
@@ -146,6 +149,9 @@ class Replayer:
         try:
             mirrored = entry.mirrored()
             mirrored.at = entry.at
+            if not await self._is_chosen(mirrored):
+                await self._pass_over(entry, mirrored)
+                raise Skip("paced")
             if entry.deliveries > attempts:
                 raise Skip("kept_failing", f"no worker finished it in {attempts} attempts")
             capture = await self._capture(entry, mirrored)
@@ -157,6 +163,21 @@ class Replayer:
             raise Skip("corrupt", str(error)) from None
         self._version_in_runs = capture.primary.version
         return capture
+
+    async def _is_chosen(self, mirrored: Mirrored) -> bool:
+        if self._choosers and self.state is not None and self.state.paused:
+            return True  # it is skipped as paused, and must not use up the plan
+        return all([await each.chooses(mirrored) for each in self._choosers])
+
+    async def _pass_over(self, entry: Entry, mirrored: Mirrored) -> None:
+        """The archive wants it all the same, and the primary's run is deleted with the entry."""
+        with contextlib.suppress(Skip, RecordError):
+            if self.archiver and entry.deliveries <= self._config.worker.max_attempts:
+                primary = (await self.archiver.capture(entry, mirrored)).primary
+            else:
+                primary = await keep_trying(lambda: self._targets.primary.run_of(mirrored))
+            self._version_in_runs = primary.version
+            self._step.note_uncovered("primary", primary)
 
     async def _capture(self, entry: Entry, mirrored: Mirrored) -> Captured:
         if self.archiver:

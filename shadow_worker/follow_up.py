@@ -40,6 +40,13 @@ class InPlaceOfReplays(Protocol):
     async def offer(self, mirrored: Mirrored, primary: Run) -> None: ...
 
 
+@runtime_checkable
+class Chooser(Protocol):
+    """A follow-up that says which requests are replayed."""
+
+    async def chooses(self, mirrored: Mirrored) -> bool: ...
+
+
 FollowUps = Callable[[Targets], Sequence[FollowUp]]
 
 

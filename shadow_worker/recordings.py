@@ -67,7 +67,7 @@ class Recordings:
             differs=any(map(is_major, findings)),
             conversation=evidence.conversation,
             findings=_shown(stored.comparison),
-            sums=_sums(comparison),
+            sums=_sums(comparison) | _spent(spend),
             tool_sums=_tool_sums(comparison),
             effects=self._effects(stored.comparison, mirrored, pair, spend),
             spend=spend,
@@ -141,6 +141,15 @@ def _sums(comparison: Comparison) -> dict[str, float]:
             sums[f"seconds|{side}"] = run.seconds
             sums[f"durations|{side}|{bisect_left(DURATION_BUCKETS, run.seconds)}"] = 1
     return {name: float(amount) for name, amount in sums.items() if amount}
+
+
+def _spent(spend: Spend) -> dict[str, float]:
+    """What was paid for, over every trial and without the reused turns."""
+    sums: dict[str, float] = defaultdict(float)
+    for total, amount in spend.totals.items():
+        if total.startswith("shadow_"):
+            sums[f"spent|{total.partition('|')[0].removeprefix('shadow_')}"] += amount
+    return sums
 
 
 def _tool_sums(comparison: Comparison) -> dict[str, dict[str, int]]:

@@ -34,7 +34,8 @@ candidate:
 #   allow: [./cache]              # what launched agents may write to, or connect to unguarded
 
 mirror:
-  sample: 100%
+  # auto replays the first 50 conversations, then what the verdict needs. Or a share, as 100%.
+  sample: auto
   # Requests of one conversation are sampled together and counted once.
   # conversation: header:X-Conversation-Id    # or json:PATH, cookie:NAME
   exclude: [/healthz, /favicon.ico]           # paths that do not run the agent

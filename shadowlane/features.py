@@ -32,6 +32,7 @@ FEATURES = (
     "canary",
     "drills",
     "judge",
+    "pacing",
 )
 
 Part = Literal[

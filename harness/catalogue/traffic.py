@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple
 
 from diffing import CaptureEvidence, EvidenceTally, ReuseTally, TrafficStatus, Verdict
 from harness.catalogue.agent import TOOLS, Traits, run_of
+from harness.catalogue.pacing import PacedClock
 from shadow_core.config.policy import Policy
 from shadow_core.config.replays import WorkerConfig
 from shadow_core.traffic import Mirrored, Request, Response
@@ -83,8 +84,17 @@ def _weighed(
     return evidence if bot else replace(evidence, request_digest=None)
 
 
-def verdicts(entry: Entry, seed: int, size: int) -> Iterator[Verdict]:
-    """Polled after every 10 conversations, and from the 200th on after every 5% more."""
+def policy_of(entry: Entry) -> Policy:
+    return _policy(json.dumps(entry.config))
+
+
+def verdicts(
+    entry: Entry, seed: int, size: int, clock: PacedClock | None = None
+) -> Iterator[Verdict]:
+    """Polled after every 10 conversations, and from the 200th on after every 5% more.
+
+    With `clock`, the conversations are those that pacing chose.
+    """
     rng, config = random.Random(f"{entry.name}/{seed}"), json.dumps(entry.config)
     status = TrafficStatus(write_tools=["refund"], has_control=entry.control is not None)
     tally, skipped = EvidenceTally(_policy(config), status), Counter[str]()
@@ -124,6 +134,8 @@ def verdicts(entry: Entry, seed: int, size: int) -> Iterator[Verdict]:
 
     is_reuse_on = entry.changed is not None
     for number in range(1, size + 1):
+        if clock:
+            clock.wait_for_a_chosen_one(status)
         conversation = entry.conversation(rng)
         reuses = is_reuse_on and rng.random() >= WorkerConfig.model_fields["unreused_share"].default
         is_reuse_on &= reuses or entry.changed != "model"
@@ -145,12 +157,15 @@ def verdicts(entry: Entry, seed: int, size: int) -> Iterator[Verdict]:
             next_poll = number + max(10, number // 20)
             status.overtaken = len(slow)
             note_skips(status, skipped)
-            yield tally.verdict(entry.accepted)
+            verdict = tally.verdict(entry.accepted)
+            if clock:
+                clock.follow(verdict)
+            yield verdict
 
 
-def first_decision(entry: Entry, seed: int, size: int) -> Verdict:
+def first_decision(entry: Entry, seed: int, size: int, clock: PacedClock | None = None) -> Verdict:
     """Or else the last `wait`."""
-    for verdict in verdicts(entry, seed, size):
+    for verdict in verdicts(entry, seed, size, clock):
         if verdict.verdict != "wait":
             break
     return verdict

@@ -1,9 +1,17 @@
 """The `mirror` section, which the gateway and a mirroring middleware both follow."""
 
 import re
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, PositiveInt, field_validator, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    PositiveInt,
+    TypeAdapter,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 
 from shadow_core.config.values import Section, Share, Size
 
@@ -43,7 +51,8 @@ Rules = Annotated[
 
 
 class MirrorConfig(Section):
-    sample: Share = 1.0
+    sample: float | Literal["auto"] = 1.0
+    max_sample: Share = 1.0
     conversation: Names = Field(default_factory=list)
     include: Rules = Field(default_factory=list)
     exclude: Rules = Field(default_factory=list)
@@ -54,6 +63,27 @@ class MirrorConfig(Section):
     drop_headers: Names = Field(default_factory=list)
     keep_query: Names = Field(default_factory=list)
     drop_query: Names = Field(default_factory=list)
+
+    @property
+    def is_paced(self) -> bool:
+        return self.sample == "auto"
+
+    @property
+    def share(self) -> float:
+        """Of conversations, to mirror. With `auto`, workers choose among them."""
+        return self.max_sample if self.sample == "auto" else min(self.sample, self.max_sample)
+
+    @field_validator("sample", mode="before")
+    @classmethod
+    def _check_sample(cls, value: Any) -> Any:
+        if isinstance(value, str) and value.strip().lower() == "auto":
+            return "auto"
+        try:
+            return TypeAdapter(Share).validate_python(value)
+        except ValidationError:
+            raise ValueError(
+                "a share is from 0 to 1, or a percentage: write 0.25 or 25%, or auto"
+            ) from None
 
     @field_validator("conversation")
     @classmethod

@@ -18,6 +18,7 @@ class RetentionConfig(Section):
     max_pairs: PositiveInt = 20
     max_findings: PositiveInt = 500
     max_count_keys: PositiveInt = 4000
+    max_paced_conversations: PositiveInt = 200_000
     max_distinct_requests: PositiveInt = 100_000  # remembered for each pair, to know repeats by
     max_effects: PositiveInt = 100_000
     max_effect_text: PositiveInt = 2000  # characters of an effect's arguments, and of its result

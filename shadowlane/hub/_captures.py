@@ -47,7 +47,8 @@ async def post_captures(
         await store.backlog.publish(batch.sender, batch.sequence, batch.captures, skipped)
     if batch.agent:
         await store.runs.note_sender(batch.agent)
-    return MirrorRules(store.config.mirror.model_dump(mode="json")).to_dict()
+    mirror = store.config.mirror  # an agent is given a number, since workers do the pacing
+    return MirrorRules(mirror.model_dump(mode="json") | {"sample": mirror.share}).to_dict()
 
 
 def _check(batch: CaptureBatch) -> None:

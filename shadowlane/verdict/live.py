@@ -22,6 +22,7 @@ from shadow_store.status import Pair, State, pair_of
 from shadow_worker.tool_kinds import write_tools
 from shadowlane.config import Config, Store
 from shadowlane.features import parts
+from shadowlane.pacing.forecast import add_forecast
 
 _NO_PAIR = Pair("", "", "", "", 0, COUNTS_FORMAT)
 _ENDED = "these versions are no longer being shadowed"
@@ -105,6 +106,8 @@ async def assess(
     ]
     accepted = evidence.accepted.keys()
     verdict = decide(evidence.counts, totals, accepted, seen, config)
+    if current and not state.paused:
+        await add_forecast(store, verdict, evidence, ledger.now)
     return Assessment(
         verdict,
         evidence,

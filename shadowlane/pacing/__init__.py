@@ -1,0 +1,3 @@
+"""`mirror.sample: auto`, which replays only what the verdict needs, and what a `wait` will cost."""
+
+PARTS = ("worker",)
