@@ -72,7 +72,7 @@ def reused(client):
         with recording(Recorder("again", Envelope("again", None, reuse=offer))) as again:
             client(url)
         (first,), (second,) = current().run.turns, again.run.turns
-        assert (second.reused, second.text, second.asked) == (True, first.text, first.asked)
+        assert (second.text, second.asked) == (first.text, first.asked)
 
     return twice
 

@@ -28,9 +28,12 @@ def test_what_is_recorded_let_through_or_silenced(outcomes, prefix, expected):
     assert found == dict.fromkeys(found, expected)
 
 
-def test_each_client_takes_a_reused_turn(outcomes):
+def test_each_client_takes_a_reused_turn_unless_it_made_a_container(outcomes):
     found = group(outcomes, "reused")
-    assert found == dict.fromkeys(found, fine(1, [TURN]))
+    # The rest get Anthropic's scripted message, which names a container.
+    reusable = ("converse", "converse stream", "ollama", "ollama stream", "requests stream")
+    sent = {name: 1 if name.removeprefix("reused ") in reusable else 2 for name in found}
+    assert found == {name: fine(times, [TURN]) for name, times in sent.items()}
 
 
 def test_a_write_that_resembles_one_of_those_is_stopped_once_and_the_error_says_so(outcomes):
