@@ -120,6 +120,80 @@ def _pipeline() -> list[Any]:
     ]
 
 
+def _capture() -> list[Any]:
+    lost = 'reason=~"queue_full|too_many_open|mirror_error"'
+    return [
+        graph(
+            "Mirroring",
+            "Whether a primary sends its own captures, and the requests that it or a gateway lost.",
+            {
+                "the primary mirrors": hub("primary_mirroring"),
+                "{{reason}} a second": hub_rate("requests_skipped_total", lost, by="reason"),
+            },
+        ),
+        graph(
+            "Captures archived",
+            "Backtests never see those that were missed or evicted.",
+            {
+                "written": hub_rate("archive_written_total"),
+                "missed: {{reason}}": hub_rate("archive_missed_total", by="reason"),
+                "evicted": hub_rate("archive_evicted_total"),
+            },
+            "ops",
+        ),
+        graph(
+            "Archive's size", "Against archive.max_bytes.", {"size": hub("archive_bytes")}, "bytes"
+        ),
+        graph(
+            "Archive's queue",
+            "It grows while writes fail. The console's Backtests page gives the cause.",
+            {"waiting": hub("archive_waiting"), "failing": hub("archive_failing")},
+            width=12,
+        ),
+        graph(
+            "Log lines dropped",
+            "A role drops lines rather than wait for whatever reads its log.",
+            {
+                "gateways": gateways_rate("log_lines_dropped_total"),
+                "the worst hub": hub_rate("hub_log_lines_dropped_total"),
+            },
+            "ops",
+            width=12,
+        ),
+    ]
+
+
+def _safety() -> list[Any]:
+    return [
+        graph(
+            "Behind the wall",
+            "1 for a shadow agent that the kernel holds back.",
+            {"{{side}}": hub("wall_up", by="side")},
+            width=6,
+            by_side=True,
+        ),
+        graph(
+            "Refused by the wall",
+            "Since the launcher started. A refused connection holds a pass back.",
+            {"{{side}} {{kind}}": hub("wall_refusals", by="side, kind")},
+            width=6,
+        ),
+        graph(
+            "Connections without a guard",
+            "`shadowlane doctor` names them.",
+            {"{{side}}": hub("unguarded_connections", by="side")},
+            width=6,
+            by_side=True,
+        ),
+        graph(
+            "Uncovered tools",
+            "While there is one, nothing is replayed.",
+            {"tools": hub("uncovered_tools")},
+            width=6,
+        ),
+    ]
+
+
 def _alerts() -> list[Any]:
     return [
         graph(
@@ -139,4 +213,11 @@ def _alerts() -> list[Any]:
 
 
 def rows() -> dict[str, list[Any]]:
-    return {"Roles": _roles(), "Gateway": _gateway(), "Pipeline": _pipeline(), "Alerts": _alerts()}
+    return {
+        "Roles": _roles(),
+        "Gateway": _gateway(),
+        "Pipeline": _pipeline(),
+        "Safety": _safety(),
+        "Mirroring, the archive and logs": _capture(),
+        "Alerts": _alerts(),
+    }

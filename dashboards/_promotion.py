@@ -74,6 +74,29 @@ def _verdict() -> list[Any]:
     ]
 
 
+def _pace() -> list[Any]:
+    return [
+        graph(
+            "Waiting for a person",
+            "1 while more traffic alone will not give a pass. `shadowlane check` says what to do.",
+            {"held": pair("pass_held")},
+        ),
+        graph(
+            "Turns reused",
+            "The candidate's model calls that the primary's answers stood in for, at no cost.",
+            {"reused": pair("reused_turns"), "all": pair("turns_total", _CANDIDATE)},
+        ),
+        bars(
+            "Latest backtest",
+            "Each candidate's verdict and comparisons, from `shadowlane backtest --report`.",
+            {
+                "{{candidate}}: {{verdict}}": f"{hub('backtest_verdict', by='candidate, verdict')}"
+                f" * on (candidate) group_left {hub('backtest_compared', by='candidate')}"
+            },
+        ),
+    ]
+
+
 def _rungs() -> list[Any]:
     differing, compared = pair("divergences_total", _EFFECTS, by="side"), pair("comparisons_total")
     return [
@@ -110,7 +133,12 @@ def _canary() -> list[Any]:
             "The latest rollout's status.",
             f"{hub('canary_status', by='status')} == 1",
             label="{{status}}",
-            width=6,
+        ),
+        stat(
+            "As its status says",
+            "`shadowlane canary status` names the problem, and whom users meet.",
+            hub("canary_problem"),
+            words={0: ("yes", "green"), 1: ("no", "red")},
         ),
         stat(
             "Stage",
@@ -124,14 +152,14 @@ def _canary() -> list[Any]:
             "A stage needs both its time and its traffic.",
             age("canary_stage_start_timestamp_seconds"),
             "s",
-            width=6,
+            width=5,
         ),
         stat(
             "Traffic in the stage",
             "As a share of the stage's min_traffic.",
             f"{hub('canary_stage_traffic')} / {hub('canary_stage_min_traffic')}",
             _SHARE,
-            width=6,
+            width=5,
         ),
         graph(
             "Share on the canary",
@@ -179,6 +207,7 @@ def _judge() -> list[Any]:
 def rows() -> dict[str, list[Any]]:
     return {
         "Verdict": _verdict(),
+        "Holds, reuse and backtests": _pace(),
         "Recorded cases, smoke runs and shadow traffic": _rungs(),
         "Canary": _canary(),
         "Judge": _judge(),

@@ -56,3 +56,13 @@ groups:
         expr: max by (agent, case) (shadowlane_smoke_consecutive_failures) >= 2
         labels: {severity: warning}
         annotations: {summary: "The smoke case {{ $labels.case }} of {{ $labels.agent }} keeps failing"}
+
+      - alert: ShadowlaneUncoveredTool
+        expr: max by (agent) (shadowlane_uncovered_tools) > 0
+        labels: {severity: critical}
+        annotations: {summary: "A tool of {{ $labels.agent }} is uncovered, so replays have stopped"}
+
+      - alert: ShadowlaneWallRefused
+        expr: max by (agent, side, kind) (shadowlane_wall_refusals{kind="connection"}) > 0
+        labels: {severity: warning}
+        annotations: {summary: "The wall refused the {{ $labels.side }} of {{ $labels.agent }} a connection"}

@@ -139,3 +139,27 @@ tests:
         exp_alerts:
           - exp_labels: {agent: shop, severity: warning, case: refund}
             exp_annotations: {summary: "The smoke case refund of shop keeps failing"}
+
+  - name: a tool of shop is uncovered, so replays have stopped
+    interval: 1m
+    input_series:
+      - {series: 'shadowlane_uncovered_tools{agent="shop", instance="a"}', values: '0 0 1'}
+    alert_rule_test:
+      - {eval_time: 1m, alertname: ShadowlaneUncoveredTool}
+      - eval_time: 2m
+        alertname: ShadowlaneUncoveredTool
+        exp_alerts:
+          - exp_labels: {agent: shop, severity: critical}
+            exp_annotations: {summary: "A tool of shop is uncovered, so replays have stopped"}
+
+  - name: the wall refused the candidate of shop a connection
+    interval: 1m
+    input_series:
+      - {series: 'shadowlane_wall_refusals{agent="shop", instance="a", side="candidate", kind="connection"}', values: '0 0 1'}
+    alert_rule_test:
+      - {eval_time: 1m, alertname: ShadowlaneWallRefused}
+      - eval_time: 2m
+        alertname: ShadowlaneWallRefused
+        exp_alerts:
+          - exp_labels: {agent: shop, severity: warning, side: candidate, kind: connection}
+            exp_annotations: {summary: "The wall refused the candidate of shop a connection"}

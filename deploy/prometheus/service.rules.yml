@@ -61,7 +61,7 @@ groups:
       - alert: ShadowlaneRequestsDropped
         expr: |
           sum by (agent, reason) (rate(shadowlane_gateway_skipped_total{reason=~"queue_full|too_many_open"}[5m])) > 0
-          or max by (agent, reason) (rate(shadowlane_requests_skipped_total{reason=~"backlog_full|too_old"}[5m])) > 0
+          or max by (agent, reason) (rate(shadowlane_requests_skipped_total{reason=~"backlog_full|too_old|queue_full|too_many_open|mirror_error"}[5m])) > 0
         for: 10m
         labels: {severity: warning}
         annotations: {summary: "Requests to {{ $labels.agent }} are served but not compared: {{ $labels.reason }}"}
@@ -74,3 +74,31 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations: {summary: "The smoke runs of {{ $labels.agent }} have stopped"}
+
+      - alert: ShadowlaneArchiveFailing
+        expr: max by (agent) (shadowlane_archive_failing) == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations: {summary: "The archive of {{ $labels.agent }} cannot be written"}
+
+      - alert: ShadowlaneArchiveLosing
+        expr: max by (agent) (increase(shadowlane_archive_missed_total{reason=~"queue_full|redis_full"}[15m])) > 0
+        labels: {severity: warning}
+        annotations: {summary: "Captures of {{ $labels.agent }} are not reaching the archive"}
+
+      - alert: ShadowlaneWallDown
+        expr: max by (agent, side) (shadowlane_wall_up) == 0 and max by (agent, side) (max_over_time(shadowlane_wall_up[1d])) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "The {{ $labels.side }} of {{ $labels.agent }} is no longer behind the wall"}
+
+      - alert: ShadowlanePassHeld
+        expr: max by (agent, candidate) (shadowlane_pass_held) == 1 unless on (agent) max by (agent) (shadowlane_paused) == 1
+        for: 1h
+        labels: {severity: info}
+        annotations: {summary: "The verdict on {{ $labels.candidate }} of {{ $labels.agent }} waits for a person"}
+
+      - alert: ShadowlaneLogsDropped
+        expr: sum by (agent) (increase(shadowlane_gateway_log_lines_dropped_total[15m])) > 0 or max by (agent) (increase(shadowlane_hub_log_lines_dropped_total[15m])) > 0
+        labels: {severity: warning}
+        annotations: {summary: "A gateway or hub of {{ $labels.agent }} is dropping log lines"}

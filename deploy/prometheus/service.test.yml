@@ -132,3 +132,64 @@ tests:
           - exp_labels: {agent: shop, severity: warning}
             exp_annotations: {summary: "The smoke runs of shop have stopped"}
       - {eval_time: 35m, alertname: ShadowlaneSmokeRunsLate}
+
+  - name: the archive of shop cannot be written
+    interval: 1m
+    input_series:
+      - {series: 'shadowlane_archive_failing{agent="shop", instance="a"}', values: '0 1x20'}
+    alert_rule_test:
+      - {eval_time: 5m, alertname: ShadowlaneArchiveFailing}
+      - eval_time: 15m
+        alertname: ShadowlaneArchiveFailing
+        exp_alerts:
+          - exp_labels: {agent: shop, severity: warning}
+            exp_annotations: {summary: "The archive of shop cannot be written"}
+
+  - name: captures of shop are not reaching the archive
+    interval: 1m
+    input_series:
+      - {series: 'shadowlane_archive_missed_total{agent="shop", instance="a", reason="queue_full"}', values: '0x5 9x5'}
+    alert_rule_test:
+      - {eval_time: 4m, alertname: ShadowlaneArchiveLosing}
+      - eval_time: 8m
+        alertname: ShadowlaneArchiveLosing
+        exp_alerts:
+          - exp_labels: {agent: shop, severity: warning}
+            exp_annotations: {summary: "Captures of shop are not reaching the archive"}
+
+  - name: the candidate of shop is no longer behind the wall
+    interval: 1m
+    input_series:
+      - {series: 'shadowlane_wall_up{agent="shop", instance="a", side="candidate"}', values: '1x3 0x20'}
+    alert_rule_test:
+      - {eval_time: 6m, alertname: ShadowlaneWallDown}
+      - eval_time: 12m
+        alertname: ShadowlaneWallDown
+        exp_alerts:
+          - exp_labels: {agent: shop, severity: warning, side: candidate}
+            exp_annotations: {summary: "The candidate of shop is no longer behind the wall"}
+
+  - name: the verdict on v8 of shop waits for a person
+    interval: 1m
+    input_series:
+      - {series: 'shadowlane_pass_held{agent="shop", instance="a", candidate="v8"}', values: '1x120'}
+      - {series: 'shadowlane_paused{agent="shop", instance="a"}', values: '0x120'}
+    alert_rule_test:
+      - {eval_time: 30m, alertname: ShadowlanePassHeld}
+      - eval_time: 70m
+        alertname: ShadowlanePassHeld
+        exp_alerts:
+          - exp_labels: {agent: shop, severity: info, candidate: v8}
+            exp_annotations: {summary: "The verdict on v8 of shop waits for a person"}
+
+  - name: a gateway or hub of shop is dropping log lines
+    interval: 1m
+    input_series:
+      - {series: 'shadowlane_gateway_log_lines_dropped_total{agent="shop", instance="a"}', values: '0x5 9x5'}
+    alert_rule_test:
+      - {eval_time: 4m, alertname: ShadowlaneLogsDropped}
+      - eval_time: 8m
+        alertname: ShadowlaneLogsDropped
+        exp_alerts:
+          - exp_labels: {agent: shop, severity: warning}
+            exp_annotations: {summary: "A gateway or hub of shop is dropping log lines"}

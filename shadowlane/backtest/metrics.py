@@ -1,11 +1,20 @@
-"""The metrics of the archive."""
+"""The metrics of the archive, and of the backtest that was sent last."""
 
 from shadow_store.archive_queue import ArchiveQueue
+from shadowlane.backtest.reports import label
+from shadowlane.backtest.store import SentBacktests
 from shadowlane.config import Store
 from shadowlane.hub.families import Families
 
 
 async def collect(store: Store, out: Families) -> None:
+    if result := await SentBacktests(store.link).last():
+        out.gauge("backtest_timestamp_seconds", "When the latest backtest ran.", result.at)
+        for each in result.candidates:
+            name, verdict = label(each), each.verdict
+            help = "1 for each candidate's verdict in it."
+            out.gauge("backtest_verdict", help, 1, candidate=name, verdict=verdict.verdict)
+            out.gauge("backtest_compared", "Its comparisons.", verdict.compared, candidate=name)
     if store.config.archive is None:
         return
     status = await ArchiveQueue(store.link).status()

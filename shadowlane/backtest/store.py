@@ -29,6 +29,15 @@ class SentBacktests:
         record = await link.call(link.redis.hget(link.key("backtests"), backtest_id))
         return None if record is None else BacktestResult.from_json(record)
 
+    async def last(self) -> BacktestResult | None:
+        """The one that was sent last, unless a later release wrote it."""
+        link = self._link
+        ids = await link.call(link.redis.zrange(link.key("backtests:order"), -1, -1))
+        try:
+            return await self.get(ids[0].decode()) if ids else None
+        except RecordError:
+            return None
+
     async def latest(self) -> list[BacktestResult]:
         """The newest first, without any that a later release wrote."""
         results = []

@@ -6,6 +6,7 @@ from shadow_store import StoreError
 from shadowlane.config import Store
 from shadowlane.features import parts
 from shadowlane.hub.families import Families
+from shadowlane.logs import dropped_lines
 
 
 async def exposition(store: Store) -> bytes:
@@ -16,6 +17,7 @@ async def exposition(store: Store) -> bytes:
     except StoreError:
         out, up = Families(store.config.name), False
     out.gauge("redis_up", "Whether this hub can read Redis.", up)
+    out.counter("hub_log_lines_dropped", "Lines that this hub could not log.", dropped_lines())
     registry = CollectorRegistry()
     registry.register(out)
     return generate_latest(registry)

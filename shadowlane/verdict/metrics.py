@@ -51,6 +51,10 @@ async def collect(store: Store, out: Families) -> None:
         "Conversations that the gate will count once they are idle.",
         await store.evidence.open_conversations(),
     )
+    is_mirroring = await store.runs.last_sender() is not None
+    out.gauge(
+        "primary_mirroring", "Whether a primary sent captures in the last minute.", is_mirroring
+    )
     verdict = assessment.verdict
     versions = {"primary": verdict.primary, "candidate": verdict.candidate}
     _verdict(assessment, out, versions)
@@ -93,6 +97,10 @@ def _verdict(assessment: Assessment, out: Families, versions: dict[str, str]) ->
         out.gauge(
             "verdict", "1 for the verdict.", verdict.verdict == each, **versions, verdict=each
         )
+    help = "Whether the verdict waits for a person, and not only for traffic."
+    out.gauge("pass_held", help, verdict.held and not assessment.shipped, **versions)
+    help = "The candidate's turns that were the primary's own, in the conversations counted."
+    out.gauge("reused_turns", help, verdict.reused_turns, **versions)
     out.gauge("conversations", "Conversations counted.", verdict.conversations, **versions)
     out.gauge("conversations_needed", "Estimate of those to go.", verdict.needed, **versions)
     out.gauge("coverage_ratio", "Share of sampled requests compared.", verdict.coverage, **versions)

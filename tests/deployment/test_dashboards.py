@@ -11,12 +11,14 @@ import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
 from dashboards.generate import FOLDER, documents
+from diffing import Verdict
 from dryrun.testing import ScriptedModel
 from harness.processes import ROOT, free_port, wait_for
 from harness.service import Service
 from shadowlane._demo import _orders
 from shadowlane._demo._model import reply_to
 from shadowlane._demo._traffic import talk
+from shadowlane.backtest.results import BacktestResult, CandidateResult, WindowFacts
 from tests.deployment.tools import DEPLOY, output
 from tests.shadowlane.alerts.rig import Inbox, receiver
 from tests.shadowlane.judge.judges import fair
@@ -150,6 +152,8 @@ def start_the_demo(processes, model, judge, inbox):
         tools={"refund": {"kind": "write", "critical": True, "ignore": ["reason"]}},
         alerts={"every": 1, "receivers": [receiver("webhook", inbox.url)]},
         judge={"url": f"{judge.url}/v1", "model": "gpt-4o-mini", "sample": 0.5},
+        archive={"keep": "1d", "tidy_every": 1},
+        data_dir=str(processes.folder / "data"),
         drills={"share": 0.3, "faults": ["get_order:429"]},
         smoke={"cases": str(processes.folder / "cases"), "every": 10},
         canary={
@@ -158,6 +162,7 @@ def start_the_demo(processes, model, judge, inbox):
             "step_every": 1,
         },
     )
+    service.env["SHADOWLANE_ARCHIVE_KEY"] = "ab" * 32
     _orders.create(processes.folder / "shop.db")
     demo = {"DEMO_STORE": str(processes.folder / "shop.db"), "DEMO_MODEL_URL": f"{model.url}/v1"}
     app = "shadowlane._demo._agent:app"
@@ -202,6 +207,10 @@ def scraped(module_processes, program):
         latest = service.get("/v1/comparisons", limit=2)["comparisons"]
         assert service.cli("cases", "export", *(each["id"] for each in latest)).returncode == 0
         service.role("jobs")
+        tried = [CandidateResult("v3", "", Verdict("wait", "", candidate="v3", compared=40))]
+        about = "0123456789ab", time.time(), service.config["name"], "", 1, WindowFacts("archive")
+        sent = BacktestResult(*about, tried).to_json()
+        service.hub.post("/v1/backtests", content=sent).raise_for_status()
         ran = service.cli("cases", "run", "cases", "-c", service.config_path, "-n", 1, "--report")
         assert ran.returncode in (0, 1), ran.stderr
         service.hub.post("/v1/canary/start", json={"force": True}).raise_for_status()
