@@ -10,7 +10,7 @@ BENCHMARKS ?= gateway worker recording guards model_calls diff_accuracy diff_spe
 # The tests start hundreds of processes, and each would otherwise compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test test-slow lint dashboards bench chaos
+.PHONY: install demo test test-slow lint docs dashboards bench chaos
 
 install: $(BASE)
 
@@ -40,6 +40,9 @@ lint: $(DEV)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: $(BASE)
+	$(BIN)/python -m docs.generate
 
 dashboards: $(DEV)
 	$(BIN)/python -m dashboards.generate

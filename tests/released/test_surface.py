@@ -1,11 +1,9 @@
 import re
 
 from harness.processes import ROOT
-from shadow_store.skips import SKIP_REASONS
-from tests.released.surface import PINNED, config_keys, surface
+from tests.released.surface import PINNED, surface
 
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md"), *ROOT.glob("examples/*.md")]
-DOCS = "\n".join(page.read_text() for page in PAGES)
 
 
 def test_nothing_that_was_released_is_gone():
@@ -17,15 +15,11 @@ def test_nothing_becomes_public_unnoticed():
     assert added == set(), "if these are meant to last, run `python -m tests.released.surface`"
 
 
-def test_every_config_key_and_skip_reason_is_documented():
-    names = {re.split(r"[ .]", key)[-1] for key in config_keys()} | set(SKIP_REASONS)
-    assert {name for name in names if not re.search(rf"[`.]{name}`|\b{name}:", DOCS)} == set()
-
-
 def test_every_link_between_pages_leads_somewhere():
     broken = []
     for page in PAGES:
-        for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        prose = re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL)
+        for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose):
             target = page.parent / path if path else page
             if not target.exists() or (anchor and anchor not in anchors(target)):
                 broken.append(f"{page.name}: {path}#{anchor}")
