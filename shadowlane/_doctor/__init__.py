@@ -11,6 +11,7 @@ from shadowlane._doctor._safety import check_safety
 from shadowlane._doctor._service import check_service
 from shadowlane._doctor._tools import check_tools
 from shadowlane.config import Config
+from shadowlane.features import parts
 from shadowlane.verdict.reports.content import printable
 
 __all__ = ["examine", "show"]
@@ -25,6 +26,9 @@ async def examine(config: Config) -> Results:
         handshakes = await check_agents(config, session, examination)
     await check_safety(config, handshakes, examination)
     check_tools(config, handshakes, examination)
+    for feature in parts("doctor"):
+        if hasattr(feature, "lines"):  # a level, a subject and a text each
+            examination.lines += [line async for line in feature.lines(config)]
     return examination
 
 

@@ -26,7 +26,8 @@ async def check_agents(
     async with Store(config) as store:
         targets = {side: each for side, each in vars(targets_of(store, session)).items() if each}
         for feature in parts("doctor"):
-            for side, agent in feature.live_agents(config).items():
+            live = feature.live_agents(config) if hasattr(feature, "live_agents") else {}
+            for side, agent in live.items():
                 targets[side] = AgentTarget(side, agent, session, "live")
         replies = await asyncio.gather(*(_attempt(each.handshake()) for each in targets.values()))
     handshakes = {}

@@ -113,8 +113,15 @@ def erase(
     if kept_path(settings).exists():
         with contextlib.closing(KeptReplays(settings)) as kept:
             kept.erase(archive.erased())
-    say(f"Erased {counted(erased, 'capture')}, and any that are still on their way to a file.")
-    if not erased:
+    if erased:
+        say(f"Erased {counted(erased, 'capture')}, and any that are still on their way to a file.")
+    elif not settings.mirror.conversation:
+        say(
+            "Nothing was erased. mirror.conversation is not set, so captures cannot be found by a "
+            f"key. They go after archive.keep, or when you delete {archive}."
+        )
+    else:
+        say("Erased 0 captures, and any that are still on their way to a file.")
         say("No file had that key. Give it as the client sent it, where mirror.conversation looks.")
     _exit_on_problems(scan)
     raise typer.Exit(not erased)
