@@ -6,7 +6,7 @@ import gc
 import signal
 import socket
 import sys
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 
 import structlog
 from prometheus_client import CONTENT_TYPE_LATEST
@@ -31,6 +31,7 @@ _SUCCESSOR_SECONDS = 8
 # A WebSocket has no end to wait for, and a restart may be waiting for this process to exit.
 _WEBSOCKET_SECONDS = 20
 _POLL_SECONDS = 0.02
+_CANCEL_AGAIN_SECONDS = 0.25
 
 
 def serve(
@@ -103,8 +104,7 @@ class _GatewayServer:
         log.info("started", listen=self._config.listen)
         await self._stopping.wait()
         await self._drain()
-        for task in background:
-            task.cancel()
+        await _cancel(background)
         self._stop_listening("admin_listen")
         log.info("stopped")
 
@@ -155,7 +155,10 @@ class _GatewayServer:
         began = self._loop.time()
         open_requests = dict(self._busy)
         idle_since: dict[Connection, float] = {}
-        while (now := self._loop.time()) - began < self._config.drain and not self._interrupts:
+        while not self._interrupts:
+            now = self._loop.time()
+            if now - began >= self._config.drain_seconds(self._is_replaced):
+                break
             # While it has to stay anyway, it may as well serve until its successor is up.
             has_to_stay = any(self._busy.get(c) is request for c, request in open_requests.items())
             if not has_to_stay or now - began > _SUCCESSOR_SECONDS:
@@ -175,9 +178,7 @@ class _GatewayServer:
         self._stop_listening("listen")
         if self._busy:
             log.warning("drain_cut_short", requests=len(self._busy))
-        for task in self._clients.values():
-            task.cancel()
-        await asyncio.gather(*self._clients.values(), return_exceptions=True)
+        await _cancel(self._clients.values())
         deadline = self._loop.time() + self._config.flush
         while self._proxy.unpublished and self._loop.time() < deadline:
             await asyncio.sleep(_POLL_SECONDS)
@@ -253,6 +254,15 @@ class _GatewayServer:
                 client.write(plain_response(503, "draining", request.method))
             else:
                 client.write(plain_response(200, "ok", request.method))
+
+
+async def _cancel(tasks: Iterable[asyncio.Task[None]]) -> None:
+    """Again until they end: Redis's client uses wait_for, which in 3.11 can lose a cancellation."""
+    pending = set(tasks)
+    while pending:
+        for task in pending:
+            task.cancel()
+        _, pending = await asyncio.wait(pending, timeout=_CANCEL_AGAIN_SECONDS)
 
 
 async def _keep_running(job: Callable[[], Awaitable[None]]) -> None:

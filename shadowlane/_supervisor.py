@@ -90,9 +90,9 @@ def supervise(config: Config, path: Path) -> None:
         if gateway := children["gateway"].process:
             if not replaced:
                 gateway.terminate()
-            limit = config.gateway.drain + config.gateway.flush + _STOP_MARGIN_SECONDS
-            deadline = time.monotonic() + limit
-            while gateway.poll() is None and time.monotonic() < deadline:
+            drain = config.gateway.drain_seconds
+            latest = time.monotonic() + config.gateway.flush + _STOP_MARGIN_SECONDS
+            while gateway.poll() is None and time.monotonic() < latest + drain(bool(replaced)):
                 if stops.count(signal.SIGINT) > 1:  # a second Ctrl-C cuts the drain short
                     stops.remove(signal.SIGINT)
                     gateway.send_signal(signal.SIGINT)

@@ -20,5 +20,9 @@ class GatewayConfig(Section):
     max_head: Size = 64 * 2**10
     max_buffered: Size = 64 * 2**20
     max_captured: Size = 192 * 2**20
-    drain: Duration = 600
+    drain: Duration = 20  # short, since the next gateway may only start once this one has gone
+    handover_drain: Duration = 600
     flush: Duration = 5
+
+    def drain_seconds(self, is_replaced: bool) -> float:
+        return max(self.drain, self.handover_drain) if is_replaced else self.drain

@@ -134,6 +134,7 @@ def test_every_role_has_probes_resources_no_privileges_and_time_to_drain(least, 
         assert container["securityContext"]["readOnlyRootFilesystem"]
         drain = max(config.worker.drain, config.gateway.drain + config.gateway.flush)
         assert pod["terminationGracePeriodSeconds"] > drain + 5
+        assert config.gateway.drain == 600
 
 
 def test_secrets_stay_in_the_secret_and_a_change_restarts_the_pods(template, least):

@@ -29,7 +29,9 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- range $side, $_ := .Values.shadows -}}
 {{- $_ := set $fixed $side (dict "url" (printf "http://%s-%s:8000" (include "shadowlane.name" $) $side)) -}}
 {{- end -}}
-{{- mergeOverwrite $config $fixed | toYaml -}}
+{{- /* A rollout starts the new gateway first, so the old one may let long streams finish. */ -}}
+{{- $defaults := dict "gateway" (dict "drain" "10m") -}}
+{{- mergeOverwrite $defaults $config $fixed | toYaml -}}
 {{- end -}}
 
 {{- define "shadowlane.probes" -}}
