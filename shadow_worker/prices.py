@@ -22,7 +22,7 @@ def price(run: Run) -> None:
 
 
 def _cost(turn: Turn) -> float | None:
-    parts: list[Turn | Iteration] = [*(turn.iterations or [turn])]
+    parts: list[Turn | Iteration] = list(turn.iterations) if turn.iterations else [turn]
     costs = [_cost_of_part(part, part.model or turn.model, turn.provider) for part in parts]
     return None if None in costs else sum(cost or 0.0 for cost in costs)
 

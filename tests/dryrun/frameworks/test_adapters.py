@@ -242,7 +242,7 @@ class TestLangChain:
         primary = lab.live("graphs.run", call("note", text="a"), "done")
         assert lab.shadow(primary).prompts[1].results == [("note", "noted")]
         simulated = lab.shadow(primary, call("note", text="b"), "done")
-        assert (simulated.ledger, simulated.prompts[1].results) == ([], [("note", "ok")])
+        assert (simulated.ledger, simulated.prompts[1].results) == ([], [("note", "noted")])
 
     def test_a_command_that_goes_to_another_agent_is_a_handoff(self, lab):
         primary = lab.live("graphs.run", call("transfer"), call("refund", order_id="A"), "done")
@@ -367,7 +367,9 @@ class TestMcp:
         shadow = lab.shadow(primary, *replies)
         assert shadow.steps == [("mcp_order", "live"), ("mcp_refund", "simulated")]
         assert shadow.ledger == ["read B"]
-        assert "RF-000000" in shadow.prompts[2].last
+        receipt = shadow.prompts[2].last  # shaped like the primary's, for this run's order
+        assert "RF-123456" in receipt
+        assert '"B"' in receipt
 
     def test_a_frameworks_prefix_is_part_of_the_name(self, lab):
         replies = call("eu_mcp_refund", order_id="A"), "done"

@@ -210,8 +210,7 @@ def test_without_redis_only_known_conversations_stay_on_the_canary(rig):
         assert rig.on_canary(gateway, ["known", "new"]) == {"known"}
     finally:
         rig.valkey.signal(signal.SIGCONT)
-    rig.wait_for_share(1)
-    assert rig.on_canary(gateway, ["known", "new"]) == {"known", "new"}
+    wait_for(lambda: rig.on_canary(gateway, ["known", "new"]) == {"known", "new"})
 
 
 def test_a_finished_rollout_outlives_redis_and_the_gateway(rig):
