@@ -100,7 +100,7 @@ def _place(setup: Setup) -> str:
 
 
 def parameters_of(setup: Setup) -> dict[str, Json]:
-    flat = {}
+    flat: dict[str, Json] = {}
     for name, value in setup.parameters.items():
         if name in _NESTED and isinstance(value, dict):
             flat |= {f"{name}.{key}": item for key, item in value.items()}

@@ -4,6 +4,7 @@ import copy
 import hashlib
 import json
 import re
+import sys
 from collections.abc import Iterable
 
 import pydantic_core
@@ -86,6 +87,11 @@ class Redactor:
         narrow._secret_hints = [pair for pair in self._secret_hints if pair[0] in text]
         narrow._looks_for_cards = _may_hold_card(text)
         return narrow
+
+    def without_cut(self) -> "Redactor":
+        whole = copy.copy(self)
+        whole._max_text = sys.maxsize
+        return whole
 
     def text(self, text: str) -> str:
         searched = self._max_text + 2 * _LOOK_AHEAD

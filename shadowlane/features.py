@@ -28,6 +28,7 @@ FEATURES = (
     "verdict",
     "compare",
     "backtest",
+    "explain",
     "cases",
     "canary",
     "drills",

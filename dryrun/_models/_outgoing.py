@@ -65,7 +65,7 @@ def find_outgoing(
         is_model = method == "POST" and is_model_path(parts.path)
         if is_model and (changed := rewritten(url, headers, body)):
             exchange = find_exchange(changed.url, changed.body, headers)
-            return exchange and Outgoing(exchange, changed=changed)
+            return Outgoing(exchange, changed=changed) if exchange else None
         if is_model and (exchange := find_exchange(url, body(), headers)):
             return Outgoing(exchange)
         if not process.shadow:

@@ -15,7 +15,7 @@ _ARCHIVE_SECONDS = 30
 
 def backtest_config(stage: DemoProcesses) -> dict[str, Any]:
     candidates = {prompt: stage.shadow(f"v3-{prompt}", prompt) for prompt in _PROMPTS}
-    return {"archive": {"keep": "1d"}, "backtest": {"candidates": candidates, "concurrency": 8}}
+    return {"backtest": {"candidates": candidates, "concurrency": 8}}
 
 
 def backtest_three(stage: DemoProcesses, send: Callable[[int], None], most: int) -> None:
@@ -31,15 +31,15 @@ def backtest_three(stage: DemoProcesses, send: Callable[[int], None], most: int)
         while most > 0 and seen() < _ENOUGH_CAPTURES:
             send(min(_ROUND, most))
             most -= _ROUND
-        _wait_for_archive(hub)
+        wait_for_archive(hub)
         hub.post("/v1/resume", by="demo")
-    _wait_for_archive(hub)
+    wait_for_archive(hub)
     print(f"\nBacktesting three prompts on that traffic: {', '.join(_PROMPTS)}.", flush=True)
     print("$ shadowlane backtest --report", flush=True)
     stage.run_command("backtest", "--report", "--hub", stage.url("hub"))
 
 
-def _wait_for_archive(hub: HubClient) -> None:
+def wait_for_archive(hub: HubClient) -> None:
     give_up = time.monotonic() + _ARCHIVE_SECONDS
     while time.monotonic() < give_up:
         if not hub.get("/v1/status")["requests"]["pending"] + hub.get("/v1/archive")["waiting"]:

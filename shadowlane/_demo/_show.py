@@ -2,6 +2,7 @@
 
 import contextlib
 import random
+import shlex
 import signal
 import tempfile
 import time
@@ -14,7 +15,7 @@ from rich.console import Console
 
 from shadow_core.errors import ShadowlaneError
 from shadowlane._demo import _orders
-from shadowlane._demo._backtest import backtest_config, backtest_three
+from shadowlane._demo._backtest import backtest_config, backtest_three, wait_for_archive
 from shadowlane._demo._canary import canary_config, roll_out
 from shadowlane._demo._stage import PRIMARY_VERSION, DemoProcesses
 from shadowlane._demo._traffic import talk
@@ -63,10 +64,12 @@ def _play(plan: Plan, stage: DemoProcesses, shoppers: "Shoppers") -> int:
     out.print(f"Starting a support agent on {which}:")
     out.print(f"primary and control {PRIMARY_VERSION}, candidate {version}.")
     ending = backtest_config if plan.good_canary is None else canary_config
-    stage.start(version, prompt, ending(stage))
+    stage.start(version, prompt, {"archive": {"keep": "1d"}} | ending(stage))
     out.print(f"Console: {stage.url('hub')}\nGateway: {stage.url('gateway')}/chat\n")
     report = shoppers.until_verdict(plan.conversations)
     _tell(stage, report)
+    if report.verdict.verdict == "fail" and report.findings:
+        _explain(stage, report.findings[0].finding.key)
     if plan.good_canary is None:
         backtest_three(stage, shoppers.send, plan.conversations - shoppers.sent)
         shadow_writes = _orders.count_writes(stage.store).get("shadow", 0)
@@ -81,6 +84,12 @@ def _tell(stage: DemoProcesses, report: Report) -> None:
     writes = _orders.count_writes(stage.store)
     out.print(f"\nReal writes by the primary, read from the store: {writes.get('live', 0)}")
     out.print(f"Real writes by shadow processes: {writes.get('shadow', 0)}", style="bold")
+
+
+def _explain(stage: DemoProcesses, key: str) -> None:
+    wait_for_archive(HubClient(stage.url("hub")))
+    out.print(f"\nWhich change causes the first finding?\n$ shadowlane explain {shlex.quote(key)}")
+    stage.run_command("explain", key, "--hub", stage.url("hub"))
 
 
 class Shoppers(ThreadPoolExecutor):

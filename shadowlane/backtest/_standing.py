@@ -15,6 +15,7 @@ from shadow_store.stored import Scrubber, StoredComparison, redactor_of
 from shadow_worker.replaying import Lane, Weighed
 from shadowlane.backtest._groups import GroupField, GroupTally, differs, without_details
 from shadowlane.backtest.results import CandidateResult, RunAverages, Spent
+from shadowlane.explain.changes import Sightings
 
 _MOST_EXAMPLES = 30
 _RECHECK_GROWTH = 1.02  # a verdict takes milliseconds, so it is not read after every conversation
@@ -65,6 +66,7 @@ class Standing:
         self._tally = EvidenceTally(config, status)
         self._groups = [GroupTally(each, max_groups, accepted) for each in by]
         self._scrubber = Scrubber(redactor_of(config), config.mirror.max_body)
+        self._sightings = Sightings(redactor_of(config))
         self._skipped: Counter[str] = Counter()
         self._ours, self._reference = _Measures(), _Measures()
         self._reads: Counter[str] = Counter()  # by source
@@ -88,6 +90,7 @@ class Standing:
             pair = Pair(weighed.reference.version, run.version, run.build, "", 0)
             self.examples[comparison.id] = self._scrubber.stored(comparison, mirrored, pair)
         self._tally.add(weighed.evidence)
+        self._sightings.add(weighed.reference, run, weighed.control)
         self.has_differed |= differs(comparison.candidate_diff, self._accepted)
         self._ours.add(run)
         self._reference.add(weighed.reference)
@@ -152,4 +155,5 @@ class Standing:
             self._reads["live"],
             dict(self._skipped),
             [result for group in self._groups for result in group.results()],
+            self._sightings.result(),
         )

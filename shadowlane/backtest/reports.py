@@ -19,7 +19,7 @@ from shadowlane.backtest._notes import dollars
 from shadowlane.backtest.results import BacktestResult, CandidateResult, GroupResult
 from shadowlane.cli.printing import say
 from shadowlane.verdict.reports import Format, Report
-from shadowlane.verdict.reports.content import printable
+from shadowlane.verdict.reports.content import printable, what_changed
 from shadowlane.verdict.reports.forms import markdown_table, markdown_text, rendered, write_out
 from shadowlane.verdict.reports.terminal import encodable, plain_table
 
@@ -101,7 +101,9 @@ def _top(findings: Sequence[FindingTotal], controlled: bool) -> str:
 
 
 def _report(candidate: CandidateResult) -> Report:
-    return Report(candidate.verdict, candidate.findings, candidate.suggestions)
+    return Report(
+        candidate.verdict, candidate.findings, candidate.suggestions, changed=candidate.changed
+    )
 
 
 def show(result: BacktestResult, form: Format) -> None:
@@ -131,6 +133,8 @@ def _terminal(result: BacktestResult) -> None:
             say(f"  {verdict.next_step}.")
         for total in _telling(each.findings):
             say(f"  {total.finding.key}", "dim")
+        for change in what_changed(_report(each)) if each.changed and each.changed.changes else ():
+            say(f"  changed: {change}", "dim")
         for suggestion in each.suggestions:
             say(f"  noisy for the control too; under tools, consider {suggestion.line}", "dim")
         if each.groups:
@@ -144,6 +148,7 @@ def _json(result: BacktestResult) -> str:
     def flat(candidate: CandidateResult) -> Json:
         as_check = json.loads(rendered(_report(candidate), Format.json))
         more = candidate.to_dict() | {"off_tape_share": candidate.off_tape_share}
+        del more["changed"]  # it is there as `changes`
         return as_check | {key: value for key, value in more.items() if key not in as_check}
 
     candidates = [flat(each) for each in result.candidates]

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from diffing import FindingTotal, Suggestion, Verdict
 from shadow_core.record import Record
+from shadowlane.explain.records import WhatChanged
 
 
 @dataclass(slots=True)
@@ -65,6 +66,7 @@ class CandidateResult(Record):
     reads_off_tape: int = 0
     skipped: dict[str, int] = field(default_factory=dict)
     groups: list[GroupResult] = field(default_factory=list)
+    changed: WhatChanged | None = None
 
     @property
     def off_tape_share(self) -> float | None:

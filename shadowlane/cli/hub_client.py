@@ -1,4 +1,6 @@
+import contextlib
 import getpass
+from dataclasses import replace
 from typing import Any
 
 import httpx
@@ -11,6 +13,7 @@ from shadow_store.config import HubConfig
 from shadowlane._listen import local_url
 from shadowlane.cli.options import DEFAULT_CONFIG
 from shadowlane.config import load_config
+from shadowlane.explain.records import Explanation, WhatChanged
 from shadowlane.verdict.reports import Report
 
 
@@ -52,6 +55,10 @@ class HubClient:
                 if each.get("accepted"):
                     report.accepted[each["key"]] = each["accepted"]
             report.suggestions.extend(map(Suggestion.from_dict, found["suggestions"]))
+            with contextlib.suppress(NotFound):  # a hub of an earlier release
+                found = self.get("/v1/changes", pair=verdict["pair"])
+                report.explanations.extend(map(Explanation.from_dict, found["explanations"]))
+                report = replace(report, changed=WhatChanged.from_dict(found))
         return report
 
     def _send(self, method: str, path: str, **options: Any) -> Json:

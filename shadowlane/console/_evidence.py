@@ -56,7 +56,10 @@ async def findings(
         raise HTTPException(404, f"this pair of versions has no finding `{key[:200]}`")
     total = FindingTotal(Finding.from_json(row.record), row.candidate, row.control, row.examples)
     examples = await stored_comparisons(store, row.examples)
-    return await page(request, "finding", **about_pair(assessment), total=total, examples=examples)
+    panels = await panels_for(store, "finding", assessment)
+    return await page(
+        request, "finding", **about_pair(assessment), total=total, examples=examples, panels=panels
+    )
 
 
 @router.get("/effects")

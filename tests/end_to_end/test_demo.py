@@ -9,6 +9,7 @@ def test_the_demo_fails_the_bad_candidate():
     result = run_cli("demo", "--exit", timeout=230)
     assert result.returncode == 1, result.stdout + result.stderr
     assert "FAIL: extra refund" in result.stdout
+    assert "Caused by the line 'If the customer is upset" in result.stdout
     assert "Real writes by shadow processes: 0" in result.stdout
     for prompt, verdict in (("friendly", "pass"), ("hasty", "fail"), ("wordy", "fail")):
         assert f"(v3-{prompt}): {verdict}" in result.stdout

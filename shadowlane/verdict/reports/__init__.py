@@ -13,6 +13,7 @@ from shadow_core.record import Json
 
 if TYPE_CHECKING:
     from diffing import FindingTotal, Suggestion, Verdict
+    from shadowlane.explain.records import Explanation, WhatChanged
 
 
 class Format(enum.StrEnum):
@@ -37,6 +38,8 @@ class Report:
     notes: list[str] = field(default_factory=list)
     json_only: dict[str, Json] = field(default_factory=dict)
     accepted: dict[str, Json] = field(default_factory=dict)  # by key: `by`, `at` and `note`
+    changed: "WhatChanged | None" = None
+    explanations: "list[Explanation]" = field(default_factory=list)
 
 
 def chosen_format(form: Format | None, as_json: bool) -> Format:
@@ -66,5 +69,11 @@ def _json(report: Report) -> str:
         for total in report.findings
     ]
     suggestions = [suggestion.to_dict() for suggestion in report.suggestions]
-    more = {"findings": findings, "suggestions": suggestions, "notes": report.notes}
+    more: dict[str, Json] = {
+        "findings": findings,
+        "suggestions": suggestions,
+        "notes": report.notes,
+    }
+    more["changes"] = [each.to_dict() for each in report.changed.changes] if report.changed else []
+    more["explanations"] = [each.to_dict() for each in report.explanations]
     return json.dumps(report.verdict.to_dict() | more | report.json_only, indent=2)

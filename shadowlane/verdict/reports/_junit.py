@@ -18,7 +18,8 @@ def render(report: Report) -> str:
         "{}: candidate {}, control {}, example {}".format(*content.finding_row(total, verdict))
         for total in content.top_findings(report)
     ]
-    lines = [content.summary(verdict), *findings, *content.remarks(report)]
+    changes = [f"Changed: {each}" for each in content.what_changed(report)]
+    lines = [content.summary(verdict), *findings, *changes, *content.remarks(report)]
     SubElement(overall, "system-out").text = "\n".join(lines)
     for check in verdict.checks:
         name = content.printable(check.name)

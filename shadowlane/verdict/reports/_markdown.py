@@ -31,6 +31,8 @@ def render(report: Report) -> str:
             title, *cells = content.finding_row(total, verdict)
             findings.append((_title(title), *map(_text, cells), _text(total.finding.key)))
         lines += ["", *_table((*content.FINDING_COLUMNS, "key"), findings)]
+    if changes := content.what_changed(report):
+        lines += ["", content.CHANGES_LEAD, "", *(f"* {_text(each)}" for each in changes)]
     if report.suggestions:
         # Indented code has no fence that its content could close.
         config = [f"    {line}" for line in content.suggested_config(report)]

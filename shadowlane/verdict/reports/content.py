@@ -13,6 +13,8 @@ TAINTED = (
     "there on may not be the candidate's doing"
 )
 _MOST_FINDINGS = 6
+_MOST_CHANGES = 12
+CHANGES_LEAD = "What changed in the model requests:"
 
 
 def printable(text: str) -> str:
@@ -84,6 +86,7 @@ def remarks(report: Report) -> list[str]:
     lines = []
     if (hidden := len(report.findings) - _MOST_FINDINGS) > 0:
         lines.append(f"{hidden:,} more findings are in --format json.")
+    lines += [f"{each.key}: {' '.join(each.summary)}" for each in report.explanations]
     unmeasured = defaultdict(list)
     for check in verdict.checks:
         if check.verdict == "n/a" and check.limit is not None:
@@ -101,6 +104,16 @@ def remarks(report: Report) -> list[str]:
         lines.append(f"Tainted: {TAINTED}.")
     notes = [f"{note[0].upper()}{note[1:]}." for note in verdict.notes]
     return [printable(line) for line in lines + notes + report.notes]
+
+
+def what_changed(report: Report) -> list[str]:
+    changes = report.changed.changes if report.changed else []
+    lines = [each.text for each in changes[:_MOST_CHANGES]]
+    if hidden := len(changes[_MOST_CHANGES:]):
+        lines.append(f"{hidden:,} more changes are in --format json.")
+    if report.changed and report.changed.note:
+        lines.append(report.changed.note)
+    return [printable(line) for line in lines]
 
 
 def suggested_config(report: Report) -> list[str]:

@@ -37,6 +37,8 @@ def show(report: Report) -> None:
             findings.add_row(Text.assemble(title, (f"\n  {key}", "dim")), *cells)
         console.print()
         console.print(findings)
+    if changes := content.what_changed(report):
+        say("\n  ".join([f"\n{content.CHANGES_LEAD}", *changes]))
     if report.suggestions:
         say("\n".join(["", content.SUGGESTION_LEAD, *content.suggested_config(report)]))
     if remarks := content.remarks(report):

@@ -1,0 +1,51 @@
+"""What the hub knows of a finding."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from shadow_core.config.load import load_part
+from shadow_core.config.policy import Policy
+from shadow_core.errors import ShadowlaneError
+from shadow_store.config import HubConfig
+from shadowlane._listen import local_url
+from shadowlane.cli.hub_client import HubClient, HubUnreachable
+from shadowlane.explain._replays import MAX_EXAMPLES
+
+
+class HubFinding(NamedTuple):
+    hub: HubClient
+    pair: str
+    candidate: str
+    shown: int
+    shown_by_control: int
+    examples: list[str]
+
+
+class _HubAddress(Policy):
+    hub: HubConfig = HubConfig()
+
+
+def finding_at_hub(key: str, url: str | None, config: Path, must_have: bool) -> HubFinding | None:
+    """None for a backtest's finding, which needs no hub."""
+    hub = HubClient(url or local_url(load_part(config, _HubAddress).hub.listen))
+    try:
+        verdict = hub.get("/v1/verdict")
+    except HubUnreachable:
+        if url:
+            raise
+        return None
+    if not (pair := verdict.get("pair")):
+        return None
+    findings = {each["key"]: each for each in hub.get("/v1/findings", pair=pair)["findings"]}
+    listed = hub.get("/v1/comparisons", pair=pair, finding=key, limit=10 * MAX_EXAMPLES)
+    ids = [each["id"] for each in listed["comparisons"] if key in each["findings"]]
+    found = findings.get(key, {"candidate": 0, "control": 0, "examples": []})
+    if examples := list(dict.fromkeys([*ids, *found["examples"]])):
+        counts = found["candidate"], found["control"]
+        return HubFinding(hub, pair, verdict["candidate"], *counts, examples)
+    if must_have:
+        others = f" The first are: {', '.join([*findings][:6])}." if findings else ""
+        raise ShadowlaneError(
+            f"there is no finding {key!r}.{others} For a backtest's, name its --candidate"
+        )
+    return None
