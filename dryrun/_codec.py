@@ -10,6 +10,7 @@ import dataclasses
 import datetime
 import decimal
 import enum
+import functools
 import hashlib
 import itertools
 import json
@@ -21,7 +22,7 @@ import time
 import uuid
 from collections import deque
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, TypeVar, get_args
 
 from shadow_core.record import Json
 
@@ -81,6 +82,23 @@ def imported_class(name: str) -> type | None:
 def _is_model(cls: type) -> bool:
     pydantic = sys.modules.get("pydantic.main")
     return getattr(pydantic, "BaseModel", None) in cls.__mro__
+
+
+def _is_loose(annotation: Any) -> bool:
+    """Whether it leaves the class of some value unsaid."""
+    if isinstance(annotation, TypeVar) or annotation in (Any, object, list, tuple, dict):
+        return True
+    return any(map(_is_loose, get_args(annotation)))
+
+
+@functools.lru_cache(maxsize=1024)
+def _loose_fields(cls: Any) -> dict[str, str]:
+    """The fields in which a model cannot restore another model, and their names in its JSON."""
+    return {
+        name: field.serialization_alias or name
+        for name, field in cls.model_fields.items()
+        if _is_loose(field.annotation)
+    }
 
 
 def _is_request(cls: type) -> bool:
@@ -203,7 +221,10 @@ class Encoder:
             return self.encode(to_text(value))
         if _is_model(cls):
             self.types[key] = name_of(cls)
-            return self._model(value, key, depth)
+            copy = self._model(value, key, depth)
+            if _loose_fields(cls):
+                self._note_fields(value, copy, place)
+            return copy
         if issubclass(cls, enum.Enum):
             self.types[key] = name_of(cls)
             return Encoder(self.limit).encode(value.value)
@@ -244,6 +265,33 @@ class Encoder:
             raise TooLarge
         return from_json(text)
 
+    def _note_fields(self, model: Any, copy: Json, place: Place) -> None:
+        if isinstance(copy, dict):
+            for name, alias in _loose_fields(type(model)).items():
+                if copy.get(alias) and not _is_built_in(value := vars(model).get(name)):
+                    self._note_models(value, copy[alias], (place, alias))
+
+    def _note_models(self, value: Any, copy: Json, place: Place) -> None:
+        """Such as the items of a generic page, which would otherwise come back as dicts."""
+        if _is_model(type(value)) and isinstance(copy, dict):
+            self.types[key := _key(place)] = name_of(type(value))
+            self.size += len(key) + _FIELD_BYTES
+            self._note_fields(value, copy, place)
+        elif type(value) is dict and isinstance(copy, dict):
+            for step in value.keys() & copy.keys():
+                self._note_models(value[step], copy[step], (place, step))
+        elif type(value) in (list, tuple) and isinstance(copy, list) and len(value) == len(copy):
+            for index, item in enumerate(value):
+                self._note_models(item, copy[index], (place, index))
+
+
+def _is_built_in(value: Any) -> bool:
+    try:
+        marshal.dumps(value)
+    except ValueError:
+        return False
+    return True
+
 
 def _plain_copy(value: Any) -> tuple[Json, int] | None:
     """A copy and its size, if the value is nothing but JSON's own types."""
@@ -282,6 +330,7 @@ def revive(
     `declared` holds the classes of the return annotation by name, which covers one that is local
     to a function or has moved to another module.
     """
+    plain = data
     if isinstance(data, dict):
         data = {key: revive(item, types, declared, (place, key)) for key, item in data.items()}
     elif isinstance(data, list):
@@ -294,12 +343,29 @@ def revive(
     cls = declared.get(name.rpartition(":")[2].rpartition(".")[2]) or imported_class(name)
     if cls is None:
         raise LookupError(f"cannot build a value of type {name}")
-    return _build(cls, data)
+    return _build_model(cls, plain, data) if _is_model(cls) else _build(cls, data)
+
+
+def _build_model(cls: Any, plain: Json, revived: Any) -> Any:
+    model = cls.model_validate_json(json.dumps(plain))
+    for name, alias in _loose_fields(cls).items() if isinstance(revived, dict) else ():
+        if alias in revived:
+            vars(model)[name] = _with_models(vars(model)[name], revived[alias])
+    return model
+
+
+def _with_models(value: Any, revived: Any) -> Any:
+    """A field as its model validated it, with the models that were noted in it put back."""
+    if _is_model(type(revived)):
+        return revived
+    if type(value) is dict and type(revived) is dict:
+        return {key: _with_models(item, revived.get(key)) for key, item in value.items()}
+    if type(value) in (list, tuple) and type(revived) is list and len(value) == len(revived):
+        return type(value)(map(_with_models, value, revived))
+    return value
 
 
 def _build(cls: Any, data: Any) -> Any:
-    if _is_model(cls):
-        return cls.model_validate_json(json.dumps(data))
     if issubclass(cls, enum.Enum):
         return cls(tuple(data) if isinstance(data, list) else data)
     if dataclasses.is_dataclass(cls):

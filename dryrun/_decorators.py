@@ -195,24 +195,44 @@ class _State:
         return _declare(function, "state.save", "state", name, omit, saves=True)
 
     @overload
-    def store(self, store: S, /, *, name: str | None = None, loads: Collection[str] = ()) -> S: ...
+    def store(
+        self,
+        store: S,
+        /,
+        *,
+        name: str | None = None,
+        loads: Collection[str] = (),
+        saves: Collection[str] | None = None,
+    ) -> S: ...
     @overload
     def store(
-        self, /, *, name: str | None = None, loads: Collection[str] = ()
+        self,
+        /,
+        *,
+        name: str | None = None,
+        loads: Collection[str] = (),
+        saves: Collection[str] | None = None,
     ) -> Callable[[S], S]: ...
     def store(
-        self, store: Any = None, /, *, name: str | None = None, loads: Collection[str] = ()
+        self,
+        store: Any = None,
+        /,
+        *,
+        name: str | None = None,
+        loads: Collection[str] = (),
+        saves: Collection[str] | None = None,
     ) -> Any:
         """Declare a whole store: a dict, an object, or as a decorator its class.
 
         Use what it returns. `loads` names methods that only read, though their names do not say so.
+        With `saves`, only the methods in the two lists are state, and the others run as they are.
         """
         from dryrun._stores import declare_store
 
         package = sys._getframe(1).f_globals.get("__name__", "").partition(".")[0]
         if store is None:
-            return lambda store: declare_store(store, name, loads, package)
-        return declare_store(store, name, loads, package)
+            return lambda store: declare_store(store, name, loads, saves, package)
+        return declare_store(store, name, loads, saves, package)
 
 
 state = _State()

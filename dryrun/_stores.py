@@ -73,9 +73,14 @@ _DECLARED = "__dryrun_store__"
 _working: ContextVar[bool] = ContextVar("dryrun_store_working", default=False)
 
 
-def declare_store(store: Any, name: str | None, loads: Collection[str], package: str) -> Any:
+Names = Collection[str]
+
+
+def declare_store(
+    store: Any, name: str | None, loads: Names, saves: Names | None, package: str
+) -> Any:
     if isinstance(store, type):
-        return _declare_class(store, name or store.__name__, loads)
+        return _declare_class(store, name or store.__name__, loads, saves)
     if isinstance(store, StateDict) or hasattr(type(store), _DECLARED):
         return store
     cls: Any = type(store)
@@ -90,7 +95,7 @@ def declare_store(store: Any, name: str | None, loads: Collection[str], package:
     # A class of its own, so that other instances stay as they are.
     own = types.new_class(cls.__name__, (cls,), None, lambda body: body.update(__slots__=()))
     own.__module__, own.__qualname__ = cls.__module__, cls.__qualname__
-    _wrap_methods(own, name or cls.__name__, loads)
+    _wrap_methods(own, name or cls.__name__, loads, saves)
     object.__setattr__(store, "__class__", own)
     _tape_dicts(store, name or cls.__name__)
     return store
@@ -109,7 +114,7 @@ def _is_on_disk(mapping: Any) -> bool:
     )
 
 
-def _declare_class(cls: Any, name: str, loads: Collection[str]) -> Any:
+def _declare_class(cls: Any, name: str, loads: Names, saves: Names | None) -> Any:
     construct = cls.__init__
 
     @functools.wraps(construct)
@@ -117,7 +122,7 @@ def _declare_class(cls: Any, name: str, loads: Collection[str]) -> Any:
         construct(store, *args, **kwargs)
         _tape_dicts(store, name)
 
-    _wrap_methods(cls, name, loads)
+    _wrap_methods(cls, name, loads, saves)
     cls.__init__ = __init__
     return cls
 
@@ -176,21 +181,26 @@ def _globals_of(function: Any, code: Any = None) -> Iterator[Any]:
             yield from _globals_of(function, instruction.argval)
 
 
-def _wrap_methods(cls: Any, name: str, loads: Collection[str]) -> None:
+def _wrap_methods(cls: Any, name: str, loads: Names, saves: Names | None) -> None:
     loads = [loads] if isinstance(loads, str) else loads
-    for missing in set(loads) - set(dir(cls)):
-        raise TypeError(f"{name} has no method {missing!r}, which loads= names")
+    saves = [saves] if isinstance(saves, str) else saves
+    for option, methods in (("loads", loads), ("saves", saves or ())):
+        for missing in set(methods) - set(dir(cls)):
+            raise TypeError(f"{name} has no method {missing!r}, which {option}= names")
+    process.register(name, "state", "dryrun.state.store")
     for method in dir(cls):
         found = inspect.getattr_static(cls, method)
         function = found.fget if isinstance(found, property) else getattr(found, "__func__", found)
         is_public = not method.startswith("_") or method in _ITEM_METHODS
-        if not (is_public and inspect.isfunction(function)) or _LIFECYCLE.fullmatch(method):
+        is_named = method in loads or method in (saves or ())
+        is_taken = is_named or (saves is None and is_public and not _LIFECYCLE.fullmatch(method))
+        if not (is_taken and inspect.isfunction(function)):
             continue
         if function.__module__.startswith(("pydantic", "collections", "_collections")):
             continue  # such as MutableMapping's, which are built on the store's own
         bare = method.strip("_")
         reads = method in loads or bool(_LOAD.match(bare) and not _ALSO_SAVES.search(bare))
-        reads |= isinstance(found, property)
+        reads = (reads and method not in (saves or ())) or isinstance(found, property)
         wrapper = _Method(function, f"{name}.{bare}", saves=not reads).wrapper()
         if isinstance(found, property):
             setattr(cls, method, found.getter(wrapper))
