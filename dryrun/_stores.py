@@ -18,6 +18,7 @@ from dryrun._dispatch import acall_tool, call_tool, is_watched
 from dryrun._objects import LOCK_TYPES, attributes_of, flatten, is_own_class, is_row, restore
 from dryrun._process import process
 from dryrun._recorder import current, recording
+from dryrun._saving import current_save
 from dryrun._signature import Arguments, Signature
 from dryrun._state_dict import StateDict
 from dryrun._tool import Tool
@@ -225,7 +226,7 @@ class _Method:
                 return function(*args, **kwargs)
 
             def run() -> Any:
-                with _at_work():
+                with _at_work(self._name if self._saves else None):
                     found = function(*args, **kwargs)
                     return list(found) if inspect.isgenerator(found) else found
 
@@ -237,7 +238,7 @@ class _Method:
                 return await function(*args, **kwargs)
 
             async def run() -> Any:
-                with _at_work():
+                with _at_work(self._name if self._saves else None):
                     return await function(*args, **kwargs)
 
             return self._restored(await acall_tool(*self._plan(args, kwargs), run))
@@ -249,7 +250,7 @@ class _Method:
                 return
 
             async def run() -> Any:
-                with _at_work():
+                with _at_work(self._name if self._saves else None):
                     return [item async for item in function(*args, **kwargs)]
 
             for item in self._restored(await acall_tool(*self._plan(args, kwargs), run)) or ():
@@ -310,14 +311,16 @@ class _Method:
 
 
 @contextlib.contextmanager
-def _at_work() -> Iterator[None]:
-    before = _working.get()
+def _at_work(save: str | None) -> Iterator[None]:
+    before, outer_save = _working.get(), current_save.get()
     _working.set(True)
+    current_save.set(None if process.shadow else save)
     try:
         with recording(current() if process.shadow else None):
             yield
     finally:
         _working.set(before)
+        current_save.set(outer_save)
 
 
 def _merged(load: Arguments, loaded: Any, save: str, saved: Arguments) -> Any:

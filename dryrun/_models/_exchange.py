@@ -14,6 +14,7 @@ from dryrun._models._reuse import ReusedTurns
 from dryrun._patching import Patcher
 from dryrun._process import log, process
 from dryrun._recorder import Recorder, current
+from dryrun._saving import current_save, note_agent_turn
 from dryrun._tripwire import block
 from shadow_core.errors import ConfigError
 from shadow_core.model_requests import SentRequest
@@ -95,6 +96,10 @@ def intercepted(interceptor: Interceptor) -> Iterator[None]:
 
 def is_watching() -> bool:
     """False for a live request that is not sampled, which then costs nothing more."""
+    return _is_recording() or current_save.get() is not None
+
+
+def _is_recording() -> bool:
     return process.shadow or bool(settings.interceptors) or current() is not None
 
 
@@ -104,6 +109,11 @@ def find_exchange(url: str, body: bytes, headers: Mapping[str, str]) -> "ModelEx
     call = model_call("POST", parts.path, body)
     if call is None or not settings.is_endpoint(url):
         return None
+    if save := current_save.get():
+        if call.body.get("tools") or call.body.get("toolConfig"):  # a summary offers none
+            note_agent_turn(save)
+        if not _is_recording():
+            return None
     request = Request("POST", parts.path, [], body)
     return ModelExchange(call, parts.hostname, request, endpoint=endpoint_of(url, headers))
 
