@@ -5,7 +5,7 @@ BASE := .venv/.installed
 DEV := .venv/.installed-dev
 
 BENCHMARKS ?= gateway worker recording guards model_calls diff_accuracy diff_speed \
-	gate_recorded gate_simulated gate_live canary
+	gate_recorded gate_simulated gate_live canary explain
 
 # The tests start hundreds of processes, and each would otherwise compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
