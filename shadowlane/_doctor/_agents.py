@@ -68,6 +68,12 @@ def _settings(config: Config, side: str, handshake: Handshake, out: Results) -> 
         name.startswith("mirror_failures_") for name in handshake.counters
     ):
         out.note(side, f"{handshake.hub} has taken none of its captures yet: see the agent's log")
+    if handshake.counters.get("agent_turns_inside_a_save"):
+        out.problem(
+            side,
+            "a store's save runs the agent, so no replay does. The agent's log names it: list the "
+            "real saves and loads, as in dryrun.state.store(saves=[...], loads=[...])",
+        )
     if side == "candidate" and not any(name.startswith("dryrun.user.") for name in handshake.tools):
         out.note(side, f"{_who_replays_run_as(config)}: {_DECLARE_THE_USER}")
     if counted := ", ".join(f"{name} {count:,}" for name, count in handshake.counters.items()):
