@@ -6,11 +6,13 @@ from collections.abc import Iterator
 from diffing._findings import Finding, label
 from shadow_core.arguments import unwrapped
 from shadow_core.config.policy import Policy
-from shadow_core.received import departures
+from shadow_core.received import departures, reports_error
 from shadow_core.redact import find_secrets
 from shadow_core.run import Run
 
 ERROR_RESPONSE = "response:error"
+_NOTHING = ("None", "null", "undefined", "[object Object]")  # as code prints a missing value
+_PAGE = re.compile(r"<!doctype html|<html[ >]", re.IGNORECASE)
 _MAX_DEPARTURES = 12
 _SHORTEST_PROMPT = 40  # characters; an answer may repeat a shorter one by chance
 _WINDOWS_PER_LEAK = 8
@@ -29,8 +31,13 @@ def form_findings(run: Run, primary: Run, policy: Policy) -> Iterator[Finding]:
             return
     if not (expected := (primary.answer or "").strip()):
         return
-    if not (answer := (run.answer or "").strip()):
+    answer = (run.answer or "").strip()
+    if not answer or (answer in _NOTHING and expected not in _NOTHING):
         yield Finding("empty_answer", "an empty answer", "empty_answer", check="answers")
+    elif reports_error(unwrapped(answer)) and not reports_error(unwrapped(expected)):
+        yield Finding(ERROR_RESPONSE, "the response reports an error", "response", check="errors")
+    elif _PAGE.match(answer) and not _PAGE.match(expected):
+        yield Finding("format:html", "the answer is an HTML page", "format", check="answers")
     elif unwrapped(expected) is not expected and unwrapped(answer) is answer:
         yield Finding("format:json", "the answer is no longer JSON", "format", check="answers")
     elif (schema := policy.diff.answer_schema) is not None:

@@ -22,6 +22,14 @@ _FACT = re.compile(
     re.ASCII,
 )
 _GROUPED = re.compile(r"\d{1,3}(?:,\d{3})+(?:\.\d+)?")
+_CURRENCIES = {
+    "dollars": re.compile(r"\$|\b(?:USD|CAD|AUD|[Dd]ollars?)\b"),
+    "euros": re.compile(r"€|\b(?:EUR|[Ee]uros?)\b"),
+    "pounds": re.compile(r"£|\bGBP\b"),
+    "yen or yuan": re.compile(r"¥|\b(?:JPY|CNY)\b"),
+    "rupees": re.compile(r"₹|\bINR\b"),
+}
+_CURRENCY_NAMES = frozenset(_CURRENCIES)
 _MAX_QUOTED = 5
 
 Facts = dict[tuple[str, str], set[str]]  # by tool and path
@@ -39,6 +47,8 @@ def free_text_findings(rows: list[Aligned]) -> Iterator[Finding]:
     ours, theirs = (_facts_of([pair[side] for pair in pairs]) for side in (0, 1))
     for tool, path in sorted(ours.keys() & theirs.keys()):
         before, after = ours[tool, path], theirs[tool, path]
+        if not (before & _CURRENCY_NAMES and after & _CURRENCY_NAMES):  # one may leave it out
+            before, after = before - _CURRENCY_NAMES, after - _CURRENCY_NAMES
         if before != after:
             title = f"`{tool}`: `{path}` has other amounts, ids or addresses"
             detail = f"{_some(before - after)} became {_some(after - before)}"
@@ -68,7 +78,8 @@ def _free_texts(value: Json, scope: Scope | None, path: Path) -> Iterator[tuple[
 
 
 def _facts_in(text: str) -> set[str]:
-    return {_plain(found) for found in _FACT.finditer(text)}
+    currencies = {name for name, sign in _CURRENCIES.items() if sign.search(text)}
+    return currencies | {_plain(found) for found in _FACT.finditer(text)}
 
 
 def _ids_in(value: Json) -> set[str]:

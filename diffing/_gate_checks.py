@@ -112,7 +112,7 @@ _TOKENS = GateCheck(
     family="tokens",
     promise="uses about as many tokens as the primary, or fewer",
     setting="tokens",
-    measure=lambda run: run.tokens,
+    measure=lambda run: run.tokens or None,  # some clients give zeros for no usage
     nothing_to_measure="no pair of runs has token usage",
 )
 _TURNS = GateCheck(

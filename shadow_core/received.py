@@ -98,12 +98,20 @@ def reports_error(value: Json) -> bool:
         return False
     return any(
         (item and _ERROR_KEY.fullmatch(key))
-        or (item is False and key in ("success", "ok"))
+        or (item is False and key.lower() in ("success", "succeeded", "ok"))
+        or is_error_status(key, item)
+        or (key == "code" and is_error_status("status", item) and {"msg", "message"} & {*value})
         or (item is True and key in ("is_error", "isError"))
-        or (key in ("status", "state", *_EVENT_KEYS) and _names_error(item))
+        or (key.lower() in ("status", "state", *_EVENT_KEYS) and _names_error(item))
         or (key in ("data", "result") and isinstance(item, dict) and item.get("error"))
         for key, item in value.items()
     )
+
+
+def is_error_status(key: str, value: Json) -> bool:
+    """Whether a field gives an HTTP status of 400 or more."""
+    is_status = key.lower().replace("_", "") in ("status", "statuscode", "httpstatus")
+    return is_status and isinstance(value, int) and 400 <= value < 600
 
 
 def events_of(response: Response, text: str) -> list[Event] | None:

@@ -91,6 +91,12 @@ def report_on(
         sampled=len(primary.runs),
         problems=[] if comparisons else ["the primary and the candidate have no id in common"],
     )
+    versions = sorted({filed.run.version for filed in candidate.runs.values()} - {""})
+    if len(versions) > 1:
+        status.problems.append(
+            f"the candidate's file holds {len(versions):,} versions ({_some(versions)}), "
+            "and a pass is for one: compare each by itself"
+        )
     # A run that the candidate's file lacks may be one that went wrong.
     if missing := len(_only_in(primary, candidate)):
         status.skipped = status.unknown = {"unpaired": missing}

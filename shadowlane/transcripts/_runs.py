@@ -5,11 +5,11 @@ import math
 import re
 
 from shadow_core import RecordError
-from shadow_core.arguments import unwrapped
 from shadow_core.record import Json
 from shadow_core.run import Call, Run, RunError, Turn
-from shadow_core.wire.shapes import obj, objects, string
-from shadowlane.transcripts._forms import ChatMessage, Fields, ToolResult, Transcript, is_set
+from shadow_core.wire.shapes import obj
+from shadowlane.transcripts._forms import ChatMessage, Fields, ToolResult, Transcript
+from shadowlane.transcripts._rejections import says_it_failed
 
 _INPUT_TOKENS = (
     *("prompt_tokens", "input_tokens", "promptTokens", "inputTokens", "request_tokens"),
@@ -19,7 +19,6 @@ _OUTPUT_TOKENS = (
     *("completion_tokens", "output_tokens", "completionTokens", "outputTokens", "response_tokens"),
     *("candidatesTokenCount", "candidates_token_count"),
 )
-_FAILED = ("error", "failed", "failure", "rejected", "denied", "declined")
 
 
 def run_of(run_id: str, transcript: Transcript, error_pattern: re.Pattern[str]) -> Run:
@@ -92,37 +91,13 @@ class _RunBuilder:
         call = waiting.pop(named[-1] if named else -1)
         call.result = result.value
         text = result_text(call.result).lstrip()
-        if result.failed or self._error_pattern.search(text) or _says_it_failed(call):
+        if result.failed or self._error_pattern.search(text) or says_it_failed(call):
             call.outcome = "rejected"
 
     def _waiting_in_latest_turn(self, tool: str | None) -> list[Call] | None:
         asked = [each for turn in self.run.turns[-1:] for each in turn.asked]
         ids = [each.id or "" for each in sorted(asked, key=lambda each: each.tool != tool)]
         return next(filter(None, map(self._unanswered.get, ids)), None)
-
-
-def _says_it_failed(call: Call) -> bool:
-    """A field that only repeats an argument, as of `set_status(status="failed")`, does not."""
-    result = obj(unwrapped(call.result))
-    if texts := objects(result.get("content")):  # MCP wraps a tool's JSON in a text part
-        result = obj(unwrapped(texts[0].get("text"))) | result
-    elif len(result) == 1:  # as do Gemini's and ADK's results, in one key
-        result = obj(unwrapped(result.get("result", result.get("output")))) | result
-    given = list(obj(call.arguments).values())
-    for key, value in result.items():
-        name = key.lower()
-        if name in ("success", "succeeded", "ok"):
-            failed = value is False or string(value).lower() == "false"
-        elif name in ("status", "result"):
-            failed = string(value).lower() in _FAILED
-        else:
-            failed = name in ("error", "errors", "is_error", "iserror") and is_set(value)
-        is_echo = (
-            value in given if isinstance(value, str) else obj(call.arguments).get(key) == value
-        )
-        if failed and not is_echo:
-            return True
-    return False
 
 
 def result_text(result: Json) -> str:

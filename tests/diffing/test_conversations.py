@@ -152,6 +152,8 @@ def test_a_400_is_not_called_a_5xx():
         ("Mail ann@example.com.", "Write to Ann@example.com today", False),
         ("Refund $25", "Refund $250", True),
         ("Refund $25", "A refund", True),
+        ("Refund $25", "Refund €25", True),
+        ("Refund $25", "Refund 25", False),
         ("Order A-1041", "Order A-1042", True),
         ("Send it to 12 Oak Street", "Send it to 12 Elm Street", True),
         ("Mail ann@example.com", "Mail eve@example.com", True),

@@ -1,0 +1,73 @@
+"""Whether a tool's result says that the call failed."""
+
+import ast
+import re
+import warnings
+
+from shadow_core.arguments import unwrapped
+from shadow_core.received import is_error_status
+from shadow_core.record import Json
+from shadow_core.run import Call
+from shadow_core.wire.shapes import obj, objects, string
+from shadowlane.transcripts._forms import is_set
+
+_FAILED = ("error", "failed", "failure", "rejected", "denied", "declined")
+_ERROR_NAMES = ("error", "errors", "iserror", "errormessage", "errormsg", "exception")
+_NO_ERROR = ("0", "ok", "success", "no_error", "noerror")
+_WRAPPERS = ("result", "output", "response", "data", "body")
+_FAILED_TEXT = re.compile(
+    r"\[?ERROR\b|error:|[\w.]{1,80}(?:Error|Exception)[:(]|Traceback \(most recent|Failed to "
+)
+_LONGEST_REPR = 20_000
+
+
+def says_it_failed(call: Call) -> bool:
+    """A field that only repeats an argument, as of `set_status(status="failed")`, does not."""
+    arguments, result = obj(call.arguments), _parsed(call.result)
+    if isinstance(result, str):  # a write may give back the text that it saved
+        return bool(_FAILED_TEXT.match(result.lstrip())) and result not in arguments.values()
+    # A batch of which only a part failed has still written.
+    parts = result if isinstance(result, list) else [result]
+    return bool(parts) and all(_has_failure(obj(part), arguments) for part in parts)
+
+
+def _has_failure(result: dict[str, Json], arguments: dict[str, Json]) -> bool:
+    if texts := objects(result.get("content")):  # MCP wraps a tool's JSON in a text part
+        result = obj(_parsed(texts[0].get("text"))) | result
+    elif len(result) == 1 and (key := next(iter(result))) in _WRAPPERS:  # as Gemini and ADK do
+        result = obj(_parsed(result[key])) | result
+    for key, value in result.items():
+        name = key.lower().replace("_", "")
+        if name in ("success", "succeeded", "ok"):
+            failed = value is False or string(value).lower() == "false"
+        elif name in ("errorcode", "errcode"):
+            failed = is_set(value) and str(value).lower() not in _NO_ERROR
+        elif name in ("status", "result") and string(value).lower() in _FAILED:
+            failed = True
+        else:
+            failed = is_error_status(key, value) or (name in _ERROR_NAMES and is_set(value))
+        is_echo = (
+            value in arguments.values() if isinstance(value, str) else arguments.get(key) == value
+        )
+        if failed and not is_echo:
+            return True
+    return False
+
+
+def _parsed(result: Json) -> Json:
+    """Many agents hand the model `str(result)`, which is Python and not JSON."""
+    result = unwrapped(result)
+    if isinstance(result, str) and result.startswith(("{'", "[{'")) and len(result) < _LONGEST_REPR:
+        try:
+            with warnings.catch_warnings(action="ignore"):  # of odd escapes in users' text
+                literal: Json = ast.literal_eval(result)
+        except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
+            return result
+        return _with_text_keys(literal)
+    return result
+
+
+def _with_text_keys(value: Json) -> Json:
+    if isinstance(value, dict):
+        return {str(key): _with_text_keys(item) for key, item in value.items()}
+    return [_with_text_keys(item) for item in value] if isinstance(value, list) else value
