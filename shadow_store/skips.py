@@ -40,6 +40,10 @@ _MISSED = {
     "too_old": "they waited longer than worker.max_age; add workers or lower mirror.sample",
     "budget_spent": "worker.tokens_per_day was spent; raise it or lower mirror.sample",
     "primary_not_instrumented": "the primary recorded nothing; wrap its app in dryrun.Middleware",
+    "primary_crashed": (
+        "the primary's server or a proxy answered with a 5xx, as after an unhandled exception; "
+        "see the primary's log"
+    ),
     "no_primary_run": "the primary's run never arrived; check its SHADOWLANE_HUB and token",
     "primary_run_cut_short": "the primary's run was past a recording limit",
     "nothing_recorded": (
@@ -71,7 +75,7 @@ _MISSED = {
 _HARMLESS = frozenset({
     "queue_full", "primary_unreachable", "shutdown", "backlog_full", "trimmed", "too_old",
     "budget_spent", "primary_not_instrumented", "no_primary_run", "nothing_recorded",
-    "newer_format",
+    "newer_format", "primary_crashed",
 })  # fmt: skip
 SKIP_REASONS = _CHOSEN | _MISSED
 

@@ -155,7 +155,9 @@ class AgentPrimary:
 
     async def run_of(self, mirrored: Mirrored) -> Run:
         if mirrored.version is None:
-            raise Skip("primary_not_instrumented")
+            # A server answers for an app that raised, and that answer has no version either.
+            crashed = mirrored.response.status >= 500
+            raise Skip("primary_crashed" if crashed else "primary_not_instrumented")
         # Time in the backlog counts as waiting, but always allow for a hub that has just come back.
         wait = self._store.config.worker.run_wait
         give_up = time.monotonic() + max(min(wait, 2), min(wait, mirrored.at + wait - time.time()))

@@ -14,7 +14,14 @@ from shadowlane.safety.holds import refused, refused_connections, uncovered
 from shadowlane.verdict.live import current_pair
 
 # No setting of the user's would have kept these requests.
-_BEYOND_MENDING = {"client_left", "shutdown", "primary_broken", "primary_failed", "primary_timeout"}
+_BEYOND_MENDING = {
+    "client_left",
+    "shutdown",
+    "primary_broken",
+    "primary_failed",
+    "primary_timeout",
+    "primary_crashed",
+}
 
 
 async def check_safety(config: Config, handshakes: dict[str, Handshake], out: Results) -> None:

@@ -28,9 +28,7 @@ def test_one_users_crash_fails_no_other_users_request(rig):
                 assert post(rig, {"raises": when}).status_code == status
                 assert post(rig, {}).status_code == 200
                 rig.others += 2
-    assert rig.verify("the primary raises")["skipped"].keys() <= {
-        "primary_not_instrumented"
-    }  # a bare 500
+    assert rig.verify("the primary raises")["skipped"].keys() == {"primary_crashed"}
 
 
 def test_the_gateway_restarts_on_its_own_ports_under_an_open_stream(rig):
