@@ -14,7 +14,7 @@ process needs are imported. Its section of the config is listed in `shadowlane.c
     gateway     router(store, proxy)                   the gateway
     ingest      observe_runs(store, runs)              the hub, as live agents send their runs
     holds       reasons(store, state, pair)            the verdict: each holds back a pass
-    doctor      live_agents(config)                    `shadowlane doctor`
+    doctor      live_agents(config), lines(config)     `shadowlane doctor`
 """
 
 from importlib import import_module
