@@ -1,3 +1,4 @@
+import re
 from urllib.parse import urlsplit
 
 from pydantic import field_validator
@@ -14,6 +15,21 @@ class ArchiveConfig(Section):
     queue_bytes: Size = 64 * 2**20  # in Redis, on their way to a file
     flush_every: Timeout = 1
     tidy_every: Timeout = 10
+
+    # Both limits delete files, so a slip that makes one tiny must not be taken at its word.
+    @field_validator("keep", mode="before")
+    @classmethod
+    def _check_keep(cls, keep: object) -> object:
+        if re.fullmatch(r"[\d.]+\s*M?", str(keep).strip()):
+            raise ValueError(f"{keep} could mean days or months: write it like 7d, 12h or 30m")
+        return keep
+
+    @field_validator("max_bytes", mode="before")
+    @classmethod
+    def _check_max_bytes(cls, size: object) -> object:
+        if re.fullmatch(r"\d{1,3}", str(size).strip()):
+            raise ValueError(f"{size} bytes hold no capture: give a unit, as in {size}GiB")
+        return size
 
     @field_validator("url")
     @classmethod
