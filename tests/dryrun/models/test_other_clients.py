@@ -4,6 +4,8 @@ import pytest
 
 from tests.dryrun.models.providers import TURN, outcomes_of
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def outcomes():

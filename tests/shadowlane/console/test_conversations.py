@@ -21,6 +21,8 @@ from tests.shadowlane.console import features
 from tests.shadowlane.console.scene import MARKUP, TOKEN, Scene, extra_refunds, read, run, write
 from tests.shadowlane.console.tabs import act, download, sign_in
 
+pytestmark = pytest.mark.slow
+
 KEY = "thread/7 ä"
 
 
