@@ -63,6 +63,7 @@ class ExampleReplays:
         self._step = ReplayStep(config, control, [lane.watch for lane in self.lanes])
         self._slots = asyncio.Semaphore(config.backtest.concurrency)
         self._pace = asyncio.Lock()
+        self._comes_from_errors = key.startswith(("error", "blocked", "runaway"))
         self._under_way = 0
         self._dearest = 0.0  # of one replay, in the budget's unit
         self._runs: list[tuple[Example, Run]] = []
@@ -78,13 +79,14 @@ class ExampleReplays:
             for capture, run in zip(batch, runs, strict=True):
                 keys = self._keys(capture, run) or set()
                 self.other_keys.update(keys)
+                self._comes_from_errors |= bool(run and _is_broken(run) and self._key in keys)
                 if run and (are_known or self._key in keys):
                     self._runs.append((Example(capture), run))
             if len(self._runs) >= (MAX_EXAMPLES if are_known else ENOUGH_FOUND):
                 break
             if not are_known and self._runs and self._spent() > self._budget.amount / 3:
                 break
-            size = min(2 * size, 8)
+            size = min(2 * size, 8, MAX_EXAMPLES - len(self._runs))
         self.examples = [example for example, _ in self._runs]
 
     def _is_usable(self, capture: Captured) -> bool:
@@ -158,10 +160,9 @@ class ExampleReplays:
             raise SearchStopped(_NOT_PUT_BACK)
         if run is None or (keys := self._keys(example.capture, run)) is None:
             return None
-        # A run that breaks lacks every call, which neither shows a finding on them nor clears it.
-        is_broken = bool(run.error) or (run.status or 0) >= 400
-        is_about_errors = self._key.startswith(("error", "blocked", "runaway"))
-        if is_broken and not is_about_errors and not any(r.error for _, r in self._runs):
+        # A run that breaks lacks every call. That clears nothing, and only shows a finding that
+        # came from such runs in the first place.
+        if _is_broken(run) and not (self._key in keys and self._comes_from_errors):
             return None
         return self._key in keys
 
@@ -206,6 +207,11 @@ class ExampleReplays:
 
     def _spent(self) -> float:
         return sum(e.cost if self._budget.unit == "dollars" else e.tokens for e in self.lanes)
+
+
+def _is_broken(run: Run) -> bool:
+    """An agent may catch the error of a model that refuses a change that was put back."""
+    return bool(run.error or (run.turns and run.turns[-1].error))
 
 
 def _still_has(run: Run, asked: PutBack) -> bool:
