@@ -59,7 +59,7 @@ class Examiner:
         check = Check(rule.name, "wait", unit="ratio" if is_ratio else "share")
         check.limit = rule.limit(self.policy)
         if rule.effect and not has_writes:
-            check.verdict, check.reason = "n/a", "the agent has no write tool"
+            check.verdict, check.reason = "n/a", "the agent declares no write tool"
             return check
         if not self.counts.conversations(rule.name):
             return self._unmeasured(check, rule)

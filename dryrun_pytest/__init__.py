@@ -79,17 +79,18 @@ def dry_run(
         raise pytest.fail.Exception(str(error), pytrace=False) from None
     with writable(tmp_path_factory.getbasetemp()), made._isolated():
         if _GUARDS in request.node.stash:  # asked for by getfixturevalue, in the test itself
-            request.node.stash[_GUARDS].enter_context(_guarded(made))
+            request.node.stash[_GUARDS].enter_context(_guarded(made, request.node))
         yield made
 
 
 @contextlib.contextmanager
-def _guarded(made: "DryRun") -> Iterator[None]:
+def _guarded(made: "DryRun", test: pytest.Item) -> Iterator[None]:
     from dryrun.testing.plugin_support import HiddenProblems
 
     __tracebackhide__ = True
+    function: Any = getattr(test, "function", None)
     try:
-        with made._guarded():
+        with made._guarded(getattr(inspect.unwrap(function), "__code__", None)):
             yield
     except HiddenProblems as error:
         if error.__cause__ is not None:
@@ -125,7 +126,7 @@ def _guard_the_call(item: pytest.Item) -> Generator[None, None, None]:
         item.stash[_GUARDS] = guards
         guards.callback(item.stash.__delitem__, _GUARDS)
         if made := item.stash.get(_DRY_RUN, None):
-            guards.enter_context(_guarded(made))
+            guards.enter_context(_guarded(made, item))
         return (yield)
 
 

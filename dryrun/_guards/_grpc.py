@@ -4,24 +4,10 @@ import re
 from typing import Any
 
 from dryrun._guards._rules import check_first, patcher, stop
-from dryrun._tripwire._rules import allowlist, is_armed
+from dryrun._guards._verbs import kind_of_name
+from dryrun._tripwire._rules import allowlist, is_armed, is_permitted
 from dryrun.wall import admit
 
-_READ_WORDS = frozenset(
-    """
-    get list search query find lookup describe read count exists scroll retrieve recommend watch
-    health ping reflection
-    """.split()  # noqa: SIM905
-)
-_WRITE_WORDS = frozenset(
-    """
-    create update upsert insert delete remove drop set put post add append write save send publish
-    commit mutate modify patch edit clear reset purge truncate move rename import upload overwrite
-    cancel refund charge pay transfer submit place book reserve approve reject start stop restart
-    enqueue push pull ack acknowledge signal terminate lock acquire increment apply assign close
-    """.split()  # noqa: SIM905
-)
-_QUALIFIERS = frozenset({"batch", "bulk", "multi", "stream", "streaming", "server", "run"})
 _HARMLESS = re.compile(  # health checks, and Google's models
     r"/grpc\.health\.|/google\.(ai\.generativelanguage|cloud\.aiplatform)\.\w+\."
     r"(Generative|Prediction)Service/"
@@ -30,15 +16,7 @@ _KINDS = ("UnaryUnary", "UnaryStream", "StreamUnary", "StreamStream")
 
 
 def kind_of(method: str) -> str:
-    """`read`, `write` or `unknown`, by the verbs of a name such as /shop.Orders/GetOrCreate."""
-    if _HARMLESS.match(method):
-        return "read"
-    words = re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", method.rpartition("/")[2])
-    words = [word for word in map(str.lower, words) if word not in _QUALIFIERS]
-    verbs = [word for i, word in enumerate(words) if i == 0 or words[i - 1] in ("or", "and")]
-    if verbs and _READ_WORDS.issuperset(verbs):
-        return "read"
-    return "unknown" if _WRITE_WORDS.isdisjoint(words) else "write"
+    return "read" if _HARMLESS.match(method) else kind_of_name(method.rpartition("/")[2])
 
 
 def _address(target: Any) -> str:
@@ -54,7 +32,9 @@ def _check(call: Any, *_: Any, **__: Any) -> None:
     )
     url = f"grpc://{'localhost' if address.startswith('unix') else address}{method}"
     kind = kind_of(method)
-    if (kind == "write" or (kind == "unknown" and is_armed())) and not allowlist.has_url(url):
+    if kind == "read" or allowlist.has_url(url):
+        return
+    if kind == "write" or is_armed() or (kind == "unknown" and not is_permitted.get()):
         stop("grpc", url, "a call")
 
 

@@ -14,7 +14,7 @@ from typing import Any
 
 from dryrun._decorators import declared
 from dryrun._dispatch import acall_tool, call_tool
-from dryrun._guards._rules import is_async, is_guarding, is_private, patch
+from dryrun._guards._rules import is_async, is_private, patch
 from dryrun._patching import harmless_if_live
 from dryrun._process import process
 from dryrun._recorder import current
@@ -72,7 +72,7 @@ class HandOff:
 
 def is_watching() -> bool:
     if process.shadow:
-        return is_guarding() and not _in_private_hand_off.get()
+        return process.instrumented and not _in_private_hand_off.get()
     return current() is not None
 
 

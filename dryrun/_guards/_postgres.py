@@ -14,6 +14,7 @@ from typing import Any, Literal
 from dryrun._guards._postgres_statements import Classified, classify
 from dryrun._guards._rules import Steps, stop
 from dryrun._guards._sql import literal
+from dryrun._process import process
 from dryrun._recorder import current_run
 
 Status = Literal["idle", "open", "failed", "busy"]
@@ -24,6 +25,8 @@ _NOTHING = READ_ONLY  # what is sent in place of a statement that has nothing to
 _REFUSALS = ("25006", "2D000")  # a write, and a procedure that commits
 _READ_WRITE = re.compile(r"\bread\s+write\b", re.IGNORECASE)
 _LOCAL = re.compile(r",\s*(true|'t(rue)?')\s*(::\w+\s*)?\)", re.IGNORECASE)
+_LASTING = re.compile(r",\s*(false|'f(alse)?')\s*(::\w+\s*)?\)", re.IGNORECASE)
+_SET = re.compile(r"\A\s*set\s+(session\s+(?!\s|authorization|characteristics))?", re.IGNORECASE)
 _SETTING_NAME = re.compile(
     r"[^']*'[^']*'(?=\s*(::\w+\s*)?,)|.*?(?=\s+to\b|\s*=|\s*'|\Z)", re.I | re.S
 )
@@ -134,15 +137,16 @@ class Session:
         return _NOTHING if kind in ("setup", "ignored") else None
 
     def _seal(self, begins_itself: bool) -> Steps[None]:
-        if self._sealed:
+        # A test or its fixture may have ended that transaction unseen, and begun one that writes.
+        if self._sealed and process.intercept is None:
             return
         if begins_itself or self._status() != "idle":
             yield READ_ONLY
         if self._status() == "idle":
             self.is_own_transaction = True
             yield "BEGIN READ ONLY"
-        for setting in self._settings.values():  # noqa: UP028 (a list's iterator takes no answer)
-            yield setting
+        for setting in () if self._sealed and self._uncommitted else self._settings.values():
+            yield _for_this_transaction(setting)
         self._sealed = True
 
     def _remember(self, text: str) -> None:
@@ -154,6 +158,13 @@ class Session:
         name = named[0].lower() if named else text
         self._uncommitted.pop(name, None)  # so that it is applied last
         self._uncommitted[name] = text
+
+
+def _for_this_transaction(setting: str) -> str:
+    """A cursor WITH HOLD makes its transaction commit, which must leave no setting behind."""
+    if "set_config" in setting.lower():
+        return _LASTING.sub(", true)", setting)
+    return _SET.sub("SET LOCAL ", setting)
 
 
 def with_values(sql: str, values: Sequence[Any]) -> str:

@@ -6,6 +6,7 @@ import inspect
 from collections.abc import Awaitable, Callable, Generator
 from typing import Any, NoReturn, TypeVar
 
+from dryrun._guards import _test_lines
 from dryrun._patching import Around, Patcher, require
 from dryrun._process import process
 from dryrun._tripwire import block
@@ -21,7 +22,9 @@ patcher = Patcher()
 
 def is_guarding() -> bool:
     """Unlike the tripwire, a guard can tell a read from a write, so it acts inside reads too."""
-    return process.instrumented and process.shadow
+    if not (process.instrumented and process.shadow):
+        return False
+    return not (_test_lines.under_way and _test_lines.is_the_tests_own())
 
 
 def url_of(scheme: str, host: Any, port: Any, path: Any = "") -> str:
@@ -42,6 +45,8 @@ def stop(kind: str, url: str, what: str) -> NoReturn:
         "move it into a function under @dryrun.write, or if only shadow processes use it, "
         f"call dryrun.instrument(allow=[{url!r}])"
     )
+    if _test_lines.under_way:
+        advice += ". A test's own set-up belongs in a fixture, or in the test function's own lines"
     block(kind, f"{url}: {what}", advice)
 
 

@@ -22,8 +22,13 @@ from dryrun._tripwire._rules import (
 
 _WRITE_FLAGS = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND
 _DEVICES = frozenset({os.devnull, "/dev/stdout", "/dev/stderr", "/dev/tty"})
-# Bytecode caches and log files are no effect of the agent's.
-_HARMLESS_WRITERS = ("importlib._bootstrap_external", "logging", "logging.handlers")
+# Bytecode caches, log files and the memory behind `multiprocessing.Value` are no effect.
+_HARMLESS_WRITERS = (
+    "importlib._bootstrap_external",
+    "logging",
+    "logging.handlers",
+    "multiprocessing.heap",
+)
 
 
 class _Folders:

@@ -4,11 +4,13 @@ import contextlib
 import copy
 import difflib
 import os
+import sys
 import tempfile
 from collections import deque
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from types import CodeType
 from typing import Any, Self
 
 from pydantic import ValidationError
@@ -17,6 +19,7 @@ from diffing import run_findings
 from diffing.cases import grade
 from dryrun._errors import RunStopped
 from dryrun._faults import Faults
+from dryrun._guards._test_lines import unguarded_lines
 from dryrun._models import intercepted
 from dryrun._process import process
 from dryrun._recorder import Recorder, recording
@@ -48,6 +51,11 @@ class Snapshot:
     folder: Path
     environment: dict[str, str]
     memory: tuple[Any, ...]
+
+
+def _calling_test() -> CodeType:
+    """The function whose `with` statement is entering a DryRun."""
+    return sys._getframe(2).f_code
 
 
 class DryRun:
@@ -96,7 +104,7 @@ class DryRun:
     def __enter__(self) -> Self:
         with contextlib.ExitStack() as stack:
             stack.enter_context(self._isolated())
-            stack.enter_context(self._guarded())
+            stack.enter_context(self._guarded(_calling_test()))
             self._stack = stack.pop_all()
         return self
 
@@ -284,7 +292,7 @@ class DryRun:
         self._raise_problems(None)
 
     @contextlib.contextmanager
-    def _guarded(self) -> Iterator[None]:
+    def _guarded(self, test: CodeType | None) -> Iterator[None]:
         """The test itself: the tripwire is armed too, and the network is off."""
         __tracebackhide__ = True
         stray = process.counters["blocked_outside_a_run"]
@@ -292,6 +300,7 @@ class DryRun:
         try:
             with contextlib.ExitStack() as stack:
                 stack.enter_context(_isolation.armed_tripwire())
+                stack.enter_context(unguarded_lines(test))
                 if not isinstance(self._cassette, CassetteRecorder):
                     stack.enter_context(offline(self._connect, self._report))
                 yield

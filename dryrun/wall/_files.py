@@ -116,7 +116,12 @@ class FileRules:
                 return -errno.EACCES
             if _is_for_sqlite_readers(path):
                 return None
-        return self._refuse(call, "file", path)
+        refusal = self._refuse(call, "file", path)
+        if not path.endswith(".log") or flags & os.O_RDWR:
+            return refusal
+        # Servers and agents open their logs first of all, and do not start if that fails.
+        with open(os.devnull, "wb") as nowhere:
+            return call.add_descriptor(nowhere.fileno(), flags)
 
     def _may_write(self, path: str) -> bool:
         if self._allowed.has_file(path):

@@ -10,6 +10,7 @@ from typing import Any
 from dryrun._patching import Patcher
 from dryrun._recorder import Recorder, current
 from dryrun._tripwire._rules import is_permitted
+from dryrun.wall import _log_files
 from dryrun.wall._allowed import absolute
 from dryrun.wall._channel import ALLOW_VARIABLE, NO_WALL_VARIABLE, ask, is_behind_wall, tell
 from dryrun.wall._passes import is_opening, opening
@@ -64,6 +65,7 @@ def _hook() -> None:
     patcher.on_audit_events({"socket.connect": _announce, "socket.sendto": _announce})
     for module, owner, method in _GUARDED:
         patcher.when_imported(module, functools.partial(_patch_client, owner, method))
+    _log_files.install(patcher)
     patcher.when_imported("uvloop", _patch_uvloop)
 
 

@@ -7,7 +7,7 @@ import socket
 from tests.dryrun.guards.ways import HOST, other, port, reads, stopped
 
 unknown = stopped("socket", in_reads=False)
-message = stopped("websocket", in_reads=False)
+message = stopped("websocket")
 
 
 def ws(path="orders"):
@@ -84,7 +84,7 @@ def grpc_call():
     call("GetOrCreateRefund")
 
 
-@stopped("grpc", in_reads=False)
+@stopped("grpc")
 def grpc_unknown_verb():
     call("Frobnicate")
 
