@@ -80,11 +80,24 @@ def _pace() -> list[Any]:
             "Waiting for a person",
             "1 while more traffic alone will not give a pass. `shadowlane check` says what to do.",
             {"held": pair("pass_held")},
+            width=6,
+        ),
+        graph(
+            "Pacing",
+            "With `mirror.sample: auto`, the requests that the verdict did not need are left out.",
+            {
+                "compared": hub_rate("requests_compared_total"),
+                "left out": hub_rate("requests_skipped_total", 'reason="paced"'),
+            },
+            "reqps",
+            width=6,
+            stacked=True,
         ),
         graph(
             "Turns reused",
             "The candidate's model calls that the primary's answers stood in for, at no cost.",
             {"reused": pair("reused_turns"), "all": pair("turns_total", _CANDIDATE)},
+            width=6,
         ),
         bars(
             "Latest backtest",
@@ -93,6 +106,7 @@ def _pace() -> list[Any]:
                 "{{candidate}}: {{verdict}}": f"{hub('backtest_verdict', by='candidate, verdict')}"
                 f" * on (candidate) group_left {hub('backtest_compared', by='candidate')}"
             },
+            width=6,
         ),
     ]
 
@@ -207,7 +221,7 @@ def _judge() -> list[Any]:
 def rows() -> dict[str, list[Any]]:
     return {
         "Verdict": _verdict(),
-        "Holds, reuse and backtests": _pace(),
+        "Holds, pacing, reuse and backtests": _pace(),
         "Recorded cases, smoke runs and shadow traffic": _rungs(),
         "Canary": _canary(),
         "Judge": _judge(),

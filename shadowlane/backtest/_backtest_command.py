@@ -136,13 +136,15 @@ def backtest(
     except (KeyboardInterrupt, asyncio.CancelledError):
         tell(INTERRUPTED)
         raise typer.Exit(INTERRUPTED_STATUS) from None
-    reports.show(result, form)
-    if html:
-        reports.write_html(html, result, [each.examples for each in test.standings])
+    try:
+        reports.show(result, form)
+    finally:  # a reader that closes the pipe, as `head` does, must not cost the results
+        if html:
+            reports.write_html(html, result, [each.examples for each in test.standings])
+        if report and result.stopped != INTERRUPTED:
+            tell(f"Sent to {_send(result, hub, config)}")
     if result.stopped == INTERRUPTED:
         raise typer.Exit(INTERRUPTED_STATUS)
-    if report:
-        tell(f"Sent to {_send(result, hub, config)}")
     raise typer.Exit(result.exit_status)
 
 

@@ -15,12 +15,12 @@ NAVIGATION = [NavigationLink("/cases", "Cases", keeps_pair=True)]
 @router.get("/cases")
 async def cases(request: Request, store: HubStore, pair: PairId = None) -> Response:
     assessment, results = await assess_known(store, pair), CaseResults(store.link)
-    pair, latest = assessment.evidence.pair, await results.reported()
+    shown, latest = assessment.evidence.pair, await results.reported()
     smoke = await results.smoke() if store.config.smoke else []
     # Only the latest results are kept, and they say nothing of another version.
     is_known = assessment.pair_id is not None
-    other = latest if is_known and latest and latest.version != pair.candidate else None
-    own_smoke = [e for e in smoke if not is_known or e.version in (pair.candidate, pair.primary)]
+    other = latest if is_known and latest and latest.version != shown.candidate else None
+    own_smoke = [e for e in smoke if not is_known or e.version in (shown.candidate, shown.primary)]
     return await page(
         request,
         "cases",

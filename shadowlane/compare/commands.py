@@ -56,8 +56,7 @@ def compare(
         report = report_on(evidence, *files, policy, frozenset(accept or ()))
     finally:
         gc.enable()
-    show(report, form)
-    if html is not None:
+    if html is not None:  # first, since a reader such as `head` may close the pipe
         from shadowlane.console import write_report
 
         comparisons = [each.comparison for each in evidence]
@@ -67,4 +66,5 @@ def compare(
             for each in comparisons
         }
         write_report(html, report, comparisons, policy.redactor(), said)
+    show(report, form)
     raise typer.Exit(report.verdict.exit_status)

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from diffing import Check, Finding, Verdict, is_about_effects
 from shadowlane.verdict.live import Assessment
+from shadowlane.verdict.reports.content import cause
 
 
 class Heading(NamedTuple):
@@ -16,7 +17,7 @@ class Heading(NamedTuple):
 
 def heading(verdict: Verdict, assessment: Assessment | None = None) -> Heading:
     """An earlier pair waits for nothing, though its verdict stays `wait` for scripts."""
-    word, why, others = verdict.verdict, verdict.reason, verdict.waiting_for[1:]
+    word, why, others = verdict.verdict, cause(verdict), verdict.waiting_for[1:]
     if assessment is None or assessment.current:
         return Heading(
             word, word, verdict.next_step or why, why if verdict.next_step else "", others

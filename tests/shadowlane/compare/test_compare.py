@@ -317,3 +317,12 @@ def test_a_control_of_another_version_excuses_nothing(compare):
     extra = next(check for check in report["checks"] if check["name"] == "extra_effects")
     assert (extra["verdict"], extra["estimate"]) == ("wait", 1)
     assert any("it is v8, not v7" in note for note in report["notes"])
+
+
+def test_the_html_report_is_written_though_the_pipe_is_closed(compare, tmp_path, monkeypatch):
+    def closed_pipe(report):
+        raise SystemExit(1)
+
+    monkeypatch.setattr("shadowlane.verdict.reports.terminal.show", closed_pipe)
+    compare(many(1, GET), many(1, GET), "--html", str(tmp_path / "report.html"))
+    assert "Comparisons" in (tmp_path / "report.html").read_text()
