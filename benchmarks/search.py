@@ -4,13 +4,13 @@ python -m benchmarks.search [COMPARISONS]
 """
 
 import asyncio
-import copy
 import json
 import random
 import statistics
 import sys
 import tempfile
 import time
+import zlib
 from pathlib import Path
 
 from diffing import evidence_of
@@ -36,31 +36,37 @@ SEARCHES = {
 
 
 async def fill(store, count):
-    rng, config = random.Random(1), store.config
+    """One comparison goes the worker's way. The others are its record with other words."""
+    rng, config, link = random.Random(1), store.config, store.link
     words = ["".join(rng.choices("abcdefghij", k=6)) for _ in range(2000)]
     pair = pair_of(config, "v1", Handshake("shadow", "v2", "build"), 0)
-    recordings = Recordings(config)
+    request = Request("POST", "/", [], b'{"message": "SAID"}')
+    capture = Mirrored("FIRST", time.time(), request, Response(200), 1)
+    capture.conversation = "THREAD"
     await store.backlog.ensure_group()
+    await store.backlog.publish("gateway", 1, [capture], {})
+    [entry] = await store.backlog.take("worker", 1, 0.01)
+    call = Call("get_order", {"order": "FIRST"}, "read", result="RESULT")
+    ours, theirs = (
+        Run("FIRST", version, turns=[Turn("scripted")], calls=[call], answer=answer)
+        for version, answer in (("v1", "OURS"), ("v2", "THEIRS"))
+    )
+    evidence = evidence_of(ours, theirs, ours, config, capture.conversation)
+    await store.record(entry, Recordings(config).of(evidence, capture, pair, Spend()))
+    [first] = await store.comparisons.get(["FIRST"])
 
-    def text(length):
-        return " ".join(rng.choices(words, k=length))
+    def record(number):
+        text = first.decode().replace("FIRST", f"r{number}")
+        text = text.replace("THREAD", conversation_digest(f"thread-{number // 5}"))
+        text = text.replace("SAID", f"About order #{number}, SAID")
+        for name, length in (("SAID", 30), ("RESULT", 40), ("OURS", 60), ("THEIRS", 60)):
+            text = text.replace(name, " ".join(rng.choices(words, k=length)))
+        return zlib.compress(text.encode(), 1)
 
-    def capture(number):
-        body = json.dumps({"message": f"About order #{number}, {text(30)}"}).encode()
-        made = Mirrored(f"r{number}", time.time(), Request("POST", "/", [], body), Response(200), 1)
-        made.conversation = conversation_digest(f"thread-{number // 5}")
-        return made
-
-    for start in range(0, count, BATCH):
-        captures = [capture(number) for number in range(start, min(start + BATCH, count))]
-        await store.backlog.publish("gateway", start + 1, captures, {})
-        for entry in await store.backlog.take("worker", BATCH, 0.01):
-            call = Call("get_order", {"order": entry.run_id}, "read", result=text(40))
-            ours = Run(entry.run_id, "v1", turns=[Turn("scripted")], calls=[call], answer=text(60))
-            theirs, mirrored = copy.copy(ours), entry.mirrored()
-            theirs.version, theirs.answer = "v2", text(60)
-            evidence = evidence_of(ours, theirs, ours, config, mirrored.conversation)
-            await store.record(entry, recordings.of(evidence, mirrored, pair, Spend()))
+    for start in range(1, count, BATCH):
+        records = {f"r{n}": record(n) for n in range(start, min(start + BATCH, count))}
+        await link.redis.hset(link.key("comparisons"), mapping=records)
+        await link.redis.zadd(link.key("pair", pair.id, "all"), dict.fromkeys(records, capture.at))
     return pair.id
 
 
