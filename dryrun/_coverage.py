@@ -38,11 +38,17 @@ _REFUSED = re.compile(
 # By the model's names for them: tools that cannot run unseen, and those known by another name.
 _covered: set[str] = set()
 _renamed: set[str] = set()
+_jobs: set[str] = set()
 
 
 def note_covered(name: str) -> None:
     """For an adapter: whenever its framework runs this tool, it is seen, or is safe unseen."""
     _remember(_covered, name)
+
+
+def note_job(name: str) -> None:
+    """A job is recorded with no decorator, so it says nothing of the code that handed it off."""
+    _remember(_jobs, name)
 
 
 def _remember(names: set[str], name: str) -> None:
@@ -182,6 +188,8 @@ def _stands_behind(call: Call, asked: AskedCall, told: str | None, offered: list
     """Whether a call of another name is the tool that was asked for, and not just its helper."""
     if call.handoff:
         return bool(_HANDOFF.fullmatch(asked.tool)) or not asked.arguments
+    if call.tool in _jobs:
+        return call.tool.rpartition(".")[2] == asked.tool
     wanted, given = set(_values(asked.arguments)), set(_values(call.arguments))
     if call.saves:  # a saved history holds every tool's arguments, further down
         direct = call.arguments.values() if isinstance(call.arguments, dict) else ()
@@ -190,7 +198,8 @@ def _stands_behind(call: Call, asked: AskedCall, told: str | None, offered: list
     letters = _letters(told, None)
     is_told = bool(sample) and all(value in letters for value in sample)
     if call.kind in ("write", None):
-        return is_told or bool(wanted & given) or not wanted
+        # One that the model knows by its own name is a helper here, as a mail after a refund is.
+        return is_told or (call.tool not in offered and (bool(wanted & given) or not wanted))
     # A tool that writes by hand often begins with a declared read, for the same arguments.
     if is_told:
         return call.tool not in offered or wanted <= given

@@ -12,6 +12,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
+from dryrun._coverage import note_job
 from dryrun._decorators import declared
 from dryrun._dispatch import acall_tool, call_tool
 from dryrun._guards._rules import is_async, is_private, patch
@@ -32,6 +33,9 @@ class HandOff:
     handle: Callable[[str | None], Any] = lambda _: None
     id_of: Callable[[Any], str | None] = lambda _: None  # from what the library returned
     broker: Callable[[], str] = lambda: ""  # its URL, for the allowlist
+
+    def __post_init__(self) -> None:
+        note_job(self.name)
 
     @property
     def tool(self) -> Tool:

@@ -128,7 +128,7 @@ class StoppedCall:
     def add_descriptor(self, ours: int, flags: int) -> int:
         """The number under which they now have a copy of ours."""
         request = bytearray(struct.pack("=QIIII", self._key, 0, ours, 0, flags & os.O_CLOEXEC))
-        return fcntl.ioctl(self._listener, _ADD_DESCRIPTOR, request)
+        return int(fcntl.ioctl(self._listener, _ADD_DESCRIPTOR, request))
 
     def answer(self, result: int | None) -> None:
         """None lets the call run. Else it returns `result`, or fails if that is minus an errno."""

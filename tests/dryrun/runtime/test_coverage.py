@@ -55,6 +55,7 @@ FORMS = {
 def a_new_process(monkeypatch):
     monkeypatch.setattr(_coverage, "_covered", set())
     monkeypatch.setattr(_coverage, "_renamed", set())
+    monkeypatch.setattr(_coverage, "_jobs", set())
     monkeypatch.setattr(process, "tools", {})
 
 
@@ -111,6 +112,17 @@ def test_a_result_with_no_call_behind_it_is_uncovered(form):
 def test_a_function_of_another_name_covers_its_tool(form, written):
     loop = Loop(form=form).ask("get_order").calls(read("load")).tell(written(ORDER))
     assert loop.ask("refund").calls(write("pay_back")).tell("Done!").uncovered() == []
+
+
+@pytest.mark.parametrize(("job", "uncovered"), [("jobs.mail", ["refund"]), ("jobs.refund", [])])
+def test_a_job_covers_only_the_tool_of_its_own_name(job, uncovered):
+    _coverage.note_job(job)
+    assert Loop().ask("refund").calls(write(job)).tell("ok").uncovered() == uncovered
+
+
+def test_another_offered_tool_that_it_calls_does_not_cover_a_tool():
+    loop = Loop(offered=("refund", "send_mail")).ask("refund").calls(write("send_mail"))
+    assert loop.tell("Refunded").uncovered() == ["refund"]
 
 
 @pytest.mark.parametrize(

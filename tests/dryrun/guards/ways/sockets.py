@@ -159,6 +159,20 @@ def known_clients_work_on_uvloop():
 
 
 @other
+def websocket_question():
+    from websockets.sync.client import connect
+
+    with connect(ws()) as connection:
+        connection.send('{"method": "price", "order": 7}')
+        connection.recv()
+
+
+@other
+def grpc_likely_read():
+    call("CheckStock")
+
+
+@other
 def allowed_by_name():
     with socket.create_connection(("localhost", port("allowed_tcp"))) as connection:
         connection.sendall(b"metric")
