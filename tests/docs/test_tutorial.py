@@ -56,7 +56,7 @@ def test_the_tutorial_goes_from_a_fail_to_a_finished_rollout(tmp_path):
     failed = re.findall(r"^status \d+ from .*", output, re.MULTILINE)
     assert failed == ["status 1 from shadowlane check --wait 2m"]
     assert re.search(r"FAIL.*extra_effect:refund.*PASS.*(?i:finished)", output, re.DOTALL)
-    assert re.search(r"Caused by .*Refund unhappy customers", output)
+    assert re.search(r"Caused by .*Look the order up", output)
     refunded = (tmp_path / "shop/refunds.log").read_text().split()
     assert refunded
     assert [order for order in refunded if int(order) % 50 > 30] == []
