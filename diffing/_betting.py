@@ -77,7 +77,7 @@ class Below:
         mean, size = self.mean, self.size
         if mean >= limit:
             return None
-        # A gap to the limit that is within the noise would promise an absurd wait.
+        # If the mean is within noise of the limit, the estimated wait would be far too long.
         variance = (
             sum(weight * (value - mean) ** 2 for value, weight in self.weights.items()) / size
         )

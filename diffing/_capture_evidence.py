@@ -24,7 +24,7 @@ class CaptureEvidence:
     comparison: Comparison
     request_counts: RequestCounts  # tallied with those of the rest of its conversation
     conversation: str | None  # None if the request stands alone
-    request_digest: str | None = None  # of one that stands alone, to know its repeats by
+    request_digest: str | None = None  # recognises repeats of a request with no conversation
 
     @cached_property
     def counts(self) -> list[Count]:
@@ -36,7 +36,7 @@ class CaptureEvidence:
         """What it adds if the same request has been counted: only its differences, kept apart."""
         shares = self.request_counts.shares
         shown = [key for key in shares if key.partition("|")[2].strip("|!?")]
-        # One key stays in any case, since a request with none is not tallied.
+        # Always keep one key, because a request without keys would not be counted.
         return tally(
             [
                 replace(

@@ -99,7 +99,7 @@ def compare(primary: Run, candidate: Run, control: Run | None, policy: Policy) -
 
 
 def _compare(primary: Run, candidate: Run, control: Run | None, policy: Policy) -> Comparison:
-    # The primary's own version would have asked the model, so its missing writes are no noise.
+    # A control that never asked the model did not run the agent, so do not count that as noise.
     if (
         control
         and control.recorded_nothing
@@ -115,7 +115,7 @@ def _compare(primary: Run, candidate: Run, control: Run | None, policy: Policy) 
     control_diff = _diff(primary, calls[0], control, calls[2], usual, policy) if control else None
     control_errors = failures_in(control_diff) if control_diff else []
     if control_diff and control_errors:
-        # What the candidate shows too stays, so that it is not blamed for what both did.
+        # Keep the control's findings that the candidate shares, so that they offset each other.
         shared = {finding.key for finding in candidate_diff.findings}
         ran = control and not (control.error and control.error.kind == "unusable")
         if not (ran and failures_in(candidate_diff)):

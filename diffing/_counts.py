@@ -91,7 +91,7 @@ def observe(comparison: Comparison, policy: Policy) -> RequestCounts:
         shown = _keys(check, comparison.candidate_diff)
         if check.has_share_of(ComparedRequest(primary, candidate, primary_wrote, bool(shown))):
             most = 0 if check.minor and check.limit(policy) is None else _MAX_LISTED
-            if shown and check.follows_failures:  # then the crash is what lost the write
+            if shown and check.follows_failures:  # if the run crashed, blame the crash
                 shown = _failure_keys(comparison.candidate_diff, "error") or shown
             if control:
                 other = _listed(_keys(check, comparison.control_diff), most)
@@ -162,7 +162,7 @@ def _suspect_checks(comparison: Comparison, policy: Policy) -> set[str | None]:
     primary, candidate, control = comparison.primary, comparison.candidate, comparison.control
     strayed = [*runaway_findings(primary, candidate), *form_findings(primary, candidate, policy)]
     checks = {finding.check for finding in strayed}
-    # What an erring control shows too comes from the replay, as a login page does.
+    # If a failed control shows it too, the replay caused it, as with a login page.
     if comparison.control_diff:
         checks |= {finding.check for finding in comparison.control_diff.findings} - _FAILURE_CHECKS
     # What makes a running control fail, such as an outage at the model's API, hits both.

@@ -96,7 +96,7 @@ def decide(
     undecided.sort(key=_urgency, reverse=True)
     not_evidence = {source: each.get(REQUESTS, 0) for source, each in apart.items()}
     problems = [*filter(None, [status.undecidable]), *status.problems]
-    # A check that is over its limit, or that no traffic would settle, says more than a hold does.
+    # Before any hold, report a check that is over its limit or that no traffic would settle.
     failing = [c.reason for c in undecided if _overshoot(c) > 0 or (c.n and c.needed is None)]
     causes: dict[str, str] = {}
     for key, cause in held:
@@ -181,7 +181,7 @@ def _overshoot(check: Check) -> float:
 
 def _most_telling(failed: list[Check], gate_checks: Sequence[GateCheck]) -> Check:
     rules = {check.name: check for check in gate_checks}
-    # A lost or unasked-for write says more than the tokens that went with it.
+    # Report a failed check on writes first, since it usually explains the others.
     worst = max(failed, key=lambda check: (rules[check.name].effect, _overshoot(check)))
     # A run that crashes also misses its writes, and then the crash is the thing to fix.
     for check in failed if rules[worst.name].follows_failures else ():

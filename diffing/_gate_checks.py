@@ -47,8 +47,8 @@ class GateCheck:
     has_findings: bool = True  # else it is counted after the comparison, and cannot be accepted
 
     # Its special rules.
-    needs_control: bool = False  # nothing else tells it from noise, unless the user set its limit
-    saturates: bool = False  # a control that nearly always shows it leaves no room to fail
+    needs_control: bool = False  # without a control, it fails only on a limit that the user set
+    saturates: bool = False  # it waits if the control shows it so often that none could fail
     counts_failures: bool = False  # crashes, which the control's other findings must not offset
     follows_failures: bool = False  # a run that crashes shows it too
     waits_if_unknown: bool = False  # of a ratio: a figure that only the candidate lacks is harmful

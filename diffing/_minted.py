@@ -24,7 +24,7 @@ _NUMBERED = re.compile(r"(?:#|\b(?i:id)\W{1,3})(\d+)\b")  # "issue #41", "with i
 _WHOLE_NUMBER = re.compile(r"[1-9][0-9]{0,30}")
 _DATE = re.compile(r"\d{4}-\d\d-\d\d")
 _SHORTEST_EMBEDDED = 4  # a shorter id inside a longer text is as likely to be something else
-_PASSES = 3  # a better pairing can reveal more ids, and those a better pairing
+_PASSES = 3  # pairing calls and matching ids improve each other, so they are repeated
 
 
 def align_with_minted_ids(primary: list[DiffedCall], shadow: list[DiffedCall]) -> list[Aligned]:

@@ -68,7 +68,7 @@ def rank(
         done = finding.key in accepted
         return (
             done,
-            # A crash that both shadows have explains all else that they share.
+            # Rank noise last, except a shared crash, which may be the cause of the rest.
             total.excess <= 0 and finding.kind not in ("error", "blocked"),
             tier,
             -total.excess,

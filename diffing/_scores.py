@@ -67,7 +67,7 @@ class Showing:
                 common = max(0.0, min(candidate[group], control[group]) - 1)
                 candidate[group] -= common
                 control[group] -= common
-        # A group that outnumbers all of the other side by one settles the score by itself.
+        # Scores are clipped to 1, so a count need not exceed the other side's total plus one.
         most_ours = sum(control.values()) + self.suspect + 1
         most_theirs = sum(candidate.values()) + sum(self.alone.values()) + 1
         ours = _written(candidate, most_ours)
@@ -75,7 +75,7 @@ class Showing:
         theirs = _written(control, most_theirs)
         theirs += _written({SUSPECT: self.suspect} if self.suspect else {}, most_theirs)
         if self.controlled and not control and theirs:
-            theirs.insert(0, "")  # tells it from a conversation with no control at all
+            theirs.insert(0, "")  # marks that a control ran, though it showed nothing
         return f"{';'.join(ours)}|{';'.join(theirs) or ('' if self.controlled else ABSENT)}"
 
 

@@ -156,7 +156,7 @@ async def read_head(connection: Connection, limit: int) -> bytes:
         # A TLS handshake, for one, would wait for an answer and never send an empty line.
         if (data := connection.buffer) and (b"\n\n" in data or not _FIRST_BYTE.match(data)):
             raise Broken(connection, "malformed")
-        await connection.receive(renew_timeout=False)  # or a trickle could go on for days
+        await connection.receive(renew_timeout=False)  # else a slow sender never times out
     return connection.take(end + 4).lstrip(b"\r\n")
 
 

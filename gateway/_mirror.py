@@ -21,7 +21,7 @@ from shadow_store.link import keep_trying
 
 log = structlog.get_logger()
 
-# Requests wait while a batch is serialised, so it is no larger than it takes to keep up.
+# Serialising a batch blocks requests, so batches grow only as far as needed to keep up.
 _LEAST_BATCH_BYTES = 2**19
 _MOST_BATCH_BYTES = 16 * 2**20
 _GATHER_SECONDS = 0.02
@@ -150,7 +150,7 @@ class Mirror:
             capture.conversation = self._sampler.minted_conversation(fields, body)
             if not self._sampler.is_sampled(capture.conversation):
                 capture.abandon("not_sampled")
-        # Many long requests may end at one moment. While Redis works, they keep the room they had.
+        # Many long requests may end at once. A full queue drops them only if Redis is away.
         if not capture.skipped and not capture.move_to(self._queue_budget) and not self._redis_up:
             capture.abandon("queue_full")
         if capture.skipped:

@@ -159,7 +159,7 @@ class _GatewayServer:
             now = self._loop.time()
             if now - began >= self._config.drain_seconds(self._is_replaced):
                 break
-            # While it has to stay anyway, it may as well serve until its successor is up.
+            # While open requests keep this process alive, it accepts new ones for a while.
             has_to_stay = any(self._busy.get(c) is request for c, request in open_requests.items())
             if not has_to_stay or now - began > _SUCCESSOR_SECONDS:
                 open_requests.clear()

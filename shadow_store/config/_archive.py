@@ -16,7 +16,7 @@ class ArchiveConfig(Section):
     flush_every: Timeout = 1
     tidy_every: Timeout = 10
 
-    # Both limits delete files, so a slip that makes one tiny must not be taken at its word.
+    # Both limits delete files, so a value whose unit is in doubt is refused.
     @field_validator("keep", mode="before")
     @classmethod
     def _check_keep(cls, keep: object) -> object:
