@@ -267,7 +267,8 @@ class Encoder:
 
     def _note_fields(self, model: Any, copy: Json, place: Place) -> None:
         if isinstance(copy, dict):
-            for name, alias in _loose_fields(type(model)).items():
+            model_class: type = type(model)
+            for name, alias in _loose_fields(model_class).items():
                 if copy.get(alias) and not _is_built_in(value := vars(model).get(name)):
                     self._note_models(value, copy[alias], (place, alias))
 

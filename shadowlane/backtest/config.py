@@ -28,7 +28,8 @@ def parse_budget(value: Any) -> SpendLimit:
         limit = SpendLimit(float(re.sub("[,_]", "", found[1] or found[2])), "dollars")
     elif found := re.fullmatch(rf"{_NUMBER}\s*([km]?)\s*(?:tokens?)?", text):
         tokens = float(re.sub("[,_]", "", found[1])) * _SCALES[found[2]]
-        limit = SpendLimit(tokens, "tokens") if tokens >= 1 else None
+        looks_like_money = "." in found[1] and not found[2]
+        limit = SpendLimit(tokens, "tokens") if tokens >= 1 and not looks_like_money else None
     if limit is None or not limit.amount:
         raise ValueError(f"{value!r} is not a budget: write tokens as 2M, or dollars as 5usd")
     return limit

@@ -44,7 +44,9 @@ async def test_redis_data_gives_the_answers_that_it_gave_then(folder, processes)
     async with app.router.lifespan_context(app), hub:
         answers = {path: (await hub.get(path)).json() for path in stored["answers"]}
         assert lost(stored["answers"], answers) == []
-        assert lost(stored["checks"], (await hub.get("/v1/verdict")).json()["checks"]) == []
+        # A check's reason is a sentence written from its figures, and may be reworded.
+        figures = [{k: v for k, v in each.items() if k != "reason"} for each in stored["checks"]]
+        assert lost(figures, (await hub.get("/v1/verdict")).json()["checks"]) == []
         for page in ("/", "/metrics", "/canary", "/operations", "/cases"):
             assert (await hub.get(page)).status_code == 200
 
