@@ -95,8 +95,9 @@ class ReusedTurns:
         for made in reader.made:
             prefix = found[0] if (found := re.match("[a-z]+[_-]", made)) else ""
             digest = hashlib.sha256(made.encode(errors="replace")).hexdigest()[:24]
-            stand_in = f"{prefix}{_STAND_IN}{digest}"
-            self._stand_ins[stand_in] = made
+            self._stand_ins[f"{prefix}{_STAND_IN}{digest}"] = made
+        # Earlier ones too, since a response names the one that it went on from.
+        for stand_in, made in self._stand_ins.items():
             # A server may write a slash of the id with a backslash before it.
             written = re.escape(as_text(made)).replace("/", r"\\?/").encode(errors="replace")
             body = re.sub(rb'(id"\s*:\s*)' + written, rb'\1"%b"' % stand_in.encode(), body)
