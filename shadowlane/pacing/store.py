@@ -19,9 +19,12 @@ if not pair then return 1 end
 local pace = P .. 'pair:' .. pair .. ':pace'
 local name, keyed, at, remember = ARGV[1], ARGV[2] == '1', tonumber(ARGV[3]), tonumber(ARGV[4])
 for chosen, set in pairs({{[1] = pace .. ':in', [0] = pace .. ':out'}}) do
-  if redis.call('ZSCORE', set, name) then
+  local seen = tonumber(redis.call('ZSCORE', set, name))
+  if seen and seen > at - remember then
     redis.call('ZADD', set, 'GT', at, name)
     return chosen
+  elseif seen then  -- on light traffic, no new conversation comes to sweep it out
+    redis.call('ZREM', set, name)
   end
 end
 local state = redis.call('HMGET', pace, 'rate', 'crowd', 'at', 'chosen')
