@@ -106,7 +106,8 @@ def shown(changes: dict[Change, Counterpart], redactor: Redactor) -> list[ShownC
     def clean(change: Change, text: str | None, setup: Setup | None) -> str | None:
         if text is None:
             return None
-        if change.part == "parameter" and redactor.is_secret_field(change.name):
+        names = change.name.split(".")  # a nested parameter is named with its parent
+        if change.part == "parameter" and any(map(redactor.is_secret_field, names)):
             return REDACTED
         if change.part in ("parameter", "tool"):
             return as_text(redactor.value(loads(text)))

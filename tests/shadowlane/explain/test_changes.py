@@ -75,6 +75,12 @@ def test_secrets_are_redacted_even_across_lines():
         assert not any(secret in record for secret in ("MIIE", "ann@", "k9"))
 
 
+def test_a_field_that_the_user_calls_secret_is_redacted_inside_a_parameter():
+    old, new = (run_of(Setup("", parameters={"options": {"tenant": e}})) for e in ("acme", "bolt"))
+    (shown,) = sighting_of(old, new, None, Redactor(fields=["tenant"])).changes
+    assert shown.text == "options.tenant [redacted] (was [redacted])"
+
+
 SHAPES = {
     PATH: lambda text: {"messages": [{"role": "system", "content": text}] * bool(text)},
     "/v1/responses": lambda text: {"input": "hi", "instructions": text},
