@@ -36,6 +36,8 @@ class Replayer:
         self._targets = targets
         sides = {"candidate": targets.candidate, "control": targets.control}
         self._lanes = {side: Lane(side, to, store.config) for side, to in sides.items() if to}
+        for lane in self._lanes.values():
+            lane.reuse.draws_daily = True
         self.watches = {"primary": Watch("primary", targets.primary.handshake)}
         self.watches |= {side: lane.watch for side, lane in self._lanes.items()}
         self._step = ReplayStep(store.config, self._lanes.get("control"), [*self.watches.values()])

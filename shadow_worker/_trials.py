@@ -70,7 +70,8 @@ class Trials:
         if (await self._baseline.reference()).requests is None:
             return ""
         is_off = about is not None and self._lane.reuse.is_off(about.version, about.build)
-        if is_off or is_withheld(self._baseline.capture.mirrored, worker.unreused_share):
+        mirrored, daily = self._baseline.capture.mirrored, self._lane.reuse.draws_daily
+        if is_off or is_withheld(mirrored, worker.unreused_share, daily):
             return "withheld"
         return "allowed"
 

@@ -17,11 +17,17 @@ from shadow_worker._volatile import why_unmatched
 
 log = structlog.get_logger()
 
+_DAY = 86_400
 
-def is_withheld(mirrored: Mirrored, share: float) -> bool:
-    """Every worker draws the same lot for a conversation, and nothing in it sways the draw."""
+
+def is_withheld(mirrored: Mirrored, share: float, daily: bool = False) -> bool:
+    """Every worker draws the same lot for a conversation, and nothing in it sways the draw.
+
+    `daily` draws anew each day. Otherwise a few keys that keep coming back may never be drawn.
+    """
     key = (mirrored.conversation or mirrored.id).encode(errors="replace")
-    lot = hashlib.blake2b(key, digest_size=8, person=b"unreused").digest()
+    day = b"%d" % (mirrored.at // _DAY) if daily and mirrored.conversation else b""
+    lot = hashlib.blake2b(key + day, digest_size=8, person=b"unreused").digest()
     return int.from_bytes(lot) < share * 2**64
 
 
@@ -87,6 +93,8 @@ class ReuseWatch:
     """
 
     def __init__(self, worker: WorkerConfig) -> None:
+        # Not in a backtest, where a key is one conversation however many days it spans.
+        self.draws_daily = False
         self._worker = worker
         self._off_for: tuple[str, str] | None = None
 

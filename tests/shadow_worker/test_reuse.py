@@ -8,7 +8,8 @@ import pytest
 from harness.desk_traffic import judge, start_desk
 from shadow_core.run import Run, Turn
 from shadow_core.sent_requests import ModelRequests, SentRequest
-from shadow_worker.reuse import reused_turns, with_waits
+from shadow_core.traffic import Mirrored, Request, Response
+from shadow_worker.reuse import is_withheld, reused_turns, with_waits
 
 
 @pytest.fixture(scope="module")
@@ -108,3 +109,15 @@ def test_a_reused_turn_takes_as_long_as_the_primary_waited_for_it():
     primary = run(7, [0, 2, 3, 8], [2, 3, 3, 5])
     replay = with_waits(run(1, [0] * 4, [0] * 4, reused=True), primary)
     assert (replay.seconds, [turn.seconds for turn in replay.turns]) == (7, [2, 3, 3, 5])
+
+
+def test_every_key_that_keeps_coming_back_has_days_without_reuse():
+    def lots(key, hours):
+        seen = (
+            Mirrored("1", 3600 * at, Request("POST", "/"), Response(200), 1, key) for at in hours
+        )
+        return [is_withheld(each, 0.1, daily=True) for each in seen]
+
+    for key in ("ann", "bo", "cy", "di", "ed"):
+        assert 20 < sum(lots(key, range(0, 24 * 400, 24))) < 60
+        assert all(len({*lots(key, range(24 * day, 24 * day + 24))}) == 1 for day in range(20))
