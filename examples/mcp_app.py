@@ -33,11 +33,16 @@ async def lifespan(api: FastAPI):
 api = FastAPI(lifespan=lifespan)
 
 
+@dryrun.read
+async def ask_billing(input: str) -> str:
+    asked = [{"role": "user", "content": input}]
+    return "".join([text async for text in agent(shop.BILLING, ["refund"], asked)])
+
+
 async def use(call) -> dict:
     arguments = json.loads(call.arguments)
     if call.name == "ask_billing":
-        asked = [{"role": "user", "content": arguments["input"]}]
-        output = "".join([text async for text in agent(shop.BILLING, ["refund"], asked)])
+        output = await ask_billing(**arguments)
     else:
         output = (await api.state.shop.call_tool(call.name, arguments)).content[0].text
     return {"type": "function_call_output", "call_id": call.call_id, "output": output}
