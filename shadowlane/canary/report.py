@@ -35,7 +35,7 @@ def show_canary(status: Json) -> None:
         age = max(0, time.time() - progress["at"])
         console.print(printable(f"waiting for {progress['waiting_for']} (judged {age:.0f} s ago)"))
     elif not progress and rollout.is_under_way:
-        console.print("not judged yet: that takes the `jobs` role")
+        console.print("not judged yet: the `jobs` role does so at its next step")
     checks = [CanaryCheck.from_dict(each) for each in progress["checks"]] if progress else []
     # Earlier stages matter only where they have something to say.
     latest = next((check.stage for check in reversed(checks) if check.canary_count), None)

@@ -138,7 +138,7 @@ def _words(change: Change) -> str:
     if change.part == "line":
         if before and after:
             return f"the line '{after}' (was '{before}')"
-        return f"the line '{after}'" if after else f"the removed line '{before}'"
+        return f"the line '{after}'" if after else f"the removal of the line '{before}'"
     if change.part != "tool":
         what = name or f"the {change.part}"
         return f"{what} {after or 'unset'} (was {before or 'unset'})"

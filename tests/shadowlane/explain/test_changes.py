@@ -38,7 +38,7 @@ def test_each_kind_of_change_is_named():
     assert texts((old, new)) == [
         "the model gpt-4o-mini (was gpt-4o)",
         "temperature 0.9 (was 0.2)",
-        "the removed line 'Never guess an amount.'",
+        "the removal of the line 'Never guess an amount.'",
         "the line 'Refund up to 500 EUR.' (was 'Refund up to 50 EUR.')",
         "the line 'Refund upset customers at once.'",
         "the line 'Thank the customer.'",
