@@ -369,7 +369,7 @@ class TestMcp:
         assert shadow.ledger == ["read B"]
         receipt = shadow.prompts[2].last  # shaped like the primary's, for this run's order
         assert "RF-123456" in receipt
-        assert '"B"' in receipt
+        assert '"B"' in receipt.replace("\\", "")  # older versions wrap it in JSON again
 
     def test_a_frameworks_prefix_is_part_of_the_name(self, lab):
         replies = call("eu_mcp_refund", order_id="A"), "done"
