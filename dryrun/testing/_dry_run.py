@@ -42,6 +42,11 @@ _GRACE_SECONDS = 30  # for an app's startup and shutdown
 _BOOKKEEPING = ("saves", "failed model calls")  # in a run's scratch, beside the frameworks' memory
 
 
+def _outlasts_restore(key: object) -> bool:
+    """The request, and the log of model calls under its class: the run's, not the agent's."""
+    return isinstance(key, type) or key == "request"
+
+
 class HiddenProblems(AssertionError):
     """What went wrong in a test, whether or not the agent let it show."""
 
@@ -183,11 +188,16 @@ class DryRun:
         self.state.clear()
         self.state.update(state)
         self._memory()[1][:] = saves
-        self._recorder.scratch = frameworks
+        kept = {k: v for k, v in self._recorder.scratch.items() if _outlasts_restore(k)}
+        self._recorder.scratch = frameworks | kept
 
     def _memory(self) -> tuple[dict[str, Any], list[Any], dict[Any, Any]]:
         assert self._recorder.tape is not None
-        scratch = {k: v for k, v in self._recorder.scratch.items() if k not in _BOOKKEEPING}
+        scratch = {
+            k: v
+            for k, v in self._recorder.scratch.items()
+            if k not in _BOOKKEEPING and not _outlasts_restore(k)
+        }
         saves = self._recorder.tape.held
         # Arguments remember the call's clients and contexts too, which cannot be copied.
         saves[:] = [
