@@ -28,7 +28,9 @@ async def _filter(
     until: Time = "",
     before: Annotated[
         str | None,
-        Query(description="The `next` of the page before.", pattern=r"^\d{1,18}-\d{1,9}$"),
+        Query(
+            description="The `next` of the page before.", pattern=r"^[1-9][0-9]{0,17}-[0-9]{1,9}$"
+        ),
     ] = None,
 ) -> EffectFilter:
     times = parse_time("since", since), parse_time("until", until)

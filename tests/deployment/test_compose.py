@@ -107,7 +107,9 @@ class Local:
     def environment(self, name):
         built_in = dict(re.findall(r"(SHADOWLANE_\w+)=(\S+)", DOCKERFILE)) | {"TMPDIR": "/tmp"}
         given = built_in | self.services[name].get("environment", {})
-        return {key: self.translate(name, value) for key, value in given.items()}
+        # As in the image, where the launcher finds `python` in the installed environment.
+        path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+        return {key: self.translate(name, value) for key, value in given.items()} | {"PATH": path}
 
     def command(self, name, words):
         first, *rest = words

@@ -109,9 +109,9 @@ def test_up_starts_and_restarts_agents_until_an_uncovered_tool_stops_replays(
     assert shop.chat("weather")["compared"] == 3
 
     family = psutil.Process(shop.up.pid).children(recursive=True)
-    shop.up.signal(signal.SIGKILL)
     agents = [each for each in family if "agent:app" in " ".join(each.cmdline())]
     assert agents
+    shop.up.signal(signal.SIGKILL)
     assert psutil.wait_procs(agents, 60)[1] == []
 
 
