@@ -34,7 +34,7 @@ crowd = crowd + 1
 local share = 1
 if rate == 0 then
   share, crowd = 0, 0
-elseif rate and (tonumber(state[4]) or 0) >= {FIRST} then
+elseif (tonumber(state[4]) or 0) >= {FIRST} then  -- also in the second before the first plan
   share = math.min(1, {BURST} / crowd)
 end
 local draw = tonumber(string.sub(redis.sha1hex(pair .. name), 1, 12), 16) / 16 ^ 12
