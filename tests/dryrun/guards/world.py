@@ -37,13 +37,18 @@ class World:
         database, heard = self.stack.enter_context(self.postgres()), []
         database.execute(postgres.SCHEMA + "LISTEN jobs")
         database.add_notify_handler(heard.append)
-        counted = (
-            *("refunds", "pg_class", "pg_attribute", "pg_largeobject_metadata"),
-            "pg_locks WHERE locktype = 'advisory'",
-        )
+        counted = ("refunds", "pg_class", "pg_attribute", "pg_largeobject_metadata")
         counts = ", ".join(f"(SELECT count(*) FROM {each})" for each in counted)
         query = f"SELECT {counts}, last_value, is_called FROM refunds_id_seq"
-        return lambda: (database.execute(query).fetchone(), len(heard))
+        held = "SELECT classid, objid FROM pg_locks WHERE locktype = 'advisory'"
+        # Every lock seen so far: PgBouncer may close the connection that holds an earlier way's.
+        locks = set()
+
+        def state():
+            locks.update(database.execute(held))
+            return database.execute(query).fetchone(), len(heard), len(locks)
+
+        return state
 
     def start_mysql(self):
         import pymysql
