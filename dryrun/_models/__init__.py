@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from dryrun._models import _aiohttp, _httpx, _tracing, _urllib3, _websockets
 from dryrun._models._exchange import Interceptor, intercepted, patcher, settings
+from dryrun._process import process
 
 __all__ = ["Interceptor", "install", "intercepted"]
 
@@ -21,8 +22,13 @@ def install(
         settings.hosted_tools = frozenset(hosted_tools)
     settings.keep_responses = keep_responses or settings.keep_responses
     settings.max_bytes = max_response_bytes or settings.max_bytes
+    if settings.hooked == "live" and process.shadow:
+        # A test has made this a shadow process. The hooks belong in front of the tripwire and the
+        # guards, which have only now come, or those would stop the model calls.
+        patcher.undo()
+        settings.hooked = None
     if not settings.hooked:
-        settings.hooked = True
+        settings.hooked = "shadow" if process.shadow else "live"
         patcher.when_imported("httpx", _httpx.install)
         patcher.when_imported("httpx2", _httpx.install)
         patcher.when_imported("aiohttp", _aiohttp.install)

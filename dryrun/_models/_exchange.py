@@ -18,7 +18,7 @@ from dryrun._saving import current_save, note_agent_turn
 from dryrun._tripwire import block
 from shadow_core.errors import ConfigError
 from shadow_core.model_requests import SentRequest
-from shadow_core.run import Turn
+from shadow_core.run import Mode, Turn
 from shadow_core.traffic import Request, Response, decoded_body, header
 from shadow_core.wire import (
     EVENT_STREAM,
@@ -53,7 +53,7 @@ class Interceptor(Protocol):
 
 @dataclass
 class _Settings:
-    hooked: bool = False
+    hooked: Mode | None = None  # the mode that the process was in
     endpoints: tuple[str, ...] = ()
     hosted_tools: frozenset[str] = frozenset()
     keep_responses: bool = False

@@ -87,3 +87,37 @@ def test_a_users_suite_records_then_replays_and_fails_where_it_should(tmp_path):
         "test_case[right]": "PASSED",
         "test_case[wrong]": "FAILED",
     }
+
+
+MODEL_CALLS = """
+import asyncio
+import aiohttp, pytest, requests
+import dryrun
+from dryrun.testing import Reply, ScriptedModel
+
+dryrun.instrument()  # as a live process, so the tripwire comes after the hooks on model calls
+BODY = {"model": "m", "messages": [{"role": "user", "content": "hi"}]}
+
+async def post(url):
+    async with aiohttp.ClientSession() as session, session.post(url, json=BODY) as response:
+        return await response.json()
+
+@pytest.fixture
+def url():
+    with ScriptedModel(default=lambda prompt: Reply("ok")) as model:
+        yield model.url + "/chat/completions"
+
+def test_requests(url, dry_run):
+    assert requests.post(url, json=BODY).json()["choices"][0]["message"]["content"] == "ok"
+    assert len(dry_run.run.turns) == 1
+
+def test_aiohttp(url, dry_run):
+    assert asyncio.run(post(url))["choices"][0]["message"]["content"] == "ok"
+    assert len(dry_run.run.turns) == 1
+"""
+
+
+def test_model_calls_pass_in_an_agent_that_was_instrumented_before_the_test_began(tmp_path):
+    (tmp_path / "test_agent.py").write_text(MODEL_CALLS)
+    output = run_pytest(tmp_path)
+    assert "2 passed" in output, output
