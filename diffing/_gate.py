@@ -61,6 +61,7 @@ def decide(
             if check.verdict == "fail" and checks[check.name].verdict != "fail":
                 checks[check.name] = check
     doubts: list[str] = []
+    for_unreused = 0
     if reuse.reused and not reuse.other_model:
         without = examiner(unreused, alpha * _APART, "conversations that reused no turn")
         own_checks = without.checks()
@@ -68,6 +69,9 @@ def decide(
             if check.verdict == "fail" and checks[check.name].verdict != "fail":
                 checks[check.name] = check
         doubts += _doubts_of_reuse(own_checks, without.conversations, policy)
+        # At their share so far, which is taken for a tenth until the counts say otherwise.
+        lacking = _least_unreused(policy) - without.conversations
+        for_unreused = lacking * (counted.conversations + 10) // (without.conversations + 1)
     compared = status.compared
     excused = sum(status.skipped.values()) - sum(unaccepted(status.skipped, accepted).values())
     sampled = status.sampled - excused
@@ -125,7 +129,8 @@ def decide(
             verdict.reason += f" (nothing to measure for {', '.join(idle)})"
         return verdict
     verdict.waiting_for = list(dict.fromkeys(reasons))
-    verdict.needed = _needed(undecided, verdict, compared - sum(not_evidence.values()), policy)
+    requests = compared - sum(not_evidence.values())
+    verdict.needed = _needed(undecided, verdict, requests, for_unreused, policy)
     verdict.reason = reasons[0]
     if verdict.needed and not problems and (failing or not causes):
         verdict.reason += f"; about {verdict.needed:,} more conversations are needed"
@@ -146,10 +151,15 @@ def decide(
         slowest = max(check.needed or 0 for check in undecided)
         # Other checks, and gate.min_compared, need their conversations all the same.
         quiet = [check for check in undecided if not check.control]
-        floor = _needed(quiet, verdict, compared - sum(not_evidence.values()), policy) or 0
+        floor = _needed(quiet, verdict, requests, for_unreused, policy) or 0
         if (fewer := max(_rough(math.ceil(slowest * share)), floor)) < (verdict.needed or 0):
             verdict.notes.append(trials_note(reuse.trials, verdict.needed or 0, fewer))
     return verdict
+
+
+def _least_unreused(policy: Policy) -> int:
+    least = policy.gate.min_unreused
+    return max(1, policy.gate.min_compared // 20) if least is None else least
 
 
 def _doubts_of_reuse(checks: list[Check], conversations: int, policy: Policy) -> Iterator[str]:
@@ -157,9 +167,7 @@ def _doubts_of_reuse(checks: list[Check], conversations: int, policy: Policy) ->
 
     They are too few to pass by themselves, so they hold a pass back while they look wrong.
     """
-    least = policy.gate.min_unreused
-    least = max(1, policy.gate.min_compared // 20) if least is None else least
-    if conversations < least:
+    if conversations < (least := _least_unreused(policy)):
         yield (
             f"{conversations:,} conversations were replayed without reuse, "
             f"and gate.min_unreused is {least:,}"
@@ -194,7 +202,9 @@ def _urgency(check: Check) -> tuple[bool, bool, int]:
     return check.estimate is None or _overshoot(check) > 0, check.needed is None, check.needed or 0
 
 
-def _needed(undecided: list[Check], verdict: Verdict, requests: int, policy: Policy) -> int | None:
+def _needed(
+    undecided: list[Check], verdict: Verdict, requests: int, for_unreused: int, policy: Policy
+) -> int | None:
     """Until the first fail, if a check is heading there, or else until the last pass."""
     if failing := [c.needed for c in undecided if c.needed is not None and _overshoot(c) > 0]:
         return _rough(min(failing))
@@ -202,7 +212,8 @@ def _needed(undecided: list[Check], verdict: Verdict, requests: int, policy: Pol
         return None
     per_request = verdict.conversations / requests if requests > 0 else 1
     minimum = round((policy.gate.min_compared - requests) * per_request)
-    return _rough(max(0, minimum, *(check.needed or 0 for check in undecided))) or None
+    by_checks = (check.needed or 0 for check in undecided)
+    return _rough(max(0, minimum, for_unreused, *by_checks)) or None
 
 
 def _rough(count: int) -> int:

@@ -45,6 +45,13 @@ def test_a_pass_waits_for_conversations_without_reuse():
     assert first_decision(replace(entry, config={}), 0, 300).verdict == "pass"
 
 
+def test_a_wait_for_conversations_without_reuse_says_how_many_more_it_takes():
+    entry = Entry("the same", changed="code", config={"gate": {"min_unreused": 100}})
+    waiting, passed = first_decision(entry, 0, 400), first_decision(entry, 0, 2000)
+    assert (waiting.verdict, passed.verdict) == ("wait", "pass")
+    assert 0.6 < waiting.needed / (passed.conversations - 400) < 1.6
+
+
 def test_a_wait_on_noise_says_what_trials_would_do_and_they_do():
     notes = [note for verdict in verdicts(NOISY, 0, 150) for note in verdict.notes]
     assert any("worker.trials: 4" in note for note in notes)
