@@ -1,3 +1,4 @@
+import re
 from typing import Any, Self
 
 from pydantic import Field, JsonValue, field_validator, model_validator
@@ -43,6 +44,14 @@ class AgentConfig(Section):
         if isinstance(name, float):
             raise ValueError("put it in quotes, or YAML reads 2.10 as the number 2.1")
         return name
+
+    @field_validator("command")
+    @classmethod
+    def _has_plain_spaces(cls, command: str | list[str] | None) -> str | list[str] | None:
+        # Pasted from a web page, such a space would join two words into one.
+        if isinstance(command, str) and re.search(r"[^\S \t\r\n]", command):
+            raise ValueError("replace the no-break spaces with plain ones, or give a list of words")
+        return command
 
     @field_validator("hosted_tools", mode="before")
     @classmethod

@@ -92,6 +92,14 @@ class ServiceConfig(Policy):
             )
         return name
 
+    @field_validator("archive", mode="before")
+    @classmethod
+    def _archive_is_asked_for(cls, archive: object) -> object:
+        # Either guess would be costly: a week that was not kept, or users' data that was.
+        if archive is None:
+            raise ValueError("write `archive: {keep: 7d}` to keep captures, or remove this key")
+        return archive
+
     @field_validator("redis_url")
     @classmethod
     def _check_redis_url(cls, url: str | None) -> str | None:
