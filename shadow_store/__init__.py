@@ -28,7 +28,8 @@ class Store(Generic[AnyConfig]):
         self.retention = Retention(self.link)
 
     async def ping(self) -> None:
-        await self.link.call(self.link.redis.ping())
+        """With a key, since any node of a cluster answers PING, even while the cluster is down."""
+        await self.link.call(self.link.redis.exists(self.link.prefix))
 
     async def server_info(self) -> dict[str, object]:
         return dict(await self.link.call(self.link.redis.info()))

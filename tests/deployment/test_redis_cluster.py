@@ -44,6 +44,18 @@ async def test_a_start_with_the_first_node_down_asks_the_others(cluster, agent_n
     assert problems == 0, said
 
 
+async def test_a_node_that_no_longer_has_the_keys_is_not_taken_for_ready(cluster, agent_name):
+    url = f"redis://127.0.0.1:{cluster.owner(agent_name)}"
+    async with Store(config_of(name=agent_name, redis_url=url)) as store:
+        await publish(store, 1)
+        await store.backlog.ensure_group()
+        cluster.move_slot(agent_name)
+        with pytest.raises(StoreError, match="have moved"):
+            await store.ping()
+        await store.ping()
+        assert (await store.backlog.ledger()).pending == 1
+
+
 async def test_no_script_runs_on_half_a_slot_and_all_go_on_once_it_has_moved(cluster, agent_name):
     url = f"redis://127.0.0.1:{cluster.owner(agent_name)}"
     async with Store(config_of(name=agent_name, redis_url=url)) as store:
