@@ -18,7 +18,9 @@ _FACT = re.compile(
     rf"|(?P<street>\b\d{{1,6}}(?: [A-Z][\w.]{{0,30}}){{1,3}}) (?i:{_STREETS})\b"
     r"|(?P<ordinal>\b\d{1,2})(?:st|nd|rd|th)\b"
     r"|(?P<id>\b(?=[a-zA-Z_-]{0,40}\d)(?=[\d_-]{0,40}[a-zA-Z])[\w-]{3,200})"
-    r"|(?P<number>\d{1,3}(?:,\d{3}){1,6}(?:\.\d{1,20})?(?!\d)|\d{1,40}(?:[.,]\d{1,20})?)",
+    # A minus, and not the dash of a range, a date or a list's item.
+    r"|(?P<minus>(?<=[ ($€£¥₹])(?<!\d )[-\u2212][$€£¥₹]?)?"
+    r"(?P<number>\d{1,3}(?:,\d{3}){1,6}(?:\.\d{1,20})?(?!\d)|\d{1,40}(?:[.,]\d{1,20})?)",
     re.ASCII,
 )
 _GROUPED = re.compile(r"\d{1,3}(?:,\d{3})+(?:\.\d+)?")
@@ -92,7 +94,8 @@ def _ids_in(value: Json) -> set[str]:
 def _plain(found: re.Match[str]) -> str:
     if number := found["number"] or found["ordinal"]:
         digits = number.replace(",", "" if _GROUPED.fullmatch(number) else ".")
-        return f"{Decimal(digits):f}".rstrip("0").rstrip(".") if "." in digits else digits
+        plain = f"{Decimal(digits):f}".rstrip("0").rstrip(".") if "." in digits else digits
+        return f"-{plain}" if found["minus"] else plain
     return (found["street"] or found[0]).rstrip(".,;:!?-").casefold()
 
 
