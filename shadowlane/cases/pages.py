@@ -20,7 +20,11 @@ async def cases(request: Request, store: HubStore, pair: PairId = None) -> Respo
     # Only the latest results are kept, and they say nothing of another version.
     is_known = assessment.pair_id is not None
     other = latest if is_known and latest and latest.version != shown.candidate else None
-    own_smoke = [e for e in smoke if not is_known or e.version in (shown.candidate, shown.primary)]
+    versions = {shown.candidate, shown.primary}
+    if assessment.current:
+        # A launched control is named after its commit, and a run that reached no agent has no name.
+        versions |= {"", *(each.version for each in assessment.state.handshakes)}
+    own_smoke = [each for each in smoke if not is_known or each.version in versions]
     return await page(
         request,
         "cases",
