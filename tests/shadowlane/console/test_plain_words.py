@@ -160,5 +160,5 @@ def test_a_backtest_sets_its_candidates_side_by_side(page, scene):
     page.locator("#backtests tbody a").click()
     expect(page.locator(".across thead th")).to_contain_text(["hasty", MARKUP, "down"])
     row = page.locator(".across tr", has=page.locator("th", has_text="extra refund"))
-    expect(row.locator("td")).to_have_text(["30 control 0", "–", "–"])
+    expect(row.locator("td")).to_have_text(["30 of 30 (control 0)", "–", "–"])
     assert page.evaluate("document.documentElement.scrollWidth") <= 360
