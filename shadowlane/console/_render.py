@@ -3,6 +3,7 @@
 import base64
 import functools
 import hashlib
+import shlex
 import time
 from importlib import resources
 from pathlib import Path
@@ -16,7 +17,7 @@ from shadow_core.text import unescaped
 from shadow_store.skips import explain_skip
 from shadowlane.console import _charts, _words
 from shadowlane.console._chat import chat_rows, user_message
-from shadowlane.console._marks import MAX_CHANGED
+from shadowlane.console._marks import MAX_CHANGED, marked_answers
 from shadowlane.console._side_by_side import own_findings, side_by_side
 from shadowlane.console._standing import checks_fed, heading
 from shadowlane.console.links import anchor, local_path, url
@@ -61,7 +62,7 @@ def _environment() -> jinja2.Environment:
     filters = (
         *(_words.ago, _words.as_text, _words.cut, _words.dollars, _words.duration),
         *(_words.moment, _words.number, _words.plural, _words.share),
-        *(explain_skip, local_path, own_findings, unescaped, unwrapped, user_message),
+        *(explain_skip, local_path, own_findings, shlex.quote, unescaped, unwrapped, user_message),
     )
     environment.filters |= {each.__name__: each for each in filters} | {"n": _words.count}
     environment.globals.update(
@@ -72,6 +73,7 @@ def _environment() -> jinja2.Environment:
         checks_fed=checks_fed,
         figure=figure,
         heading=heading,
+        marked_answers=marked_answers,
         now=time.time,
         side_by_side=side_by_side,
         url=url,
