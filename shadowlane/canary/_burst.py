@@ -21,7 +21,8 @@ class Burst:
     then assumed of the primary, so its own conversations must show the difference.
     """
 
-    def __init__(self, failures: int, may_be_usual: bool = False) -> None:
+    def __init__(self, failures: int, may_be_usual: bool = False, where: str = "") -> None:
+        self._where = where
         self._failures = failures
         self._may_be_usual = may_be_usual
         self._recent: dict[str, OrderedDict[str, str | None]] = {
@@ -60,8 +61,8 @@ class Burst:
                 [(cause, _)] = Counter(failed.values()).most_common(1)
                 examples = [key for key in failed if failed[key] == cause][:3]
                 return (
-                    f"a burst of failures: {failures} of the canary's last {count} conversations, "
-                    f"above all {cause}{as_in(examples)}"
+                    f"a burst of failures: {failures} of the canary's last {count} conversations"
+                    f"{self._where}, above all {cause}{as_in(examples)}"
                 )
         return None
 

@@ -19,6 +19,8 @@ from shadowlane.canary.records import CanaryCheck, Rollout, Stage
 
 CONFIDENCE = 0.9  # with which a stage shows that a share is under its bound
 OTHER_TOOLS = "(other)"
+UNSHAPED = "unshaped"  # requests that came before their gateway had seen enough of the primary
+_ANY = ":any"
 
 
 @dataclass(frozen=True)
@@ -27,15 +29,22 @@ class Measure:
     kind: Literal["share", "amount", "rate", "outcome"]
     per: str = ""  # the sum that it is a mean over
     sums: tuple[str, ...] = ()  # the largest of these counts; without any, the sum of its name
+    but: str = ""  # the part of `per` that could not be judged
     in_read_only: bool = False
     may_go_unreported: bool = False
     tool: str | None = None
     outcome: OutcomeConfig | None = None
 
+    @property
+    def is_any(self) -> bool:
+        return self.kind == "share" and self.name.endswith(_ANY)
+
     def value(self, sums: Mapping[str, float]) -> float | None:
-        if not (count := sums.get(self.per)):
+        if (count := sums.get(self.per, 0) - sums.get(self.but, 0)) <= 0:
             return None
-        value = max(sums.get(name, 0) for name in self.sums or (self.name,)) / count
+        value = max(sums.get(name, 0) for name in self.sums or (base_name(self.name),)) / count
+        if self.is_any:
+            return float(value > 0)
         return min(1.0, value) if self.kind == "share" else value
 
     def limit(self, config: CanaryConfig) -> float | None:
@@ -43,20 +52,32 @@ class Measure:
             return self.outcome.limit
         if self.tool is not None:
             return config.limits.writes_of.get(self.tool, config.limits.writes)
-        limit: float | None = getattr(config.limits, self.name)
+        limit: float | None = getattr(config.limits, base_name(self.name))
         return limit
 
 
-_MEASURES = (
+_SHARES = (
     # The gateway and the agent both see most failures, and each sees some that the other cannot.
     Measure("errors", "share", "requests", ("errors", "run_errors"), in_read_only=True),
     Measure("responses", "share", "watched", in_read_only=True),
-    Measure("shapes", "share", "watched", in_read_only=True),
+    Measure("shapes", "share", "watched", but=UNSHAPED, in_read_only=True),
     Measure("rules", "share", "runs"),
+)
+_MEASURES = (
+    *_SHARES,
+    # A mean hides one failure in each long conversation. These alone would hide all further
+    # failures, where each of the primary's conversations has one.
+    *(replace(share, name=share.name + _ANY) for share in _SHARES),
     Measure("latency", "amount", "requests", ("seconds",)),
     Measure("tokens", "amount", "runs_with_tokens", may_go_unreported=True),
     Measure("turns", "amount", "runs_with_turns", may_go_unreported=True),
 )
+
+
+def base_name(check: str) -> str:
+    """The name of a check's limit and causes, which `errors:any` shares with `errors`."""
+    base = check.removesuffix(_ANY)
+    return base if any(base == share.name for share in _SHARES) else check
 
 
 def measures(rollout: Rollout, stage: Stage) -> list[Measure]:

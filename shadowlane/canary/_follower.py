@@ -16,7 +16,8 @@ from shadow_core.errors import RecordError
 from shadow_store import StoreError
 from shadow_store.link import keep_trying
 from shadowlane.canary._burst import Burst
-from shadowlane.canary._received import ReplySummary, UsualReplies
+from shadowlane.canary._checks import UNSHAPED
+from shadowlane.canary._received import MAX_ROUTES, ReplySummary, UsualReplies, route_name
 from shadowlane.canary.config import CanaryConfig
 from shadowlane.canary.records import Assignment, CanaryObservation, Rollout, Side, cause_name
 from shadowlane.canary.store import Canary
@@ -104,12 +105,16 @@ class RolloutFollower:
         }
         # With no primary beside it, a scanner's 404s on made-up paths would look like a burst.
         has_peer = rollout.current.baseline_share or self._usual.knows(served.route)
+        is_shaped = self._usual.can_judge(served.route)
         if assignment.side == "primary":
             self._usual.learn(served.route, served.reply)
         for check, burst in self._bursts.items():
             if has_peer or check == "errors":
                 found = burst.add(assignment.side, assignment.conversation, causes[check])
                 self._tripped = self._tripped or found
+        if rollout.current.baseline_share:
+            failure = next(filter(None, (causes[check] for check in self._bursts)), None)
+            self._watch_route(assignment, served.route, failure)
         if len(self._observations) >= self._service.mirror.queue_entries:
             self._metrics.count("limits_hit", "mirror.queue_entries")
             return
@@ -117,6 +122,8 @@ class RolloutFollower:
         idle = worker.conversation_idle if served.has_key else worker.run_wait
         sums = {"requests": 1, "watched": 1, "seconds": served.seconds}
         sums["served"] = int(served.was_answered)
+        if not is_shaped:
+            sums[UNSHAPED] = 1
         for check, cause in causes.items():
             if cause:
                 sums[check] = sums[cause_name(check, cause)] = 1
@@ -147,7 +154,19 @@ class RolloutFollower:
                 del self._observations[: len(batch)]
             await asyncio.sleep(_REPORT_SECONDS)
 
+    def _watch_route(self, assignment: Assignment, route: bytes, failure: str | None) -> None:
+        """A route that fails for all its users may be too little of the traffic to show in it."""
+        burst = self._route_bursts.pop(route, None) or Burst(
+            self._config.burst, may_be_usual=True, where=f" on `{route_name(route)}`"
+        )
+        self._route_bursts[route] = burst
+        if len(self._route_bursts) > MAX_ROUTES:
+            self._route_bursts.popitem(last=False)
+        found = burst.add(assignment.side, assignment.conversation, failure)
+        self._tripped = self._tripped or found
+
     def _forget_traffic(self) -> None:
+        self._route_bursts: OrderedDict[bytes, Burst] = OrderedDict()
         self._on_canary.clear()
         self._tripped = None
         self._usual = UsualReplies()

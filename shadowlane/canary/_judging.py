@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping
 
 from diffing.two_sample import mean, size
-from shadowlane.canary._checks import CONFIDENCE, check_of, limited, measures
+from shadowlane.canary._checks import CONFIDENCE, UNSHAPED, base_name, check_of, limited, measures
 from shadowlane.canary.config import CanaryConfig
 from shadowlane.canary.records import CanaryCheck, Counts, Examples, Rollout, cause_name
 
@@ -29,6 +29,8 @@ def conversation_values(
             values |= {name: 1 for name in sums if name.startswith(prefix)}
     if sums.get("served"):
         values[_TRAFFIC] = 1
+    if sums.get(UNSHAPED):
+        values[UNSHAPED] = 1
     if sums.get("runs"):
         values[_WITH_RUNS] = 1
     return values
@@ -63,7 +65,11 @@ def judge(rollout: Rollout, counts: Counts, config: CanaryConfig) -> list[Canary
 
 
 def harm(checks: list[CanaryCheck]) -> list[CanaryCheck]:
-    return [check for check in checks if check.state == "harm"][:3]
+    found: dict[tuple[str, str], CanaryCheck] = {}
+    for check in checks:
+        if check.state == "harm":
+            found.setdefault((check.stage, base_name(check.name)), check)
+    return list(found.values())[:3]
 
 
 def describe(check: CanaryCheck) -> str:
@@ -76,7 +82,7 @@ def describe(check: CanaryCheck) -> str:
 def explain(check: CanaryCheck, rollout: Rollout, counts: Counts, examples: Examples) -> str:
     """With the cause that the canary shows most in excess of the primary, and where to see it."""
     index = [stage.name for stage in rollout.stages].index(check.stage)
-    prefix = cause_name(check.name, "")
+    prefix = cause_name(base_name(check.name), "")
     weights = {"canary": 1 / check.canary_count, "primary": -1 / check.primary_count}
     excess: defaultdict[str, float] = defaultdict(float)
     for (stage, side, name), sample in counts.items():
@@ -115,6 +121,10 @@ def waiting_for(rollout: Rollout, counts: Counts, checks: list[CanaryCheck]) -> 
         is_scarce = check.canary_count / served < check.primary_count / baseline / 2
         if check.may_go_unreported and is_scarce:
             return f"the canary's {check.name}, which the primary's runs report and its own do not"
+    is_unshaped = any(check.name == "shapes" and not check.canary_count for check in current)
+    is_bounded = any(check.bound for check in current)
+    if is_unshaped and is_bounded and (rollout.stage, "canary", UNSHAPED) in counts:
+        return "more traffic, for gateways to learn the shapes of the primary's responses"
     for check in current:
         if check.bound and not check.is_under_bound:
             return (
@@ -135,11 +145,14 @@ def failing_alone(rollout: Rollout, counts: Counts, config: CanaryConfig) -> str
         earlier: Counter[float] = Counter()
         for index in range(rollout.stage):
             earlier.update(counts.get((index, "primary", measure.name), {}))
+        if measure.is_any and not earlier:
+            continue  # many healthy agents give each conversation one 404
         share = mean(counts.get((rollout.stage, "canary", measure.name), {})) or 0
         if share > max(0.5, 2 * (mean(earlier) or 0) + limit):
+            name, unit = base_name(measure.name), "conversations" if measure.is_any else "requests"
             return (
-                f"a person: {share:.0%} of the canary's requests count against `{measure.name}`. "
-                f"Roll back, or if that is usual, set canary.limits.{measure.name} to off"
+                f"{share:.0%} of the canary's {unit} count against `{name}`. "
+                f"Roll back, or if that is usual, set canary.limits.{name} to off"
             )
     return None
 

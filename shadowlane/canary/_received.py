@@ -11,11 +11,12 @@ from shadow_core.traffic import Response, decoded_body
 # Only this much of each end of a body is kept, which bounds the gateway's memory and time.
 _END_BYTES = 16 * 1024
 _END_LINES = 75  # of a stream, in which each line costs time
-_MAX_ROUTES = 200
+MAX_ROUTES = 200
 _WINDOW = 100
 _LEAST_SEEN = 20
 _USUAL_SHARE = 0.9
 _ID_SEGMENT = re.compile(rb"(?<=/)(?!v\d{1,2}(?:/|$))[^/]*\d[^/]*")
+_ODD_SEGMENT = re.compile(rb"(?<=/)[^/]*[^\w/-][^/]*")
 _BLANK_VALUE = re.compile(rb'": ?""')
 _HEADER = re.compile(rb"^(content-type|content-encoding): *([^\r]*)", re.IGNORECASE | re.MULTILINE)
 
@@ -27,6 +28,7 @@ class ReplySummary:
     failure: str | None = None
     traits: dict[str, set[str]] = field(default_factory=dict)
     last_event: str | None = None
+    was_left: bool = False  # by the client, so its last event is not how such a reply ends
 
 
 class ReplyReader:
@@ -52,7 +54,9 @@ class ReplyReader:
             return ReplySummary("no answer before the client left")
         if self._lines is None or status == 304:  # the gateway's own answer, or a cache's
             return ReplySummary()
-        reply = ReplySummary(f"status {status}" if status >= 300 else None)
+        reply = ReplySummary(
+            f"status {status}" if status >= 300 else None, was_left=not is_complete
+        )
         reply.traits["status"] = {f"status {status}"}
         if method not in (b"HEAD", b"OPTIONS") and (response := self._response(status)):
             self._read_body(reply, response, is_complete)
@@ -80,7 +84,7 @@ class ReplyReader:
     def _read_body(self, reply: ReplySummary, response: Response, is_complete: bool) -> None:
         received = received_of(response, 4 * _END_BYTES)
         is_whole = is_complete and not self._is_cut
-        if received.type == "broken_json" and not is_whole:
+        if received.type == "broken_json" and self._is_cut:
             received.type = "json"
         if received.error:
             reply.failure = reply.failure or f"an error reported under status {response.status}"
@@ -96,7 +100,8 @@ class ReplyReader:
                 for kind in kinds.split(" or ")
             }
         # A long stream's last event is known only if it fits in the end that was kept.
-        if received.events and is_complete and self._keeps_last_event():
+        # One that the client left counts too: a stream that stalls has no other end.
+        if received.events and self._keeps_last_event():
             reply.traits["ending"] = {f"final event `{kind}`" for kind in received.events}
             reply.last_event = _last_event(response)
 
@@ -141,12 +146,19 @@ class UsualReplies:
     def knows(self, route: bytes) -> bool:
         return self._recent(route, "status") is not None
 
+    def can_judge(self, route: bytes) -> bool:
+        return self.knows(route) or self.knows(_method_of(route))
+
     def lack(self, route: bytes, reply: ReplySummary) -> str | None:
         """The outermost usual trait that the reply lacks."""
         for aspect, traits in reply.traits.items():
             # A route that is rare, or has a name in it, is held against its method's.
-            recent = self._recent(route, aspect) or self._recent(_method_of(route), aspect)
-            if recent and (lacking := recent.usual() - traits):
+            known = (
+                self._recent(key, name)
+                for key in (route, _method_of(route))
+                for name in _names(aspect, reply)
+            )
+            if (recent := next(filter(None, known), None)) and (lacking := recent.usual() - traits):
                 trait = min(lacking, key=lambda name: (name.count("."), name))
                 if aspect in ("status", "type"):
                     return f"{min(traits)} in place of {trait}"
@@ -159,14 +171,27 @@ class UsualReplies:
             self._routes.move_to_end(key)
             for aspect, traits in reply.traits.items():
                 if aspect == "ending":
+                    if reply.was_left:
+                        continue
                     traits = traits & {reply.last_event}
-                aspects.setdefault(aspect, _Recent()).add(traits)
-        while len(self._routes) > _MAX_ROUTES:
+                for name in _names(aspect, reply):
+                    aspects.setdefault(name, _Recent()).add(traits)
+        while len(self._routes) > MAX_ROUTES:
             self._routes.popitem(last=False)
 
     def _recent(self, route: bytes, aspect: str) -> _Recent | None:
         recent = self._routes.get(route, {}).get(aspect)
         return recent if recent and len(recent.seen) >= _LEAST_SEEN else None
+
+
+def _names(aspect: str, reply: ReplySummary) -> tuple[str, ...]:
+    """Answers are held against answers first: among many refusals, nothing of theirs is usual."""
+    return (aspect,) if aspect == "status" or reply.failure else (f"{aspect} of answers", aspect)
+
+
+def route_name(route: bytes) -> str:
+    """For an alert, without a segment that may be an address."""
+    return _ODD_SEGMENT.sub(b"*", route).decode("ascii", "replace")
 
 
 def route_of(method: bytes, path: bytes) -> bytes:

@@ -72,7 +72,8 @@ async def _judge(
         progress.traffic = _compared_since_start(rollout, verdict)
         lacking = _shadow_lacks(rollout, progress.traffic, verdict)
     else:
-        lacking = failing_alone(rollout, counts, config) or waiting_for(rollout, counts, checks)
+        failing = failing_alone(rollout, counts, config)
+        lacking = f"a person: {failing}" if failing else waiting_for(rollout, counts, checks)
         if (
             lacking
             and stage.kind == "read_only"

@@ -5,7 +5,7 @@ import random
 import pytest
 from hypothesis import given, settings, strategies as st
 
-from shadowlane.canary._received import ReplyReader, UsualReplies, route_of
+from shadowlane.canary._received import ReplyReader, UsualReplies, route_name, route_of
 
 JSON, EVENTS = b"Content-Type: application/json\r\n", b"content-type: text/event-stream\r\n"
 ANSWER = b'{"answer": "Saved.", "cost": 3}'
@@ -40,7 +40,7 @@ def used_to(*replies):
         (reply(b"", EVENTS, is_complete=False), "an empty body"),
         (reply(b"", status=None, is_complete=False), "no answer before the client left"),
         (reply(ANSWER[:9]), "broken JSON"),
-        (reply(ANSWER[:9], is_complete=False), None),
+        (reply(ANSWER[:9], is_complete=False), "broken JSON"),
         (reply(json.dumps({"answer": "a" * 100_000}).encode()), None),
         (reply(TOKEN * 5000 + ERROR, EVENTS), "an error reported under status 200"),
         (
@@ -76,7 +76,17 @@ def test_a_stream_of_any_length_must_end_as_the_primarys_do(tokens):
     long_ending = b'event: done\ndata: {"all": "%b"}\n\n' % (b"a" * 40_000)
     for body in (TOKEN + DONE, TOKEN * 9000 + DONE, TOKEN + long_ending):
         assert usual.lack(ROUTE, reply(body, EVENTS)) is None
-    assert usual.lack(ROUTE, reply(TOKEN, EVENTS, is_complete=False)) is None
+    assert "`done`" in usual.lack(ROUTE, reply(TOKEN, EVENTS, is_complete=False))
+    assert usual.lack(ROUTE, reply(TOKEN + DONE, EVENTS, is_complete=False)) is None
+
+
+def test_users_who_leave_early_do_not_change_how_a_stream_must_end():
+    usual = used_to(reply(TOKEN + DONE, EVENTS), reply(TOKEN, EVENTS, is_complete=False))
+    assert "`done`" in usual.lack(ROUTE, reply(TOKEN, EVENTS))
+
+
+def test_a_route_is_named_without_an_address():
+    assert route_name(route_of(b"GET", b"/v1/users/ann@shop.example/x")) == "GET /v1/users/*/x"
 
 
 def test_ids_in_a_path_make_no_routes_of_their_own():

@@ -154,6 +154,34 @@ def test_a_burst_of_useless_answers_trips_and_is_named(rig, primary, canary, cau
     assert reason.rpartition(" ")[2] in map(conversation_digest, keys)
 
 
+def by_path(**replies):
+    return lambda received: replies[received.head.split()[1].decode().strip("/")](received)
+
+
+def test_one_route_trips_though_the_same_users_succeed_on_another(rig):
+    answer = http(200, b'{"answer": "a"}')
+    rig.primary.reply, rig.canary.reply = answer, by_path(export=http(404, b"{}"), chat=answer)
+    rig.start(0.5, 1)
+    for number in range(120):
+        for target in ("/chat", "/export", "/chat"):
+            rig.gateways[0].request(target=target, headers={"X-Id": f"user{number}"})
+    wait_for(lambda: rig.rollout().status == "rolled_back")
+    assert " /export`, above all status 404" in rig.rollout().reason
+
+
+def test_blank_answers_trip_though_both_sides_refuse_many_users(rig):
+    def refusing(body):
+        refusal, answer = http(401, b'{"detail": "who?"}'), http(200, body)
+        return lambda r: (refusal if int(r.header("x-id")) % 4 == 0 else answer)(r)
+
+    rig.primary.reply, rig.canary.reply = refusing(b'{"answer": "a"}'), refusing(b'{"answer": ""}')
+    rig.start(0.5, 1)
+    for number in range(400):
+        rig.gateways[0].request(headers={"X-Id": str(number)})
+    wait_for(lambda: rig.rollout().status == "rolled_back")
+    assert "without `answer`" in rig.rollout().reason
+
+
 def test_answers_that_the_primary_gives_too_are_no_burst(rig):
     rig.primary.reply = rig.canary.reply = http(404)
     rig.start(0.9, 1)

@@ -1,6 +1,7 @@
 """The status and the alerts follow what is running. The agents only shake hands."""
 
 import asyncio
+import os
 import time
 
 import pytest
@@ -66,6 +67,31 @@ async def rig(redis_url, agent_name):
         async with Store(config) as store:
             await control.start(store, "ann", force=True)
             yield Rig(store, primary, canary)
+
+
+async def converse(rig, conversations, **sums_by_side):
+    """`sums_by_side` is added to each conversation of that side, of 100 requests."""
+    canary = Canary(rig.store.link)
+    rollout = await canary.rollout()
+    usual = dict.fromkeys(("requests", "watched", "served", "runs"), 100)
+    for side, sums in sums_by_side.items():
+        keys = [os.urandom(12).hex() for _ in range(conversations)]
+        assignments = [Assignment(rollout.id, rollout.stage, side, key) for key in keys]
+        await canary.observe([CanaryObservation(each, 0, usual | sums) for each in assignments])
+
+
+async def test_one_failure_in_every_long_conversation_rolls_back(rig):
+    await converse(rig, 400, primary={}, canary={"responses": 1, "responses|status 404": 1})
+    reason = (await rig.look())[0].rollout.reason
+    assert reason.startswith("responses:any at 60%: 1 on the canary against 0")
+    assert "above all status 404, as in conversations" in reason
+
+
+async def test_shapes_are_not_bounded_before_a_gateway_knows_the_primarys(rig):
+    await converse(rig, 400, primary={"unshaped": 100}, canary={"unshaped": 100})
+    assert "to learn the shapes" in (await rig.look())[0].progress.waiting_for
+    await converse(rig, 400, primary={}, canary={})
+    assert (await rig.look())[0].progress.waiting_for.startswith("time: ")
 
 
 async def test_a_dead_canary_is_shown_and_cannot_be_approved(rig):
