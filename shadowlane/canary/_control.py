@@ -9,7 +9,13 @@ from shadow_core.errors import ShadowlaneError
 from shadow_core.replay import Handshake
 from shadow_worker.tool_kinds import write_tools
 from shadowlane.backtest.passes import passing_backtest
-from shadowlane.canary._running import canary_health, live_handshake, primary_runs_it, still_served
+from shadowlane.canary._running import (
+    canary_health,
+    live_handshake,
+    primary_handshake,
+    runs_it,
+    still_served,
+)
 from shadowlane.canary.config import CanaryConfig
 from shadowlane.canary.records import Action, Progress, Rollout, RolloutStatus
 from shadowlane.canary.store import Canary
@@ -49,6 +55,8 @@ async def start(store: Store, by: str, note: str = "", force: bool = False) -> N
     running = assessment.state.agents.get("primary")
     primary = assessment.state.primary_version or ""
     primary = primary or (running.handshake.version if running and running.handshake else "")
+    if not primary and (asked := await primary_handshake(store.config.primary)):
+        primary = asked.version  # or a canary of the same name would be handed over at once
     passed = f"pass: {assessment.verdict.reason}"
     may_stand_in = objection and assessment.verdict.verdict != "fail"
     if may_stand_in and (backtest := await passing_backtest(store, handshake, primary)):
@@ -107,6 +115,8 @@ async def approve(store: Store, by: str, note: str = "", stage: str | None = Non
         _require(rollout, ("awaiting_approval",))
         if problem := (await canary_health(canary_config(store.config), rollout)).problem:
             raise ShadowlaneError(f"not approved, since {problem}")
+        if (progress := await canary.progress(rollout)) and progress.doubt:
+            raise ShadowlaneError(f"not approved, since the stage waits for {progress.doubt}")
         if await _move(canary, rollout, "approve", by, _with_note("approved", note)):
             return
         stage = current  # whoever came first, the next stage must not be approved unseen
@@ -116,8 +126,8 @@ async def roll_back(store: Store, by: str, note: str = "", force: bool = False) 
     canary = Canary(store.link)
     rollout = await _rollout(canary)
     # An emergency command must not wait for a handshake, unless the primary is due to change.
-    is_in_vain = rollout.status == "finished" and await primary_runs_it(
-        store.config.primary, rollout
+    is_in_vain = rollout.status == "finished" and runs_it(
+        await primary_handshake(store.config.primary), rollout
     )
     if is_in_vain and not force:
         raise ShadowlaneError(

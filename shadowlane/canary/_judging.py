@@ -114,10 +114,10 @@ def waiting_for(rollout: Rollout, counts: Counts, checks: list[CanaryCheck]) -> 
         for side, total in (("canary", served), ("primary", baseline)):
             if size(counts.get((rollout.stage, side, _WITH_RUNS), {})) < total / 2:
                 return f"the {side}'s runs, most of which do not reach the hub: see SHADOWLANE_HUB"
+    if doubt := suspicion(rollout, checks):
+        return doubt
     current = [check for check in checks if check.stage == stage.name]
     for check in current:
-        if check.state == "suspect":
-            return f"more evidence on {describe(check)}"
         is_scarce = check.canary_count / served < check.primary_count / baseline / 2
         if check.may_go_unreported and is_scarce:
             return f"the canary's {check.name}, which the primary's runs report and its own do not"
@@ -132,6 +132,13 @@ def waiting_for(rollout: Rollout, counts: Counts, checks: list[CanaryCheck]) -> 
                 f"(so far {check.canary or 0:.3g} in {check.canary_count} conversations, "
                 f"against {check.primary or 0:.3g})"
             )
+    return None
+
+
+def suspicion(rollout: Rollout, checks: list[CanaryCheck]) -> str | None:
+    for check in checks:
+        if check.stage == rollout.current.name and check.state == "suspect":
+            return f"more evidence on {describe(check)}"
     return None
 
 
@@ -161,15 +168,26 @@ def what_was_shown(rollout: Rollout, checks: list[CanaryCheck], served: int) -> 
     """Why a read-only or live stage may end."""
     stage = rollout.current
     if not stage.baseline_share:
-        return f"{stage.name} served {served} conversations without a burst of failures"
+        return (
+            f"{stage.name} served {served} conversations without a burst of failures, "
+            "and with no primary to compare with"
+        )
     by_bound = defaultdict(list)
+    unbounded: dict[str, None] = {}
+    unknown: dict[str, None] = {}
     for check in checks:
         if check.stage == stage.name and check.is_under_bound:
             by_bound[check.bound].append(check.name)
+        elif check.stage == stage.name:
+            name = "writes" if check.name.startswith("write:") else check.name
+            (unknown if check.state == "unknown" else unbounded)[name] = None
+    no_data = f". No data on {', '.join(unknown)}" if unknown else ""
     if not by_bound:
-        return f"{stage.name} showed no harm in {served} conversations, but no bound on it either"
+        shown = f"{stage.name} showed no harm in {served} conversations, but no bound on it either"
+        return shown + no_data
+    no_bound = f". No harm shown, but no bound either, on {', '.join(unbounded)}"
     bounds = "; ".join(f"{', '.join(names)} under {bound}" for bound, names in by_bound.items())
     return (
         f"{stage.name} showed in {served} conversations, each with {CONFIDENCE:.0%} confidence: "
-        f"{bounds}. No other check showed harm"
+        f"{bounds}{no_bound if unbounded else ''}{no_data}"
     )

@@ -55,11 +55,22 @@ async def canary_health(config: CanaryConfig, rollout: Rollout) -> CanaryHealth:
     return CanaryHealth()
 
 
-async def primary_runs_it(primary: AgentConfig, rollout: Rollout) -> bool | None:
-    """Whether the primary reports the new version. None if it does not say."""
+async def primary_handshake(primary: AgentConfig) -> Handshake | None:
     try:
-        running = await live_handshake("primary", primary)
+        return await live_handshake("primary", primary)
     except NotReady:
+        return None
+
+
+def other_version(running: Handshake | None, rollout: Rollout) -> str:
+    """What the primary reports, if that has changed since the start."""
+    has_changed = running and rollout.primary and running.version != rollout.primary
+    return running.version if running and has_changed else ""
+
+
+def runs_it(running: Handshake | None, rollout: Rollout) -> bool | None:
+    """Whether the primary reports the new version. None if it does not say."""
+    if running is None:
         return None
     if rollout.version == rollout.primary:  # only the build tells them apart
         return (running.version, running.build) == (rollout.version, rollout.build)

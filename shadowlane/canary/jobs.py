@@ -1,5 +1,6 @@
 """One step of a rollout: count what has come in, judge it, and roll back, hold or advance."""
 
+import asyncio
 import functools
 import math
 import time
@@ -13,11 +14,12 @@ from shadowlane.canary._judging import (
     failing_alone,
     harm,
     judge,
+    suspicion,
     traffic,
     waiting_for,
     what_was_shown,
 )
-from shadowlane.canary._running import canary_health, primary_runs_it
+from shadowlane.canary._running import canary_health, other_version, primary_handshake, runs_it
 from shadowlane.canary.config import CanaryConfig
 from shadowlane.canary.records import Action, Progress, Rollout
 from shadowlane.canary.store import Canary
@@ -28,6 +30,8 @@ from shadowlane.verdict.live import assess
 log = structlog.get_logger()
 
 _MAX_BATCHES = 100  # so that a backlog of conversations does not put off judging those counted
+_LEAST_TO_ALERT = 20  # conversations, so that a stage's first few wake nobody
+_UNCONFIGURED_SECONDS = 10
 
 
 async def step(store: Store, config: CanaryConfig) -> None:
@@ -64,7 +68,10 @@ async def _judge(
     verdict = assessment.verdict
     if verdict.verdict == "fail" and not rollout.forced:
         return progress, "rollback", f"the shadow verdict has turned to fail: {verdict.reason}"
-    health = await canary_health(config, rollout)
+    health, running = await asyncio.gather(
+        canary_health(config, rollout), primary_handshake(store.config.primary)
+    )
+    progress.primary = other_version(running, rollout)
     if health.is_replaced:
         return progress, "rollback", health.problem
     progress.problem, progress.is_down = health.problem, health.is_down
@@ -73,7 +80,10 @@ async def _judge(
         lacking = _shadow_lacks(rollout, progress.traffic, verdict)
     else:
         failing = failing_alone(rollout, counts, config)
-        lacking = f"a person: {failing}" if failing else waiting_for(rollout, counts, checks)
+        progress.doubt = f"a person: {failing}" if failing else suspicion(rollout, checks) or ""
+        if failing and progress.traffic >= _LEAST_TO_ALERT:
+            progress.problem = progress.problem or failing
+        lacking = progress.doubt or waiting_for(rollout, counts, checks)
         if (
             lacking
             and stage.kind == "read_only"
@@ -86,7 +96,8 @@ async def _judge(
     if health.problem:
         lacking = "a handshake with the canary"
     lacking = lacking or (f"time: {_spelled(left)} more" if left > 0 else None)
-    if rollout.status != "running" and not health.problem:
+    is_held = health.problem or (progress.doubt and rollout.status == "awaiting_approval")
+    if rollout.status != "running" and not is_held:
         command = "resume" if rollout.status == "paused" else "approve"
         progress.waiting_for = f"a person: run `shadowlane canary {command}`"
     else:
@@ -119,8 +130,19 @@ async def _hand_over(
     """The primary takes over once it has run the new version for a while: its deploy may roll."""
     progress = await _latest_progress(store, rollout)
     now, health = progress.at, await canary_health(config, rollout)
-    is_deployed = await primary_runs_it(store.config.primary, rollout)
+    running = await primary_handshake(store.config.primary)
+    is_deployed = runs_it(running, rollout)
     progress.problem, progress.is_down = health.problem, health.is_down
+    progress.primary = "" if is_deployed else other_version(running, rollout)
+    if health.is_replaced and is_deployed:  # waiting would leave everyone on what nobody judged
+        return progress, "hand_over", f"the primary now runs {rollout.version}; {health.problem}"
+    if health.is_replaced:
+        progress.problem += ". Everyone still goes to it"
+    if progress.primary and not health.problem:
+        progress.problem = (
+            f"the primary now runs {progress.primary}, which no user meets: deploy "
+            f"{rollout.version} there, or run `shadowlane canary rollback` to send everyone to it"
+        )
     if health.is_down and is_deployed is False:
         progress.problem += f". The primary does not run {rollout.version} yet"
     progress.handover_since = (progress.handover_since or now) if is_deployed else None
@@ -138,7 +160,7 @@ async def _watch_primary(
 ) -> tuple[Progress, Action | None, str]:
     """A rollback takes nothing back if the primary has been given the same version."""
     progress = await _latest_progress(store, rollout)
-    is_deployed = await primary_runs_it(store.config.primary, rollout)
+    is_deployed = runs_it(await primary_handshake(store.config.primary), rollout)
     if is_deployed is None:
         is_deployed = progress.handover_since is not None
     progress.handover_since = (progress.handover_since or progress.at) if is_deployed else None
@@ -157,7 +179,25 @@ def _spelled(seconds: float) -> str:
     return f"{math.ceil(seconds / 60)} min" if seconds > 120 else f"{math.ceil(seconds)} s"
 
 
-@job("canary_step", "steps", every=lambda c: c.canary.step_every if c.canary else None)
+async def step_without_config(store: Store) -> None:
+    """Left `finished`, a rollout would send everyone to the next canary that is configured."""
+    canary = Canary(store.link)
+    rollout = await canary.rollout()
+    if rollout is None or rollout.status != "finished":
+        return
+    if runs_it(await primary_handshake(store.config.primary), rollout):
+        reason = f"the primary now runs {rollout.version}, and the config has no canary"
+        if await canary.move(rollout, *rollout.after("hand_over", time.time(), "", reason, [])):
+            log.info("canary_hand_over", stage=rollout.current.name, reason=reason)
+
+
+@job(
+    "canary_step",
+    "steps",
+    every=lambda config: config.canary.step_every if config.canary else _UNCONFIGURED_SECONDS,
+)
 async def canary_step(store: Store) -> None:
     if store.config.canary:
         await step(store, store.config.canary)
+    else:
+        await step_without_config(store)

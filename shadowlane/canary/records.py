@@ -110,6 +110,8 @@ class Progress(Record):
     handover_since: float | None = None  # since when the primary has reported the new version
     problem: str = ""  # how what is running differs from what the status implies
     is_down: bool = False  # the canary takes no connection, so the primary serves its users
+    doubt: str = ""  # why the stage may not be approved now, whatever it showed before
+    primary: str = ""  # the version that the primary reports, if it is not the one at the start
 
 
 @dataclass(slots=True)

@@ -28,6 +28,8 @@ def show_canary(status: Json) -> None:
         console.print(printable(problem), style="red")
     else:
         console.print(printable(f"{rollout.version}{forced}: {state}"), style="bold")
+        if rollout.is_under_way and progress and (primary := progress.get("primary")):
+            console.print(printable(f"the primary now runs {primary}, not {rollout.primary}"))
     console.print(f"the canary serves {status['share'] * 100:g}% of conversations")
     names = [f"[{s.name}]" if i == rollout.stage else s.name for i, s in enumerate(rollout.stages)]
     console.print(f"stages: {' > '.join(names)}")
@@ -69,7 +71,7 @@ def _checks(checks: list[CanaryCheck]) -> Table:
             _mean(check.canary, check.canary_count),
             check.limit,
             f"{check.evidence:.0%}",
-            "" if not check.bound else "shown" if check.is_under_bound else "not yet shown",
+            "none" if not check.bound else "shown" if check.is_under_bound else "not yet shown",
         )
     return table
 

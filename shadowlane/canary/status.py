@@ -55,6 +55,8 @@ async def canary_status(store: Store, transitions: int = 50) -> CanaryStatus:
             unwatched = f"nothing has looked at the canary for {age / 60:.0f} min: run `jobs`"
             status.problem = "; before that, ".join(filter(None, (unwatched, status.problem)))
     status.summary = f"{rollout.version} {_standing(rollout, status.problem, config is not None)}"
+    if rollout.is_under_way and config and progress and progress.primary:
+        status.summary += f"; the primary now runs {progress.primary}, not {rollout.primary}"
     return status
 
 

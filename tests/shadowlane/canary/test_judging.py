@@ -173,6 +173,22 @@ def test_a_stage_waits_for_its_bound_and_then_states_it():
     assert "90% confidence: errors under 1.25 times the primary's plus 0.035" in judged(200)
 
 
+def test_a_stage_names_what_it_has_not_bounded_and_what_it_has_not_seen():
+    outcomes = {"resolved": {}, "rating": {}}
+    config = CanaryConfig(url="http://canary", stages=["50%", "100%"], outcomes=outcomes)
+    rollout = Rollout("0" * 8, "v2", "", "v1", config.plan())
+    counts = {
+        (0, side, check): {0: 300}
+        for side in ("primary", "canary")
+        for check in ("errors", "outcome:resolved")
+    }
+    shown, _, unseen = what_was_shown(rollout, judge(rollout, counts, config), 300).partition(
+        "data"
+    )
+    assert "no bound either, on outcome:resolved." in shown
+    assert "outcome:rating" in unseen
+
+
 def test_a_stage_without_a_primary_does_not_finish_on_refusals():
     config = CanaryConfig(url="http://canary", stages=["50%", "100%"])
     rollout = Rollout("0" * 8, "v2", "", "v1", config.plan(), stage=1)

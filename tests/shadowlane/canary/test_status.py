@@ -15,7 +15,7 @@ from shadow_store import Store
 from shadowlane.canary import _control as control
 from shadowlane.canary.conditions import firing
 from shadowlane.canary.ingest import observe_runs
-from shadowlane.canary.jobs import step
+from shadowlane.canary.jobs import canary_step, step
 from shadowlane.canary.records import Assignment, CanaryObservation
 from shadowlane.canary.status import canary_status
 from shadowlane.canary.store import Canary
@@ -113,6 +113,57 @@ async def test_a_canary_that_dies_or_changes_after_finishing_is_reported(rig):
     assert "serves everyone" not in status.summary
     deploy(rig.canary, "v3")
     assert "redeployed: it is v3" in (await rig.look())[0].problem
+
+
+async def test_a_stage_that_has_become_suspect_is_not_approved(rig):
+    await rig.move("await_approval")
+    await converse(rig, 100, primary={}, canary={})
+    await converse(rig, 11, canary={"responses": 100})
+    assert "more evidence on responses" in (await rig.look())[0].progress.waiting_for
+    with pytest.raises(ShadowlaneError, match="the stage waits for more evidence on responses"):
+        await control.approve(rig.store, "ann")
+    await converse(rig, 400, primary={}, canary={})
+    await rig.look()
+    await control.approve(rig.store, "ann")
+
+
+async def test_a_canary_that_fails_everyone_at_the_last_stage_fires_and_is_not_approved(rig):
+    await rig.move("advance", "advance", "await_approval")
+    await converse(rig, 2, canary={"responses": 100})
+    assert "canary_problem" not in (await rig.look())[1]
+    await converse(rig, 30, canary={"responses": 100})
+    status, alerts = await rig.look()
+    assert (status.problem[:20], alerts) == ("100% of the canary's", ["canary_problem"])
+    with pytest.raises(ShadowlaneError, match="not approved"):
+        await control.approve(rig.store, "ann")
+
+
+async def test_a_primary_that_changes_to_a_third_version_is_reported(rig):
+    deploy(rig.primary, "v1.1")
+    status, alerts = await rig.look()
+    assert (status.summary.partition("; ")[2], alerts) == ("the primary now runs v1.1, not v1", [])
+    await rig.move("advance", "advance", "advance")
+    status, alerts = await rig.look()
+    assert ("v1.1, which no user meets" in status.problem, alerts) == (True, ["canary_problem"])
+
+
+async def test_a_canary_that_is_replaced_during_the_handover_is_left_at_once(rig):
+    await rig.move("advance", "advance", "advance")
+    deploy(rig.primary, "v2")
+    assert (await rig.look())[0].rollout.status == "finished"
+    deploy(rig.canary, "v3")
+    status, alerts = await rig.look()
+    assert (status.rollout.status, status.share, alerts) == ("handed_over", 0, [])
+
+
+async def test_the_primary_takes_over_though_the_config_has_lost_its_canary(rig):
+    await rig.move("advance", "advance", "advance")
+    async with rig.changed(None) as store:
+        assert canary_step.every(store.config)
+        for version, status in [("v1", "finished"), ("v2", "handed_over")]:
+            deploy(rig.primary, version)
+            await canary_step.body(store)
+            assert (await canary_status(store)).rollout.status == status
 
 
 async def test_a_rollback_that_takes_nothing_back_says_so(rig):
