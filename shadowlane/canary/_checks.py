@@ -1,5 +1,6 @@
 """The checks of a stage: what each measures in a conversation, and how it is tested."""
 
+import functools
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -137,12 +138,25 @@ def check_of(
     if bound is None or measure.kind != "share" or not (primary or canary):
         return check
     plus = limit + bound.plus
-    under = log_evidence_under(canary, primary, bound.times, plus)
+    under = _evidence_under(
+        frozenset(canary.items()), frozenset(primary.items()), bound.times, plus
+    )
     return replace(
         check,
         bound=f"{bound.times:g} times the primary's plus {plus:g}",
         is_under_bound=under >= -math.log(1 - CONFIDENCE),
     )
+
+
+# Earlier stages are judged again at every step, mostly on the same counts.
+@functools.lru_cache(maxsize=256)
+def _evidence_under(
+    canary: frozenset[tuple[float, int]],
+    primary: frozenset[tuple[float, int]],
+    times: float,
+    plus: float,
+) -> float:
+    return log_evidence_under(dict(canary), dict(primary), times, plus)
 
 
 def _flipped(sample: Sample) -> Sample:
