@@ -292,7 +292,8 @@ def _too_little(seen: TrafficStatus, apart: dict[Source, int], policy: Policy) -
         counted = f"{seen.compared - left_out:,} of {seen.compared:,} compared requests count"
         yield f"{counted}, since {' and '.join(parts)}; {wanted}"
     elif seen.compared < gate.min_compared:
-        yield f"{seen.compared:,} requests compared, and {wanted}"
+        requests = "request" if seen.compared == 1 else "requests"
+        yield f"{seen.compared:,} {requests} compared, and {wanted}"
     if seen.seconds_observed is not None and seen.seconds_observed < gate.min_duration:
         observed, wanted = _duration(seen.seconds_observed), _duration(gate.min_duration)
         yield f"observed for {observed}, and gate.min_duration is {wanted}"

@@ -1,4 +1,4 @@
-# Shadowlane's config. Only name, primary and candidate are required.
+# Shadowlane's config. Only name and primary are required.
 # ${VAR} and ${VAR:-default} are read from the environment.
 # Next: start the primary, run `shadowlane up`, and check it all with `shadowlane doctor`.
 name: @NAME@

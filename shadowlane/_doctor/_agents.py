@@ -37,7 +37,8 @@ async def check_agents(
             continue
         handshakes[side] = reply
         covers = f", covering {', '.join(reply.frameworks)}" if reply.frameworks else ""
-        out.ok(side, f"{reply.mode}, version {reply.version}, build {reply.build}{covers}")
+        build = f", build {reply.build}" if reply.build else ""
+        out.ok(side, f"{reply.mode}, version {reply.version}{build}{covers}")
         if config.kind == "agent":
             _settings(config, side, reply, out)
     _versions(config, handshakes, out)

@@ -1,7 +1,7 @@
 """`--by`: findings split by a part of the request."""
 
 import json
-from collections.abc import Iterator, Set
+from collections.abc import Iterator, Mapping, Set
 from dataclasses import dataclass, field, replace
 from urllib.parse import parse_qsl, unquote
 
@@ -84,14 +84,17 @@ class GroupTally:
         for finding in comparison.control_diff.findings if comparison.control_diff else ():
             group.totals.setdefault(finding.key, FindingTotal(finding)).control += 1
 
-    def results(self) -> Iterator[GroupResult]:
-        """Those in which the candidate most exceeds the control come first."""
+    def results(self, counts: Mapping[str, int]) -> Iterator[GroupResult]:
+        """Those in which the candidate most exceeds the control come first.
+
+        `counts` are of all groups, and say which tools the primary uses at all.
+        """
 
         def order(group: _Group) -> tuple[int, int]:
             return group.result.control_differing - group.result.differing, -group.result.compared
 
         for group in sorted(self._groups.values(), key=order):
-            ranked = rank(group.totals.values(), self._accepted)[:_MOST_FINDINGS]
+            ranked = rank(group.totals.values(), self._accepted, counts)[:_MOST_FINDINGS]
             yield replace(group.result, findings=without_details(ranked))
 
 

@@ -154,6 +154,6 @@ class Standing:
             self._reads["live"] + self._reads["tape"],
             self._reads["live"],
             dict(self._skipped),
-            [result for group in self._groups for result in group.results()],
+            [result for group in self._groups for result in group.results(counts)],
             self._sightings.result(),
         )

@@ -21,8 +21,8 @@ async def lines(config: Config) -> AsyncIterator[tuple[str, str, str]]:
     with contextlib.suppress(ShadowlaneError):  # Redis has a line of its own
         found += [each async for each in _workers(config)]
     if not config.mirror.conversation:
-        why = "mirror.conversation is not set, so `archive erase` cannot find a user's captures"
-        found.append(("note", why))
+        lack = "`archive erase` cannot find a user's web requests"
+        found.append(("note", f"mirror.conversation is not set, so {lack}"))
     for level, text in found:
         yield level, "archive", text
 
