@@ -9,8 +9,8 @@ import statistics
 import sys
 
 from harness.eight_changes import MARKS, SimulatedReplays
-from shadowlane.explain.records import Frequency
 from shadowlane.explain.search import chance_of
+from shadowlane.verdict.causes import Frequency
 
 # The sizes of the guilty groups, the rates with and without them, and whether code is at fault.
 CASES = {

@@ -14,6 +14,7 @@ process needs are imported. Its section of the config is listed in `shadowlane.c
     gateway     router(store, proxy)                   the gateway
     ingest      observe_runs(store, runs)              the hub, as live agents send their runs
     holds       reasons(store, state, pair)            the verdict: each holds back a pass
+    passes      passing(store, agent, primary)         the canary: may stand in for a live pass
     doctor      live_agents(config), lines(config)     `shadowlane doctor`
 """
 
@@ -38,7 +39,7 @@ FEATURES = (
 
 Part = Literal[
     "commands", "routes", "pages", "metrics", "conditions", "jobs", "worker", "gateway", "ingest",
-    "doctor", "holds",
+    "doctor", "holds", "passes",
 ]  # fmt: skip
 
 

@@ -1,3 +1,3 @@
 """Judges candidates on captured traffic, and looks after the archive that holds it."""
 
-PARTS = ("commands", "routes", "pages", "metrics", "doctor")
+PARTS = ("commands", "routes", "pages", "metrics", "doctor", "passes")

@@ -15,7 +15,7 @@ from shadow_store.stored import Scrubber, StoredComparison, redactor_of
 from shadow_worker.replaying import Lane, Weighed
 from shadowlane.backtest._groups import GroupField, GroupTally, differs, without_details
 from shadowlane.backtest.results import CandidateResult, RunAverages, Spent
-from shadowlane.explain.changes import Sightings
+from shadowlane.verdict.changes import Sightings
 
 _MOST_EXAMPLES = 30
 _RECHECK_GROWTH = 1.02  # a verdict takes milliseconds, so it is not read after every conversation

@@ -16,8 +16,8 @@ def rules_of(policy: Policy) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:12]
 
 
-async def passing_backtest(store: Store, agent: Handshake, primary: str | None) -> str | None:
-    """Its id, if the config allows it and the latest one of this build against `primary` passed."""
+async def passing(store: Store, agent: Handshake, primary: str | None) -> str | None:
+    """The latest backtest of this build against `primary`, if it passed and the config allows."""
     settings = store.config.backtest
     for result in await SentBacktests(store.link).latest() if settings.starts_canary else ():
         if (result.reference, result.rules) != (primary, rules_of(store.config)):
@@ -29,5 +29,5 @@ async def passing_backtest(store: Store, agent: Handshake, primary: str | None) 
         }
         if verdicts:
             is_recent = time.time() - result.at <= settings.pass_lasts
-            return result.id if verdicts == {"pass"} and is_recent else None
+            return f"backtest {result.id}" if verdicts == {"pass"} and is_recent else None
     return None

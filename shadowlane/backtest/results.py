@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from diffing import FindingTotal, Suggestion, Verdict
 from shadow_core.record import Record
-from shadowlane.explain.records import WhatChanged
+from shadowlane.verdict.causes import WhatChanged
 
 
 @dataclass(slots=True)

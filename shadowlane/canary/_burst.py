@@ -62,7 +62,7 @@ class Burst:
                 examples = [key for key in failed if failed[key] == cause][:3]
                 return (
                     f"a burst of failures: {failures} of the canary's last {count} conversations"
-                    f"{self._where}, above all {cause}{as_in(examples)}"
+                    f"{self._where}; the commonest is {cause}{as_in(examples)}"
                 )
         return None
 

@@ -8,7 +8,6 @@ import structlog
 from shadow_core.errors import ShadowlaneError
 from shadow_core.replay import Handshake
 from shadow_worker.tool_kinds import write_tools
-from shadowlane.backtest.passes import passing_backtest
 from shadowlane.canary._running import (
     canary_health,
     live_handshake,
@@ -20,6 +19,7 @@ from shadowlane.canary.config import CanaryConfig
 from shadowlane.canary.records import Action, Progress, Rollout, RolloutStatus
 from shadowlane.canary.store import Canary
 from shadowlane.config import Config, Store
+from shadowlane.features import parts
 from shadowlane.verdict.live import Assessment, assess
 
 log = structlog.get_logger()
@@ -59,8 +59,9 @@ async def start(store: Store, by: str, note: str = "", force: bool = False) -> N
         primary = asked.version  # or a canary of the same name would be handed over at once
     passed = f"pass: {assessment.verdict.reason}"
     may_stand_in = objection and assessment.verdict.verdict != "fail"
-    if may_stand_in and (backtest := await passing_backtest(store, handshake, primary)):
-        objection, passed = None, f"pass in backtest {backtest}"
+    for feature in parts("passes") if may_stand_in else ():
+        if place := await feature.passing(store, handshake, primary):
+            objection, passed = None, f"pass in {place}"
     objections = [objection] if objection else []
     if (why := await canary.why_rolled_back(handshake.version, handshake.build)) is not None:
         objections.append(f"this build of {handshake.version} was rolled back ({why})")

@@ -89,7 +89,8 @@ def explain(check: CanaryCheck, rollout: Rollout, counts: Counts, examples: Exam
         if stage == index and name.startswith(prefix):
             excess[name] += weights[side] * size(sample)
     name = max(excess, key=excess.__getitem__, default=check.name)
-    text = describe(check) + (f", above all {name.removeprefix(prefix)}" if excess else "")
+    cause = f"; the commonest cause is {name.removeprefix(prefix)}" if excess else ""
+    text = describe(check) + cause
     # No single conversation shows a write that has become too rare.
     is_lack = check.name.startswith("write:") and (check.canary or 0) < (check.primary or 0)
     return text if is_lack else text + as_in(examples.get(name, []))

@@ -13,7 +13,7 @@ from shadow_store.config import HubConfig
 from shadowlane._listen import local_url
 from shadowlane.cli.options import DEFAULT_CONFIG
 from shadowlane.config import load_config
-from shadowlane.explain.records import Explanation, WhatChanged
+from shadowlane.verdict.causes import Explanation, WhatChanged
 from shadowlane.verdict.reports import Report
 
 

@@ -17,7 +17,9 @@ from shadow_worker.replaying import Lane, ReplayStep, is_cut_short, live_evidenc
 from shadow_worker.targets import Skip
 from shadowlane.backtest.config import SpendLimit
 from shadowlane.config import Config
-from shadowlane.explain.changes import (
+from shadowlane.explain.search import Kept, SearchStopped
+from shadowlane.verdict.causes import ShownChange
+from shadowlane.verdict.changes import (
     ChangeList,
     changes_in,
     counterparts,
@@ -25,8 +27,6 @@ from shadowlane.explain.changes import (
     setups_of,
     shown,
 )
-from shadowlane.explain.records import ShownChange
-from shadowlane.explain.search import Kept, SearchStopped
 
 T = TypeVar("T")
 

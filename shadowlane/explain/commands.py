@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from shadow_core.capture import Captured
     from shadow_store.archive import Filed
     from shadowlane.explain._examples import HubFinding
-    from shadowlane.explain.records import Explanation
+    from shadowlane.verdict.causes import Explanation
 
 _UNDECIDED_STATUS, _INTERRUPTED_STATUS = 3, 130
 _MOST_LISTED = 12

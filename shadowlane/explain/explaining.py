@@ -13,8 +13,8 @@ from shadowlane.backtest.candidates import lane_for
 from shadowlane.backtest.config import SpendLimit
 from shadowlane.config import Config
 from shadowlane.explain._replays import ExampleReplays
-from shadowlane.explain.records import Explanation, Outcome, ShownChange, Suspect
 from shadowlane.explain.search import NONE, CauseSearch, Conclusion, SearchStopped
+from shadowlane.verdict.causes import Explanation, Outcome, ShownChange, Suspect
 
 
 async def explain(

@@ -6,10 +6,10 @@ from fastapi import APIRouter, Body, HTTPException
 
 from shadow_core.errors import RecordError
 from shadow_core.record import Json
-from shadowlane.explain.records import Explanation
 from shadowlane.explain.store import Explanations
 from shadowlane.hub.context import HubStore
 from shadowlane.verdict.api import PairId, assess_known
+from shadowlane.verdict.causes import Explanation
 
 router = APIRouter(prefix="/v1")
 

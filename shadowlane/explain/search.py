@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field, replace
 
-from shadowlane.explain.records import Frequency, Outcome
+from shadowlane.verdict.causes import Frequency, Outcome
 
 Kept = frozenset[int] | None  # the changes that stay in; None is the control
 # Whether each of that many replays, from the nth on, showed the finding. One that says nothing,

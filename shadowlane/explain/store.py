@@ -3,8 +3,8 @@
 import time
 
 from shadowlane.config import Link
-from shadowlane.explain.changes import what_changed
-from shadowlane.explain.records import Explanation, Sighting, WhatChanged
+from shadowlane.verdict.causes import Explanation, Sighting, WhatChanged
+from shadowlane.verdict.changes import what_changed
 
 MAX_SIGHTINGS = 50
 

@@ -11,8 +11,8 @@ from shadow_store.stored import redactor_of
 from shadow_worker.follow_up import Compared, FollowUp
 from shadow_worker.targets import Targets
 from shadowlane.config import Store
-from shadowlane.explain.changes import sighting_of, variant_of
 from shadowlane.explain.store import Explanations
+from shadowlane.verdict.changes import sighting_of, variant_of
 
 log = structlog.get_logger()
 

@@ -41,7 +41,10 @@ def test_three_keys_are_enough():
         ("redis_url: ${NOT_SET_ANYWHERE}", "line 4: redis_url: the environment variable NOT_SET"),
         ("redact: {patterns: ['(']}", "redact.patterns[0]: '(' is not a regular expression"),
         ("hub:\n\u00a0\u00a0listen: x", "line 5: replace the no-break spaces"),
-        ("control: {command: 'uvicorn\u00a0a:app'}", "control.command: replace the no-break spaces"),
+        (
+            "control: {command: 'uvicorn\u00a0a:app'}",
+            "control.command: replace the no-break spaces",
+        ),
         ("archive:\n  # keep: 7d", "line 4: archive: write `archive: {keep: 7d}` to keep captures"),
         ("hub: !!python/object:os.system x", "line 4: bad YAML"),
     ],

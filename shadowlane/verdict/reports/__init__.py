@@ -13,7 +13,7 @@ from shadow_core.record import Json
 
 if TYPE_CHECKING:
     from diffing import FindingTotal, Suggestion, Verdict
-    from shadowlane.explain.records import Explanation, WhatChanged
+    from shadowlane.verdict.causes import Explanation, WhatChanged
 
 
 class Format(enum.StrEnum):

@@ -125,7 +125,7 @@ def test_an_unreachable_canary_fails_no_request_and_trips_every_gateway(rig):
     assert rig.on_canary(rig.cut_off, KEYS[:5]) == set()
     rig.wait_for_share(0)
     assert rig.rollout().reason.startswith(
-        "a burst of failures: 5 of the canary's last 5 conversations, above all no answer"
+        "a burst of failures: 5 of the canary's last 5 conversations; the commonest is no answer"
     )
 
 
@@ -166,7 +166,7 @@ def test_one_route_trips_though_the_same_users_succeed_on_another(rig):
         for target in ("/chat", "/export", "/chat"):
             rig.gateways[0].request(target=target, headers={"X-Id": f"user{number}"})
     wait_for(lambda: rig.rollout().status == "rolled_back")
-    assert " /export`, above all status 404" in rig.rollout().reason
+    assert " /export`; the commonest is status 404" in rig.rollout().reason
 
 
 def test_blank_answers_trip_though_both_sides_refuse_many_users(rig):

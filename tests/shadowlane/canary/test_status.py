@@ -84,7 +84,7 @@ async def test_one_failure_in_every_long_conversation_rolls_back(rig):
     await converse(rig, 400, primary={}, canary={"responses": 1, "responses|status 404": 1})
     reason = (await rig.look())[0].rollout.reason
     assert reason.startswith("responses:any at 60%: 1 on the canary against 0")
-    assert "above all status 404, as in conversations" in reason
+    assert "the commonest cause is status 404, as in conversations" in reason
 
 
 async def test_shapes_are_not_bounded_before_a_gateway_knows_the_primarys(rig):
@@ -220,5 +220,5 @@ async def test_a_rollback_names_the_rule_that_only_the_canary_breaks(rig):
         await canary.observe([CanaryObservation(assignment, 0, {"requests": 1, "served": 1})])
         await observe_runs(rig.store, [Run(assignment.new_run_id(), calls=calls)])
     reason = (await rig.look())[0].rollout.reason
-    assert "above all broken rule: `wipe` is called" in reason
+    assert "the commonest cause is broken rule: `wipe` is called" in reason
     assert set(reason.partition("as in conversations ")[2].split(", ")) < wipers

@@ -13,7 +13,7 @@ from shadow_core.redact import Redactor
 from shadow_core.run import Run, Turn
 from shadow_core.wire import model_call
 from shadow_store.stored import Scrubber
-from shadowlane.explain.changes import sighting_of, what_changed
+from shadowlane.verdict.changes import sighting_of, what_changed
 
 
 def call_of(body, path=PATH):

@@ -16,7 +16,7 @@ from shadow_core.model_requests import Setup, as_text, tool_name
 from shadow_core.redact import REDACTED, Redactor
 from shadow_core.run import Run
 from shadow_core.wire.shapes import loads
-from shadowlane.explain.records import ShownChange, Sighting, WhatChanged
+from shadowlane.verdict.causes import ShownChange, Sighting, WhatChanged
 
 MAX_SHOWN = 200
 MAX_TEXT = 1000
