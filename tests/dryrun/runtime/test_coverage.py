@@ -2,6 +2,7 @@
 
 import json
 import sys
+from collections import OrderedDict
 
 import pytest
 
@@ -56,6 +57,9 @@ def a_new_process(monkeypatch):
     monkeypatch.setattr(_coverage, "_covered", set())
     monkeypatch.setattr(_coverage, "_renamed", set())
     monkeypatch.setattr(_coverage, "_jobs", set())
+    monkeypatch.setattr(_coverage, "_renamed_reads", set())
+    monkeypatch.setattr(_coverage, "_answers", OrderedDict())
+    monkeypatch.setattr(_coverage, "_unanswered", OrderedDict())
     monkeypatch.setattr(process, "tools", {})
 
 
