@@ -9,7 +9,7 @@ import threading
 from typing import Any
 
 from dryrun._process import process
-from dryrun._recorder import current
+from dryrun._recorder import current, current_run
 from dryrun._tripwire._rules import (
     allowlist,
     block,
@@ -19,6 +19,7 @@ from dryrun._tripwire._rules import (
     patcher,
     permitted,
 )
+from dryrun.wall._channel import is_behind_wall
 
 _WRITE_FLAGS = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND
 _DEVICES = frozenset({os.devnull, "/dev/stdout", "/dev/stderr", "/dev/tty"})
@@ -97,8 +98,15 @@ def _check_entry(path: Any, dir_fd: int | None = None) -> None:
     _check(os.path.normpath(os.path.join(os.path.realpath(folder), name)))
 
 
+def _is_discarded_log(path: Any, flags: int) -> bool:
+    """The wall discards it, as it does one opened before `instrument()`, so the agent starts."""
+    if isinstance(path, int) or flags & os.O_RDWR or current_run.get():
+        return False
+    return os.path.realpath(os.fsdecode(path)).endswith(".log") and is_behind_wall()
+
+
 def _opens(path: Any, mode: Any, flags: int) -> None:
-    if flags & _WRITE_FLAGS:
+    if flags & _WRITE_FLAGS and not _is_discarded_log(path, flags):
         _check_content(path)
 
 

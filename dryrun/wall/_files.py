@@ -14,6 +14,7 @@ from dryrun.wall._syscalls import SYSCALLS, PathArgument
 _AT_FDCWD, _AT_SYMLINK_NOFOLLOW, _AT_SYMLINK_FOLLOW = -100, 0x100, 0x400
 _O_TMPFILE = 0o20000000
 _MAX_LINKS = 40
+_MAX_DATABASES = 10
 _DEVICES = re.compile(
     r"/dev/(null|zero|full|u?random|tty|ptmx|pts/.+|nvidia.*|dri/.+|kfd|dxg)"
     r"|/proc/\d+/(task/\d+/)?(comm|oom_score_adj|fd/(pipe|socket|anon_inode):.*)"
@@ -60,6 +61,7 @@ def _is_for_sqlite_readers(path: str) -> bool:
 class FileRules:
     def __init__(self, allowed: Allowed, refuse: Callable[[StoppedCall, str, str], int]) -> None:
         self._allowed, self._refuse = allowed, refuse
+        self.read_only_databases: set[str] = set()
         self._own_shared_memory: set[str] = set()
         self._outputs = {os.path.realpath(f"/proc/self/fd/{number}") for number in (1, 2)}
 
@@ -113,6 +115,8 @@ class FileRules:
             # SQLite always asks to write, and settles for reading. A reader of a database in WAL
             # mode needs its two side files, and cannot commit through them.
             if _is_sqlite(path):
+                if len(self.read_only_databases) < _MAX_DATABASES:
+                    self.read_only_databases.add(path)
                 return -errno.EACCES
             if _is_for_sqlite_readers(path):
                 return None

@@ -30,8 +30,8 @@ class Keeper:
         self._allowed = allowed
         self._refusals = Refusals()
         self._dead_ends = DeadEnds(lambda target: self._refusals.add("connection", target))
-        self._files = FileRules(allowed, self._refuse)
-        self._network = NetworkRules(allowed, folder, self._files, self._dead_ends, self._refuse)
+        self.files = FileRules(allowed, self._refuse)
+        self._network = NetworkRules(allowed, folder, self.files, self._dead_ends, self._refuse)
         # By thread, what Python is about to do: the descriptor, whether a guard vouches, the run.
         self._announced: dict[int, tuple[int, bool, str]] = {}
         self._run: str | None = None  # of the call in hand
@@ -58,7 +58,7 @@ class Keeper:
         on_socket = SYSCALLS[call.name].action == "socket"
         try:
             if not on_socket:
-                return self._files.judge(call)
+                return self.files.judge(call)
             if call.name == "connect" and signed(call.arguments[0]) == DESCRIPTOR:
                 return self._converse(call)
             vouched = False

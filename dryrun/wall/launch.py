@@ -77,4 +77,8 @@ def _run_walled(command: Sequence[str], environment: dict[str, str], entries: li
         keeper, walled = Keeper(allowed, folder), WalledCommand(command, environment | inside)
         if listener := walled.start():
             keeper.serve(listener, walled.done)
-        return walled.status()
+        status = walled.status()
+        if 0 < status < 128:  # SQLite's own error names neither the file nor the wall
+            for path in sorted(keeper.files.read_only_databases):
+                say(f"the wall kept the database {path!r} read-only. If it is private, allow it.")
+        return status
