@@ -127,6 +127,11 @@ class _Ask:
         return _letters(self.told, None)
 
     @property
+    def action(self) -> str:
+        """The tool's name, and for a dispatcher what it was asked to do."""
+        return " ".join([self.asked.tool, *_actions(self.asked)])[:_MAX_NAME]
+
+    @property
     def answer(self) -> int:
         return hash((self.asked.tool, str(self.asked.arguments), self.told))
 
@@ -238,7 +243,7 @@ class Coverage:
             if is_free and _match(call, ask) >= least:
                 _remember(_renamed, ask.asked.tool)
                 if call.kind == "read" and least is _Match.SURE:
-                    _remember(_renamed_reads, ask.asked.tool)
+                    _remember(_renamed_reads, ask.action)
                 self._take(ask, index, call)
                 return True
         return False
@@ -269,7 +274,7 @@ def _is_excused(ask: _Ask, later: _Request | None) -> bool:
         return True
     if (known and known.kind == "read") or (name in process.reads and not known):
         return True
-    if name in _renamed_reads and not _sounds_like_a_write(asked):
+    if ask.action in _renamed_reads:  # it may have come from a cache
         return True
     if ask.told is None or later is None:
         return False
@@ -420,7 +425,7 @@ def _actions(asked: AskedCall) -> list[str]:
 
 
 def _sounds_like_a_write(asked: AskedCall) -> bool:
-    for name in _actions(asked) or [asked.tool]:
+    for name in (asked.tool, *_actions(asked)):
         words = _words(name[:_MAX_NAME])
         if not words or _READ_NOUN.fullmatch(words[-1]):
             continue

@@ -163,6 +163,19 @@ def test_a_write_by_hand_that_returns_a_declared_read(agent, name):
     assert agent.loop([("cancel_order", A)], **tools) == ["cancel_order"]
 
 
+def test_a_dispatcher_with_one_undeclared_action(agent):
+    actions = {"get_order": read("get_order"), "exchange": lambda order: "ok"}
+    tools = {"orders": lambda action, order: actions[action](order)}
+    assert agent.loop([("orders", A | {"action": "get_order"})], **tools) == []
+    assert agent.loop([("orders", A | {"action": "exchange"})]) == ["orders"]
+
+
+def test_an_argument_named_method_does_not_make_a_write_a_read(agent):
+    load = read("load")
+    calls = [("refund", A | {"method": "card"})]
+    assert agent.loop(calls, refund=lambda order, method: load(order)) == ["refund"]
+
+
 def test_a_write_by_hand_after_a_read_that_finds_nothing(agent):
     earlier = dryrun.read(name="find_earlier")(lambda order: None)
     assert agent.loop([("refund", A)], refund=lambda order: earlier(order) or "Paid") == ["refund"]
