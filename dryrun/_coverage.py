@@ -14,6 +14,25 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from dryrun._process import process
+from dryrun._tool_words import (
+    ACKNOWLEDGED,
+    HANDOFF,
+    MAX_NAME,
+    NEVER_RAN,
+    OUTPUT,
+    OUTPUT_TOOL,
+    WRAPPING,
+    actions_of,
+    are_namesakes,
+    is_helper,
+    kind_of_name,
+    letters_of,
+    reads_as_a_refusal,
+    sounds_like_a_write,
+    text_of,
+    values_of,
+    words_of,
+)
 from shadow_core.run import AskedCall, Call, Run, Turn
 from shadow_core.wire import ModelCall, offered_tools, system_prompt
 from shadow_core.wire.tool_results import ReturnedResult, messages_of, tool_results
@@ -24,50 +43,9 @@ V = TypeVar("V")
 _MAX_NAMES = 2000
 _MAX_ANSWERS, _MAX_UNANSWERED = 10_000, 200
 _MAX_IN_A_RUN = 200
-_MAX_NAME = 200
-_SAMPLED_VALUES, _SAMPLED_LETTERS = 8, 40  # of a result, to find it in what the model was told
+_SAMPLED_VALUES = 8  # of a result, to find it in what the model was told
 _TELLING_LETTERS = 6  # a shorter result may be in any text by chance
 _UNIQUE_ID = 12  # a shorter one, like call_0, is used again in other conversations
-_JSON_ESCAPE = re.compile(r"\\u([0-9a-fA-F]{4})")
-_OUTPUT_TOOL = re.compile(r"final_(result(_\w+)?|answer|output|response)|set_model_response")
-_HANDOFF = re.compile(
-    r"(transfer|hand_?off|switch|route|delegate)((_back)?_to_\w+|_agent)|hand_?off", re.IGNORECASE
-)
-# What a loop or a framework tells the model in place of running a tool.
-_NEVER_RAN = re.compile(
-    r"validation error|fix (the errors?|your mistakes?)|invalid (json|arguments?)"
-    r"|missing \d+ required|unexpected keyword argument|final result processed"
-    r"|tool not (executed|used)|returning structured response",
-    re.IGNORECASE,
-)
-_REFUSED = re.compile(
-    r"error|exception|unknown|invalid|no such|not (a valid|found|allowed|approved|available)"
-    r"|denied|declined|rejected|cancel|limit exceeded|does not exist",
-    re.IGNORECASE,
-)
-# These are common in a success too, so they count only in the first sentence.
-_REFUSED_IN_PROSE = re.compile(
-    r"\b(no|not|cannot|unable|must|needs?|require[sd]?|please|sorry|only|too|already|missing"
-    r"|failed|refused|blocked|a?waiting|pending (approval|confirmation)|user cancell?ed"
-    r"|cancell?ed by)\b|n['\u2019]t\b|\b(ok|success)\W+false",
-    re.IGNORECASE,
-)
-_NO_ERROR = re.compile(
-    r"""(error|exception|failed)\w*["']?:? ?(null|none|false|0\b|\[\]|""|'')""", re.IGNORECASE
-)
-# These match one word of a name, or of a result.
-_HELPER = re.compile(r"audit|log|track|metrics?|telemetry|notify|notification|e?mail|receipt")
-_MESSAGE = re.compile(r"send|message|contact|alert")
-_OUTPUT = re.compile(
-    r"answer|respond|response|reply|final|finish|done|output|result|ask|clarify|extract|think"
-)
-_READ_NOUN = re.compile(
-    r"status|policy|info|details?|history|lookup|search|list|quote|estimate|options|eligibility"
-)
-_WRITE_VERB = re.compile(r"change|(re)?schedule|mark|(un)?block|escalate|redeem|renew|archive")
-_ACTION_KEY = re.compile(r"action|operation|op|command|method|tool|tool_name|function")
-_WRAPPING = re.compile(r"result|output|response|content|type|text")
-_ACKNOWLEDGED = re.compile(r"ok|true|done|success")
 
 # By the model's names for them: tools that cannot run unseen, and those known by another name.
 _covered: set[str] = set()
@@ -120,16 +98,16 @@ class _Ask:
 
     @functools.cached_property
     def told(self) -> str | None:
-        return _text_of(self.result.content) if self.result else None
+        return text_of(self.result.content) if self.result else None
 
     @functools.cached_property
     def letters(self) -> str:
-        return _letters(self.told, None)
+        return letters_of(self.told, None)
 
     @property
     def action(self) -> str:
         """The tool's name, and for a dispatcher what it was asked to do."""
-        return " ".join([self.asked.tool, *_actions(self.asked)])[:_MAX_NAME]
+        return " ".join([self.asked.tool, *actions_of(self.asked)])[:MAX_NAME]
 
     @property
     def answer(self) -> int:
@@ -193,7 +171,7 @@ class Coverage:
             asked = ask.asked
             if ask.result or not (ask.request.offered or asked.tool in process.tools):
                 if not _is_excused(ask, latest):
-                    self._add(asked.tool[:_MAX_NAME])
+                    self._add(asked.tool[:MAX_NAME])
             elif not (_is_known(asked.tool) or _needs_no_result(asked, ask.request)):
                 for key in filter(None, (asked.id, asked.tool)):  # a result may lack the id
                     _keep(_unanswered, key, asked, _MAX_UNANSWERED)
@@ -205,7 +183,7 @@ class Coverage:
             key = result.id or result.tool
             if (asked := _unanswered.get(key)) is None:
                 continue
-            if len(key) < _UNIQUE_ID and asked.tool not in _text_of(messages_of(latest.call.body)):
+            if len(key) < _UNIQUE_ID and asked.tool not in text_of(messages_of(latest.call.body)):
                 continue
             _unanswered.pop(key, None)
             # It may have waited for the user's approval, and so have run in this request.
@@ -213,7 +191,7 @@ class Coverage:
             if self._by_another_name(ask, _Match.LIKELY) or _is_known(asked.tool):
                 continue
             if not (_is_excused(ask, latest) or _is_refusal(ask)):
-                self._add(asked.tool[:_MAX_NAME])
+                self._add(asked.tool[:MAX_NAME])
 
     def _add(self, name: str) -> None:
         if name not in self._run.uncovered and len(self._run.uncovered) < _MAX_IN_A_RUN:
@@ -259,9 +237,9 @@ def _is_known(name: str) -> bool:
     """Whether this process has a covered function for the tool, as `issue_refund` for `refund`."""
     if name in process.tools or name in _covered or name in _renamed:
         return True
-    words = _words(name)
+    words = words_of(name)
     return any(
-        tool.kind == "write" and _are_namesakes(words, _words(other))
+        tool.kind == "write" and are_namesakes(words, words_of(other))
         for other, tool in list(process.tools.items())
     )
 
@@ -270,7 +248,7 @@ def _is_excused(ask: _Ask, later: _Request | None) -> bool:
     """Whether an ask with no call behind it changed nothing."""
     asked, request, name = ask.asked, ask.request, ask.asked.tool
     known = process.tools.get(name)
-    if name in _covered or _OUTPUT_TOOL.fullmatch(name):
+    if name in _covered or OUTPUT_TOOL.fullmatch(name):
         return True
     if (known and known.kind == "read") or (name in process.reads and not known):
         return True
@@ -278,9 +256,9 @@ def _is_excused(ask: _Ask, later: _Request | None) -> bool:
         return True
     if ask.told is None or later is None:
         return False
-    if _HANDOFF.fullmatch(name) and _is_another_agent(request, later):
+    if HANDOFF.fullmatch(name) and _is_another_agent(request, later):
         return True
-    if _NEVER_RAN.search(ask.told[:1000]) or ask.answer in _answers:
+    if NEVER_RAN.search(ask.told[:1000]) or ask.answer in _answers:
         return True
     # An error from a tool that we know nothing of may well come from inside it.
     made_up = bool(request.offered) and name not in request.offered
@@ -291,24 +269,19 @@ def _is_excused(ask: _Ask, later: _Request | None) -> bool:
 def _is_refusal(ask: _Ask) -> bool:
     if ask.result is None or ask.result.is_error:
         return ask.result is not None
-    text = _NO_ERROR.sub("", (ask.told or "")[:200])
-    if _REFUSED_IN_PROSE.search(re.split(r"[.!] ", text)[0]):
-        return True
-    # "Cancelled" is what a tool named cancel_order says when it has run.
-    own = tuple(word[:5] for word in _words(ask.asked.tool) if len(word) >= 5)
-    return any(not found[0].lower().startswith(own) for found in _REFUSED.finditer(text))
+    return reads_as_a_refusal(ask.told or "", ask.asked.tool)
 
 
 def _needs_no_result(asked: AskedCall, request: _Request) -> bool:
     """Whether it may be an output tool, a handoff or a read, so that weak signs do not count."""
     name = asked.tool
-    if _HANDOFF.fullmatch(name) or any(map(_OUTPUT.fullmatch, _words(name))):
+    if HANDOFF.fullmatch(name) or any(map(OUTPUT.fullmatch, words_of(name))):
         return True
-    if _sounds_like_a_write(asked):
+    if sounds_like_a_write(asked):
         return False
     choices = ("tool_choice", "function_call", "toolConfig")
-    is_forced = any(name in _text_of(request.call.body.get(key)) for key in choices)
-    return is_forced or name[:1].isupper() or _kind_of_name(name) != "unknown"
+    is_forced = any(name in text_of(request.call.body.get(key)) for key in choices)
+    return is_forced or name[:1].isupper() or kind_of_name(name) != "unknown"
 
 
 def _result_of(asked: AskedCall, request: _Request, later: _Request) -> ReturnedResult | None:
@@ -329,10 +302,10 @@ def _result_of(asked: AskedCall, request: _Request, later: _Request) -> Returned
     if nameless := [each for each in added if not each.tool and not (each.id and each.id in ids)]:
         return nameless[min(place, len(nameless) - 1)]
     # Some loops hand a result back as the user's words.
-    if added or _OUTPUT.fullmatch(asked.tool):  # any sentence may hold a word like "answer"
+    if added or OUTPUT.fullmatch(asked.tool):  # any sentence may hold a word like "answer"
         return None
     said = [each for each in since if each.get("role") not in (None, "assistant", "model")]
-    if naming := [each for each in said or since[-1:] if asked.tool in _text_of(each)]:
+    if naming := [each for each in said or since[-1:] if asked.tool in text_of(each)]:
         return ReturnedResult("", asked.tool, naming)
     if said and not _needs_no_result(asked, request):
         return ReturnedResult("", asked.tool, said)
@@ -368,25 +341,25 @@ def _is_another_agent(request: _Request, later: _Request) -> bool:
 def _match(call: Call, ask: _Ask) -> _Match:
     """Whether a call of another name is the tool that was asked for, and not just its helper."""
     asked, told, is_offered = ask.asked, ask.told, call.tool in ask.request.offered
-    wanted, given = set(_values(asked.arguments)), set(_values(call.arguments))
-    sample = list(itertools.islice(_values(call.result), _SAMPLED_VALUES))
+    wanted, given = set(values_of(asked.arguments)), set(values_of(call.arguments))
+    sample = list(itertools.islice(values_of(call.result), _SAMPLED_VALUES))
     is_told = bool(sample) and all(value in ask.letters for value in sample)
     sure = False
     if call.handoff:
-        likely = bool(_HANDOFF.fullmatch(asked.tool)) or not asked.arguments
+        likely = bool(HANDOFF.fullmatch(asked.tool)) or not asked.arguments
     elif call.tool in _jobs:
         sure = likely = call.tool.rpartition(".")[2] == asked.tool
     elif call.saves:  # a saved history holds every tool's arguments, further down
         direct = call.arguments.values() if isinstance(call.arguments, dict) else ()
-        likely = bool(wanted) and wanted <= {_letters(each) for each in direct}
-    elif call.tool in _actions(asked):  # the model asked a dispatcher for it
+        likely = bool(wanted) and wanted <= {letters_of(each) for each in direct}
+    elif call.tool in actions_of(asked):  # the model asked a dispatcher for it
         sure = likely = True
     elif call.kind in ("write", None):
         own = "".join(value for value in sample if value not in wanted)
-        sure = is_told and len(own) >= _TELLING_LETTERS and not _ACKNOWLEDGED.fullmatch(own)
+        sure = is_told and len(own) >= _TELLING_LETTERS and not ACKNOWLEDGED.fullmatch(own)
         # One that the model knows by its own name is a helper here, as a mail after a refund is.
         likely = not is_offered and _is_same_write(call, ask, wanted, given)
-    elif _sounds_like_a_write(asked):  # one that writes by hand often reads before and after
+    elif sounds_like_a_write(asked):  # one that writes by hand often reads before and after
         likely = False
     elif is_told:
         sure = likely = not is_offered or wanted <= given
@@ -397,75 +370,13 @@ def _match(call: Call, ask: _Ask) -> _Match:
 
 
 def _is_same_write(call: Call, ask: _Ask, wanted: set[str], given: set[str]) -> bool:
-    ours, theirs = _words(ask.asked.tool), _words(call.tool)
-    said = "".join(word for word in _words(ask.told or "") if not _WRAPPING.fullmatch(word))
-    returned = "".join(_words(_text_of(call.result)))
+    ours, theirs = words_of(ask.asked.tool), words_of(call.tool)
+    said = "".join(word for word in words_of(ask.told or "") if not WRAPPING.fullmatch(word))
+    returned = "".join(words_of(text_of(call.result)))
     is_handed_on = ask.told is not None and said.replace("null", "none") == returned
-    if _is_helper(ours, theirs):
-        return is_handed_on and not _ACKNOWLEDGED.fullmatch(said) and wanted <= given
+    if is_helper(ours, theirs):
+        return is_handed_on and not ACKNOWLEDGED.fullmatch(said) and wanted <= given
     # A tool's own function is given all that the model sent, unless a wrapper converts some.
     if wanted <= given or (is_handed_on and call.result is not None):
         return True
-    return bool(wanted & given) and (is_handed_on or _are_namesakes(ours, theirs))
-
-
-def _is_helper(ours: list[str], theirs: list[str]) -> bool:
-    """Whether the second name is that of a log or a notice, and the first is not."""
-    is_one_too = any(_HELPER.fullmatch(word) or _MESSAGE.fullmatch(word) for word in ours)
-    return any(map(_HELPER.fullmatch, theirs)) and not is_one_too
-
-
-def _are_namesakes(ours: list[str], theirs: list[str]) -> bool:
-    return bool(ours) and ours[0] in theirs and not _is_helper(ours, theirs)
-
-
-def _actions(asked: AskedCall) -> list[str]:
-    given = asked.arguments.items() if isinstance(asked.arguments, dict) else ()
-    return [each for key, each in given if isinstance(each, str) and _ACTION_KEY.fullmatch(key)]
-
-
-def _sounds_like_a_write(asked: AskedCall) -> bool:
-    for name in (asked.tool, *_actions(asked)):
-        words = _words(name[:_MAX_NAME])
-        if not words or _READ_NOUN.fullmatch(words[-1]):
-            continue
-        if _kind_of_name(name[:_MAX_NAME]) == "write" or _WRITE_VERB.fullmatch(words[0]):
-            return True
-    return False
-
-
-def _kind_of_name(name: str) -> str:
-    from dryrun._guards._verbs import kind_of_name  # the guards import the recorder
-
-    return kind_of_name(name)
-
-
-def _words(text: str) -> list[str]:
-    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", text[:_MAX_NAME])
-    return re.findall(r"[^\W_]+", spaced.lower())
-
-
-def _values(value: Any) -> Iterator[str]:
-    if isinstance(value, dict):
-        value = [item for key, item in value.items() if not key.startswith("$")]
-    if isinstance(value, list):
-        for item in value:
-            yield from _values(item)
-    elif value is not None and (letters := _letters(value)):
-        yield letters
-
-
-def _letters(value: Any, most: int | None = _SAMPLED_LETTERS) -> str:
-    """What stays the same whether a value is written by `json.dumps`, `str` or a template."""
-    if isinstance(value, float) and value.is_integer():
-        value = int(value)
-    text = str(value)[: most and most * 4]
-    return re.sub(r"\\[nrt]|[\W_]", "", text).lower()[:most]
-
-
-def _text_of(content: Any) -> str:
-    if isinstance(content, str):
-        return _JSON_ESCAPE.sub(lambda found: chr(int(found[1], 16)), content)
-    if isinstance(content, dict):
-        return " ".join(f"{key} {_text_of(item)}" for key, item in content.items())
-    return " ".join(map(_text_of, content)) if isinstance(content, list) else str(content)
+    return bool(wanted & given) and (is_handed_on or are_namesakes(ours, theirs))

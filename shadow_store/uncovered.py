@@ -36,7 +36,8 @@ class UncoveredTool(Record):
         if agent and name in agent.tools and agent.tools[name].kind == "write":
             return (
                 f"{found}: it is declared, but the agent calls the function from before "
-                "dryrun.write wrapped it. Put the wrapped one in its table of tools"
+                "dryrun.write wrapped it, or answers for it without calling it. Put the wrapped "
+                "one in its table of tools, and any check that may skip it inside it"
             )
         return (
             f"{found}: put @dryrun.write or @dryrun.read on its function, or if it changes "
