@@ -139,6 +139,9 @@ def _add_listed_calls(message: ChatMessage, fields: Fields, in_parts: list[Asked
             for call in message.calls
             if call.tool not in tools or (call.id and None not in ids and call.id not in ids)
         ]
+    for entry in objects(fields.get("invalid_tool_calls")):
+        if entry.get("id"):  # LangChain could not parse it, so it never ran
+            message.results.append(tool_result(entry, entry.get("error"), failed=True))
     if not in_parts:
         for invocation in objects(fields.get("toolInvocations")):
             add_invocation(message, invocation)

@@ -141,7 +141,11 @@ def _pydantic_ai(message: ChatMessage, part: Fields, kind: str) -> bool:
     if kind in ("tool-call", "builtin-tool-call"):
         message.calls.append(asked_call(part))
     elif kind in ("tool-return", "builtin-tool-return"):
-        failed = part.get("outcome") in ("failed", "denied")
+        failed = part.get("outcome") not in (
+            None,
+            "success",
+            "interrupted",
+        )  # the last may have run
         message.results.append(tool_result(part, part.get("content"), failed))
     elif kind == "retry-prompt" and part.get("tool_name"):
         message.results.append(tool_result(part, part.get("content"), failed=True))
@@ -177,9 +181,10 @@ def add_invocation(message: ChatMessage, invocation: Fields) -> None:
     """Vercel's UI messages keep a call and its result in one object."""
     message.calls.append(asked_call({"input": invocation.get("rawInput")} | invocation))
     state = string(invocation.get("state"))
-    if state == "result" or state.startswith("output-"):
+    denied = obj(invocation.get("approval")).get("approved") is False
+    if state == "result" or state.startswith("output-") or denied:
         value = first(invocation, "result", "output", "errorText")
-        failed = state in ("output-error", "output-denied")
+        failed = denied or state in ("output-error", "output-denied")
         message.results.append(tool_result(invocation, value, failed))
 
 

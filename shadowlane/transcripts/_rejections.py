@@ -18,6 +18,12 @@ _WRAPPERS = ("result", "output", "response", "data", "body")
 _FAILED_TEXT = re.compile(
     r"\[?ERROR\b|error:|[\w.]{1,80}(?:Error|Exception)[:(]|Traceback \(most recent|Failed to "
 )
+# What the Agents SDK and Pydantic AI tell the model in place of a result, with no other mark.
+_SDK_FAILURE = re.compile(
+    r"An error occurred while (running the tool|parsing tool arguments)|Unknown tool name: "
+    r"|Tool execution was not approved|The tool call was denied|Multiple handoffs detected"
+)
+_SDK_RETRY = "Fix the errors and try again."
 _LONGEST_REPR = 20_000
 
 
@@ -25,7 +31,9 @@ def says_it_failed(call: Call) -> bool:
     """A field that only repeats an argument, as of `set_status(status="failed")`, does not."""
     arguments, result = obj(call.arguments), _parsed(call.result)
     if isinstance(result, str):  # a write may give back the text that it saved
-        return bool(_FAILED_TEXT.match(result.lstrip())) and result not in arguments.values()
+        text = result.strip()
+        failed = _FAILED_TEXT.match(text) or _SDK_FAILURE.match(text) or text.endswith(_SDK_RETRY)
+        return bool(failed) and result not in arguments.values()
     # A batch of which only a part failed has still written.
     parts = result if isinstance(result, list) else [result]
     return bool(parts) and all(_has_failure(obj(part), arguments) for part in parts)
@@ -42,7 +50,7 @@ def _has_failure(result: dict[str, Json], arguments: dict[str, Json]) -> bool:
             failed = value is False or string(value).lower() == "false"
         elif name in ("errorcode", "errcode"):
             failed = is_set(value) and str(value).lower() not in _NO_ERROR
-        elif name in ("status", "result") and string(value).lower() in _FAILED:
+        elif name in ("status", "responsestatus", "result") and string(value).lower() in _FAILED:
             failed = True
         else:
             failed = is_error_status(key, value) or (name in _ERROR_NAMES and is_set(value))

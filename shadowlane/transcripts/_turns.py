@@ -66,6 +66,7 @@ def _turns_of(filed: FiledRun) -> Iterator[RecordedTurn]:
 def _chat(prompt: list[ChatMessage]) -> Iterator[Fields]:
     """Gemini's calls have no ids, which other APIs require, so they get some."""
     waiting: list[tuple[str, str]] = []
+    answered: set[str] = set()
     for index, message in enumerate(prompt):
         if message.role in ("assistant", "code"):
             calls = [
@@ -82,9 +83,11 @@ def _chat(prompt: list[ChatMessage]) -> Iterator[Fields]:
                 yield said | ({"tool_calls": calls} if calls else {})
         for result in message.results:
             fitting = [each for each in waiting if each[0] == result.call_id]
-            fitting = fitting or [each for each in waiting if each[1] == result.tool] or waiting
+            if not fitting and result.call_id not in answered:
+                fitting = [each for each in waiting if each[1] == result.tool] or waiting
             if fitting:
                 call_id, _ = waiting.pop(waiting.index(fitting[0]))
+                answered.add(call_id)
                 yield {
                     "role": "tool",
                     "tool_call_id": call_id,
