@@ -4,11 +4,19 @@ import re
 from collections.abc import Iterator
 
 from shadow_core import RecordError
+from shadow_core.record import Json
 from shadow_core.wire.shapes import obj, objects, string
-from shadowlane.transcripts._calls import asked_call, not_understood, refuse_unread, tool_result
+from shadowlane.transcripts._calls import (
+    asked_call,
+    holds_call,
+    not_understood,
+    refuse_unread,
+    tool_result,
+)
 from shadowlane.transcripts._forms import ChatMessage, Fields, Transcript, as_id, first
-from shadowlane.transcripts._messages import read_messages
+from shadowlane.transcripts._messages import is_message, read_messages
 from shadowlane.transcripts._requests import (
+    decoded,
     is_request,
     is_response,
     prompt_of,
@@ -20,6 +28,12 @@ from shadowlane.transcripts._runs import number
 _CALLS_BESIDE = re.compile(
     r"(tool|function)_?(calls?|uses?|invocations?)|intermediate_?steps", re.IGNORECASE
 )
+_NOT_THE_RUN = re.compile(
+    r"^(messages|contents|choices|candidates|tools|functions|tool_?config|config|metadata)$"
+    r"|expect|reference|truth|gold|ideal",
+    re.IGNORECASE,
+)
+_ANSWER_KEYS = ("response", None, "output", "outputs", "completion", "result")  # None: the record
 
 
 def transcripts_in(record: Fields) -> list[Transcript] | None:
@@ -38,14 +52,18 @@ def transcripts_in(record: Fields) -> list[Transcript] | None:
 def plain_transcript(record: Fields) -> Transcript:
     request = record if is_request(record) else obj(record.get("request"))
     messages = prompt_of(request)
-    for response in (obj(record.get("response")), record):
-        if is_response(response):
-            messages.append(reply_of(response))
+    beside = {key: value for key, value in record.items() if not _NOT_THE_RUN.search(key)}
+    for key in _ANSWER_KEYS:
+        if said := _answer(record if key is None else record.get(key), is_whole=key is None):
+            messages = _joined(messages, said)
+            beside.pop(key or "output", None)
             break
-    if not any(message.calls for message in messages):
-        for key, value in record.items():
-            if value and isinstance(value, list | dict) and _CALLS_BESIDE.fullmatch(key):
-                raise not_understood(f"the key {key[:40]!r}, beside the messages,")
+    known = {call.tool for message in messages for call in message.calls}
+    for key, value in beside.items():
+        is_named = value and isinstance(value, list | dict) and _CALLS_BESIDE.fullmatch(key)
+        is_read = value is request or (value is record.get("input") and request is record)
+        if (is_named and not known) or (not is_read and holds_call(decoded(value), known)):
+            raise not_understood(f"the key {key[:40]!r}, beside the messages,")
     return Transcript(
         as_id(record.get("id")),
         messages,
@@ -58,6 +76,36 @@ def plain_transcript(record: Fields) -> Transcript:
         number(record, "seconds"),
         string(record["error"]) if record.get("error") else None,
     )
+
+
+def _answer(value: Json, is_whole: bool) -> list[ChatMessage]:
+    """What followed the request: a response's body, a message, or an agent's list of them."""
+    value = decoded(value)
+    fields = obj(decoded(obj(value).get("body"))) or obj(value)  # as a batch's results have it
+    if is_response(fields):
+        # Google's SDK runs tools itself, and then keeps the earlier turns here.
+        earlier = first(
+            fields, "automatic_function_calling_history", "automaticFunctionCallingHistory"
+        )
+        items = objects(fields.get("output"))
+        if any(each.get("role") in ("user", "tool") for each in items):
+            return read_messages(items)
+        return [*read_messages(earlier or []), reply_of(fields)]
+    if is_whole:
+        return []
+    listed = fields.get("messages", [fields]) if fields else value
+    return read_messages(listed) if any(map(is_message, objects(listed))) else []
+
+
+def _joined(asked: list[ChatMessage], said: list[ChatMessage]) -> list[ChatMessage]:
+    """An answer may repeat the end of the request, or all of it."""
+
+    def gist(messages: list[ChatMessage]) -> list[object]:
+        return [(m.role, m.text, m.calls, m.results) for m in messages]
+
+    ours, theirs = gist(asked), gist(said)
+    shared = next(n for n in range(len(theirs), -1, -1) if not n or ours[-n:] == theirs[:n])
+    return asked[: len(asked) - shared] + said
 
 
 def _tau2(results: Fields) -> Iterator[Transcript]:

@@ -118,12 +118,13 @@ class _RunReader:
         self._error_pattern = error_pattern
 
     def read(self, path: Path, text: str) -> None:
-        loose: list[tuple[int, Json]] = []  # a file that is one list of messages
-        for line, record in records(text, str(path)):
+        # Each array of messages is a run, as is a file with a message on each line.
+        lists: dict[int | None, list[tuple[int, Json]]] = defaultdict(list)
+        for array, line, record in records(text, str(path)):
             with _at(path, line):
                 if not self._add_record(path, line, record):
-                    loose.append((line, record))
-        if loose:
+                    lists[array].append((line, record))
+        for loose in lists.values():
             with _at(path, loose[0][0]):
                 listed = [record for _, record in loose]
                 self._add(path, loose[0][0], plain_transcript({"messages": listed}))

@@ -10,6 +10,7 @@ from shadow_core.wire.shapes import obj, objects, string
 from shadowlane.transcripts._calls import CALL_ID_KEYS, asked_call, refuse_unread, tool_result
 from shadowlane.transcripts._forms import ChatMessage, Fields, first
 from shadowlane.transcripts._parts import add_invocation, add_part, result_value
+from shadowlane.transcripts._text import parts_in
 
 _ROLES = {
     **dict.fromkeys(("system", "developer"), "system"),
@@ -34,6 +35,8 @@ def read_messages(entries: Json) -> list[ChatMessage]:
     for number, entry in enumerate(entries, 1):
         try:
             fields = _unwrap(entry)
+            if (role := string(fields.get("role"))) and _is_tools_name(role, messages):
+                fields = fields | {"role": "tool", "name": role}
             is_item = _is_item(fields)
             for message in [_item(fields)] if is_item else _messages(fields):
                 # The Responses API lists the pieces of one turn as separate items.
@@ -71,6 +74,13 @@ def _unwrap(entry: Json) -> Fields:
     if "content" in obj(entry.get("data")):
         return {"type": entry.get("type")} | obj(entry["data"])
     return entry
+
+
+def _is_tools_name(role: str, earlier: list[ChatMessage]) -> bool:
+    """Langfuse's handler for LangChain.js gives a result the name of its tool as a role."""
+    return role.lower() not in _ROLES and any(
+        call.tool == role for message in earlier for call in message.calls
+    )
 
 
 def _role_of(fields: Fields) -> str:
@@ -164,7 +174,7 @@ def _tool_message(fields: Fields, content: Json, parts: list[Json]) -> ChatMessa
     if obj(content).get("type") == "function" or "input_schema" in obj(content):
         message.tools = [content]  # Langfuse lists LangChain's tools among the messages
         return message
-    for part in objects(parts):
+    for part in (isinstance(content, str) and parts_in(content)) or objects(parts):
         if _is_result(part):
             add_part(message, part)
     if not message.results and fields.get("requestor") != "user":

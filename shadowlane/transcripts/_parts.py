@@ -13,6 +13,7 @@ from shadowlane.transcripts._calls import (
     tool_result,
 )
 from shadowlane.transcripts._forms import ChatMessage, Fields, as_id, composed, first
+from shadowlane.transcripts._text import parts_in
 
 _TEXT_TYPES = ("text", "input_text", "output_text", "refusal")
 _TEXT_KEYS = ("type", "text", "content", "refusal", "annotations", "citations")
@@ -22,14 +23,26 @@ _ITEM_LABELS = ("id", "call_id", "type", "status", "results", "result", "outputs
 
 def add_part(message: ChatMessage, part: Json) -> None:
     if isinstance(part, str):
-        message.text += part
+        _add_text(message, part)
     elif isinstance(part, list):
         if holds_call(part):
             raise not_understood("a list inside the content")
     elif isinstance(part, dict):
         kind = string(first(part, "part_kind", "type"))
-        if not any(read(message, part, kind) for read in _READERS):
+        if kind == "non_standard":  # LangChain's wrapper around a provider's own part
+            add_part(message, part.get("value"))
+        elif not any(read(message, part, kind) for read in _READERS):
             _pass_over(message, part, kind)
+
+
+def _add_text(message: ChatMessage, text: str) -> None:
+    parts = parts_in(text)
+    # A user may paste a call, and has not made one.
+    if parts is None or (message.role != "assistant" and holds_call(list(parts))):
+        message.text += text
+    else:
+        for part in parts:
+            add_part(message, part)
 
 
 def result_value(content: Json) -> Json:
@@ -59,7 +72,7 @@ def _text(message: ChatMessage, part: Fields, kind: str) -> bool:
     refuse_unread(part, _TEXT_KEYS, [])
     if not part.get("thought"):
         text = first(part, "text", "content", "refusal")
-        message.text += string(obj(text).get("value", text))
+        _add_text(message, string(obj(text).get("value", text)))
     return True
 
 
@@ -160,7 +173,8 @@ def _pydantic_ai(message: ChatMessage, part: Fields, kind: str) -> bool:
 
 
 def _vercel(message: ChatMessage, part: Fields, kind: str) -> bool:
-    if kind == "tool-call":
+    is_bare = not kind and part.keys() - {"input", "args"} == {"toolCallId", "toolName"}
+    if kind == "tool-call" or is_bare:  # its telemetry leaves out the type
         message.calls.append(asked_call(part))
     elif kind in ("tool-result", "tool-error"):
         output = first(part, "output", "result", "error")

@@ -13,15 +13,17 @@ _BLANK = re.compile(r"[\s\ufeff]*")
 _LONE_BRACE = re.compile(r"\{[ \t]*\n")
 
 
-def records(text: str, source: str) -> Iterator[tuple[int, Json]]:
+def records(text: str, source: str) -> Iterator[tuple[int | None, int, Json]]:
+    """Each after the position of the array that holds it, if one does, and its line."""
     reader = _Reader(text, source)
     while first := reader.peek():
         if first == "[":
-            yield from reader.array()
+            opened = reader.position
+            yield from ((opened, *each) for each in reader.array())
         elif _LONE_BRACE.match(text, reader.position):
-            yield reader.value()
+            yield None, *reader.value()
         else:
-            yield reader.line_value()
+            yield None, *reader.line_value()
 
 
 class _Reader:

@@ -31,6 +31,8 @@ def decoded(value: Json) -> Json:
 def is_request(record: Fields) -> bool:
     if "messages" in record or isinstance(record.get("contents"), list):
         return True
+    if isinstance(record.get("contents"), str) and "model" in record:
+        return True
     listed = record.get("input")
     is_text = isinstance(listed, str) and isinstance(record.get("output"), list)
     return is_text or any(map(is_message, objects(listed)))
@@ -45,7 +47,11 @@ def prompt_of(request: Json) -> list[ChatMessage]:
         return read_messages([request])
     system = first(obj(request.get("config")) | request, *_SYSTEM_KEYS)
     key = next((key for key in _MESSAGE_KEYS if key in request), None)
+    if key is None and isinstance(request.get("prompt"), str):
+        key = "prompt"
     listed = request[key] if key else []
+    if isinstance(listed, list) and len(listed) == 1 and objects(listed[0]):
+        listed = listed[0]  # LangChain's batch of one
     is_text = key != "messages" and isinstance(unwrapped(listed), str)
     messages = prompt_of(listed) if is_text else read_messages(listed)
     return [ChatMessage("system", text), *messages] if (text := text_of(system)) else messages
@@ -106,6 +112,11 @@ def _message_in(response: Json) -> Json:
         return first(choices[0], "message", "content", "text")
     if is_message(fields):
         return fields
+    if isinstance(batch := fields.get("generations"), list) and batch and objects(batch[0]):
+        generation = objects(batch[0])[0]  # LangChain's result
+        return generation.get("message") or generation.get("text")
+    if isinstance(fields.get("message"), str) and "finish_reason" in fields:  # Strands
+        return {"role": "assistant", "content": fields["message"]}
     for inner in (fields, obj(fields.get("output"))):
         for key in ("message", "content"):
             if is_message(inner.get(key)):

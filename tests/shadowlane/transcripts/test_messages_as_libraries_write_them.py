@@ -4,9 +4,10 @@ import json
 
 import pytest
 
+from shadow_core import ShadowlaneError
 from shadow_core.config.policy import Policy
 from shadowlane.transcripts import read_runs, recorded_turns
-from tests.shadowlane.transcripts.forms import USER, forms
+from tests.shadowlane.transcripts.forms import DONE, USER, forms
 
 AMOUNT = {"amount": 20}
 FORMS = forms(AMOUNT)
@@ -63,6 +64,85 @@ def test_a_call_that_was_denied_or_could_not_be_parsed_is_no_effect(save):
     messages = forms(AMOUNT)["langchain"]
     messages[1]["invalid_tool_calls"] = [{"id": "d", "name": "refund", "args": "{"}]
     messages.insert(2, {"type": "tool", "tool_call_id": "d", "content": "Try again"})
-    assert calls(path := save(messages)) == [*REFUNDED, ("refund", "{", "rejected")]
+    path = save(messages)
+    assert calls(path) == [*REFUNDED, ("refund", "{", "rejected")]
     last = recorded_turns(path, Policy())[-1].body["messages"][-1]
     assert (last["tool_call_id"], last["content"]) == ("c", "refunded")
+
+
+CHAT, GEMINI = FORMS["chat"], FORMS["gemini"]["contents"]
+USE = {"type": "tool_use", "id": "c", "name": "refund", "input": AMOUNT}
+BODY = {"choices": [{"message": CHAT[1]}]}
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        {"response": {"type": "message", "role": "assistant", "content": [USE]}},
+        {"response": {"status_code": 200, "body": BODY}},
+        {"response": json.dumps(BODY)},
+        {"response": {"messages": FORMS["vercel"][1:]}},
+        {"output": {"messages": FORMS["langchain"]}},
+        {"output": CHAT},
+        {"completion": CHAT[1]},
+        {"messages": CHAT[:2], "output": CHAT[1]},
+        {"messages": CHAT, "steps": [USE], "expected_calls": [USE | {"name": "other"}]},
+        {
+            "response": {
+                "candidates": [{"content": GEMINI[3]}],
+                "automatic_function_calling_history": GEMINI[:3],
+            }
+        },
+    ],
+)
+def test_a_call_in_the_answer_beside_a_request_counts_once(save, answer):
+    path = save({"messages": [USER]} | answer)
+    assert calls(path) == REFUNDED
+    assert [len(each.said) for each in read_runs(path, Policy()).runs.values()] == [1]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        json.dumps([{"type": "text", "text": "Yes"}, USE]),
+        json.dumps(FORMS["bedrock"]["messages"][1]["content"]),
+        json.dumps(CHAT[1]["tool_calls"]),
+        ["ToolUseBlock(id='c', input={'amount': 20}, name='refund', type='tool_use')"],
+        """ResponseFunctionToolCall(arguments='{"amount": 20}', call_id='c', name='refund', """
+        "type='function_call')",
+        [{"type": "non_standard", "value": USE}],
+        [{"toolCallId": "c", "toolName": "refund", "input": '{"amount": 20}'}],
+    ],
+)
+def test_parts_that_were_saved_as_text_or_wrapped_keep_their_calls(save, content):
+    assert calls(save([USER, {"role": "assistant", "content": content}])) == REFUNDED
+
+
+def test_a_call_that_a_user_pasted_and_an_answer_in_json_are_text(save):
+    answer = '[{"name": "Ann", "input": "pen"}]'
+    messages = [USER | {"content": json.dumps([USE])}, {"role": "assistant", "content": answer}]
+    assert [(run.calls, run.answer) for run in runs(save(messages))] == [([], answer)]
+
+
+@pytest.mark.parametrize(
+    ("text", "more", "named"),
+    [
+        ('<tool_call>{"name": "refund"}</tool_call>', {}, "<tool_call>"),
+        ("Action: refund\nAction Input: 20", {}, "Action: refund"),
+        ("ToolUseBlock(id='c', input={'amo", {}, "ToolUseBlock"),
+        (DONE, {"steps": [{"toolCalls": [{"toolName": "refund", "input": AMOUNT}]}]}, "'steps'"),
+        (DONE, {"messages": [USER, CHAT[3], CHAT[2]]}, "message 3 is a tool's result"),
+    ],
+)
+def test_a_run_whose_calls_would_be_lost_is_refused(save, text, more, named):
+    with pytest.raises(ShadowlaneError, match=named):
+        runs(save({"messages": [USER, {"role": "assistant", "content": text}]} | more))
+
+
+def test_a_list_of_messages_on_each_line_is_a_run_on_each_line(save):
+    assert [len(run.calls) for run in runs(save(CHAT, FORMS["pydantic ai"]))] == [1, 1]
+    assert calls(save(*CHAT)) == REFUNDED
+
+
+def test_a_result_may_have_its_tools_name_as_a_role(save):
+    assert calls(save([*CHAT[:2], {"role": "refund", "content": "Error: no"}]))[0][2] == "rejected"
