@@ -1,8 +1,11 @@
 """What a span's attributes mean, under OpenTelemetry's `gen_ai` names and OpenInference's."""
 
+import re
+
 from shadow_core.record import Json
 from shadow_core.run import AskedCall
 from shadow_core.wire.shapes import obj, objects, string
+from shadowlane.transcripts._adot import with_content
 from shadowlane.transcripts._forms import ChatMessage, Fields, as_id, composed, first
 from shadowlane.transcripts._messages import read_messages
 from shadowlane.transcripts._requests import decoded, prompt_of, reply_of, tools_of
@@ -11,7 +14,8 @@ from shadowlane.transcripts._traces import TraceSpan
 _GEN_AI_SETTING = (
     "record it again with OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT=true (SPAN_ONLY, "
     "with OTEL_SEMCONV_STABILITY_OPT_IN=gen_ai_latest_experimental), or with your library's own "
-    "setting: TRACELOOP_TRACE_CONTENT, ADK_CAPTURE_MESSAGE_CONTENT_IN_SPANS or include_content"
+    "setting: TRACELOOP_TRACE_CONTENT, ADK_CAPTURE_MESSAGE_CONTENT_IN_SPANS or include_content. "
+    "If content goes to logs, as on AWS, put them in one folder with the spans"
 )
 _OPENINFERENCE_SETTING = (
     "record it again without OPENINFERENCE_HIDE_INPUTS, OPENINFERENCE_HIDE_OUTPUTS and the other "
@@ -39,6 +43,7 @@ def read_attributes(span: TraceSpan, attributes: Fields, events: list[Fields]) -
     for event in events:
         if event["event.name"] == "gen_ai.client.inference.operation.details":
             attributes = event | attributes
+    attributes = with_content(attributes, events)
     span.conversation = as_id(first(attributes, "gen_ai.conversation.id", "session.id"))
     kind = string(attributes.get("openinference.span.kind")).upper()
     operation = first(attributes, "gen_ai.operation.name", "llm.request.type")
@@ -50,8 +55,13 @@ def read_attributes(span: TraceSpan, attributes: Fields, events: list[Fields]) -
         call_id = first(attributes, "gen_ai.tool.call.id", "tool_call.id", "ai.toolCall.id")
         name = string(tool) or span.name.removeprefix("execute_tool ")
         if not name.startswith("(merged"):  # ADK's summary of calls that have their own spans
-            set_call(span, name, call_id, first(attributes, *_ARGUMENTS))
-            span.result = first(attributes, *_RESULTS)
+            given = _in_tools_events(events) | attributes
+            span.result = first(given, *_RESULTS)
+            set_call(span, name, call_id, first(given, *_ARGUMENTS), attributes)
+    elif operation == "agent_handoff":
+        set_call(
+            span, f"handoff to {string(attributes.get('gen_ai.handoff.to_agent'))}", None, {}, {}
+        )
     elif kind == "AGENT" or operation in ("invoke_agent", "create_agent"):
         span.kind = "agent"
         span.whole = lambda: _agents_own(attributes) if kind else _gen_ai(attributes, events)
@@ -62,9 +72,34 @@ def read_attributes(span: TraceSpan, attributes: Fields, events: list[Fields]) -
         span.kind, span.reply = "model", _gen_ai(attributes, events)
 
 
-def set_call(span: TraceSpan, name: str, call_id: Json, arguments: Json) -> None:
-    arguments = decoded(arguments)
-    if obj(arguments).keys() == {"args", "kwargs"} and not arguments["args"]:
+def _in_tools_events(events: list[Fields]) -> Fields:
+    """Strands records a tool's arguments and result as messages."""
+    by_name = {string(event.get("event.name")): event for event in events}
+    return {
+        "input.value": by_name.get("gen_ai.tool.message", {}).get("content"),
+        "output.value": by_name.get("gen_ai.choice", {}).get("message"),
+    }
+
+
+def set_call(
+    span: TraceSpan, name: str, call_id: Json, arguments: Json, attributes: Fields
+) -> None:
+    """The span's result and error are set before this."""
+    arguments, output = decoded(arguments), obj(decoded(span.result))
+    status = first(attributes, "gen_ai.tool.status", "tool.status")
+    message = obj(output.get("data")) or output
+    if output.get("type") == "tool" and "tool_call_id" in message:  # LangChain's ToolMessage
+        call_id, span.result = message["tool_call_id"], message.get("content")
+        status = message.get("status")
+    span.error = span.error or ("failed" if status == "error" else None)
+    if agent := name.startswith("handoff to ") and name.removeprefix("handoff to "):
+        # The Agents SDK's span for the model's call. Its error means that a second was ignored.
+        name, arguments = f"transfer_to_{re.sub(r'[^a-z0-9]', '_', agent.lower())}", {}
+        span.result = span.error = None
+    if (
+        obj(arguments).keys() - {"sanitize_inputs_outputs"} == {"args", "kwargs"}
+        and not arguments["args"]
+    ):
         arguments = arguments["kwargs"]  # a decorator's record of a Python call
     elif "input_str" in obj(arguments):  # Traceloop's record of a LangChain tool's call
         arguments = arguments.get("inputs") or decoded(arguments["input_str"])
@@ -109,12 +144,7 @@ def _gen_ai(attributes: Fields, events: list[Fields]) -> ChatMessage | None:
     reply.prompt = prompt_of(request or _in_events(events) or attributes.get("gen_ai.prompt"))
     if system := decoded(attributes.get("gen_ai.system_instructions")):
         reply.prompt[:0] = read_messages([{"role": "system", "content": system}])
-    reply.tools = (
-        tools_of({"tools": first(attributes, "gen_ai.tool.definitions", "ai.prompt.tools")})
-        or [*_listed(attributes, "llm.request.functions")]
-        or tools_of(request)
-        or pydantic_ai_tools(attributes)
-    )
+    reply.tools = tools_offered(attributes) or tools_of(request)
     reply.model = string(first(attributes, "gen_ai.response.model", "gen_ai.request.model")) or None
     reply.usage = (
         _usage(
@@ -126,8 +156,11 @@ def _gen_ai(attributes: Fields, events: list[Fields]) -> ChatMessage | None:
     return reply
 
 
-def pydantic_ai_tools(attributes: Fields) -> list[Json]:
-    name = "model_request_parameters"
+def tools_offered(attributes: Fields) -> list[Json]:
+    listed = tools_of({"tools": first(attributes, "gen_ai.tool.definitions", "ai.prompt.tools")})
+    if listed := listed or [*_listed(attributes, "llm.request.functions")]:
+        return listed
+    name = "model_request_parameters"  # Pydantic AI's
     given = flattened({name: decoded(attributes.get(name))}) | attributes
     return [
         *objects(given.get(f"{name}.function_tools")),

@@ -2,7 +2,7 @@
 
 from shadow_core import RecordError
 from shadow_core.wire.shapes import obj, objects, string
-from shadowlane.transcripts._conventions import flattened, pydantic_ai_tools, set_call
+from shadowlane.transcripts._conventions import flattened, set_call, tools_offered
 from shadowlane.transcripts._forms import ChatMessage, Fields, as_id, first
 from shadowlane.transcripts._otlp import seconds
 from shadowlane.transcripts._requests import decoded, prompt_of, reply_of, tools_of
@@ -56,14 +56,11 @@ def _span(observation: Fields, trace: Fields) -> TraceSpan:
         except RecordError as error:
             raise RecordError(f"the observation {span.name[:80]!r} ({span.id}): {error}") from None
     elif kind == "TOOL" or tool or is_tool_message:
-        call_id = attributes.get("gen_ai.tool.call.id")
+        call_id = first(attributes, "gen_ai.tool.call.id", "ai.toolCall.id")
         span.result = observation.get("output")
-        if is_tool_message:
-            call_id, span.result = output["tool_call_id"], output.get("content")
-            span.error = span.error or ("failed" if output.get("status") == "error" else None)
         name = tool or span.name.removeprefix("running tool: ").removeprefix("execute_tool ")
         if not name.startswith("(merged"):
-            set_call(span, name, call_id, observation.get("input"))
+            set_call(span, name, call_id, observation.get("input"), attributes)
     elif kind == "AGENT":
         span.kind = "agent"
     return span
@@ -80,7 +77,7 @@ def _generation(observation: Fields, attributes: Fields) -> ChatMessage | None:
         tools_of(observation.get("input"))
         or [tool for message in reply.prompt for tool in message.tools]
         or reply.tools
-        or pydantic_ai_tools(attributes)
+        or tools_offered(attributes)
     )
     reply.model = string(observation.get("model")) or reply.model
     usage = obj(decoded(first(observation, "usageDetails", "usage_details", "usage")))

@@ -1,6 +1,6 @@
 """Spans in OTLP's JSON, or as an SDK or a tracing UI lists them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 
 from shadow_core import RecordError
@@ -9,10 +9,12 @@ from shadow_core.wire.shapes import obj, objects, string
 from shadowlane.transcripts._conventions import read_attributes
 from shadowlane.transcripts._forms import Fields, as_id, first
 from shadowlane.transcripts._jaeger import jaeger_spans
+from shadowlane.transcripts._requests import decoded
 from shadowlane.transcripts._traces import TraceSpan
 
 _BATCHES = ("resourceSpans", "resource_spans", "batches")
 _SCOPES = ("scopeSpans", "scope_spans", "instrumentationLibrarySpans")
+_LOGGED_AT = ("timeUnixNano", "time_unix_nano", "observedTimeUnixNano", "observed_timestamp")
 _FAILED = (2, "2", "ERROR", "STATUS_CODE_ERROR")
 
 
@@ -20,12 +22,46 @@ def otlp_spans(record: Fields) -> list[TraceSpan] | None:
     """None if the record holds no spans."""
     if (batches := first(obj(record.get("trace")) | record, *_BATCHES)) is not None:
         return list(_in_batches(batches))
-    if _trace_id(record) and "attributes" in record:
-        return [_span(record, {})]
+    if (batches := first(record, "resourceLogs", "resource_logs")) is not None:
+        return list(_logs_in(batches))
+    if _is_traced(record):
+        return [_span_or_log(record)]
     listed = jaeger_spans(record) or objects(first(record, "spans", "data"))
-    if listed and all(_trace_id(each) and "attributes" in each for each in listed):
-        return [_span(each, {}) for each in listed]
+    if listed and all(map(_is_traced, listed)):
+        return list(map(_span_or_log, listed))
     return None
+
+
+def _is_traced(record: Fields) -> bool:
+    return bool(_trace_id(record)) and ("attributes" in record or _is_log(record))
+
+
+def _is_log(record: Fields) -> bool:
+    return "body" in record and bool(first(record, *_LOGGED_AT))
+
+
+def _span_or_log(record: Fields) -> TraceSpan:
+    return _log(record, record["body"]) if _is_log(record) else _span(record, {})
+
+
+def _logs_in(batches: Json) -> Iterator[TraceSpan]:
+    for batch in objects(batches):
+        for scope in objects(first(batch, "scopeLogs", "scope_logs")):
+            for log in filter(_trace_id, objects(first(scope, "logRecords", "log_records"))):
+                yield _log(log, _value(log.get("body")))
+
+
+def _log(given: Fields, body: Json) -> TraceSpan:
+    """A log has the id of the span in which it was written, and may hold that span's content."""
+    event = {"event.name": first(given, "eventName", "event_name")}
+    event |= _attributes(given.get("attributes")) | obj(decoded(body))
+    has_content = string(event["event.name"]).startswith("gen_ai.") or any(
+        "messages" in obj(event.get(side)) for side in ("input", "output")
+    )
+    span_id, at = as_id(first(given, "spanId", "span_id")), seconds(first(given, *_LOGGED_AT))
+    log = TraceSpan(_trace_id(given) or "", span_id, None, "", at, at, {}, "", "log")
+    log.logged = event if has_content else {}
+    return log
 
 
 def _in_batches(batches: Json) -> Iterator[TraceSpan]:
@@ -39,7 +75,7 @@ def _trace_id(span: Fields) -> str | None:
     return as_id(first(obj(span.get("context")) | span, "traceId", "trace_id"))
 
 
-def _span(given: Fields, resource: Fields) -> TraceSpan:
+def _span(given: Fields, resource: Fields, logs: Sequence[Fields] = ()) -> TraceSpan:
     attributes = _attributes(given.get("attributes"))
     span = TraceSpan(
         _trace_id(given) or "",
@@ -55,9 +91,12 @@ def _span(given: Fields, resource: Fields) -> TraceSpan:
     if first(status, "code", "status_code") in _FAILED:
         span.error = string(first(status, "message", "description")) or "failed"
     events = [
-        {"event.name": first(event, "name", "event_name")} | _attributes(event.get("attributes"))
+        {"event.name": first(event, "name", "event_name")}
+        | _attributes(event.get("attributes"))
+        | obj(event.get("body"))
         for event in objects(first(given, "events", "span_events"))
-    ]
+    ] + list(logs)
+    span.with_logs = lambda logs: _span(given, resource, logs)
     if kind := given.get("span_kind"):  # Phoenix moves it out of the attributes
         attributes = {"openinference.span.kind": kind} | attributes
     try:

@@ -1,7 +1,7 @@
 """From the spans of one trace to a transcript, whichever tool recorded them."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from shadow_core import RecordError
@@ -21,7 +21,7 @@ class TraceSpan:
     end: float
     fields: Fields  # what `--pair-by` may name
     setting: str  # what turns on the recording of its content
-    kind: Literal["model", "tool", "agent", "other"] = "other"
+    kind: Literal["model", "tool", "agent", "log", "other"] = "other"
     conversation: str | None = None
     error: str | None = None
     reply: ChatMessage | None = None  # of a model; None where content was not recorded
@@ -30,10 +30,13 @@ class TraceSpan:
     call: AskedCall | None = None  # of a tool
     has_arguments: bool = False
     result: Json = None
+    logged: Fields = field(default_factory=dict)  # of a log: the event, if it holds content
+    with_logs: "Callable[[list[Fields]], TraceSpan] | None" = None
 
 
 def trace_transcript(spans: list[TraceSpan]) -> Transcript | None:
     """None for a trace in which no agent ran, such as a health check's."""
+    spans = _with_their_logs(spans)
     # An export that was made twice holds a span twice.
     by_id = {span.id or str(number): span for number, span in enumerate(spans)}
     spans = sorted(by_id.values(), key=lambda span: (span.start, span.kind != "model"))
@@ -43,16 +46,19 @@ def trace_transcript(spans: list[TraceSpan]) -> Transcript | None:
     if not steps and not whole:
         return None
     messages: list[ChatMessage] = []
-    waiting: list[AskedCall] = []
+    waiting: list[AskedCall] = []  # for a span or a result
+    unanswered: list[AskedCall] = []  # their spans hold no result, which a later prompt may
     if whole:
         asked = [each for each in whole.prompt or () if each.role == "user"]
         messages += [*asked, ChatMessage("code", calls=whole.calls)]
         waiting += whole.calls
     for span in steps:
         if span.kind == "model":
-            messages += _model_step(span, waiting, is_first=not messages)
+            answered = [*_answers(span, unanswered), *_answers(span, waiting)]
+            turn = _model_step(span, waiting, is_first=not messages)
+            messages += [ChatMessage("tool", results=answered), *turn]
         elif not any(outer.call and _same(outer.call, span) for outer in _callers(span, by_id)):
-            messages += _tool_step(span, waiting)
+            messages += _tool_step(span, waiting, unanswered)
     if whole:  # no model was asked exactly this, so it has no prompt
         messages.append(ChatMessage("assistant", whole.text, results=whole.results, prompt=[]))
     fields: Fields = {}
@@ -67,6 +73,23 @@ def trace_transcript(spans: list[TraceSpan]) -> Transcript | None:
         seconds=max(0.0, max(span.end for span in spans) - spans[0].start) or None,
         error=next((span.error for span in roots if span.error and span.kind != "tool"), None),
     )
+
+
+def _with_their_logs(records: list[TraceSpan]) -> list[TraceSpan]:
+    spans = [each for each in records if each.kind != "log"]
+    logs: dict[str | None, list[Fields]] = {}
+    once = {(each.id, each.start, str(each.logged)): each for each in records if each.logged}
+    for log in sorted(once.values(), key=lambda each: each.start):
+        logs.setdefault(log.id, []).append(log.logged)
+    if lost := sorted(map(str, logs.keys() - {span.id for span in spans})):
+        raise RecordError(
+            f"trace {records[0].trace[:40]}: a log holds the content of the span {lost[0][:40]}, "
+            "which is missing: put the spans (on AWS, aws/spans) in one folder with the logs"
+        )
+    return [
+        span.with_logs(logs[span.id]) if span.with_logs and span.id in logs else span
+        for span in spans
+    ]
 
 
 def _ancestors(span: TraceSpan, by_id: dict[str, TraceSpan]) -> Iterator[TraceSpan]:
@@ -117,19 +140,31 @@ def _model_step(span: TraceSpan, waiting: list[AskedCall], is_first: bool) -> li
         for message in prompt
         if message.role == "system" or (is_first and message.role == "user" and message.text)
     ]
-    results = [result for message in prompt for result in message.results]
-    answered = []
-    for call in list(waiting):  # those that no span of their own answered
-        for result in reversed(results):
-            if (call.id == result.call_id) if call.id else (call.tool == result.tool):
-                answered.append(result)
-                waiting[:] = [each for each in waiting if each is not call]
-                break
     waiting += reply.calls
-    return [ChatMessage("tool", results=answered), *before, reply]
+    return [*before, reply]
 
 
-def _tool_step(span: TraceSpan, waiting: list[AskedCall]) -> list[ChatMessage]:
+def _answers(span: TraceSpan, calls: list[AskedCall]) -> Iterator[ToolResult]:
+    """The results that a model was shown. Their calls are taken off the list."""
+    prompt = (span.reply and span.reply.prompt) or []
+    by_id = {each.call_id: each for m in prompt for each in m.results if each.call_id}
+    # Without ids, the results since the last turn are in the order of its calls.
+    last = max((at for at, message in enumerate(prompt) if message.calls), default=0)
+    latest = [each for message in prompt[last:] for each in message.results]
+    asked = {call.tool for message in prompt[last:] for call in message.calls}
+    for call in list(calls):
+        names = (call.tool, None) if call.tool in asked else (call.tool,)
+        alike = (each for each in latest if each.tool in names and not (each.call_id and call.id))
+        if result := by_id.get(call.id or "") or next(alike, None):
+            latest = [each for each in latest if each is not result]
+            calls[:] = [each for each in calls if each is not call]
+            call.id = call.id or f"{span.id}/{len(latest)}"
+            yield replace(result, call_id=call.id)
+
+
+def _tool_step(
+    span: TraceSpan, waiting: list[AskedCall], unanswered: list[AskedCall]
+) -> list[ChatMessage]:
     assert span.call is not None
     ran = span.call
     same = [call for call in waiting if call.tool == ran.tool]
@@ -142,8 +177,12 @@ def _tool_step(span: TraceSpan, waiting: list[AskedCall]) -> list[ChatMessage]:
         result = ToolResult(ran.id, ran.tool, span.result, span.error is not None)
         return [ChatMessage("code", calls=[ran], results=[result])]
     waiting[:] = [call for call in waiting if call is not asked]
-    if obj(ran.arguments) and isinstance(asked.arguments, dict | None):
+    is_wrapped = [*obj(ran.arguments).values()] == [asked.arguments]
+    if obj(ran.arguments) and not is_wrapped and isinstance(asked.arguments, dict | None):
         asked.arguments = obj(asked.arguments) | obj(ran.arguments)  # what ran is what counts
+    if span.result is None and span.error is None:
+        unanswered.append(asked)
+        return []
     asked.id = asked.id or span.id
     result = ToolResult(asked.id, asked.tool, span.result, span.error is not None)
     return [ChatMessage("tool", results=[result])]

@@ -2,6 +2,9 @@
 
 import json
 
+import pytest
+
+from shadow_core import ShadowlaneError
 from shadow_core.config.policy import Policy
 from shadowlane.transcripts._files import read_runs
 
@@ -65,3 +68,106 @@ def test_a_jaeger_download_reads_as_its_spans_do(tmp_path):
     spans = [jaeger("b", tool), jaeger("a", chat(REFUND))]
     file = read(tmp_path, {"data": [{"traceID": "t", "spans": spans}]})
     assert calls(file) == [("refund", {"amount": 20}, "rejected")]
+
+
+USER = {"role": "user", "content": "Refund"}
+REFUNDED = [("refund", {"amount": 20}, "ok")]
+TOOL = {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": "refund"}
+
+
+def after(*messages):
+    asked = {"gen_ai.input.messages": json.dumps([USER, *messages])}
+    return chat({"type": "text", "content": "Done"}, **asked)
+
+
+def test_a_handoff_is_the_models_own_call_and_no_second_one(tmp_path):
+    transfer = REFUND | {"name": "transfer_to_billing_desk", "arguments": {}}
+    handoff = {"openinference.span.kind": "TOOL", "input.value": "triage"}
+    failed = {"name": "handoff to Billing desk", "status": {"code": "ERROR"}}
+    file = read(tmp_path, [span("a", chat(transfer)), span("b", handoff, **failed)])
+    assert calls(file) == [("transfer_to_billing_desk", {}, "ok")]
+
+
+def test_a_failure_counts_though_the_tools_span_holds_no_result(tmp_path):
+    told = {"role": "tool", "tool_call_id": "a", "content": "Error: no"}
+    file = read(tmp_path, [span("a", chat(REFUND)), span("b", TOOL), span("c", after(told))])
+    assert calls(file)[0][2] == "rejected"
+
+
+def test_results_without_ids_answer_their_calls_in_order(tmp_path):
+    asked = [{"functionCall": {"name": "refund", "args": {"amount": n}}} for n in (2000, 20)]
+    told = [
+        {"functionResponse": {"name": "refund", "response": {"ok": ok}}} for ok in (False, True)
+    ]
+    turns = {"role": "model", "parts": asked}, {"role": "user", "parts": told}
+    file = read(tmp_path, [span("a", chat(*asked)), span("b", after(*turns))])
+    assert calls(file) == [("refund", {"amount": 2000}, "rejected"), *REFUNDED]
+
+
+@pytest.mark.parametrize(
+    "more",
+    [
+        {"gen_ai.tool.status": "error"},
+        {"output.value": '{"type": "tool", "data": {"tool_call_id": "a", "status": "error"}}'},
+        {"output.value": "Error: no", "input.value": '{"input": {"amount": 20}}'},
+    ],
+)
+def test_a_tools_span_in_a_librarys_own_wrapping(tmp_path, more):
+    file = read(tmp_path, [span("a", chat(REFUND)), span("b", TOOL | more)])
+    assert calls(file) == [("refund", {"amount": 20}, "rejected")]
+
+
+def log(id, body, **fields):
+    return {"traceId": "t", "spanId": id, "timeUnixNano": 1, "body": body} | fields
+
+
+def moved(asked, said):
+    return {
+        "input": {"messages": [{"role": "user", "content": asked}]},
+        "output": {"messages": [{"role": "assistant", "content": said}]},
+    }
+
+
+def test_content_that_aws_moved_to_logs_is_joined_to_its_spans(tmp_path):
+    use = {"toolUse": {"toolUseId": "a", "name": "refund", "input": {"amount": 20}}}
+    logs = [
+        log("a", moved({"content": '[{"text": "Refund"}]'}, {"message": json.dumps([use])})),
+        log("b", moved({"content": '{"amount": 20}'}, {"message": '[{"text": "Paid"}]'})),
+        log("b", "Refunding", attributes={}),
+    ]
+    spans = [span("a", {"gen_ai.operation.name": "chat"}), span("b", TOOL)]
+    for records in (spans + logs, logs + spans + logs):
+        file = read(tmp_path, records)
+        assert (calls(file), file.runs["t"].said) == (REFUNDED, ["Refund"])
+    with pytest.raises(ShadowlaneError, match="span b, which is missing"):
+        read(tmp_path, [spans[0], *logs])
+    with pytest.raises(ShadowlaneError, match="If content goes to logs"):
+        read(tmp_path, spans)
+
+
+def test_openinference_content_that_aws_moved_is_put_back(tmp_path):
+    message = {"type": "ai", "content": "", "tool_calls": [REFUND]}
+    body = moved(
+        json.dumps({"messages": [[USER]]}), json.dumps({"generations": [[{"message": message}]]})
+    )
+    spoke = {"openinference.span.kind": "LLM", "llm.output_messages.0.message.role": "assistant"}
+    spoke["llm.input_messages.0.message.role"] = "user"
+    spans = [
+        span("a", {}, span_events=[{"body": body}]),
+        span("b", spoke),
+        log("b", moved("Go on", "Done")),
+    ]
+    file = read(tmp_path, spans)
+    assert (calls(file), file.runs["t"].said) == (REFUNDED, ["Refund"])
+    last = file.runs["t"].transcript.messages[-1]
+    assert (last.prompt[0].text, last.text) == ("Go on", "Done")
+
+
+def test_gen_ai_events_may_come_as_otlp_logs(tmp_path):
+    body = {"stringValue": json.dumps({"message": {"role": "assistant", "tool_calls": [REFUND]}})}
+    logs = {
+        "resourceLogs": [
+            {"scopeLogs": [{"logRecords": [log("a", body, eventName="gen_ai.choice")]}]}
+        ]
+    }
+    assert calls(read(tmp_path, [logs, span("a", {"gen_ai.operation.name": "chat"})])) == REFUNDED
