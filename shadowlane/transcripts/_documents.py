@@ -1,7 +1,8 @@
 """Records that hold whole runs: a transcript or request, and ADK's and tau2-bench's files."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 from shadow_core import RecordError
 from shadow_core.record import Json
@@ -39,14 +40,19 @@ _ANSWER_KEYS = ("response", None, "output", "outputs", "completion", "result")  
 def transcripts_in(record: Fields) -> list[Transcript] | None:
     """None if the record is in none of these forms."""
     if "simulations" in record:
-        return list(_tau2(record))
+        return _with_tools(_tau2(record), record)
     if cases := first(record, "eval_cases", "evalCases"):
-        return list(map(_adk_case, objects(cases)))
+        return _with_tools(map(_adk_case, objects(cases)), record)
     if is_request(record) or is_request(obj(record.get("request"))):
         return [plain_transcript(record)]
     if any("author" in event for event in objects(record.get("events"))):
-        return [_adk_session(record)]
+        return _with_tools([_adk_session(record)], record)
     return None
+
+
+def _with_tools(transcripts: Iterable[Transcript], record: Fields) -> list[Transcript]:
+    """These forms seldom define their tools, so a user adds the list that a replay needs."""
+    return [replace(each, tools=tools_of(record) or each.tools) for each in transcripts]
 
 
 def plain_transcript(record: Fields) -> Transcript:

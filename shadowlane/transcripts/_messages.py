@@ -66,7 +66,10 @@ def _unwrap(entry: Json) -> Fields:
     if isinstance(entry, list) and len(entry) == 2 and isinstance(entry[0], str):
         return {"role": entry[0], "content": entry[1]}
     if not isinstance(entry, dict):
-        raise RecordError("this is not an object")
+        hint = (
+            ": if it is a Python object's repr, save it as JSON" if isinstance(entry, str) else ""
+        )
+        raise RecordError(f"this is not an object{hint}")
     if "role" in entry:
         return entry
     if "lc" in entry and isinstance(path := entry.get("id"), list) and path:

@@ -36,6 +36,8 @@ def recorded_turns(path: Path, policy: Policy) -> list[RecordedTurn]:
 
 def _turns_of(filed: FiledRun) -> Iterator[RecordedTurn]:
     transcript, run = filed.transcript, filed.run
+    request = obj(transcript.fields.get("request")) or transcript.fields
+    is_continued = bool(request.get("previous_response_id"))
     for index, message in enumerate(transcript.messages):
         prompt = transcript.messages[:index] if message.prompt is None else message.prompt
         is_greeting = message.prompt is None and not any(each.role == "user" for each in prompt)
@@ -47,16 +49,19 @@ def _turns_of(filed: FiledRun) -> Iterator[RecordedTurn]:
         body: Fields = {"messages": list(_chat(prompt))} | ({"tools": tools} if tools else {})
         body |= {"model": turn.model} if turn.model else {}
         # A turn that only spoke chose not to call, which means nothing unless it could have.
-        called = message.calls if tools or message.prompt else run.calls
+        earlier = [call for each in prompt for call in each.calls]
+        called = [*message.calls, *(() if tools else earlier if message.prompt else run.calls)]
         undefined = {call.tool for call in called} - {tool["function"]["name"] for tool in tools}
         missing = None
         if undefined:
             missing = (
                 f"the definitions of its tools are missing ({', '.join(sorted(undefined))[:200]}): "
-                "give each record a `tools` list, or record gen_ai.tool.definitions"
+                "add a `tools` list at the top of each record, or record gen_ai.tool.definitions"
             )
         elif not any(each.role == "user" for each in prompt):
             missing = "its request was not recorded: turn on the recording of the model's input"
+        elif is_continued or (not earlier and any(each.results for each in prompt)):
+            missing = "its request leaves out earlier turns, as one with previous_response_id does"
         elif any(each.has_media for each in prompt):
             missing = "its request holds an image, a sound or a file, and only text is carried over"
         conversation = filed.conversation or run.id

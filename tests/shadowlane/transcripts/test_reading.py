@@ -208,3 +208,18 @@ def test_a_damaged_record_gives_a_run_or_a_clear_error(save, form):
             assert all(turn.id for turn in recorded_turns(save(record), Policy()))
         except ShadowlaneError as error:
             assert "runs.json" in str(error)
+
+
+TOOLS = {"tools": [{"name": "refund", "parameters": {"type": "object"}}]}
+
+
+@pytest.mark.parametrize("form", ["tau2", "adk eval set", "adk session"])
+def test_a_tools_list_added_to_a_file_makes_it_replayable(save, form):
+    assert all("add a `tools`" in t.missing for t in recorded_turns(save(FORMS[form]), Policy()))
+    assert [t.missing for t in recorded_turns(save(FORMS[form] | TOOLS), Policy())] == [None] * 2
+
+
+def test_a_turn_is_not_replayed_without_the_tools_or_the_history_that_it_had(save):
+    assert "(refund)" in recorded_turns(save(FORMS["gen_ai spans"]), Policy())[-1].missing
+    continued = FORMS["responses"] | TOOLS | {"previous_response_id": "r"}
+    assert all("earlier turns" in t.missing for t in recorded_turns(save(continued), Policy()))
