@@ -179,8 +179,13 @@ def _adk_case(case: Fields) -> Transcript:
         events = objects(first(steps, "invocation_events", "invocationEvents"))
         if not uses and not events:
             refuse_unread(steps, (), [])
-        messages += [ChatMessage("assistant", calls=[asked_call(use)]) for use in uses]
         answered = [tool_result(result, result.get("response")) for result in results]
+        for call in map(asked_call, uses):  # each is a turn, so its result follows it
+            messages.append(ChatMessage("assistant", calls=[call]))
+            for at, result in enumerate(answered):
+                if result.tool == call.tool and (not call.id or result.call_id in (None, call.id)):
+                    messages.append(ChatMessage("tool", results=[answered.pop(at)]))
+                    break
         messages.append(ChatMessage("tool", results=answered))
         for event in events:
             messages += _adk_event(event)

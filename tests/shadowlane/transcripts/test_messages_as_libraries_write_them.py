@@ -146,3 +146,15 @@ def test_a_list_of_messages_on_each_line_is_a_run_on_each_line(save):
 
 def test_a_result_may_have_its_tools_name_as_a_role(save):
     assert calls(save([*CHAT[:2], {"role": "refund", "content": "Error: no"}]))[0][2] == "rejected"
+
+
+def test_an_eval_sets_results_without_ids_answer_its_calls_in_order(save):
+    steps = {
+        "tool_uses": [{"name": "refund", "args": {"amount": n}} for n in (2000, 20)],
+        "tool_responses": [{"name": "refund", "response": {"ok": ok}} for ok in (False, True)],
+    }
+    case = {"conversation": [{"user_content": GEMINI[0], "intermediate_data": steps}]}
+    path = save({"eval_cases": [case]})
+    assert calls(path) == [("refund", {"amount": 2000}, "rejected"), *REFUNDED]
+    asked = recorded_turns(path, Policy())[-1].body["messages"]
+    assert [each["role"] for each in asked] == ["user", "assistant", "tool"]
