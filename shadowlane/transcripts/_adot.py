@@ -20,7 +20,8 @@ def with_content(attributes: Fields, events: list[Fields]) -> Fields:
     if operation or "gen_ai.request.model" in attributes:
         return {"gen_ai.input.messages": asked, "gen_ai.output.messages": said} | attributes
     output = obj(decoded(_last(said)))
-    if "generations" in output:  # some exports keep no attributes, but LangChain's values tell
+    # Some exports keep no attributes, but LangChain's values tell, even if they were cut short.
+    if "generations" in output or string(_last(said)).startswith('{"generations"'):
         attributes = {_KIND: "LLM"} | attributes
     elif output.get("type") == "tool":
         name = (obj(output.get("data")) or output).get("name")

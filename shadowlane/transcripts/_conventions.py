@@ -8,6 +8,7 @@ from shadow_core.wire.shapes import obj, objects, string
 from shadowlane.transcripts._adot import with_content
 from shadowlane.transcripts._forms import ChatMessage, Fields, as_id, composed, first
 from shadowlane.transcripts._messages import read_messages
+from shadowlane.transcripts._rejections import parsed
 from shadowlane.transcripts._requests import decoded, prompt_of, reply_of, tools_of
 from shadowlane.transcripts._traces import TraceSpan
 
@@ -85,7 +86,7 @@ def set_call(
     span: TraceSpan, name: str, call_id: Json, arguments: Json, attributes: Fields
 ) -> None:
     """The span's result and error are set before this."""
-    arguments, output = decoded(arguments), obj(decoded(span.result))
+    arguments, output = parsed(decoded(arguments)), obj(decoded(span.result))
     status = first(attributes, "gen_ai.tool.status", "tool.status")
     message = obj(output.get("data")) or output
     if output.get("type") == "tool" and "tool_call_id" in message:  # LangChain's ToolMessage

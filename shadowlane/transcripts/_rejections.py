@@ -29,7 +29,7 @@ _LONGEST_REPR = 20_000
 
 def says_it_failed(call: Call) -> bool:
     """A field that only repeats an argument, as of `set_status(status="failed")`, does not."""
-    arguments, result = obj(call.arguments), _parsed(call.result)
+    arguments, result = obj(call.arguments), parsed(call.result)
     if isinstance(result, str):  # a write may give back the text that it saved
         text = result.strip()
         failed = _FAILED_TEXT.match(text) or _SDK_FAILURE.match(text) or text.endswith(_SDK_RETRY)
@@ -41,9 +41,9 @@ def says_it_failed(call: Call) -> bool:
 
 def _has_failure(result: dict[str, Json], arguments: dict[str, Json]) -> bool:
     if texts := objects(result.get("content")):  # MCP wraps a tool's JSON in a text part
-        result = obj(_parsed(texts[0].get("text"))) | result
+        result = obj(parsed(texts[0].get("text"))) | result
     elif len(result) == 1 and (key := next(iter(result))) in _WRAPPERS:  # as Gemini and ADK do
-        result = obj(_parsed(result[key])) | result
+        result = obj(parsed(result[key])) | result
     for key, value in result.items():
         name = key.lower().replace("_", "")
         if name in ("success", "succeeded", "ok"):
@@ -62,7 +62,7 @@ def _has_failure(result: dict[str, Json], arguments: dict[str, Json]) -> bool:
     return False
 
 
-def _parsed(result: Json) -> Json:
+def parsed(result: Json) -> Json:
     """Many agents hand the model `str(result)`, which is Python and not JSON."""
     result = unwrapped(result)
     if isinstance(result, str) and result.startswith(("{'", "[{'")) and len(result) < _LONGEST_REPR:

@@ -171,3 +171,11 @@ def test_gen_ai_events_may_come_as_otlp_logs(tmp_path):
         ]
     }
     assert calls(read(tmp_path, [logs, span("a", {"gen_ai.operation.name": "chat"})])) == REFUNDED
+
+
+def test_a_tools_arguments_may_be_python_and_a_moved_output_may_not_be_cut(tmp_path):
+    tool = span("b", TOOL | {"input.value": "{'amount': 20}"})
+    assert calls(read(tmp_path, [tool])) == REFUNDED
+    cut = moved("Refund", '{"generations": [[{"message": {"tool_calls": [{"name": "ref')
+    with pytest.raises(ShadowlaneError, match="cut short"):
+        read(tmp_path, [span("a", {}), log("a", cut), tool])
