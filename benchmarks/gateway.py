@@ -48,9 +48,10 @@ class Load:
     median_microseconds: float
 
 
-def wrk(processes, port, connections, size=2000, seconds=SECONDS):
+def wrk(processes, port, connections, size=2000, seconds=SECONDS, pause_ms=0):
     script = processes.folder / f"load-{port}.lua"
-    script.write_text(SCRIPT % size)
+    pause = f"function delay() return {pause_ms} end" if pause_ms else ""
+    script.write_text(SCRIPT % size + pause)
     options = ["-t1", f"-c{connections}", f"-d{seconds}s", "--timeout=30s", "-s", script]
     command = [find_program("wrk"), *options, f"http://127.0.0.1:{port}/chat"]
     output = subprocess.run(command, capture_output=True, text=True, check=True).stdout

@@ -19,6 +19,8 @@ from harness.service import Service
 
 CONNECTIONS = 64
 SECONDS = 4
+# A request costs less the faster they come, and at full speed each server gets a rate of its own.
+PAUSES = {"at full speed": 0, "all at about 2,000 a second": 30}  # of a connection, in ms
 
 
 async def bare(scope, receive, send):
@@ -60,23 +62,29 @@ def main(rounds):
             process.wait_for_port(port)
         store = redis.Redis(port=service.ports["redis"])
         wait_for(store.dbsize)  # the agent has introduced itself, and has the rules
-        costs, mirrored = {name: [] for name in (*servers, "hub")}, []
-        for _ in range(rounds):
-            for name, (process, port) in servers.items():
-                before, hub_before = cpu_seconds(process), cpu_seconds(service.roles["hub"])
-                requests = wrk(processes, port, CONNECTIONS, seconds=SECONDS).requests
-                if name == "mirroring":
-                    ledger = settled_ledger(service)
-                    mirrored.append(ledger["pending"] / ledger["seen"])
-                    hub = cpu_seconds(service.roles["hub"]) - hub_before
-                    costs["hub"].append(hub / requests * 1e6)
-                    store.flushdb()
-                costs[name].append((cpu_seconds(process) - before) / requests * 1e6)
+        for load, pause_ms in PAUSES.items():
+            print(f"{load}:")
+            measure(service, store, servers, rounds, pause_ms)
+
+
+def measure(service, store, servers, rounds, pause_ms):
+    costs, mirrored = {name: [] for name in (*servers, "hub")}, []
+    for _ in range(rounds):
+        for name, (process, port) in servers.items():
+            before, hub_before = cpu_seconds(process), cpu_seconds(service.roles["hub"])
+            load = wrk(service.processes, port, CONNECTIONS, seconds=SECONDS, pause_ms=pause_ms)
+            if name == "mirroring":
+                ledger = settled_ledger(service)
+                mirrored.append(ledger["pending"] / ledger["seen"])
+                hub = cpu_seconds(service.roles["hub"]) - hub_before
+                costs["hub"].append(hub / load.requests * 1e6)
+                store.flushdb()
+            costs[name].append((cpu_seconds(process) - before) / load.requests * 1e6)
     cost = {name: statistics.median(each) for name, each in costs.items()}
     added = cost["mirroring"] - cost["bare"]
-    print("µs of CPU a 2 KB request:", ", ".join(f"{k} {v:.0f}" for k, v in cost.items()))
-    print(f"mirroring adds {added:.0f} µs, {added / cost['nginx']:.2f} times nginx with `mirror`")
-    print(f"at least {min(mirrored):.1%} of each round's requests were mirrored")
+    print("  µs of CPU a 2 KB request:", ", ".join(f"{k} {v:.0f}" for k, v in cost.items()))
+    print(f"  mirroring adds {added:.0f} µs, {added / cost['nginx']:.2f} times nginx with `mirror`")
+    print(f"  at least {min(mirrored):.1%} of each round's requests were mirrored")
 
 
 if __name__ == "__main__":

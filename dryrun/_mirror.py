@@ -22,7 +22,7 @@ def begin(method: bytes, target: bytes, fields: Fields, has_body: bool) -> "Open
     if rules is not None:
         reason = rules.exclusion(capture)
         # Where all is sampled, finding the conversation can wait for the background.
-        must_choose = reason is None and rules.config.share < 1
+        must_choose = reason is None and not rules.samples_all
         if must_choose and not (has_body and rules.sampler.reads_body):
             reason = rules.sample_by_request(capture)
         if reason:
@@ -55,7 +55,7 @@ class OpenCapture:
     def add_request(self, piece: bytes, is_last: bool) -> None:
         self._add(self._request, 0, piece)
         capture, rules = self.capture, sender.rules
-        undecided = rules and not (capture.has_key or self.skipped) and rules.config.share < 1
+        undecided = rules and not (rules.samples_all or capture.has_key or self.skipped)
         if is_last and rules and undecided and self._sizes[0] <= _SMALL_BODY:
             capture.request_body = b"".join(self._request)
             with process.guard("mirror"):  # so that a request outside the sample costs no more

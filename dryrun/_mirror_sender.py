@@ -75,6 +75,7 @@ class Rules:
     def __init__(self, config: MirrorConfig) -> None:
         self.config = config
         self.sampler = Sampler(config)
+        self.samples_all = config.share >= 1
         self._credentials = Credentials(config)
 
     def exclusion(self, capture: OwnCapture) -> str | None:

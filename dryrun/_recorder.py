@@ -1,11 +1,10 @@
 """One run while it happens, and which run the current code belongs to."""
 
-import contextlib
 import dataclasses
 import shutil
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any, NoReturn
 
@@ -205,8 +204,9 @@ class Recorder:
             self.responded()
             if (self.run.status or 0) >= 500:
                 self.fail("status", f"answered {self.run.status}")
-            with process.guard("coverage"):
-                self._coverage.finish()
+            if self.run.turns:
+                with process.guard("coverage"):
+                    self._coverage.finish()
             if scrub := self.scratch.pop("scrub", None):  # see `dryrun.user`
                 scrub(self.run)
             self.closed = True
@@ -239,15 +239,22 @@ def mark_delegated(invocation: Invocation | None) -> None:
         invocation = invocation.enclosing
 
 
-@contextlib.contextmanager
-def recording(recorder: Recorder | None) -> Iterator[Any]:
+class recording:
     """What is inside belongs to that run, and to no call that it happened to inherit."""
-    run_token, call_token = current_run.set(recorder), current_call.set(None)
-    try:
-        yield recorder
-    finally:
-        current_call.reset(call_token)
-        current_run.reset(run_token)
+
+    # A class, since every recorded request enters one and a generator costs three times as much.
+    __slots__ = ("_recorder", "_tokens")
+
+    def __init__(self, recorder: Recorder | None) -> None:
+        self._recorder = recorder
+
+    def __enter__(self) -> Any:
+        self._tokens = current_run.set(self._recorder), current_call.set(None)
+        return self._recorder
+
+    def __exit__(self, *_: object) -> None:
+        current_call.reset(self._tokens[1])
+        current_run.reset(self._tokens[0])
 
 
 class Hold:

@@ -35,13 +35,13 @@ class Record:
 
     def to_json(self) -> bytes:
         """Serialise, with the format version as the first key."""
-        adapter = _adapter(type(self))
+        serializer = _adapter(type(self)).serializer
         try:
             try:
-                body = adapter.dump_json(self, warnings=False)
+                body = serializer.to_json(self, warnings=False)
             except ValueError:
                 # UTF-8 cannot carry half a surrogate pair, which a cut-off model stream can leave.
-                body = adapter.dump_json(_mended(self), warnings=False)
+                body = serializer.to_json(_mended(self), warnings=False)
         except (ValueError, RecursionError) as error:
             raise RecordError(f"cannot serialise a {type(self).__name__}: {error}") from None
         return b'{"format":%d,' % self.FORMAT + body[1:]
