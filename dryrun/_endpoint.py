@@ -9,6 +9,7 @@ import re
 import sys
 from collections.abc import Mapping
 from http import HTTPStatus
+from importlib import import_module
 from typing import Any, ClassVar, NamedTuple
 from urllib.parse import parse_qsl, urlencode
 
@@ -21,7 +22,6 @@ from dryrun._guards import unguarded_connections
 from dryrun._process import process
 from dryrun._recorder import Recorder
 from dryrun._unadapted import without_adapter
-from dryrun.wall import inside as wall
 from shadow_core.errors import ConfigError, RecordError
 from shadow_core.replay import (
     ENTRY_PATH,
@@ -69,6 +69,11 @@ def refusal(status: int, reason: str) -> EndpointReply:
 
 
 TOO_LARGE = refusal(413, f"a replay envelope may have up to {MAX_ENVELOPE_BYTES} bytes")
+
+
+def _wall() -> Any:
+    """Loaded late, since a live process has no use for it."""
+    return import_module("dryrun.wall.inside")
 
 
 def base_of(path: str) -> str | None:
@@ -221,7 +226,7 @@ def handshake_of(version: str, build: str) -> Handshake:
         frameworks=list(process.frameworks),
         hub=hub and without_credentials(hub),
         counters=dict(process.counters),
-        wall=wall.status() if process.shadow else None,
+        wall=_wall().status() if process.shadow else None,
         without_adapter=without_adapter(process.frameworks),
         unguarded=unguarded_connections(),
     )
@@ -303,7 +308,7 @@ class Replay:
             self.recorder.stopped = True
 
     def reply(self) -> EndpointReply:
-        wall.note_refusals(self.recorder)
+        _wall().note_refusals(self.recorder)
         run = self.recorder.close()
         if self._response:
             self._response.body = bytes(self._body)

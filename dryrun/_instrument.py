@@ -4,7 +4,6 @@ from typing import Any
 
 from dryrun import _threads, _tripwire
 from dryrun._process import process
-from dryrun.wall import inside as wall
 
 
 def _listed(values: Any) -> tuple[Any, ...]:
@@ -33,7 +32,9 @@ def instrument(
     - `keep_responses`: record each model response whole, for cassettes.
     - `max_model_response`: the bytes of one model response that are read for recording.
     """
-    from dryrun import _frameworks, _guards, _models
+    # With `_coverage`, so that no user's request has to wait for its import.
+    from dryrun import _coverage, _frameworks, _guards, _models  # noqa: F401
+    from dryrun.wall import inside as wall
 
     names = _listed(reads)
     if not all(isinstance(name, str) for name in names):

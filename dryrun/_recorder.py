@@ -6,10 +6,9 @@ import threading
 import time
 from collections.abc import Callable
 from contextvars import ContextVar
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from dryrun._codec import TooLarge, TooSlow
-from dryrun._coverage import Coverage
 from dryrun._errors import RunStopped
 from dryrun._faults import Faults
 from dryrun._process import process
@@ -17,7 +16,10 @@ from dryrun._tape import Tape
 from dryrun._tool import Invocation
 from shadow_core.replay import Envelope
 from shadow_core.run import Blocked, Call, ErrorKind, Run, RunError, Turn
-from shadow_core.wire import ModelCall
+
+if TYPE_CHECKING:
+    from dryrun._coverage import Coverage
+    from shadow_core.wire import ModelCall
 
 MAX_MESSAGE = 2000
 _MAX_BLOCKED = 100
@@ -44,7 +46,7 @@ class Recorder:
         self.lock = threading.RLock()
         self.started = time.monotonic()
         self._turn_starts: dict[int, float] = {}
-        self._coverage = Coverage(self.run)
+        self._coverage: Coverage | None = None
         self._holds = 0
         self._on_release: Callable[[], object] | None = None
 
@@ -96,9 +98,12 @@ class Recorder:
                 mark_delegated(enclosing_call())
         return turn
 
-    def note_request(self, turn: Turn, call: ModelCall) -> None:
+    def note_request(self, turn: Turn, call: "ModelCall") -> None:
+        from dryrun._coverage import Coverage  # `instrument` has loaded it; `import dryrun` has not
+
         with self.lock:
             if not self.closed:
+                self._coverage = self._coverage or Coverage(self.run)
                 self._coverage.note_request(turn, call)
 
     def finish_turn(self, turn: Turn, parsed: Turn) -> None:
@@ -204,7 +209,7 @@ class Recorder:
             self.responded()
             if (self.run.status or 0) >= 500:
                 self.fail("status", f"answered {self.run.status}")
-            if self.run.turns:
+            if self._coverage:
                 with process.guard("coverage"):
                     self._coverage.finish()
             if scrub := self.scratch.pop("scrub", None):  # see `dryrun.user`

@@ -2,12 +2,16 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
 from difflib import SequenceMatcher
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from shadow_core.model_requests import Setup, as_text, tool_name
-from shadow_core.record import Json, Record
+from shadow_core.record import Json
+from shadow_core.sent_requests import (
+    Change as Change,
+    Counterpart as Counterpart,
+    PutBack as PutBack,
+)
 from shadow_core.wire.shapes import obj
 
 # They name a request, a user or a thread, and say nothing about a version.
@@ -23,34 +27,6 @@ _WORD = re.compile(r"[\u3000-\u9fff]|\w+")
 _REWORDED = 0.5  # the share of their words that two lines have in common
 _SAME_CHANGE = 0.6
 _MOST_PAIRS = 2500  # of lines, among which reworded ones are looked for
-
-
-@dataclass(frozen=True, slots=True)
-class Change(Record):
-    """`before` is the primary's and `after` the candidate's. None is absent."""
-
-    part: Literal["endpoint", "model", "parameter", "line", "tool"]
-    name: str = ""  # of a parameter or a tool, whose values are JSON
-    before: str | None = None
-    after: str | None = None
-    fixed: bool = False  # it cannot be put back
-
-
-@dataclass(slots=True)
-class Counterpart(Record):
-    """A setup of the candidate's, and the one that the primary used in its place."""
-
-    candidate: Setup
-    primary: Setup | None = None
-
-
-@dataclass(slots=True)
-class PutBack(Record):
-    """The part of an envelope that asks for some changes to be undone."""
-
-    setups: list[Counterpart] = field(default_factory=list)
-    undo: list[Change] = field(default_factory=list)
-    keep: list[Change] = field(default_factory=list)
 
 
 class Stretch(NamedTuple):

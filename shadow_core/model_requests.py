@@ -1,7 +1,6 @@
 """Takes model requests apart, and finds where two runs' requests first differ."""
 
 import itertools
-import json
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -11,6 +10,7 @@ from shadow_core.sent_requests import (
     SentMessage as SentMessage,
     SentRequest as SentRequest,
     Setup as Setup,
+    as_text as as_text,
 )
 from shadow_core.wire import ModelCall, system_prompt
 from shadow_core.wire.shapes import obj, objects, string
@@ -18,7 +18,6 @@ from shadow_core.wire.shapes import obj, objects, string
 _MESSAGES = ("messages", "input", "contents", "prompt", "inputText")
 _SYSTEM = ("system", "instructions", "systemInstruction", "system_instruction")
 _DECLARATIONS = ("functionDeclarations", "function_declarations")
-_ENCODER = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":"))
 
 
 @dataclass(frozen=True, slots=True)
@@ -144,7 +143,3 @@ def request_difference(
         if before is None or before != after:
             return RequestDifference(turn, "messages", index, before, after)
     return None
-
-
-def as_text(value: Json) -> str:
-    return _ENCODER.encode(value)

@@ -6,11 +6,11 @@ from typing import Literal, Self
 
 from shadow_core.arguments import ArgumentRules
 from shadow_core.caller import Caller
-from shadow_core.changes import PutBack
 from shadow_core.errors import RecordError
 from shadow_core.record import Record
 from shadow_core.reuse import Reuse
 from shadow_core.run import Call, Mode, Run, ToolKind
+from shadow_core.sent_requests import PutBack
 from shadow_core.traffic import Request, Response
 
 HEADER_PREFIX = "x-shadowlane-"

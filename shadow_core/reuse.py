@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
-from shadow_core.model_requests import ModelRequests, SentMessage, SentRequest, Setup, as_text
 from shadow_core.record import Json, Record
+from shadow_core.sent_requests import ModelRequests, SentMessage, SentRequest, Setup, as_text
 
 # A model reads these objects as text, so the order of their keys is part of the request.
 _ORDERED = ("properties", "input", "args", "json")

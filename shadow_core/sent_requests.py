@@ -1,9 +1,19 @@
-"""What a run asked its models. Nothing here is redacted, so no stored comparison keeps it."""
+"""What a run asked its models, and changes to that.
+
+Nothing here is redacted, so no stored comparison keeps it.
+"""
 
 import json
 from dataclasses import dataclass, field
+from typing import Literal
 
 from shadow_core.record import Json, Record
+
+_ENCODER = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":"))
+
+
+def as_text(value: Json) -> str:
+    return _ENCODER.encode(value)
 
 
 @dataclass(slots=True)
@@ -63,3 +73,31 @@ class ModelRequests(Record):
 
     def messages_of(self, sent: SentRequest) -> list[SentMessage]:
         return [self.messages[index] for index in sent.messages]
+
+
+@dataclass(frozen=True, slots=True)
+class Change(Record):
+    """`before` is the primary's and `after` the candidate's. None is absent."""
+
+    part: Literal["endpoint", "model", "parameter", "line", "tool"]
+    name: str = ""  # of a parameter or a tool, whose values are JSON
+    before: str | None = None
+    after: str | None = None
+    fixed: bool = False  # it cannot be put back
+
+
+@dataclass(slots=True)
+class Counterpart(Record):
+    """A setup of the candidate's, and the one that the primary used in its place."""
+
+    candidate: Setup
+    primary: Setup | None = None
+
+
+@dataclass(slots=True)
+class PutBack(Record):
+    """The part of an envelope that asks for some changes to be undone."""
+
+    setups: list[Counterpart] = field(default_factory=list)
+    undo: list[Change] = field(default_factory=list)
+    keep: list[Change] = field(default_factory=list)

@@ -238,3 +238,4 @@ def test_importing_dryrun_loads_no_large_library():
     code = "import sys, dryrun; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], env=clean_environment()).split()
     assert not {b"fastapi", b"redis", b"rq", b"aiohttp", b"pydantic", b"httpx"} & set(loaded)
+    assert not {b"shadow_core.wire", b"dryrun._coverage", b"dryrun.wall.inside"} & set(loaded)
