@@ -6,12 +6,14 @@ import socket
 
 import httpx
 import psutil
+import pytest
 
 from harness.processes import run_cli, wait_for
 from shadowlane.config import load_config
 from tests.end_to_end.conftest import AGENT, RefundService
 
 
+@pytest.mark.slow
 def test_up_restarts_a_role_drains_on_sigterm_and_keeps_its_evidence(processes):
     service = RefundService(processes, redis_url="", control=False).agents(AGENT)
 
