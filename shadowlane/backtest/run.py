@@ -228,9 +228,15 @@ class Backtest:
             return _Flight(None, ends_conversation, standings, skipped)
         earlier, noise = self._is_earlier(capture), self._needs_noise_replay(capture)
         release = self.spending.reserve(filed, self._lanes_for(capture))
-        task = asyncio.create_task(self._weigh(capture, standings, earlier, noise))
-        task.add_done_callback(lambda _: release())
-        return _Flight(capture, ends_conversation, standings, task)
+
+        async def weigh() -> list[Weighed | Skip]:
+            # Not in a callback, which may run only after the budget has been found spent.
+            try:
+                return await self._weigh(capture, standings, earlier, noise)
+            finally:
+                release()
+
+        return _Flight(capture, ends_conversation, standings, asyncio.create_task(weigh()))
 
     async def _weigh(
         self, capture: Captured, standings: list[Standing], earlier: bool, noise: bool
