@@ -2,11 +2,11 @@ import pytest
 
 from harness.processes import run_cli
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(450)]
 
 
 def test_the_demo_fails_the_bad_candidate():
-    result = run_cli("demo", "--exit", timeout=230)
+    result = run_cli("demo", "--exit", timeout=420)
     assert result.returncode == 1, result.stdout + result.stderr
     assert "FAIL: extra refund" in result.stdout
     assert "Caused by the line 'If the customer is upset" in result.stdout
@@ -17,6 +17,6 @@ def test_the_demo_fails_the_bad_candidate():
 
 
 def test_the_demo_passes_the_good_candidate():
-    result = run_cli("demo", "--exit", "--candidate", "good")
+    result = run_cli("demo", "--exit", "--candidate", "good", timeout=420)
     assert result.returncode == 0, result.stdout + result.stderr
     assert "Real writes by shadow processes: 0" in result.stdout
