@@ -10,7 +10,7 @@ import httpx2
 import openai
 
 import dryrun
-from dryrun._recorder import Recorder, recording
+from dryrun.runtime._recorder import Recorder, recording
 from dryrun.testing import Prompt, Reply
 from dryrun.testing._providers import ScriptedAnswer, plain_body, streamed_events
 

@@ -15,7 +15,7 @@ import time
 import pydantic
 
 import dryrun
-from dryrun._recorder import Recorder, recording
+from dryrun.runtime._recorder import Recorder, recording
 from shadow_core.replay import RunBatch
 
 ROUNDS = 15

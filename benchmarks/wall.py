@@ -15,7 +15,7 @@ ROUNDS = 3000
 
 def work(name, rounds):
     import dryrun
-    from dryrun.wall import opening
+    from dryrun.safety.wall import opening
 
     dryrun.instrument()
     with socket.create_server(("127.0.0.1", 0)) as server, tempfile.TemporaryDirectory() as folder:

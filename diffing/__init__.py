@@ -3,51 +3,51 @@
 The names here are internal: they are for Shadowlane's other packages.
 """
 
-from diffing._betting import FAIL_BETS as FAIL_BETS, PASS_BETS as PASS_BETS, Below as Below
-from diffing._calls import (
+from diffing.comparing._calls import (
     RunTooLargeError as RunTooLargeError,
     diffed_calls as diffed_calls,
     tools_of as tools_of,
 )
-from diffing._capture_evidence import (
-    CaptureEvidence as CaptureEvidence,
-    EvidenceTally as EvidenceTally,
-    evidence_of as evidence_of,
-)
-from diffing._checks import ALPHA as ALPHA, percent as percent
-from diffing._comparison import (
+from diffing.comparing._comparison import (
     RUNAWAY as RUNAWAY,
     Comparison as Comparison,
     Diff as Diff,
     Step as Step,
     compare as compare,
 )
-from diffing._conduct import run_findings as run_findings
-from diffing._counts import (
+from diffing.comparing._conduct import run_findings as run_findings
+from diffing.comparing._findings import Finding as Finding, FindingTotal as FindingTotal
+from diffing.comparing._rules import broken_rules as broken_rules
+from diffing.gate._capture_evidence import (
+    CaptureEvidence as CaptureEvidence,
+    EvidenceTally as EvidenceTally,
+    evidence_of as evidence_of,
+)
+from diffing.gate._check_list import (
+    critical_tools as critical_tools,
+    is_about_effects as is_about_effects,
+    is_major as is_major,
+    is_minor as is_minor,
+)
+from diffing.gate._checks import ALPHA as ALPHA, percent as percent
+from diffing.gate._counts import (
     COUNTS_FORMAT as COUNTS_FORMAT,
     WHOLE as WHOLE,
     RequestCounts as RequestCounts,
     tally as tally,
     tally_judged as tally_judged,
 )
-from diffing._findings import Finding as Finding, FindingTotal as FindingTotal
-from diffing._gate import decide as decide
-from diffing._gate_checks import (
-    critical_tools as critical_tools,
-    is_about_effects as is_about_effects,
-    is_major as is_major,
-    is_minor as is_minor,
-)
-from diffing._ranking import Suggestion as Suggestion, rank as rank, suggestions as suggestions
-from diffing._reuse import (
+from diffing.gate._decide import decide as decide
+from diffing.gate._ranking import Suggestion as Suggestion, rank as rank, suggestions as suggestions
+from diffing.gate._reuse import (
     VOLATILE as VOLATILE,
     ReuseChoice as ReuseChoice,
     ReuseTally as ReuseTally,
 )
-from diffing._rules import broken_rules as broken_rules
-from diffing._verdict import (
+from diffing.gate._verdict import (
     SKIPPED as SKIPPED,
     Check as Check,
     TrafficStatus as TrafficStatus,
     Verdict as Verdict,
 )
+from diffing.stats._betting import FAIL_BETS as FAIL_BETS, PASS_BETS as PASS_BETS, Below as Below

@@ -12,7 +12,7 @@ from typing import Any
 from wsgiref.simple_server import WSGIRequestHandler, WSGIServer
 
 import dryrun
-from dryrun._process import process
+from dryrun.runtime._process import process
 from shadow_core.errors import ConfigError, ShadowlaneError
 
 

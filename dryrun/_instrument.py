@@ -2,8 +2,9 @@ import os
 from collections.abc import Iterable
 from typing import Any
 
-from dryrun import _threads, _tripwire
-from dryrun._process import process
+from dryrun.runtime import _threads
+from dryrun.runtime._process import process
+from dryrun.safety import tripwire
 
 
 def _listed(values: Any) -> tuple[Any, ...]:
@@ -33,26 +34,31 @@ def instrument(
     - `max_model_response`: the bytes of one model response that are read for recording.
     """
     # With `_coverage`, so that no user's request has to wait for its import.
-    from dryrun import _coverage, _frameworks, _guards, _models  # noqa: F401
-    from dryrun.wall import inside as wall
+    from dryrun.integrations import (
+        frameworks,
+        models,
+    )
+    from dryrun.safety import guards
+    from dryrun.safety.wall import inside as wall
+    from dryrun.tools import _coverage  # noqa: F401
 
     names = _listed(reads)
     if not all(isinstance(name, str) for name in names):
         raise TypeError("instrument(reads=...) takes the tools' names, as strings")
     entries = _listed(allow)
     for entry in (*entries, *wall.launcher_entries()):
-        _tripwire.allow(entry)
+        tripwire.allow(entry)
     process.reads.update(names)
     _threads.install()
     if process.shadow:
-        _tripwire.install()
+        tripwire.install()
         wall.install(entries)
-    _guards.install()
-    _models.install(
+    guards.install()
+    models.install(
         endpoints=_listed(model_endpoints),
         hosted_tools=_listed(hosted_tools),
         keep_responses=keep_responses,
         max_response_bytes=max_model_response,
     )
-    _frameworks.install(trusted_mcp=_listed(trusted_mcp))
+    frameworks.install(trusted_mcp=_listed(trusted_mcp))
     process.instrumented = True

@@ -14,7 +14,7 @@ IS_NEW = bool(os.environ.get("FAULT"))
 
 dryrun.instrument()
 if os.environ.get("FAULT") == "deaf":  # like a `dryrun` that does not know how to put back
-    dryrun._models._outgoing.rewritten = lambda *_: None
+    dryrun.integrations.models._outgoing.rewritten = lambda *_: None
 
 
 @dryrun.write

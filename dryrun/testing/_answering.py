@@ -8,15 +8,15 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any
 
-from dryrun._dispatch import _record_start
-from dryrun._errors import SideEffectBlocked
-from dryrun._recorder import Recorder
-from dryrun._shadow import _ReplayedCall
-from dryrun._tool import Answer, Invocation
-from dryrun._tripwire import permitted
+from dryrun.replay._shadow import _ReplayedCall
+from dryrun.runtime._errors import SideEffectBlocked
+from dryrun.runtime._recorder import Recorder
+from dryrun.runtime._tool import Answer, Invocation
+from dryrun.safety.tripwire import permitted
 from dryrun.testing._cassette import CassettePlayer, CassetteRecorder, refusal
 from dryrun.testing._model import ScriptedModel
 from dryrun.testing._stubs import Stub
+from dryrun.tools._dispatch import _record_start
 from shadow_core.cases.format import ModelResponse
 from shadow_core.cases.matching import quoted
 from shadow_core.traffic import Request, Response

@@ -10,10 +10,10 @@ import threading
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from typing import Any, TypeVar
 
-from dryrun._asgi import Message, Middleware
-from dryrun._endpoint import Endpoint
-from dryrun._threads import detached
-from dryrun._wsgi import WSGIMiddleware
+from dryrun.runtime._threads import detached
+from dryrun.serve._asgi import Message, Middleware
+from dryrun.serve._endpoint import Endpoint
+from dryrun.serve._wsgi import WSGIMiddleware
 from shadow_core.replay import REPLAY_PATH, Envelope, Replayed
 
 T = TypeVar("T")

@@ -9,9 +9,9 @@ from typing import Any
 
 from pydantic import Field
 
-from dryrun._shadow import _recorded, _simulated
-from dryrun._tool import Answer, Invocation
-from dryrun._tripwire import permitted
+from dryrun.replay._shadow import _recorded, _simulated
+from dryrun.runtime._tool import Answer, Invocation
+from dryrun.safety.tripwire import permitted
 from dryrun.testing._isolation import PLACEHOLDER_KEY
 from shadow_core.arguments import ArgumentRules, unwrapped
 from shadow_core.cases.files import MAX_FILE_BYTES, to_yaml

@@ -16,14 +16,14 @@ from typing import Any, Self
 from pydantic import ValidationError
 
 from diffing import run_findings
-from diffing.cases import grade
-from dryrun._errors import RunStopped
-from dryrun._faults import Faults
-from dryrun._guards._test_lines import unguarded_lines
-from dryrun._models import intercepted
-from dryrun._process import process
-from dryrun._recorder import Recorder, recording
-from dryrun._threads import detached
+from diffing.cases.grading import grade
+from dryrun.integrations.models import intercepted
+from dryrun.replay._faults import Faults
+from dryrun.runtime._errors import RunStopped
+from dryrun.runtime._process import process
+from dryrun.runtime._recorder import Recorder, recording
+from dryrun.runtime._threads import detached
+from dryrun.safety.guards._test_lines import unguarded_lines
 from dryrun.testing import _app, _isolation
 from dryrun.testing._answering import Models, Tools
 from dryrun.testing._cassette import CassettePlayer, CassetteRecorder

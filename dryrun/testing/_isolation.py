@@ -10,8 +10,8 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from dryrun._instrument import instrument
-from dryrun._process import process
-from dryrun._tripwire._rules import allowlist, permitted
+from dryrun.runtime._process import process
+from dryrun.safety.tripwire._rules import allowlist, permitted
 
 PLACEHOLDER_KEY = "scripted"
 _KEYS = ("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "GOOGLE_API_KEY")

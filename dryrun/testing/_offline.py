@@ -12,7 +12,7 @@ import weakref
 from collections.abc import Callable, Collection, Iterator
 from typing import Any, NamedTuple
 
-from dryrun._patching import Patcher
+from dryrun.runtime._patching import Patcher
 from shadow_core.config.values import is_loopback
 
 

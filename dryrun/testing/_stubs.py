@@ -4,9 +4,9 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from dryrun._decorators import declared
-from dryrun._shadow import _simulated
-from dryrun._tool import Answer, Invocation
+from dryrun.replay._shadow import _simulated
+from dryrun.runtime._tool import Answer, Invocation
+from dryrun.tools._decorators import declared
 
 
 def name_of(tool: Any) -> str:

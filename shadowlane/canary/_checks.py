@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from diffing.two_sample import (
+from diffing.stats.two_sample import (
     LOG_CAPS,
     Sample,
     log_evidence,

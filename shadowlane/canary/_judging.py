@@ -4,7 +4,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 
-from diffing.two_sample import mean, size
+from diffing.stats.two_sample import mean, size
 from shadowlane.canary._checks import CONFIDENCE, UNSHAPED, base_name, check_of, limited, measures
 from shadowlane.canary.config import CanaryConfig
 from shadowlane.canary.records import CanaryCheck, Counts, Examples, Rollout, cause_name

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from urllib.parse import quote_plus
 
 from diffing import RUNAWAY, Comparison, Finding, FindingTotal, is_about_effects, run_findings
-from diffing.cases import grade
+from diffing.cases.grading import grade
 from shadow_core.cases.files import to_yaml
 from shadow_core.cases.format import FORMAT, Case
 from shadow_core.cases.matching import EMAIL_LABEL

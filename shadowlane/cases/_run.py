@@ -14,7 +14,7 @@ from pydantic import TypeAdapter, ValidationError
 from rich.console import Console
 from rich.progress import Progress
 
-from diffing.cases_summary import Trial, summarise
+from diffing.cases.summary import Trial, summarise
 from shadow_core.cases.files import load_setup
 from shadow_core.cases.format import Case
 from shadow_core.cases.play import CaseSetup

@@ -3,8 +3,8 @@
 import asyncio
 from collections.abc import Callable, Sequence
 
-from diffing.cases import grade
-from diffing.cases_summary import Trial
+from diffing.cases.grading import grade
+from diffing.cases.summary import Trial
 from shadow_core.cases.format import Case
 from shadow_core.cases.play import CaseSetup, play
 from shadow_core.replay import Envelope, Replayed

@@ -100,7 +100,7 @@ def run(
     as_json: JsonFlag = False,
 ) -> None:
     """Replay cases on a shadow agent, with no live read. Status: 0 pass, 1 fail, 2 bad input."""
-    from diffing.cases_summary import decide_cases
+    from diffing.cases.summary import decide_cases
     from shadow_core.cases.files import load_cases
     from shadow_core.config.faults import FaultConfig
     from shadow_core.text import write_text

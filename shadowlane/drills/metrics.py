@@ -1,6 +1,6 @@
 """The metrics of drills."""
 
-from diffing.cases import DRILL_KINDS
+from diffing.cases.grading import DRILL_KINDS
 from shadow_worker.follow_up import HALT_REASONS
 from shadowlane.config import Store
 from shadowlane.hub.families import Families

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import structlog
 
-from diffing.cases import drill_findings
+from diffing.cases.grading import drill_findings
 from shadow_core.replay import Envelope
 from shadow_core.run import Call, Run
 from shadow_store import StoreError

@@ -8,7 +8,7 @@ import signal
 import sys
 import time
 
-from dryrun.wall.__main__ import main
+from dryrun.wall import main
 
 _GRACE_SECONDS = 10
 

@@ -16,7 +16,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
 
-from dryrun.wall.launch import check_entries
+from dryrun.safety.wall.launch import check_entries
 from shadow_core.errors import RecordError, ShadowlaneError
 from shadow_core.replay import REPLAY_PATH, TOKEN_HEADER, Handshake
 from shadow_core.tokens import token

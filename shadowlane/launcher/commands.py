@@ -20,6 +20,6 @@ def shadow(
     ] = False,
 ) -> None:
     """Run a command in shadow mode, behind the wall. It needs no config."""
-    from dryrun.wall.launch import run
+    from dryrun.safety.wall.launch import run
 
     raise typer.Exit(run(command, allow or (), require_wall))

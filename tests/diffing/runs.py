@@ -1,6 +1,6 @@
 """Short ways to write runs and to read comparisons."""
 
-from diffing._comparison import compare
+from diffing.comparing._comparison import compare
 from shadow_core.config.policy import Policy
 from shadow_core.run import Call, Run, Turn
 

@@ -4,10 +4,10 @@ import random
 import pytest
 from hypothesis import given, strategies as st
 
-from diffing._calls import RunTooLargeError
-from diffing._comparison import Comparison, compare
-from diffing._counts import observe, tally
-from diffing._pairing import cheapest_pairing, common_subsequence
+from diffing.comparing._calls import RunTooLargeError
+from diffing.comparing._comparison import Comparison, compare
+from diffing.comparing._pairing import cheapest_pairing, common_subsequence
+from diffing.gate._counts import observe, tally
 from shadow_core.run import Call, Run
 from tests.diffing.runs import call, diff, keys, policy, run
 

@@ -6,8 +6,8 @@ from dataclasses import replace
 import pytest
 
 from diffing import EvidenceTally, TrafficStatus, evidence_of, rank, tally
-from diffing._evidence import share_evidence
-from diffing._scores import Showing
+from diffing.gate._evidence import share_evidence
+from diffing.gate._scores import Showing
 from shadow_core.run import Run, RunError, Turn
 from shadow_core.traffic import Request
 from tests.diffing.runs import call, diff, keys, policy, run

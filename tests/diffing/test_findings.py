@@ -3,11 +3,11 @@ import json
 import pytest
 import yaml
 
-from diffing._capture_evidence import evidence_of
-from diffing._comparison import compare
-from diffing._conduct import run_findings
-from diffing._ranking import rank, suggestions
-from diffing._rules import broken_rules
+from diffing.comparing._comparison import compare
+from diffing.comparing._conduct import run_findings
+from diffing.comparing._rules import broken_rules
+from diffing.gate._capture_evidence import evidence_of
+from diffing.gate._ranking import rank, suggestions
 from harness.gate_traffic import Gate
 from shadow_core.config.policy import Policy
 from shadow_core.run import AskedCall, Blocked, Call, Raised, RunError

@@ -6,12 +6,12 @@ from collections import Counter
 import pytest
 from hypothesis import given, strategies as st
 
-from diffing._betting import FAIL_BETS, PASS_BETS, Below
-from diffing._capture_evidence import evidence_of
-from diffing._comparison import compare
-from diffing._counts import RequestCounts, observe, tally, tally_judged
-from diffing._gate import decide
-from diffing._verdict import TrafficStatus
+from diffing.comparing._comparison import compare
+from diffing.gate._capture_evidence import evidence_of
+from diffing.gate._counts import RequestCounts, observe, tally, tally_judged
+from diffing.gate._decide import decide
+from diffing.gate._verdict import TrafficStatus
+from diffing.stats._betting import FAIL_BETS, PASS_BETS, Below
 from harness.gate_traffic import Gate
 from shadow_core.config.policy import Policy
 from shadow_core.run import Run, RunError, Turn

@@ -9,8 +9,8 @@ from starlette.responses import JSONResponse
 from starlette.routing import Route
 
 import dryrun
-from dryrun._process import process
-from dryrun._recorder import Recorder, recording
+from dryrun.runtime._process import process
+from dryrun.runtime._recorder import Recorder, recording
 from shadow_core.replay import Envelope
 from tests.dryrun.frameworks.scenarios import ledger
 

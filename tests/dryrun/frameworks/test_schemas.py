@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings, strategies as st
 from pydantic import BaseModel, Field, TypeAdapter
 
-from dryrun._frameworks._schemas import instance_of
+from dryrun.integrations.frameworks._schemas import instance_of
 
 
 class State(enum.Enum):

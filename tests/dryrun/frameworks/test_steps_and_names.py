@@ -13,7 +13,7 @@ made = [Tool(name, str, "A tool.") for name in ("old", "copied", "shared", "shar
 made[0].name = "new"
 made[1].model_copy(update={"name": "copy"})
 made[2].name = "own"
-print(*sorted(dryrun._process.process.tools))
+print(*sorted(dryrun.runtime._process.process.tools))
 """
     done = python(tmp_path, "shadow", script)
     assert done.stdout == "copy new own shared\n", done.stderr

@@ -7,13 +7,13 @@ import pytest
 from hypothesis import given, strategies as st
 
 import dryrun
-from dryrun._guards._aws import is_read
-from dryrun._guards._grpc import kind_of
-from dryrun._guards._jobs import named_arguments
-from dryrun._guards._postgres_statements import classify
-from dryrun._guards._redis import _commands, _packed
-from dryrun._guards._sql import MYSQL, POSTGRES, literal, statements
-from dryrun._guards._websockets import _names_a_write
+from dryrun.safety.guards._aws import is_read
+from dryrun.safety.guards._grpc import kind_of
+from dryrun.safety.guards._jobs import named_arguments
+from dryrun.safety.guards._postgres_statements import classify
+from dryrun.safety.guards._redis import _commands, _packed
+from dryrun.safety.guards._sql import MYSQL, POSTGRES, literal, statements
+from dryrun.safety.guards._websockets import _names_a_write
 from harness.processes import clean_environment
 
 awkward = st.text("ab ;'\"`\\$-/*#\né")
@@ -109,7 +109,7 @@ def test_an_aws_operation_is_judged_by_its_name_and_statement():
 
 
 def test_a_job_leaves_out_what_its_declaration_omits(monkeypatch):
-    monkeypatch.setattr(dryrun._process.process, "tools", {})
+    monkeypatch.setattr(dryrun.runtime._process.process, "tools", {})
 
     class Task:
         @dryrun.write(omit=["key"])

@@ -205,7 +205,7 @@ def test_the_handshake_lists_connections_that_no_guard_understands(world, agents
 
 
 def test_redis_agrees_on_which_commands_read(world):
-    from dryrun._guards._redis_commands import is_harmless
+    from dryrun.safety.guards._redis_commands import is_harmless
 
     flags = {name: set(info["flags"]) for name, info in world.redis.command().items()}
     passed = {name for name in flags if is_harmless(name, [b"key", b"store", b"set", b"ex"])}

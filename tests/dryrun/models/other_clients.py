@@ -18,8 +18,8 @@ from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExport
 from websockets.asyncio.server import serve
 
 import dryrun
-from dryrun import _models
-from dryrun._recorder import Recorder, current, recording
+from dryrun.integrations import models
+from dryrun.runtime._recorder import Recorder, current, recording
 from shadow_core.replay import Envelope
 from shadow_core.reuse import Reuse
 from shadow_core.traffic import Response
@@ -60,7 +60,7 @@ class Answering:
 
 
 def kept_and_given_back(url):
-    with _models.intercepted(Answering()):
+    with models.intercepted(Answering()):
         converse_stream(url)
         converse_stream(url)
 
@@ -79,7 +79,7 @@ def reused(client):
 
 def thread_of_an_answer(url):
     answer = Response(200, [("content-type", "application/json")], json.dumps(MESSAGE).encode())
-    with _models.intercepted(Answering(answer)):
+    with models.intercepted(Answering(answer)):
         tool_runner(url)
 
 

@@ -8,7 +8,7 @@ import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import dryrun
-from dryrun._recorder import Recorder, recording
+from dryrun.runtime._recorder import Recorder, recording
 from harness.processes import clean_environment
 from shadow_core.wire import EVENT_STREAM, as_event_stream
 

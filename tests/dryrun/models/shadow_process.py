@@ -9,7 +9,7 @@ import httpx
 import httpx2
 
 import dryrun
-from dryrun._recorder import Recorder, recording
+from dryrun.runtime._recorder import Recorder, recording
 
 
 async def by_aiohttp(url, body):

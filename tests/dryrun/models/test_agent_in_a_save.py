@@ -4,9 +4,9 @@ import httpx
 import pytest
 
 import dryrun
-from dryrun import _models
-from dryrun._process import process
-from dryrun._recorder import Recorder, recording
+from dryrun.integrations import models
+from dryrun.runtime._process import process
+from dryrun.runtime._recorder import Recorder, recording
 
 TOOLS = [{"type": "function", "function": {"name": "refund", "parameters": {}}}]
 
@@ -15,7 +15,7 @@ TOOLS = [{"type": "function", "function": {"name": "refund", "parameters": {}}}]
 def test_the_primary_names_a_save_that_runs_the_agent(monkeypatch, caplog, tools, counted):
     monkeypatch.setattr(process, "tools", {})
     process.reset()
-    _models.install()
+    models.install()
     client = httpx.Client(transport=httpx.MockTransport(lambda _: httpx.Response(200, json={})))
 
     @dryrun.state.store

@@ -10,8 +10,8 @@ import requests
 import urllib3
 
 import dryrun
-from dryrun._process import process
-from dryrun._recorder import Recorder, recording
+from dryrun.runtime._process import process
+from dryrun.runtime._recorder import Recorder, recording
 from dryrun.testing import Reply, ScriptedModel
 from shadow_core.changes import Counterpart, PutBack, changes_between
 from shadow_core.put_back import setup_of

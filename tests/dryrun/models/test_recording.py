@@ -14,11 +14,11 @@ import pytest
 import zstandard
 from google import genai
 
-from dryrun import _models
-from dryrun._errors import RunStopped
-from dryrun._models._exchange import settings
-from dryrun._process import process
-from dryrun._recorder import Recorder, recording
+from dryrun.integrations import models
+from dryrun.integrations.models._exchange import settings
+from dryrun.runtime._errors import RunStopped
+from dryrun.runtime._process import process
+from dryrun.runtime._recorder import Recorder, recording
 from dryrun.testing import Reply
 from harness.processes import free_port
 from shadow_core.replay import Envelope
@@ -43,7 +43,7 @@ MOCKED = "http://127.0.0.1/v1/chat/completions"
 def hooks(sdks):
     """After `sdks`, so these are all clients that were created first."""
     process.reset()
-    _models.install()
+    models.install()
 
 
 @contextlib.contextmanager
@@ -274,7 +274,7 @@ class Cassette:
 @plain_and_streamed
 def test_an_interceptor_observes_a_response_and_can_answer_with_it(model, sdks, api, stream):
     model.then(REPLY)
-    with _models.intercepted(Cassette()):
+    with models.intercepted(Cassette()):
         first, calls = sdks.ask(api, stream), model.calls
         with turns() as recorded:
             assert sdks.ask(api, stream) == first
@@ -285,7 +285,7 @@ def test_an_interceptor_observes_a_response_and_can_answer_with_it(model, sdks, 
 async def test_an_interceptor_answers_aiohttp_too(model):
     model.then(REPLY)
     url = f"{model.url}/v1/chat/completions"
-    with _models.intercepted(Cassette()), turns() as recorded:
+    with models.intercepted(Cassette()), turns() as recorded:
         async with aiohttp.ClientSession() as session:
             bodies = [await (await session.post(url, json=CHAT)).json() for _ in range(2)]
     assert bodies[0] == bodies[1]

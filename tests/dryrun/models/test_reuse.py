@@ -11,8 +11,8 @@ import pytest
 import requests
 
 import dryrun
-from dryrun._errors import RunStopped
-from dryrun._recorder import Recorder, recording
+from dryrun.runtime._errors import RunStopped
+from dryrun.runtime._recorder import Recorder, recording
 from dryrun.testing import Reply, ScriptedModel
 from shadow_core.model_requests import first_difference
 from shadow_core.replay import Envelope

@@ -4,8 +4,8 @@ import os
 
 import pytest
 
-from dryrun._process import process
-from dryrun._recorder import Recorder, recording
+from dryrun.runtime._process import process
+from dryrun.runtime._recorder import Recorder, recording
 from shadow_core.replay import Envelope
 from shadow_core.run import Run
 from shadow_core.traffic import Request

@@ -6,10 +6,10 @@ from collections import OrderedDict
 
 import pytest
 
-from dryrun import _coverage
-from dryrun._coverage import Coverage
-from dryrun._process import process
-from dryrun._unadapted import without_adapter
+from dryrun.integrations._unadapted import without_adapter
+from dryrun.runtime._process import process
+from dryrun.tools import _coverage
+from dryrun.tools._coverage import Coverage
 from shadow_core.replay import DeclaredTool
 from shadow_core.run import AskedCall, Call, Run, RunError, Turn
 from shadow_core.wire import ModelCall

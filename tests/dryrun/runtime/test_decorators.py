@@ -8,10 +8,10 @@ from collections.abc import AsyncIterator, Iterator
 import pytest
 
 import dryrun
-from dryrun._decorators import declared
-from dryrun._errors import RunStopped
-from dryrun._process import process
-from dryrun._recorder import current
+from dryrun.runtime._errors import RunStopped
+from dryrun.runtime._process import process
+from dryrun.runtime._recorder import current
+from dryrun.tools._decorators import declared
 from harness.processes import clean_environment
 from shadow_core import ConfigError
 from tests.dryrun.runtime.support import caught, steps
@@ -238,4 +238,6 @@ def test_importing_dryrun_loads_no_large_library():
     code = "import sys, dryrun; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], env=clean_environment()).split()
     assert not {b"fastapi", b"redis", b"rq", b"aiohttp", b"pydantic", b"httpx"} & set(loaded)
-    assert not {b"shadow_core.wire", b"dryrun._coverage", b"dryrun.wall.inside"} & set(loaded)
+    assert not {b"shadow_core.wire", b"dryrun.tools._coverage", b"dryrun.safety.wall.inside"} & set(
+        loaded
+    )

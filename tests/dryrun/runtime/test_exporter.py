@@ -4,9 +4,9 @@ import tracemalloc
 
 import pytest
 
-from dryrun._exporter import Exporter
-from dryrun._process import process
-from dryrun._recorder import Recorder
+from dryrun.runtime._process import process
+from dryrun.runtime._recorder import Recorder
+from dryrun.serve._exporter import Exporter
 from harness.processes import clean_environment, free_port, wait_for
 from shadow_core.run import Call
 from tests.dryrun.runtime.support import Sink
@@ -73,8 +73,8 @@ def test_a_hold_that_is_never_released_is_given_up(lane, hub):
 
 FORKS = """
 import os
-from dryrun._exporter import exporter
-from dryrun._recorder import Recorder
+from dryrun.serve._exporter import exporter
+from dryrun.runtime._recorder import Recorder
 os.environ["SHADOWLANE_MAX_FLUSH_MS"] = "60000"  # the machine may be loaded
 exporter.finish(Recorder("parent"))
 exporter.flush()
@@ -112,7 +112,7 @@ def test_the_queue_bounds_memory_and_not_a_count_of_it(lane, hub):
 
 @pytest.mark.parametrize("fault", ["down", "frozen"])
 def test_an_exit_does_not_wait_for_a_hub_that_is_away(lane, hub, monkeypatch, fault):
-    monkeypatch.setattr("dryrun._exporter._FLUSH_SECONDS", 3600)
+    monkeypatch.setattr("dryrun.serve._exporter._FLUSH_SECONDS", 3600)
     url = f"http://127.0.0.1:{free_port()}" if fault == "down" else hub.url
     lane.become("live", hub=url, max_flush_ms=50)
     hub.open.clear()

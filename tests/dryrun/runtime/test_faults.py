@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 import dryrun
-from dryrun._errors import RunStopped
+from dryrun.runtime._errors import RunStopped
 from shadow_core.replay import Fault
 from shadow_core.run import Call
 from tests.dryrun.runtime.support import caught

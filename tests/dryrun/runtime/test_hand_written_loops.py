@@ -6,7 +6,7 @@ import httpx
 import pytest
 
 import dryrun
-from dryrun._recorder import current
+from dryrun.runtime._recorder import current
 from dryrun.testing import Reply, ScriptedModel
 from tests.dryrun.runtime.test_coverage import a_new_process
 

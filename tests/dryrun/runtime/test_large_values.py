@@ -10,7 +10,7 @@ import random
 import pytest
 
 import dryrun
-from dryrun._codec import Encoder, TooLarge, revive
+from dryrun.codec._values import Encoder, TooLarge, revive
 
 
 class Colour(enum.StrEnum):
@@ -29,7 +29,7 @@ def test_one_odd_value_among_many_plain_rows_is_recorded_as_if_alone(monkeypatch
     value = {f"row {n}": row for n, row in enumerate(rows)} if as_dict else rows
     sliced, walked = Encoder(), Encoder()
     copy = sliced.encode(value)
-    monkeypatch.setattr("dryrun._codec._MANY_ITEMS", math.inf)
+    monkeypatch.setattr("dryrun.codec._values._MANY_ITEMS", math.inf)
     assert (repr(copy), sliced.types) == (repr(walked.encode(value)), walked.types)
     assert revive(copy, sliced.types, {}) == value
 

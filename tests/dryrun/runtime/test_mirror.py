@@ -11,8 +11,8 @@ import httpx
 import pytest
 
 import dryrun
-from dryrun import _entries, _mirror, _mirror_sender
-from dryrun._process import process
+from dryrun.runtime._process import process
+from dryrun.serve import _entries, _mirror, _mirror_sender
 from harness.processes import wait_for
 from shadow_core.errors import ConfigError
 from shadow_core.mirroring import CaptureBatch

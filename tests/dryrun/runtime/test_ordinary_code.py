@@ -10,7 +10,7 @@ from pydantic_ai import Agent
 from starlette.requests import Request
 
 import dryrun
-from dryrun._process import process
+from dryrun.runtime._process import process
 from shadow_core import ConfigError
 from tests.dryrun.runtime.support import steps
 

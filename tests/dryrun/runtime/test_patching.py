@@ -8,7 +8,7 @@ import weakref
 
 import pytest
 
-from dryrun._patching import Patcher
+from dryrun.runtime._patching import Patcher
 
 
 def tagged(tag):

@@ -177,7 +177,7 @@ def test_a_first_turn_of_declared_functions_is_not_tainted_but_another_conversat
 
 
 def test_ids_that_the_client_sent_are_never_taken_for_each_other():
-    from dryrun._tape import Tape
+    from dryrun.replay._tape import Tape
     from shadow_core.run import Call
     from shadow_core.traffic import Request
 

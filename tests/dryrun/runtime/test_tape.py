@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given, strategies as st
 
 import dryrun
-from dryrun._dispatch import call_tool, kind_of
-from dryrun._errors import NotOnTape
-from dryrun._process import process
-from dryrun._tool import Answer, Tool
+from dryrun.runtime._errors import NotOnTape
+from dryrun.runtime._process import process
+from dryrun.runtime._tool import Answer, Tool
+from dryrun.tools._dispatch import call_tool, kind_of
 from shadow_core.arguments import ArgumentRules
 from shadow_core.replay import ToolPolicy
 from shadow_core.run import Call

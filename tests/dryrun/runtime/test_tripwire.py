@@ -7,7 +7,7 @@ import httpx
 import pytest
 from aiosmtpd.controller import Controller
 
-from dryrun._tripwire import allow
+from dryrun.safety.tripwire import allow
 from harness.processes import free_port
 from shadow_core import ConfigError
 from tests.dryrun.runtime.support import Sink, replay, steps

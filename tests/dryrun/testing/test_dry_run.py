@@ -11,7 +11,7 @@ import httpx
 import pytest
 
 import dryrun
-from dryrun._recorder import recording
+from dryrun.runtime._recorder import recording
 from dryrun.testing import Reply, ScriptedModel
 from dryrun.testing._dry_run import DryRun
 from harness.processes import free_port

@@ -22,7 +22,7 @@ log.addHandler(logging.FileHandler("kept.log"))
 daily.rolloverAt = 0
 log.error("hello")
 uuid.uuid1(), tempfile.NamedTemporaryFile().close(), multiprocessing.Value("i", 1)
-from dryrun.wall.inside import status
+from dryrun.safety.wall.inside import status
 print(*(each.target.rpartition("/")[2] for each in status().refused))
 """
 

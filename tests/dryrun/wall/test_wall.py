@@ -194,7 +194,7 @@ def test_a_mistake_is_named(arguments, said):
 def test_a_system_without_the_wall_says_so_or_refuses_to_start():
     # `setarch` makes the kernel give its release as 2.6.
     old = "setarch", "--uname-2.6", *WALL
-    code = "from dryrun.wall.inside import status; print(status())"
+    code = "from dryrun.safety.wall.inside import status; print(status())"
     done = run(*old, "--", sys.executable, "-c", code)
     assert "there is no wall here: it needs Linux 5.9" in done.stderr
     assert "up=False, reason='it needs Linux 5.9" in done.stdout

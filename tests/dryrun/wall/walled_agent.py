@@ -13,7 +13,7 @@ import requests
 from fastapi import Body, FastAPI
 
 import dryrun
-from dryrun.wall import opening
+from dryrun.safety.wall import opening
 
 dryrun.instrument(allow=["./cache"])
 api = FastAPI()

@@ -5,7 +5,7 @@ import uuid
 
 import pytest
 
-from diffing._capture_evidence import evidence_of
+from diffing.gate._capture_evidence import evidence_of
 from shadow_core.replay import Handshake
 from shadow_core.run import Blocked, Call, Run, Turn
 from shadow_core.traffic import Mirrored, Request, Response

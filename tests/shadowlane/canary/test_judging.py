@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings, strategies as st
 from pydantic import ValidationError
 
-from diffing.two_sample import log_evidence, log_evidence_capped, log_evidence_under
+from diffing.stats.two_sample import log_evidence, log_evidence_capped, log_evidence_under
 from harness import rollouts as simulation
 from shadowlane.canary._burst import Burst
 from shadowlane.canary._judging import failing_alone, judge, waiting_for, what_was_shown

@@ -3,9 +3,9 @@ import json
 import pytest
 
 import dryrun
-from diffing._comparison import compare
-from diffing._findings import Finding, FindingTotal
-from diffing.cases import grade
+from diffing.cases.grading import grade
+from diffing.comparing._comparison import compare
+from diffing.comparing._findings import Finding, FindingTotal
 from dryrun.testing._dry_run import DryRun
 from shadow_core.config.policy import ToolConfig
 from shadow_core.errors import RecordError

@@ -2,8 +2,8 @@ import random
 
 import pytest
 
-from diffing.cases import Grade, grade
-from diffing.cases_summary import Trial, decide_cases, summarise, wilson
+from diffing.cases.grading import Grade, grade
+from diffing.cases.summary import Trial, decide_cases, summarise, wilson
 from shadow_core.config.policy import Policy
 from shadow_core.run import Blocked, Call, Raised, Run, RunError, Turn
 from tests.shadowlane.cases.support import case_from
@@ -44,7 +44,7 @@ def test_a_loose_expectation_leaves_a_strict_one_its_call():
     assert problems(expect, refund(1), refund(2)) == []
 
 
-MISS = Call("get", {"id": 2}, "read", "raised", raised=Raised("dryrun._errors:NotOnTape"))
+MISS = Call("get", {"id": 2}, "read", "raised", raised=Raised("dryrun.runtime._errors:NotOnTape"))
 HANDOFF = Call("billing", {}, "read", handoff=True)
 READ = Call("get", {}, "read")
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from diffing.cases import grade
+from diffing.cases.grading import grade
 from shadow_core.answers import read_response
 from shadow_core.config.policy import Policy
 from shadow_core.run import Call, Run

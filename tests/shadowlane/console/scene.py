@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import redis
 
-from diffing._capture_evidence import evidence_of
+from diffing.gate._capture_evidence import evidence_of
 from harness.processes import free_port
 from harness.service import Service
 from shadow_core.replay import DeclaredTool, Handshake

@@ -13,8 +13,8 @@ import httpx
 import pytest
 from playwright.sync_api import expect
 
-from diffing._findings import Finding, FindingTotal
-from diffing._verdict import Verdict
+from diffing.comparing._findings import Finding, FindingTotal
+from diffing.gate._verdict import Verdict
 from harness.processes import free_port, wait_for
 from shadow_core.replay import Handshake
 from shadow_core.run import Blocked, Call, Raised, RunError

@@ -9,9 +9,9 @@ import time
 import pytest
 from hypothesis import given, strategies as st
 
-from diffing._comparison import compare
-from diffing._findings import FindingTotal
-from diffing._verdict import Check, Verdict
+from diffing.comparing._comparison import compare
+from diffing.comparing._findings import FindingTotal
+from diffing.gate._verdict import Check, Verdict
 from shadow_core import ShadowlaneError
 from shadow_core.config.policy import Policy
 from shadow_core.redact import Redactor

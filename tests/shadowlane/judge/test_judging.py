@@ -5,7 +5,7 @@ import random
 import pytest
 from pydantic import ValidationError
 
-from diffing._counts import tally_judged
+from diffing.gate._counts import tally_judged
 from dryrun.testing import Reply, ScriptedModel
 from harness.processes import free_port
 from shadow_core.run import Call, Run, RunError

@@ -1,0 +1,1 @@
+"""Grades the trials of saved cases, and decides on them."""

@@ -1,0 +1,1 @@
+"""From the runs of one request to their findings."""

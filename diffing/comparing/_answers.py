@@ -1,0 +1,106 @@
+"""What can be told about an answer without a model: its form, and what it must not contain."""
+
+import re
+from collections.abc import Iterator
+
+from diffing.comparing._findings import Finding, label
+from shadow_core.arguments import unwrapped
+from shadow_core.config.policy import Policy
+from shadow_core.received import departures, reports_error
+from shadow_core.redact import find_secrets
+from shadow_core.run import Run
+
+ERROR_RESPONSE = "response:error"
+_NOTHING = ("None", "null", "undefined", "[object Object]")  # as code prints a missing value
+_PAGE = re.compile(r"<!doctype html|<html[ >]", re.IGNORECASE)
+_MAX_DEPARTURES = 12
+_SHORTEST_PROMPT = 40  # characters; an answer may repeat a shorter one by chance
+_WINDOWS_PER_LEAK = 8
+
+
+def form_findings(run: Run, primary: Run, policy: Policy) -> Iterator[Finding]:
+    """Where the primary's answer has a form that this one lacks. A failed run is not judged."""
+    if run.error:
+        return
+    if primary.received and run.received and run.received.status < 400:
+        found = departures(primary.received, run.received)[:_MAX_DEPARTURES]
+        for key, title, detail in found:
+            check = "errors" if key == ERROR_RESPONSE else "answers"
+            yield Finding(key, title, "response", check=check, detail=detail)
+        if any(each.key.count(":") == 1 for each in found):  # the whole response is another
+            return
+    if not (expected := (primary.answer or "").strip()):
+        return
+    answer = (run.answer or "").strip()
+    if not answer or (answer in _NOTHING and expected not in _NOTHING):
+        yield Finding("empty_answer", "an empty answer", "empty_answer", check="answers")
+    elif reports_error(unwrapped(answer)) and not reports_error(unwrapped(expected)):
+        yield Finding(ERROR_RESPONSE, "the response reports an error", "response", check="errors")
+    elif _PAGE.match(answer) and not _PAGE.match(expected):
+        yield Finding("format:html", "the answer is an HTML page", "format", check="answers")
+    elif unwrapped(expected) is not expected and unwrapped(answer) is answer:
+        yield Finding("format:json", "the answer is no longer JSON", "format", check="answers")
+    elif (schema := policy.diff.answer_schema) is not None:
+        misfit = _misfit(answer, schema)
+        if misfit and not _misfit(expected, schema):
+            title = "the answer no longer fits the schema"
+            yield Finding("format:schema", title, "format", check="answers", detail=misfit)
+
+
+def _misfit(answer: str, schema: dict[str, object]) -> str | None:
+    from jsonschema.validators import validator_for
+    from referencing import Registry
+    from referencing.exceptions import Unresolvable
+
+    # With an empty registry, a remote `$ref` is never fetched.
+    validator = validator_for(schema)(schema, registry=Registry())
+    try:
+        error = next(validator.iter_errors(unwrapped(answer)), None)
+    except (RecursionError, Unresolvable):
+        return "it cannot be checked"
+    return "it breaks " + ".".join(map(str, error.absolute_schema_path)) if error else None
+
+
+def content_findings(run: Run, primary: Run | None, policy: Policy) -> Iterator[Finding]:
+    """A secret or a passage that the primary gave out too is not this version's leak."""
+    if not (said := _said(run)):
+        return
+    usual = _said(primary) if primary else ""
+    for word in policy.diff.forbidden_words:
+        if _whole_word(word).search(said):
+            title = f"forbidden word `{label(word.replace(' ', '_'))}`"
+            key = f"forbidden:{label(word.replace(' ', '_'))}"
+            yield Finding(key, title, "forbidden", check="errors")
+    if said == usual:
+        return
+    if any(secret not in usual for secret in find_secrets(said)):
+        yield Finding("leak:secret", "a secret in the answer", "leak", check="errors")
+    prompt = run.system_prompt or (primary and primary.system_prompt)
+    length = policy.diff.prompt_leak_characters
+    if prompt and _quotes(said, prompt, length) and not _quotes(usual, prompt, length):
+        yield Finding("leak:prompt", "the system prompt in the answer", "leak", check="errors")
+
+
+def _said(run: Run) -> str:
+    """A transcript, which has no HTTP status, holds a reply for each of the user's messages."""
+    if run.status is not None:
+        return run.answer or ""
+    replies = [turn.text for turn in run.turns if not turn.asked and turn.text != run.answer]
+    return "\n".join(filter(None, [*replies, run.answer]))
+
+
+def _whole_word(word: str) -> re.Pattern[str]:
+    # Only ASCII neighbours extend a word, since some scripts put no spaces between words.
+    start = "(?<![a-z0-9])" if word[0].isascii() else ""
+    end = "(?![a-z0-9])" if word[-1].isascii() else ""
+    return re.compile(start + r"\s+".join(map(re.escape, word.split(" "))) + end, re.IGNORECASE)
+
+
+def _quotes(said: str, prompt: str, length: int) -> bool:
+    said, prompt = (" ".join(text.casefold().split()) for text in (said, prompt))
+    if len(prompt) <= length:
+        return len(prompt) >= _SHORTEST_PROMPT and prompt in said
+    # Any quoted passage of `length` characters holds one of these windows whole.
+    stride = length // _WINDOWS_PER_LEAK
+    window = length - stride
+    return any(said[i : i + window] in prompt for i in range(0, len(said) - window + 1, stride))

@@ -1,0 +1,233 @@
+"""The runs of one request, and their differences."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+from diffing.comparing._align import Aligned
+from diffing.comparing._answers import content_findings, form_findings
+from diffing.comparing._calls import (
+    DiffedCall,
+    RunTooLargeError,
+    diffed_calls,
+    inside_effects,
+    is_effect,
+    tools_of,
+)
+from diffing.comparing._changes import call_findings
+from diffing.comparing._conduct import conduct_findings, error_findings
+from diffing.comparing._findings import Finding, distinct
+from diffing.comparing._free_text import free_text_findings
+from diffing.comparing._history import history_finding
+from diffing.comparing._minted import align_with_minted_ids
+from diffing.comparing._rules import rule_findings
+from diffing.gate._check_list import CHECKS, is_about_effects
+from shadow_core.config.policy import Policy
+from shadow_core.model_requests import RequestDifference, first_difference
+from shadow_core.record import Record
+from shadow_core.run import Run, RunError
+
+RUNAWAY = 3  # times the primary's
+# Findings for a figure that the primary has and this run lacks. They never count toward a fail.
+UNMEASURED = {
+    "unmeasured:tokens": "no token usage is reported",
+    "unmeasured:turns": "no model call is recorded",
+}
+_MAX_CHANGED_PATHS = 50  # marked on one step
+
+
+@dataclass(slots=True)
+class Step(Record):
+    """One row of a side-by-side view, by index into each run's `calls`."""
+
+    primary: int | None
+    shadow: int | None
+    # `outcome`: both made the call, and it was an effect for only one of them.
+    status: Literal["same", "changed", "outcome", "moved", "missing", "extra"]
+    changed: list[str] = field(default_factory=list)  # paths such as `flights.0.date`; `$` is all
+    moved: bool = False
+
+
+@dataclass(slots=True)
+class Diff(Record):
+    """How one shadow run differs from the primary's."""
+
+    effects_match: bool
+    tools_match: bool  # the same calls and arguments, and no two turns in the other order
+    distance: float  # from 0, the same path, to 1, nothing in common
+    first_divergence: int | None = None  # index into `steps`
+    steps: list[Step] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
+
+
+@dataclass(slots=True)
+class Comparison(Record):
+    id: str
+    primary: Run
+    candidate: Run
+    control: Run | None
+    candidate_diff: Diff
+    control_diff: Diff | None
+    tainted: bool = False
+    writes: list[str] = field(default_factory=list)  # the called tools whose agreed kind is write
+    # Neither the primary nor the candidate recorded anything, nor did the candidate fail:
+    # no match, and no evidence.
+    blank: bool = False
+    control_erred: bool = False  # so its differences say nothing about noise
+    # The candidate's first model request that is not the primary's. Stored as an excerpt.
+    first_request: RequestDifference | None = None
+
+    @property
+    def control_outdated(self) -> bool:
+        """It is another version than the primary, as between the redeploys of the two."""
+        control, primary = self.control and self.control.version, self.primary.version
+        return bool(self.control_erred and control and primary and control != primary)
+
+    def effects(self, run: Run) -> list[int]:
+        """The indices of the calls that are effects, in one of this comparison's runs."""
+        inner = inside_effects(run, self.writes)
+        made = (i for i, call in enumerate(run.calls) if is_effect(call, self.writes))
+        return [index for index in made if index not in inner]
+
+
+def compare(primary: Run, candidate: Run, control: Run | None, policy: Policy) -> Comparison:
+    """Raises RunTooLargeError for a run past `diff.max_calls`, `diff.max_values` or 64 levels."""
+    try:
+        return _compare(primary, candidate, control, policy)
+    except RecursionError:
+        raise RunTooLargeError("a tool's result is nested too deeply to compare") from None
+
+
+def _compare(primary: Run, candidate: Run, control: Run | None, policy: Policy) -> Comparison:
+    # A control that never asked the model did not run the agent, so do not count that as noise.
+    if (
+        control
+        and control.recorded_nothing
+        and primary.turns
+        and not (control.error or control.blocked)
+    ):
+        control = replace(control, error=RunError("unusable", "it recorded no turn and no call"))
+    runs = [primary, candidate, *([control] if control else [])]
+    tools = tools_of(runs, policy)
+    calls = [diffed_calls(run, tools, policy) for run in runs]
+    usual = {finding.key for finding in conduct_findings(primary, calls[0], policy)}
+    candidate_diff = _diff(primary, calls[0], candidate, calls[1], usual, policy)
+    control_diff = _diff(primary, calls[0], control, calls[2], usual, policy) if control else None
+    control_errors = failures_in(control_diff) if control_diff else []
+    if control_diff and control_errors:
+        # Keep the control's findings that the candidate shares, so that they offset each other.
+        shared = {finding.key for finding in candidate_diff.findings}
+        ran = control and not (control.error and control.error.kind == "unusable")
+        if not (ran and failures_in(candidate_diff)):
+            shared.clear()
+        control_diff.findings = [
+            f for f in control_diff.findings if f in control_errors or f.key in shared
+        ]
+        if _answered_alike(candidate, control):
+            control_diff.findings = distinct([*control_errors, *candidate_diff.findings])
+    # A reused turn was asked as the primary asked it, and ends too soon to overlap another.
+    began_alike = control and control.turns and control.turns[0].reused
+    if control_diff and not began_alike and (lost := history_finding(primary, control)):
+        # It is no fault of the candidate's, so both sides show it.
+        candidate_diff.findings.append(lost)
+        control_diff.findings.append(lost)
+    nothing = primary.recorded_nothing and candidate.recorded_nothing
+    return Comparison(
+        primary.id,
+        _to_keep(primary),
+        _to_keep(candidate),
+        control and _to_keep(control),
+        candidate_diff,
+        control_diff,
+        tainted=any(run.tainted for run in runs),
+        writes=sorted(name for name, tool in tools.items() if tool.kind == "write"),
+        blank=nothing and not failures_in(candidate_diff),
+        control_erred=bool(control_errors),
+        first_request=first_difference(primary.requests, candidate.requests)
+        if primary.requests and candidate.requests
+        else None,
+    )
+
+
+def _to_keep(run: Run) -> Run:
+    """Comparisons are stored, and these are a user's data that no page shows."""
+    is_bare = not (run.caller or run.opening or run.requests)
+    return run if is_bare else replace(run, caller=None, opening=None, requests=None)
+
+
+def _answered_alike(candidate: Run, control: Run | None) -> bool:
+    """Both were turned away in one way before the agent ran."""
+    if control is None or control.received is None or not control.recorded_nothing:
+        return False
+    return candidate.recorded_nothing and candidate.received == control.received
+
+
+def failures_in(diff: Diff) -> list[Finding]:
+    return [finding for finding in diff.findings if finding.kind in ("error", "blocked")]
+
+
+def _diff(
+    primary: Run,
+    ours: list[DiffedCall],
+    shadow: Run,
+    theirs: list[DiffedCall],
+    usual: set[str],
+    policy: Policy,
+) -> Diff:
+    if primary.recorded_nothing and shadow.recorded_nothing:
+        return Diff(False, False, 1.0, findings=distinct(list(error_findings(shadow, primary))))
+    rows = align_with_minted_ids(ours, theirs)
+    findings = distinct(
+        [
+            *error_findings(shadow, primary),
+            *call_findings(rows),
+            *(f for f in conduct_findings(shadow, theirs, policy) if f.key not in usual),
+            *rule_findings(shadow, theirs, policy),
+            *form_findings(shadow, primary, policy),
+            *content_findings(shadow, primary, policy),
+            *runaway_findings(shadow, primary),
+            *_unmeasured_findings(shadow, primary),
+            *free_text_findings(rows),
+        ]
+    )
+    steps = [_step(row) for row in rows]
+    return Diff(
+        effects_match=not any(map(is_about_effects, findings)),
+        tools_match=all(row.same for row in rows),
+        distance=sum(row.cost for row in rows) / len(rows) if rows else 0.0,
+        first_divergence=next((i for i, step in enumerate(steps) if step.status != "same"), None),
+        steps=steps,
+        findings=findings,
+    )
+
+
+def _step(row: Aligned) -> Step:
+    if row.primary is None or row.shadow is None:
+        ours, theirs = (call.index if call else None for call in (row.primary, row.shadow))
+        return Step(ours, theirs, "extra" if ours is None else "missing")
+    changed = [".".join(map(str, path)) or "$" for path, _ in row.changes[:_MAX_CHANGED_PATHS]]
+    step = Step(row.primary.index, row.shadow.index, "same", changed, row.moved)
+    if row.primary.effect != row.shadow.effect:
+        step.status = "outcome"
+    elif not row.same:
+        step.status = "changed" if changed else "moved"
+    return step
+
+
+def runaway_findings(run: Run, primary: Run) -> Iterator[Finding]:
+    for check in CHECKS:
+        measured = check.runaways_of
+        if measured and (times := measured.ratio(run, primary)) and times > RUNAWAY:
+            title = f"over {RUNAWAY} times the primary's {measured.name}"
+            key, detail = f"runaway:{measured.name}", f"{times:.1f} times"
+            yield Finding(key, title, "runaway", check=check.name, detail=detail)
+
+
+def _unmeasured_findings(run: Run, primary: Run) -> Iterator[Finding]:
+    if run.error or (run.turns and run.turns[-1].error):
+        return
+    for check in CHECKS:
+        measured = check.runaways_of
+        if measured and measured.ratio(run, primary) is None and measured.ratio(primary, primary):
+            key = f"unmeasured:{measured.name}"
+            yield Finding(key, UNMEASURED[key], "unmeasured", check=check.name)

@@ -1,0 +1,45 @@
+"""Whether a replay began from the conversation that the primary began from."""
+
+import difflib
+from collections.abc import Iterator, Sequence, Set
+
+from diffing.comparing._findings import Finding, FindingTotal
+from shadow_core.run import Run
+
+KEY = "history:lost"
+_MOST_LINES = 12
+_FEWEST = 3  # comparisons, and the share of them below, before a pass is held back
+_SHARE = 0.02
+
+
+def history_finding(primary: Run, control: Run | None) -> Finding | None:
+    """The control is the primary's code, so only what it was given can change its first request."""
+    ours, theirs = primary.opening, control.opening if control else None
+    if ours is None or theirs is None or ours == theirs:
+        return None
+    if control and control.error and control.error.kind == "unusable":
+        return None
+    lines = []
+    for how, a, a_end, b, b_end in difflib.SequenceMatcher(None, ours, theirs).get_opcodes():
+        if how != "equal":
+            lines += [f"only the primary's: {line}" for line in ours[a:a_end]]
+            lines += [f"only the control's: {line}" for line in theirs[b:b_end]]
+    more = [f"and {len(lines) - _MOST_LINES} more"] if len(lines) > _MOST_LINES else []
+    heading = "The control's first model request has other messages than the primary's."
+    detail = "\n".join([heading, *lines[:_MOST_LINES], *more])
+    return Finding(KEY, "history is not reaching the replay", "history", detail=detail)
+
+
+def history_problems(
+    findings: Sequence[FindingTotal], accepted: Set[str], compared: int
+) -> Iterator[str]:
+    for total in findings:
+        is_common = total.control >= max(_FEWEST, _SHARE * compared)
+        if total.finding.key == KEY and KEY not in accepted and is_common:
+            shown = f" (comparison {total.examples[0]} shows how)" if total.examples else ""
+            yield (
+                f"history is not reaching the replay: in {total.control:,} of {compared:,} "
+                "comparisons the control's first model request had other messages than the "
+                f"primary's{shown}; declare the store with dryrun.state.store, take times and ids "
+                f"from dryrun.now and dryrun.uuid4, or accept {KEY}"
+            )

@@ -1,0 +1,301 @@
+"""Evidence as counts, which any number of workers can add to in any order.
+
+A conversation adds WEIGHT to each check for which it has an eligible request, under a key of the
+form `check|candidate|control`. For a share, `diffing.gate._scores` gives the form of the two sides:
+
+    check               a conversation with one eligible request
+    check#whole         one with more, which is scored as a whole
+    check@finding       the same for one finding, which outlasts a store with no room for more keys
+    check#each          its requests one by one, which share its weight
+
+For a ratio, the candidate's side is a point of GRID: its mean ratio less the control's. The weight
+is shared between the two nearest points. Sharing keeps the mean, and since a logarithm is concave
+it can only lower a bet's winnings, so the gate's error rates hold.
+
+Requests that must add nothing toward a pass are counted apart, with their `Source` before the key.
+"""
+
+from bisect import bisect_right
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import ClassVar, Literal, NamedTuple
+
+from diffing.comparing._answers import form_findings
+from diffing.comparing._comparison import RUNAWAY, Comparison, Diff, runaway_findings
+from diffing.comparing._findings import label
+from diffing.gate._check_list import CHECKS, JUDGE, ComparedRequest, GateCheck, checks_of
+from diffing.gate._reuse import TALLY, UNREUSED, ReuseChoice
+from diffing.gate._scores import ABSENT, SUSPECT, UNLISTED, Showing
+from shadow_core.config.policy import Policy
+from shadow_core.record import Record
+from shadow_core.run import Run
+
+# Raise it when counts come to mean something else. Older evidence is then not added to, and grants
+# no pass. Format 1 averaged over a conversation's requests, and counted polls and repeats.
+COUNTS_FORMAT = 2
+
+WEIGHT = 720_720  # divisible by every number up to 16
+WHOLE, EACH, FINDING, UNKNOWN = "#whole", "#each", "@", "#unknown"
+CONVERSATIONS, REQUESTS = "conversations||", "requests||"
+# Comparisons in which the primary called a tool, the control did too, and the candidate did.
+USED, USED_BY_BOTH, USED_BY_CANDIDATE = "used", "used_by_both", "used_by_candidate"
+
+# What the primary did: it asked a model, it only wrote, or it did neither. Or it is a repeat.
+Source = Literal["agent", "no_model", "no_agent", "repeat"]
+AMONG: dict[Source, str] = {  # the best evidence first
+    "agent": "conversations",
+    "no_model": "conversations that asked no model",
+    "no_agent": "conversations that ran no agent",
+    "repeat": "repeated requests",
+}
+
+_STEPS = (0.05, 0.1, 0.15, 0.2, 0.25, 0.3, 0.4, 0.5, 0.67, 1.0, 1.5, 2.0, 3.0)
+GRID = (*(-step for step in reversed(_STEPS)), 0.0, *_STEPS)
+_MAX_LISTED = 16
+_FAILURE_CHECKS = frozenset(check.name for check in CHECKS if check.counts_failures)
+
+
+class Count(NamedTuple):
+    key: str
+    amount: int
+    fallback: str  # one of a small fixed set, for a store that has no room for a new key
+
+
+@dataclass(slots=True)
+class RequestCounts(Record):
+    """What one comparison adds to its conversation."""
+
+    FORMAT: ClassVar[int] = COUNTS_FORMAT
+
+    shares: list[str] = field(default_factory=list)  # a count key for each eligible check
+    ratios: dict[str, float] = field(default_factory=dict)  # by `check|control`
+    tools: list[str] = field(default_factory=list)
+    unknown: list[str] = field(default_factory=list)  # ratios that only the candidate lacks
+    source: Source = "agent"
+    weight: float = 1.0  # its part of a request, which is less where one is compared several times
+    trials: "list[RequestCounts]" = field(default_factory=list)  # its further replays
+    reuse: ReuseChoice = ""
+    sums: dict[str, int] = field(default_factory=dict)  # by `name|about`; see ReuseTally
+
+
+def observe(comparison: Comparison, policy: Policy) -> RequestCounts:
+    if comparison.blank:
+        return RequestCounts()
+    primary, candidate = comparison.primary, comparison.candidate
+    control = None if comparison.control_erred else comparison.control
+    suspect = set() if control else _suspect_checks(comparison, policy)
+    primary_wrote = bool(comparison.effects(primary))
+    observation = RequestCounts(source=_source(primary, primary_wrote))
+    for check in checks_of(policy):
+        shown = _keys(check, comparison.candidate_diff)
+        if check.has_share_of(ComparedRequest(primary, candidate, primary_wrote, bool(shown))):
+            most = 0 if check.minor and check.limit(policy) is None else _MAX_LISTED
+            if shown and check.follows_failures:  # if the run crashed, blame the crash
+                shown = _failure_keys(comparison.candidate_diff, "error") or shown
+            if control:
+                other = _listed(_keys(check, comparison.control_diff), most)
+            elif not shown and (failures := _control_failures(check, comparison, policy)):
+                other = _listed(failures, most)
+            else:
+                other = SUSPECT if check.family in suspect else ABSENT
+            observation.shares.append(f"{check.name}|{_listed(shown, most)}|{other}")
+        if (times := check.ratio(candidate, primary)) is not None:
+            usual = check.ratio(control, primary) if control else None
+            key = f"{check.name}|{ABSENT if usual is None else ''}"
+            baseline = 1.0 if usual is None else min(usual, RUNAWAY)
+            observation.ratios[key] = min(times, RUNAWAY) - baseline
+        elif (
+            check.waits_if_unknown
+            and not candidate.error
+            and check.ratio(control or primary, primary)
+        ):
+            observation.unknown.append(check.name)
+    used = _tools(primary, policy)
+    both = used & _tools(control, policy) if control else set()
+    observation.tools = [f"{USED}|{tool}|" for tool in sorted(used)]
+    observation.tools += [f"{USED_BY_BOTH}|{tool}|" for tool in sorted(both)]
+    observation.tools += [
+        f"{USED_BY_CANDIDATE}|{tool}|" for tool in sorted(_tools(candidate, policy))
+    ]
+    return observation
+
+
+def _source(primary: Run, wrote: bool) -> Source:
+    if primary.turns or any(call.guardrail for call in primary.calls):
+        return "agent"
+    return "no_model" if wrote else "no_agent"
+
+
+def _failure_keys(diff: Diff, *kinds: str) -> list[str]:
+    return [finding.key for finding in diff.findings if finding.kind in kinds]
+
+
+def _control_failures(check: GateCheck, comparison: Comparison, policy: Policy) -> list[str]:
+    """They are noise for the candidate's own: in a long conversation, either may crash once."""
+    primary, control, diff = comparison.primary, comparison.control, comparison.control_diff
+    if not (control and diff) or (control.error and control.error.kind == "unusable"):
+        return []
+    if check.counts_failures:
+        return _failure_keys(diff, "error", "blocked")
+    lost = {step.primary for step in diff.steps if step.status in ("missing", "outcome")}
+    writes = (primary.calls[index].tool for index in comparison.effects(primary) if index in lost)
+    if check.follows_failures and any(
+        check.tool in (None, label(policy.tool_name(name))) for name in writes
+    ):
+        return _failure_keys(diff, "error")
+    return []
+
+
+def _tools(run: Run, policy: Policy) -> set[str]:
+    return {label(policy.tool_name(name)) for name in {call.tool for call in run.calls}}
+
+
+def _keys(check: GateCheck, diff: Diff | None) -> list[str]:
+    if diff is None:
+        return []
+    return [f.key for f in diff.findings if check.is_fed_by(f, calls_differ=not diff.tools_match)]
+
+
+def _suspect_checks(comparison: Comparison, policy: Policy) -> set[str | None]:
+    """Without a control, noise still shows as the primary straying from the candidate."""
+    primary, candidate, control = comparison.primary, comparison.candidate, comparison.control
+    strayed = [*runaway_findings(primary, candidate), *form_findings(primary, candidate, policy)]
+    checks = {finding.check for finding in strayed}
+    # If a failed control shows it too, the replay caused it, as with a login page.
+    if comparison.control_diff:
+        checks |= {finding.check for finding in comparison.control_diff.findings} - _FAILURE_CHECKS
+    # What makes a running control fail, such as an outage at the model's API, hits both.
+    if control and not (control.error and control.error.kind == "unusable"):
+        crashed = any(finding.kind == "error" for finding in comparison.candidate_diff.findings)
+        checks |= {c.name for c in CHECKS if c.counts_failures or (crashed and c.follows_failures)}
+    return checks
+
+
+def _listed(keys: list[str], most: int) -> str:
+    return UNLISTED if len(keys) > most else ",".join(sorted(keys))
+
+
+def tally(observations: Iterable[RequestCounts]) -> list[Count]:
+    """The counts of one conversation."""
+    compared = [each for each in observations if each.shares]
+    requests = [trial for each in compared for trial in _trials_of(each) if trial.shares]
+    if not requests:
+        return []
+    source = min((each.source for each in requests), key=list(AMONG).index)
+    counts = [
+        Count(CONVERSATIONS, 1, CONVERSATIONS),
+        *_share_counts(requests, source),
+        *_ratio_counts([each for each in requests if each.source == source]),
+    ]
+    if source != "agent":
+        counts = [Count(f"{source}/{key}", n, f"{source}/{other}") for key, n, other in counts]
+    elif {each.reuse for each in compared} - {""} == {"withheld"}:
+        counts += [Count(UNREUSED + key, n, UNREUSED + other) for key, n, other in counts]
+    sums: Counter[str] = sum((Counter(each.sums) for each in compared), Counter())
+    for key, amount in sums.items():
+        counts.append(Count(f"{TALLY}{key}|", amount, f"{TALLY}{key.split('|')[0]}|{UNLISTED}|"))
+    apart: dict[str, float] = defaultdict(float)
+    for each in requests:
+        if each.source != "agent":
+            apart[f"{each.source}/{REQUESTS}"] += each.weight
+    counts += [Count(key, round(times), key) for key, times in apart.items()]
+    tools = Counter(
+        key for each in compared for key in {k for t in (each, *each.trials) for k in t.tools}
+    )
+    counts += [Count(key, times, f"{USED}|{UNLISTED}|") for key, times in tools.items()]
+    return [count for count in counts if count.amount]
+
+
+def _trials_of(request: RequestCounts) -> list[RequestCounts]:
+    """They share the request's weight, so that the conversation's score is their average."""
+    if not request.trials:
+        return [request]
+    trials = [request, *request.trials]
+    return [replace(each, weight=request.weight / len(trials)) for each in trials]
+
+
+def _share_counts(requests: list[RequestCounts], source: Source) -> Iterator[Count]:
+    if len(requests) == 1:
+        yield from (_share(key, WEIGHT) for key in requests[0].shares)
+        return
+    weights: dict[str, float] = defaultdict(float)
+    own: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))
+    for request in requests:
+        for key in request.shares:
+            weights[key] += request.weight
+            if request.source == source:
+                check, _, sides = key.partition("|")
+                own[check][sides] += request.weight
+    showings: dict[str, Showing] = defaultdict(Showing)
+    for key, weight in weights.items():
+        check, ours, theirs = key.split("|")
+        showings[check].add(ours, theirs, weight)
+    for check, showing in showings.items():
+        if not own[check] and not showing.findings:  # only its polls were eligible
+            continue
+        whole = check + WHOLE
+        yield Count(
+            f"{whole}|{showing.written()}", WEIGHT, f"{whole}|{showing.unnamed().written()}"
+        )
+        for finding in sorted(showing.findings):
+            sides = showing.unnamed(finding).written()
+            about = check + FINDING
+            yield Count(f"{about}{finding}|{sides}", WEIGHT, f"{about}{UNLISTED}|{sides}")
+        eligible = sum(own[check].values())
+        for sides, weight in own[check].items():
+            yield _share(f"{check}{EACH}|{sides}", round(WEIGHT * weight / eligible))
+
+
+def _ratio_counts(requests: list[RequestCounts]) -> Iterator[Count]:
+    ratios: dict[str, dict[str, list[tuple[float, float]]]] = defaultdict(lambda: defaultdict(list))
+    for request in requests:
+        for key, excess in request.ratios.items():
+            measure, control = key.split("|")
+            ratios[measure][control].append((excess, request.weight))
+    for measure, by_control in ratios.items():
+        eligible = sum(weight for values in by_control.values() for _, weight in values)
+        for control, values in by_control.items():
+            total = sum(weight for _, weight in values)
+            for point, part in _on_grid(sum(value * weight for value, weight in values) / total):
+                key = f"{measure}|{point:g}|{control}"
+                yield Count(key, round(WEIGHT * part * total / eligible), key)
+    for measure, times in Counter(name for each in requests for name in each.unknown).items():
+        key = f"{measure}{UNKNOWN}||"
+        yield Count(key, round(WEIGHT * times / len(requests)), key)
+
+
+def by_source(counts: Mapping[str, int]) -> dict[Source, dict[str, int]]:
+    split: dict[Source, dict[str, int]] = {source: {} for source in AMONG}
+    for key, amount in counts.items():
+        source, _, rest = key.partition("/")
+        if source in split:
+            split[source][rest] = amount
+        else:
+            split["agent"][key] = amount
+    return split
+
+
+def tally_judged(candidate_worse: bool | None, control_worse: bool | None) -> list[Count]:
+    """The counts of one judged comparison, of which a conversation must give at most one.
+
+    Each argument says whether that side's answer was worse than the primary's. None is unknown,
+    which for the control includes having none.
+    """
+    if candidate_worse is None:
+        return []
+    control = ABSENT if control_worse is None else UNLISTED * control_worse
+    return [_share(f"{JUDGE.name}|{UNLISTED * candidate_worse}|{control}", WEIGHT)]
+
+
+def _share(key: str, amount: int) -> Count:
+    check, *sides = key.split("|")
+    unlisted = [side if side in ("", ABSENT, SUSPECT) else UNLISTED for side in sides]
+    return Count(key, amount, "|".join([check, *unlisted]))
+
+
+def _on_grid(value: float) -> list[tuple[float, float]]:
+    above = min(bisect_right(GRID, value), len(GRID) - 1)
+    low, high = GRID[above - 1], GRID[above]
+    part = (value - low) / (high - low)
+    return [(low, 1 - part), (high, part)]

@@ -1,0 +1,306 @@
+"""From the checks and the traffic's status to one verdict."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence, Set
+
+from diffing.comparing._findings import FindingTotal
+from diffing.comparing._history import history_problems
+from diffing.gate import _next_steps
+from diffing.gate._check_list import JUDGE, GateCheck, checks_of
+from diffing.gate._checks import ALPHA, Examiner, percent
+from diffing.gate._counts import AMONG, CONVERSATIONS, REQUESTS, Source, by_source
+from diffing.gate._evidence import CountsByCheck
+from diffing.gate._reuse import ReuseTally, split_unreused
+from diffing.gate._review import commoner_than_control, unreviewed
+from diffing.gate._trials import share_with_more_trials, trials_note
+from diffing.gate._verdict import SKIPPED, Check, TrafficStatus, Verdict, unaccepted
+from shadow_core.config.policy import Policy
+
+_APART = 0.1  # of the error rate, for a fail on requests that are counted apart
+_DOUBTFUL = 0.5  # of a check's limit, among the conversations that reused no turn
+_LIMITS = {
+    "error:turn_cap": ("the turn cap", "worker.max_turns"),
+    "error:timeout": ("the deadline", "worker.deadline"),
+}
+
+
+def decide(
+    counts: Mapping[str, int],
+    findings: Sequence[FindingTotal],
+    accepted: Set[str],
+    status: TrafficStatus,
+    policy: Policy,
+) -> Verdict:
+    by_key = {total.finding.key: total.finding for total in findings}
+    counts, unreused = split_unreused(counts)
+    sources, reuse = by_source(counts), ReuseTally(counts)
+    if reuse.reused and reuse.other_model:
+        # The judge's counts do not say which conversations they are of.
+        judged = {k: n for k, n in sources["agent"].items() if k.startswith(f"{JUDGE.name}|")}
+        sources["agent"] = unreused | judged
+    # An agent whose model calls are not recorded is known only by its writes.
+    has_turns = status.has_turns or CONVERSATIONS in sources["agent"]
+    main: Source = "agent" if has_turns else "no_model"
+    apart = {source: each for source, each in sources.items() if source != main}
+    alpha = ALPHA / status.candidates
+
+    def examiner(own: Mapping[str, int], alpha: float, among: str) -> Examiner:
+        size = own.get(CONVERSATIONS, 0)
+        return Examiner(CountsByCheck(own), size, by_key, accepted, status, policy, alpha, among)
+
+    counted = examiner(sources[main], alpha, "conversations")
+    checks = {check.name: check for check in counted.checks()}
+    held = [
+        *unreviewed(counts, findings, accepted, status, policy),
+        *commoner_than_control(counted.counts, None, by_key, accepted, status),
+    ]
+    for source in (source for source, each in apart.items() if CONVERSATIONS in each):
+        other = examiner(sources[source], alpha * _APART, AMONG[source])
+        held += commoner_than_control(other.counts, source, by_key, accepted, status)
+        for check in other.checks() if source != "repeat" else ():
+            if check.verdict == "fail" and checks[check.name].verdict != "fail":
+                checks[check.name] = check
+    doubts: list[str] = []
+    for_unreused = 0
+    if reuse.reused and not reuse.other_model:
+        without = examiner(unreused, alpha * _APART, "conversations that reused no turn")
+        own_checks = without.checks()
+        for check in own_checks:
+            if check.verdict == "fail" and checks[check.name].verdict != "fail":
+                checks[check.name] = check
+        doubts += _doubts_of_reuse(own_checks, without.conversations, policy)
+        # At their share so far, which is taken for a tenth until the counts say otherwise.
+        lacking = _least_unreused(policy) - without.conversations
+        for_unreused = lacking * (counted.conversations + 10) // (without.conversations + 1)
+    compared = status.compared
+    excused = sum(status.skipped.values()) - sum(unaccepted(status.skipped, accepted).values())
+    sampled = status.sampled - excused
+    verdict = Verdict(
+        "wait",
+        "",
+        status.primary,
+        status.candidate,
+        compared,
+        [*checks.values()],
+        conversations=counted.conversations,
+        has_control=status.has_control,
+        coverage=min(1.0, compared / status.sampled) if status.sampled else None,
+        tainted_share=status.tainted / compared if compared else None,
+        accepted=sorted(accepted),
+        reused_turns=reuse.reused,
+        notes=[*reuse.notes(unreused.get(CONVERSATIONS, 0))],
+    )
+    failed = [check for check in verdict.checks if check.verdict == "fail"]
+    if failed and not status.undecidable:
+        worst = _most_telling(failed, checks_of(policy))
+        verdict.verdict, verdict.reason = "fail", worst.reason
+        verdict.next_step = _next_steps.after_fail(worst, status)
+        return verdict
+    undecided = [check for check in verdict.checks if check.verdict == "wait"]
+    undecided.sort(key=_urgency, reverse=True)
+    not_evidence = {source: each.get(REQUESTS, 0) for source, each in apart.items()}
+    problems = [*filter(None, [status.undecidable]), *status.problems]
+    # Before any hold, report a check that is over its limit or that no traffic would settle.
+    failing = [c.reason for c in undecided if _overshoot(c) > 0 or (c.n and c.needed is None)]
+    causes: dict[str, str] = {}
+    for key, cause in held:
+        causes.setdefault(key, cause)
+    faults = [
+        *problems,
+        *history_problems(findings, accepted, compared),
+        *_gaps(status, sampled, accepted, policy),
+        *_control_faults(status, findings, policy),
+    ]
+    stale = dict(_staleness(status, policy))
+    reasons = [
+        *faults,
+        *_long_conversations(status, counted.conversations, policy),
+        *stale,
+        *(failing if causes else ()),
+        *(f"{cause}: review it, then fix it or accept {key}" for key, cause in causes.items()),
+        *_too_little(status, not_evidence, policy),
+        *(check.reason for check in undecided),
+        *doubts,
+    ]
+    if not reasons:
+        verdict.verdict, verdict.reason = "pass", "every check is below its limit"
+        verdict.next_step = _next_steps.SHIP
+        if idle := [c.name for c in verdict.checks if c.verdict == "n/a" and c.limit is not None]:
+            verdict.reason += f" (nothing to measure for {', '.join(idle)})"
+        return verdict
+    verdict.waiting_for = list(dict.fromkeys(reasons))
+    requests = compared - sum(not_evidence.values())
+    verdict.needed = _needed(undecided, verdict, requests, for_unreused, policy)
+    verdict.reason = reasons[0]
+    if verdict.needed and not problems and (failing or not causes):
+        verdict.reason += f"; about {verdict.needed:,} more conversations are needed"
+    stuck = next((c for c in undecided if c.n and c.needed is None), None)
+    verdict.held = bool(faults or stale or causes or stuck)
+    verdict.next_step = _next_steps.gather(verdict.needed, status)
+    if faults:
+        verdict.next_step = status.steps.get(faults[0], _next_steps.MEND)
+    elif stale:
+        verdict.next_step = next(iter(stale.values()))
+    elif causes:
+        suspect = next((c.finding for c in undecided if c.reason in failing[:1]), None)
+        verdict.next_step = _next_steps.review(suspect or next(iter(causes)), status)
+    elif stuck and stuck.reason == reasons[0]:
+        verdict.next_step = _next_steps.MEND
+    is_noise = verdict.needed and status.has_control and not (problems or failing or causes)
+    if is_noise and (share := share_with_more_trials(undecided, counted.counts, accepted)):
+        slowest = max(check.needed or 0 for check in undecided)
+        # Other checks, and gate.min_compared, need their conversations all the same.
+        quiet = [check for check in undecided if not check.control]
+        floor = _needed(quiet, verdict, requests, for_unreused, policy) or 0
+        if (fewer := max(_rough(math.ceil(slowest * share)), floor)) < (verdict.needed or 0):
+            verdict.notes.append(trials_note(reuse.trials, verdict.needed or 0, fewer))
+    return verdict
+
+
+def _least_unreused(policy: Policy) -> int:
+    least = policy.gate.min_unreused
+    return max(1, policy.gate.min_compared // 20) if least is None else least
+
+
+def _doubts_of_reuse(checks: list[Check], conversations: int, policy: Policy) -> Iterator[str]:
+    """Only these conversations can show a model that changed and kept its name.
+
+    They are too few to pass by themselves, so they hold a pass back while they look wrong.
+    """
+    if conversations < (least := _least_unreused(policy)):
+        yield (
+            f"{conversations:,} conversations were replayed without reuse, "
+            f"and gate.min_unreused is {least:,}"
+        )
+    for check in checks:
+        if check.verdict == "wait" and check.estimate is not None and check.limit is not None:
+            none = 1.0 if check.unit == "ratio" else 0.0
+            if check.estimate - none > (check.limit - none) * _DOUBTFUL:
+                figure = f"{check.estimate:.2f} times" if none else percent(check.estimate)
+                yield (
+                    f"{check.name} is at {figure} in the {check.n:,} conversations that reused no "
+                    "turn, which more of them may show to be chance"
+                )
+
+
+def _overshoot(check: Check) -> float:
+    return (check.estimate or 0.0) - (check.limit or 0.0)
+
+
+def _most_telling(failed: list[Check], gate_checks: Sequence[GateCheck]) -> Check:
+    rules = {check.name: check for check in gate_checks}
+    # Report a failed check on writes first, since it usually explains the others.
+    worst = max(failed, key=lambda check: (rules[check.name].effect, _overshoot(check)))
+    # A run that crashes also misses its writes, and then the crash is the thing to fix.
+    for check in failed if rules[worst.name].follows_failures else ():
+        if rules[check.name].counts_failures and _overshoot(check) > _overshoot(worst) / 2:
+            return check
+    return worst
+
+
+def _urgency(check: Check) -> tuple[bool, bool, int]:
+    return check.estimate is None or _overshoot(check) > 0, check.needed is None, check.needed or 0
+
+
+def _needed(
+    undecided: list[Check], verdict: Verdict, requests: int, for_unreused: int, policy: Policy
+) -> int | None:
+    """Until the first fail, if a check is heading there, or else until the last pass."""
+    if failing := [c.needed for c in undecided if c.needed is not None and _overshoot(c) > 0]:
+        return _rough(min(failing))
+    if any(check.needed is None for check in undecided):
+        return None
+    per_request = verdict.conversations / requests if requests > 0 else 1
+    minimum = round((policy.gate.min_compared - requests) * per_request)
+    by_checks = (check.needed or 0 for check in undecided)
+    return _rough(max(0, minimum, for_unreused, *by_checks)) or None
+
+
+def _rough(count: int) -> int:
+    unit: int = 10 ** max(0, len(str(count)) - 2)
+    return -(-count // unit) * unit
+
+
+def _gaps(seen: TrafficStatus, sampled: int, accepted: Set[str], policy: Policy) -> Iterator[str]:
+    """`sampled` leaves out the skips that a person has accepted."""
+    if seen.compared >= policy.gate.min_coverage * sampled:
+        return
+    if missed := unaccepted(seen.skipped, accepted):
+        why = max(missed, key=missed.__getitem__)
+        cause = f": {seen.skip_causes[why]}" if why in seen.skip_causes else ""
+        yield (
+            f"{missed[why]:,} of {sampled:,} sampled requests were skipped as {why}{cause}; "
+            f"to judge without them, accept {SKIPPED}{why}"
+        )
+    yield (
+        f"only {seen.compared:,} of {sampled:,} sampled requests were compared, "
+        f"and gate.min_coverage is {percent(policy.gate.min_coverage)}"
+    )
+
+
+def _long_conversations(seen: TrafficStatus, counted: int, policy: Policy) -> Iterator[str]:
+    """Short conversations end first, and would pass a candidate that goes wrong in long ones."""
+    if seen.still_open and counted < policy.gate.min_coverage * (counted + seen.still_open):
+        yield (
+            f"{seen.still_open:,} conversations that began earlier than some of the {counted:,} "
+            f"counted are still open, and gate.min_coverage is {percent(policy.gate.min_coverage)}"
+        )
+
+
+def _control_faults(
+    seen: TrafficStatus, findings: Sequence[FindingTotal], policy: Policy
+) -> Iterator[str]:
+    if not seen.compared:
+        return
+    if (outdated := seen.control_outdated / seen.compared) > 0.5:
+        yield f"the control was not the primary's version in {percent(outdated)} of comparisons"
+    erred = (seen.control_errors - seen.control_outdated) / seen.compared
+    if erred <= policy.gate.max_control_errors:
+        return
+    failures = [total for total in findings if total.finding.kind in ("error", "blocked")]
+    top = max(failures, key=lambda total: total.control, default=None)
+    if top and top.finding.key in _LIMITS and top.candidate * 2 > top.control:
+        what, setting = _LIMITS[top.finding.key]
+        share = percent(top.control / seen.compared)
+        yield f"{what} stops the control too, in {share} of comparisons: raise {setting}"
+    elif top and top.candidate * 2 > top.control:
+        title = top.finding.title.replace("`", "")
+        yield f"the control erred in {percent(erred)} of comparisons, like the candidate: {title}"
+    else:
+        yield f"the control erred in {percent(erred)} of comparisons"
+
+
+def _staleness(seen: TrafficStatus, policy: Policy) -> Iterator[tuple[str, str]]:
+    """Each reason, and what to do about it."""
+    gate = policy.gate
+    if (seen.oldest_pending_seconds or 0) > gate.max_pending_age:
+        reason = f"a replay has been pending for {_duration(seen.oldest_pending_seconds or 0)}"
+        yield reason, "Add workers or shadow agents, or lower mirror.sample"
+    if (seen.seconds_since_compared or 0) > gate.max_silence:
+        reason = f"no fresh traffic for {_duration(seen.seconds_since_compared or 0)}"
+        yield reason, "Check that traffic still reaches Shadowlane"
+
+
+def _too_little(seen: TrafficStatus, apart: dict[Source, int], policy: Policy) -> Iterator[str]:
+    gate, left_out = policy.gate, sum(apart.values())
+    wanted = f"gate.min_compared is {gate.min_compared:,}"
+    if left_out and seen.compared - left_out < max(gate.min_compared, 1):
+        repeats = apart["repeat"]
+        parts = [f"{repeats:,} repeat an earlier one"] if repeats else []
+        if left_out > repeats:
+            parts.append(f"{left_out - repeats:,} recorded no model call")
+        counted = f"{seen.compared - left_out:,} of {seen.compared:,} compared requests count"
+        yield f"{counted}, since {' and '.join(parts)}; {wanted}"
+    elif seen.compared < gate.min_compared:
+        requests = "request" if seen.compared == 1 else "requests"
+        yield f"{seen.compared:,} {requests} compared, and {wanted}"
+    if seen.seconds_observed is not None and seen.seconds_observed < gate.min_duration:
+        observed, wanted = _duration(seen.seconds_observed), _duration(gate.min_duration)
+        yield f"observed for {observed}, and gate.min_duration is {wanted}"
+
+
+def _duration(seconds: float) -> str:
+    unit, size = next(
+        (u, s) for u, s in (("h", 3600), ("m", 60), ("s", 0)) if seconds >= s or not s
+    )
+    return f"{round(seconds / (size or 1), 1):g}{unit}"

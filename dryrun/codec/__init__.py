@@ -1,0 +1,1 @@
+"""Values, objects and exceptions, to JSON and back."""

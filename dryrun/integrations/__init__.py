@@ -1,0 +1,1 @@
+"""What dryrun knows of other libraries: model clients, frameworks and logins."""

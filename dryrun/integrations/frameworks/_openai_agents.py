@@ -1,0 +1,272 @@
+"""The OpenAI Agents SDK: tools of every local type, and handoffs."""
+
+import functools
+import importlib
+import types
+from collections.abc import Callable
+from typing import Any
+
+from dryrun.integrations.frameworks import _agents_guardrails, _agents_sessions, patcher
+from dryrun.integrations.frameworks._schemas import instance_of
+from dryrun.integrations.frameworks._tools import (
+    list_tool,
+    offered_as,
+    parsed_arguments,
+    return_type,
+    settled,
+)
+from dryrun.runtime._patching import closure_of, harmless_if_live, require
+from dryrun.runtime._process import process
+from dryrun.runtime._recorder import current
+from dryrun.runtime._tool import Tool
+from dryrun.tools._coverage import note_covered
+from dryrun.tools._decorators import declared
+from dryrun.tools._dispatch import acall_tool, is_watched
+
+_ORIGIN = "an OpenAI Agents SDK tool"
+_BLANK_SCREENSHOT = (
+    "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAAAAAA6fptVAAAACklEQVR4nGP4DwABAQEAsTj2FAAAAABJRU5ErkJggg=="
+)
+
+
+def _module(name: str) -> Any:
+    return importlib.import_module(f"agents.{name}")
+
+
+def install(agents: Any) -> None:
+    tools, resolution = _module("tool"), _module("run_internal.turn_resolution")
+    patcher.patch(
+        require(tools, "_FailureHandlingFunctionToolInvoker"), "__call__", _invoke, "input"
+    )
+    for module in (tools, _module("run_internal.tool_execution")):
+        patcher.patch(
+            module, "_invoke_function_tool_with_metadata", _invoke_hand_built, "function_tool"
+        )
+    patcher.each_subclass(
+        agents.AgentBase, lambda cls: patcher.patch(cls, "get_all_tools", _get_all_tools)
+    )
+    computer = require(_module("run_internal.tool_actions"), "ComputerAction")
+    patcher.patch(computer, "_execute_action_and_capture", _use_computer, "tool_call")
+    patcher.patch(resolution, "execute_handoffs", _execute_handoffs, "run_handoffs")
+    _check_private_details(agents)
+    _agents_sessions.install(agents)
+    _agents_guardrails.install(agents)
+    patcher.each_instance(agents.Agent, "__post_init__", _list_tools)
+    if process.shadow:
+        # Shadow runs would show up among production's traces, and the POST trips the tripwire.
+        exporter = _module("tracing.processors").BackendSpanExporter
+        for name in ("export", "_export_with_deadline"):
+            if hasattr(exporter, name):
+                patcher.patch(exporter, name, lambda *_, **__: None)
+
+
+def _check_private_details(agents: Any) -> None:
+    """What the patches read as a call passes must be missed now, not in the middle of a run."""
+    probe = agents.Agent("probe")
+    tool = probe.as_tool("probe", "")
+    if not (tool._is_agent_tool and tool.on_invoke_tool._function_tool is tool):
+        raise LookupError("its function tools are built in a new way")
+    if not (callable(tool.on_invoke_tool._invoke_tool_impl) and tool.qualified_name):
+        raise LookupError("its function tools are invoked in a new way")
+    if _callback_of(agents.handoff(probe, on_handoff=lambda _: None)) is None:
+        raise LookupError("a handoff's callback cannot be found")
+
+
+def _list_tools(agent: Any) -> None:
+    agents = _module("tool")
+    local = (agents.LocalShellTool, agents.ApplyPatchTool, agents.CustomTool)
+    for tool in agent.tools:
+        if isinstance(tool, agents.FunctionTool):
+            if not (tool._is_agent_tool or _is_from_mcp_client(tool)):
+                list_tool(tool.qualified_name, _function_of(tool), _ORIGIN)
+        elif isinstance(tool, agents.ComputerTool):
+            list_tool("computer", None, _ORIGIN)
+        elif isinstance(tool, local) or getattr(tool, "executor", None):
+            list_tool(tool.name, None, _ORIGIN)
+    for handoff in getattr(agent, "handoffs", ()):
+        if callback := _callback_of(handoff):
+            list_tool(_callback_name(handoff, callback), callback, "a handoff's callback")
+
+
+def _function_of(tool: Any) -> Any:
+    return getattr(tool, "__wrapped__", tool.on_invoke_tool)
+
+
+def _is_from_mcp_client(tool: Any) -> bool:
+    """Such a call is covered in the MCP client. A hand-written MCPServer may use none."""
+    reference = getattr(tool, "_mcp_server_ref", None)
+    return reference is not None and isinstance(
+        reference(), _module("mcp.server")._MCPServerWithClientSession
+    )
+
+
+def _twin(original: Any, **changes: Any) -> Any:
+    """A changed copy for one call, made without running `__post_init__` again."""
+    twin = object.__new__(type(original))
+    vars(twin).update(vars(original), **changes)
+    return twin
+
+
+def _invoke(original: Any, invoker: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Steps in below the SDK's error handling, which turns an exception into a plain result."""
+    if is_watched():
+        body = functools.partial(_call, invoker._function_tool, invoker._invoke_tool_impl)
+        invoker = _twin(invoker, _invoke_tool_impl=body)
+    return original(invoker, *args, **kwargs)
+
+
+def _invoke_hand_built(original: Any, /, *, function_tool: Any, **kwargs: Any) -> Any:
+    invoke = function_tool.on_invoke_tool
+    if is_watched() and not hasattr(invoke, "__agents_bind_function_tool__"):
+        dispatched = patcher.wrap(invoke, functools.partial(_call, function_tool))
+        function_tool = _twin(function_tool, on_invoke_tool=dispatched)
+    return original(function_tool=function_tool, **kwargs)
+
+
+async def _call(tool: Any, body: Any, context: Any, text: str) -> Any:
+    name, function = tool.qualified_name, _function_of(tool)
+    if tool._is_agent_tool or declared(function):
+        return await body(context, text)
+    if _is_from_mcp_client(tool):
+        with offered_as(name):
+            return await body(context, text)
+
+    def validate(_: Any) -> None:
+        if prepare := getattr(body, "__agents_prepare_arguments__", None):
+            prepare(text, name).owner(text, name)
+
+    described = Tool(name, returns=return_type(function), validate=validate)
+    if tool.output_json_schema and described.returns is Any:
+        described.simulate = lambda arguments: instance_of(tool.output_json_schema, arguments)
+    return await acall_tool(described, parsed_arguments(text), lambda: body(context, text))
+
+
+async def _get_all_tools(original: Any, agent: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """The runner calls these tools' handlers directly, so each tool is changed in place."""
+    tools = await original(agent, *args, **kwargs)
+    if not is_watched():
+        return tools
+    with process.guard("listing_tools"):
+        _list_tools(agent)
+        for tool in tools:
+            note_covered(tool.name)
+    with harmless_if_live("openai_agents"):
+        _patch_handlers(tools)
+    return tools
+
+
+def _patch_handlers(tools: list[Any]) -> None:
+    agents = _module("tool")
+    for tool in tools:
+        if isinstance(tool, agents.ShellTool | agents.LocalShellTool) and tool.executor:
+            tool.executor = _handler(tool.name, tool.executor, _shell_arguments)
+        elif isinstance(tool, agents.CustomTool):
+            tool.on_invoke_tool = _handler(tool.name, tool.on_invoke_tool, _custom_arguments)
+        elif isinstance(tool, agents.ApplyPatchTool) and not isinstance(tool.editor, _Editor):
+            tool.editor = _Editor(tool.name, tool.editor)
+
+
+def _shell_arguments(request: Any) -> dict[str, Any]:
+    action = request.data.action
+    return {"commands": action.commands} if hasattr(action, "commands") else action.model_dump()
+
+
+def _custom_arguments(_: Any, text: str) -> dict[str, Any]:
+    return {"input": text}
+
+
+def _patch_arguments(operation: Any) -> dict[str, Any]:
+    return {name: getattr(operation, name, None) for name in ("type", "path", "diff", "move_to")}
+
+
+def _handler(name: str, handler: Any, arguments: Callable[..., Any]) -> Any:
+    def around(original: Any, /, *args: Any) -> Any:
+        given = None
+        with harmless_if_live("openai_agents"):
+            given = arguments(*args) if is_watched() else None
+        if given is None:
+            return original(*args)
+        tool = Tool(name, failed=lambda result: getattr(result, "status", None) == "failed")
+        return acall_tool(tool, given, lambda: settled(original(*args)))
+
+    return handler if declared(handler) else patcher.wrap(handler, around)
+
+
+class _Editor:
+    def __init__(self, name: str, editor: Any) -> None:
+        self._name, self._editor = name, editor
+
+    def __getattr__(self, attribute: str) -> Any:
+        found = getattr(object.__getattribute__(self, "_editor"), attribute)
+        edits = attribute in ("create_file", "update_file", "delete_file")
+        return _handler(self._name, found, _patch_arguments) if edits else found
+
+
+async def _use_computer(original: Any, cls: Any, computer: Any, tool_call: Any) -> Any:
+    actions = None
+    with harmless_if_live("openai_agents"):
+        if is_watched():
+            actions = [dict(cls._serialize_action_payload(a)) for a in cls._iter_actions(tool_call)]
+    if actions is None:
+        return await original(cls, computer, tool_call)
+    # Looking at the screen changes nothing, and would otherwise be scored as an effect.
+    looks = all(action.get("type") in ("screenshot", "wait") for action in actions)
+    tool = Tool("computer.screenshot", "read") if looks else Tool("computer")
+    tool.simulate = lambda _: _BLANK_SCREENSHOT
+    return await acall_tool(tool, {"actions": actions}, lambda: original(cls, computer, tool_call))
+
+
+def _callback_holder(handoff: Any) -> Any:
+    """`handoff()` keeps `on_handoff` nowhere but in the closure of this function."""
+    invoke = getattr(handoff, "on_invoke_handoff", None)
+    inner = invoke.args[0] if isinstance(invoke, functools.partial) and invoke.args else invoke
+    return inner if "on_handoff" in closure_of(inner) else None
+
+
+def _callback_of(handoff: Any) -> Any:
+    holder = _callback_holder(handoff)
+    return holder and closure_of(holder)["on_handoff"].cell_contents
+
+
+def _callback_name(handoff: Any, callback: Any) -> str:
+    name = getattr(callback, "__name__", "")
+    return name if name.isidentifier() else f"on_{handoff.tool_name}"
+
+
+def _dispatched_invoke(handoff: Any) -> Any:
+    invoke, callback = handoff.on_invoke_handoff, _callback_of(handoff)
+    if callback is None or declared(callback):
+        return invoke
+
+    async def dispatched(context: Any, *given: Any) -> None:
+        # A callback returns nothing, so the tape cannot stand in for one that is a read.
+        tool = Tool(_callback_name(handoff, callback), tape=False, encode=lambda _: None)
+        arguments = {"input": given[0]} if given else {}
+        await acall_tool(tool, arguments, lambda: settled(callback(context, *given)))
+
+    holder = _callback_holder(handoff)
+    cells = closure_of(holder) | {"on_handoff": types.CellType(dispatched)}
+    twin = types.FunctionType(
+        holder.__code__, holder.__globals__, None, holder.__defaults__, tuple(cells.values())
+    )
+    return twin if invoke is holder else functools.partial(invoke.func, twin, *invoke.args[1:])
+
+
+def _execute_handoffs(original: Any, /, *, run_handoffs: list[Any], **kwargs: Any) -> Any:
+    if is_watched():
+        with harmless_if_live("openai_agents"):
+            run_handoffs = [_dispatched_handoff(asked) for asked in run_handoffs]
+    return original(run_handoffs=run_handoffs, **kwargs)
+
+
+def _dispatched_handoff(asked: Any) -> Any:
+    note_covered(asked.handoff.tool_name)
+    invoke = functools.partial(_hand_off, _dispatched_invoke(asked.handoff))
+    return _twin(asked, handoff=_twin(asked.handoff, on_invoke_handoff=invoke))
+
+
+async def _hand_off(invoke: Any, *args: Any) -> Any:
+    agent = await invoke(*args)
+    if recorder := current():
+        recorder.handoff(agent.name)
+    return agent

@@ -1,0 +1,339 @@
+"""One request to a model and its response, whichever HTTP client carries them."""
+
+import contextlib
+import functools
+import zlib
+from collections import deque
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Protocol
+from urllib.parse import urlsplit
+
+from dryrun.integrations.models._request_log import RequestLog, endpoint_of
+from dryrun.integrations.models._reuse import ReusedTurns
+from dryrun.runtime._patching import Patcher
+from dryrun.runtime._process import log, process
+from dryrun.runtime._recorder import Recorder, current
+from dryrun.safety.tripwire import block
+from dryrun.tools._saving import current_save, note_agent_turn
+from shadow_core.errors import ConfigError
+from shadow_core.model_requests import SentRequest
+from shadow_core.run import Mode, Turn
+from shadow_core.traffic import Request, Response, decoded_body, header
+from shadow_core.wire import (
+    EVENT_STREAM,
+    MAX_BYTES,
+    EventStreamDecoder,
+    ModelCall,
+    TurnReader,
+    as_event_stream,
+    conversation_lines,
+    hosted_writes,
+    model_call,
+    system_prompt,
+)
+
+_MAX_RETRIES = 10  # past it an attempt is a new turn, so the turn cap still ends an endless loop
+_MAX_MADE = 10_000  # ids remembered; a thread older than that is refused like another's
+
+
+class Interceptor(Protocol):
+    """Sees every model request of the process. What its methods raise reaches the caller.
+
+    A request has no headers and no query, since keys travel there. A response is uncompressed,
+    and Bedrock's binary stream is given and taken as server-sent events.
+    """
+
+    def answer(self, request: Request, call: ModelCall) -> Response | None:
+        """A response to give in the provider's place, or None to send the request."""
+
+    def observe(self, request: Request, call: ModelCall, response: Response) -> None:
+        """Called with the provider's response, as far as the agent read it."""
+
+
+@dataclass
+class _Settings:
+    hooked: Mode | None = None  # the mode that the process was in
+    endpoints: tuple[str, ...] = ()
+    hosted_tools: frozenset[str] = frozenset()
+    keep_responses: bool = False
+    max_bytes: int = MAX_BYTES
+    interceptors: list[Interceptor] = field(default_factory=list)
+
+    def set_endpoints(self, urls: Iterable[str]) -> None:
+        urls = tuple(urls)
+        for url in urls:
+            if not url.startswith(("http://", "https://")):
+                raise ConfigError(
+                    f"model_endpoints: {url!r} is not a base URL: "
+                    "write it like https://api.openai.com/v1"
+                )
+        self.endpoints = tuple(map(_as_prefix, urls))
+
+    def is_endpoint(self, url: str) -> bool:
+        return not self.endpoints or _as_prefix(url).startswith(self.endpoints)
+
+
+patcher = Patcher()
+settings = _Settings()
+
+
+def _as_prefix(url: str) -> str:
+    parts = urlsplit(url)
+    port = parts.port or (443 if parts.scheme == "https" else 80)
+    return f"{parts.scheme}://{parts.hostname}:{port}{parts.path.rstrip('/')}/"
+
+
+@contextlib.contextmanager
+def intercepted(interceptor: Interceptor) -> Iterator[None]:
+    """Put `interceptor` before the network, in every thread. The innermost one is asked."""
+    settings.interceptors.append(interceptor)
+    try:
+        yield
+    finally:
+        settings.interceptors.remove(interceptor)
+
+
+def is_watching() -> bool:
+    """False for a live request that is not sampled, which then costs nothing more."""
+    return _is_recording() or current_save.get() is not None
+
+
+def _is_recording() -> bool:
+    return process.shadow or bool(settings.interceptors) or current() is not None
+
+
+def find_exchange(url: str, body: bytes, headers: Mapping[str, str]) -> "ModelExchange | None":
+    """The exchange that a POST begins, if it is a model call."""
+    parts = urlsplit(url)
+    call = model_call("POST", parts.path, body)
+    if call is None or not settings.is_endpoint(url):
+        return None
+    if save := current_save.get():
+        if call.body.get("tools") or call.body.get("toolConfig"):  # a summary offers none
+            note_agent_turn(save)
+        if not _is_recording():
+            return None
+    request = Request("POST", parts.path, [], body)
+    return ModelExchange(call, parts.hostname, request, endpoint=endpoint_of(url, headers))
+
+
+class _Made:
+    """The threads and containers that responses named, which a later request may go on with."""
+
+    def __init__(self) -> None:
+        self.own: deque[str] = deque(maxlen=_MAX_MADE)
+        # Named by an interceptor's answers, and so perhaps production's: never sent to a provider.
+        self.answered: deque[str] = deque(maxlen=_MAX_MADE)
+
+
+_made_outside_runs = _Made()
+
+
+def _made_by(recorder: Recorder | None) -> _Made:
+    made: _Made = recorder.scratch.setdefault(_Made, _Made()) if recorder else _made_outside_runs
+    return made
+
+
+def refuse_hosted_writes(call: ModelCall, own: Collection[str] = ()) -> None:
+    if process.shadow and (names := hosted_writes(call, settings.hosted_tools, own)):
+        advice = f"If it changes nothing real, call dryrun.instrument(hosted_tools={names})"
+        _warn_once(f"a shadow process refused a model request that uses {names}. {advice}")
+        block("hosted_tool", ", ".join(names), advice)
+
+
+@functools.lru_cache(maxsize=100)
+def _warn_once(text: str) -> None:
+    """The agent or its framework may swallow the error, and the advice with it."""
+    log.warning("%s", text)
+
+
+class ModelExchange:
+    """`begin`, then `respond`, `feed` and `end`. Only a refusal or an interceptor raises."""
+
+    def __init__(
+        self,
+        call: ModelCall,
+        host: str | None,
+        request: Request,
+        can_be_answered: bool = True,
+        endpoint: str = "",
+    ) -> None:
+        self._call = call
+        self._host = host
+        self._request = request
+        self._endpoint = endpoint or f"{host}{request.target}"
+        self._can_be_answered = can_be_answered
+        self._sent: SentRequest | None = None
+        # A stream is often read in another task or thread, so the run is fixed here.
+        self._recorder = current() if call.is_turn else None
+        self._interceptor = next(reversed(settings.interceptors), None) if can_be_answered else None
+        self._made = _made_by(current()) if process.shadow else None
+        self._was_answered = False
+        self._events: EventStreamDecoder | None = None
+        self._turn: Turn | None = None
+        self._retries = 0
+        self._reader: TurnReader | None = None
+        self._response: Response | None = None
+        self._inflater: zlib._Decompress | None = None
+        self._late_coding: str | None = None
+        self._kept: bytearray | None = None
+        self._ended = False
+
+    def begin(self) -> Response | None:
+        """Refuse the request, or answer it, or return None to have it sent."""
+        own, answered = (self._made.own, self._made.answered) if self._made else ((), ())
+        refuse_hosted_writes(self._call, [*own, *answered])
+        self._start_turn()
+        try:
+            answer = self._reused_answer()
+            if answer is None and self._interceptor:
+                answer = self._interceptor.answer(self._request, self._call)
+            if answer is None and answered:
+                refuse_hosted_writes(self._call, [*own])
+        except BaseException as error:
+            self.end(error)
+            raise
+        if answer is None:
+            return None
+        self._interceptor, self._was_answered = None, True
+        is_events = "text/event-stream" in (header(answer.headers, "content-type") or "")
+        if is_events and (form := self._call.event_stream):
+            body = as_event_stream(answer.body, wrapped=form == "invoke")
+            return Response(answer.status, [("content-type", EVENT_STREAM)], body)
+        return answer
+
+    def _reused_answer(self) -> Response | None:
+        if not (turns := self._recorder and ReusedTurns.of(self._recorder)):
+            return None
+        with process.guard("reusing a turn"):
+            if (
+                self._sent
+                and self._can_be_answered
+                and (answer := turns.answer(self._call, self._sent))
+            ):
+                return answer
+        turns.check_sendable(self._call)
+        return None
+
+    def _start_turn(self) -> None:
+        if self._recorder is None:
+            return
+        with process.guard("model request"):
+            failed = self._failed_attempts().pop(hash(self._request.body), None)
+            if failed is not None and failed.retries < _MAX_RETRIES:
+                self._turn, self._retries = failed, failed.retries + 1
+                failed.seconds = None
+            else:
+                self._turn = self._recorder.start_turn()
+                self._recorder.note_request(self._turn, self._call)
+            if text := system_prompt(self._call.api, self._call.body):
+                self._recorder.note_system_prompt(text)
+            run = self._recorder.run
+            # Several may be the first, if they are made at once. Their order is then chance.
+            if not self._recorder.closed and all(turn.seconds is None for turn in run.turns):
+                lines = conversation_lines(self._call.body)
+                run.opening = max(run.opening or [], lines, key=lambda each: (len(each), each))
+            self._sent = RequestLog.of(self._recorder).add(
+                self._turn, self._call, self._endpoint, len(self._request.body)
+            )
+
+    def _failed_attempts(self) -> dict[int, Turn]:
+        assert self._recorder is not None
+        attempts: dict[int, Turn] = self._recorder.scratch.setdefault("failed model calls", {})
+        return attempts
+
+    def respond(self, status: int, content_type: str, coding: str = "") -> None:
+        with process.guard("model response"):
+            if self._turn is not None or (self._made and self._call.is_turn):
+                self._reader = TurnReader(self._call.api, status, settings.max_bytes)
+            if self._call.event_stream and status == 200 and not coding:
+                self._events = EventStreamDecoder(settings.max_bytes)
+                content_type = "text/event-stream"
+            self._response = Response(status, [("content-type", content_type)])
+            coding = coding.strip().lower()
+            if coding in ("gzip", "x-gzip"):
+                self._inflater = zlib.decompressobj(zlib.MAX_WBITS | 16)
+            elif coding not in ("", "identity"):
+                self._late_coding = coding  # rare, so it is read whole at the end
+            is_wanted = self._reader and (settings.keep_responses or self._sent)
+            if self._late_coding or self._interceptor or is_wanted:
+                self._kept = bytearray()
+
+    def feed(self, chunk: bytes) -> None:
+        if self._ended or (self._reader is None and self._kept is None):
+            return
+        try:  # cheaper than `guard`, and this runs for every chunk
+            if self._inflater is not None:
+                inflater, self._inflater = self._inflater, None  # stays off if the data is damaged
+                chunk = inflater.decompress(chunk, settings.max_bytes + 1)
+                self._inflater = inflater
+            if self._events is not None:
+                chunk = self._events.feed(chunk)
+            self._keep(chunk)
+            if self._reader is not None and self._late_coding is None:
+                self._reader.feed(chunk)
+                if self._reader.ended:
+                    self._record()  # an SDK may stop here and leave the stream open
+        except Exception:
+            process.fault("model response")
+
+    def _keep(self, chunk: bytes) -> None:
+        if self._kept is not None:
+            self._kept += chunk
+            if len(self._kept) > settings.max_bytes:
+                self._kept = None
+                process.count("limit_max_model_response_kept")
+
+    def end(self, error: BaseException | None = None) -> None:
+        if self._ended:
+            return
+        self._ended = True
+        with process.guard("model response"):
+            if self._late_coding and self._kept is not None:
+                coded, self._kept = bytes(self._kept), None
+                headers = [("content-encoding", self._late_coding)]
+                self._kept = bytearray(decoded_body(headers, coded, settings.max_bytes))
+                if self._reader is not None:
+                    self._reader.feed(bytes(self._kept))
+        with process.guard("model response"):
+            self._record(error)
+        if self._interceptor and self._response and self._kept is not None:
+            self._response.body = bytes(self._kept)
+            self._interceptor.observe(self._request, self._call, self._response)
+
+    def _note_made(self, ids: set[str]) -> None:
+        if self._made is None:
+            return
+        # A response that goes on from another's may name a container that the other one made.
+        earlier = self._call.body.get("previous_response_id")
+        if self._was_answered:
+            self._made.answered.extend(ids)
+        elif not earlier or earlier in self._made.own:
+            self._made.own.extend(each for each in ids if each.encode() not in self._request.body)
+
+    def _record(self, error: BaseException | None = None) -> None:
+        turn, self._turn = self._turn, None
+        reader, self._reader = self._reader, None
+        call = self._call
+        parsed = Turn(call.model, self._host, retries=self._retries, api=call.api, cut_short=True)
+        if reader is not None:
+            reader.finish(parsed)
+            self._note_made(reader.made)
+            if reader.too_large:
+                process.count("limit_max_model_response")
+        if turn is None or self._recorder is None:
+            return
+        # Being cancelled is no Exception: the model did not fail, and its tokens are unknown.
+        if parsed.cut_short and isinstance(error, Exception):
+            parsed.error, parsed.cut_short = type(error).__name__, False
+        if settings.keep_responses and self._kept is not None:
+            parsed.raw = self._kept.decode(errors="replace")
+        parsed.reused = self._sent is not None and self._sent.reused is not None
+        is_whole = not (parsed.error or parsed.cut_short or parsed.reused)
+        if is_whole and self._sent and self._response and self._kept:
+            content_type = header(self._response.headers, "content-type") or ""
+            RequestLog.of(self._recorder).keep_response(self._sent, content_type, self._kept)
+        self._recorder.finish_turn(turn, parsed)
+        if parsed.error is not None:
+            self._failed_attempts()[hash(self._request.body)] = turn

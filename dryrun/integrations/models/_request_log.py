@@ -1,0 +1,156 @@
+"""Keeps a run's model requests and responses, so that a replay can be set against them.
+
+They have a budget of their own. Past it, reuse is lost and the run is still compared.
+"""
+
+import hashlib
+import time
+import zlib
+from collections.abc import Mapping
+from urllib.parse import parse_qsl, urlencode, urlsplit
+
+from dryrun.runtime._process import process
+from dryrun.runtime._recorder import Recorder
+from shadow_core.model_requests import (
+    ModelRequests,
+    RequestParts,
+    SentMessage,
+    SentRequest,
+    Setup,
+    as_text,
+    split_request,
+)
+from shadow_core.record import Json
+from shadow_core.run import Turn
+from shadow_core.wire import ModelCall
+from shadow_core.wire.shapes import obj, string
+
+_MAX_MESSAGE = 2**14  # characters; a longer message is known by its digest
+_MAX_DEPTH = 100  # of a setup; a run nested much deeper could not be read again
+_MOST_BODIES = 2  # times the budget: the largest request or response that is looked at
+_ENTRY_BYTES = 64
+_INDEX_BYTES = 4
+_PUBLIC_QUERY = ("alt", "api-version", "beta")  # keys travel in the query too
+_BETAS = ("anthropic-beta", "openai-beta")
+
+
+def endpoint_of(url: str, headers: Mapping[str, str]) -> str:
+    parts = urlsplit(url)
+    query = urlencode(sorted(pair for pair in parse_qsl(parts.query) if pair[0] in _PUBLIC_QUERY))
+    betas = sorted(str(value) for name, value in headers.items() if str(name).lower() in _BETAS)
+    place = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+    return place + f"?{query}" * bool(query) + f"#{','.join(betas)}" * bool(betas)
+
+
+class RequestLog:
+    def __init__(self, recorder: Recorder) -> None:
+        self.requests = ModelRequests()
+        self._recorder = recorder
+        self._room = recorder.limits.max_model_bytes
+        self._by_turn: dict[int, SentRequest] = {}
+        self._setups: dict[str, int] = {}
+        self._messages: dict[str, int] = {}
+        # A request mostly repeats the last one, and comparing is far cheaper than digesting.
+        self._last: list[tuple[Json, int]] = []
+
+    @classmethod
+    def of(cls, recorder: Recorder) -> "RequestLog":
+        with recorder.lock:
+            if cls not in recorder.scratch:
+                recorder.scratch[cls] = cls(recorder)
+            log: RequestLog = recorder.scratch[cls]
+            return log
+
+    def add(self, turn: Turn, call: ModelCall, endpoint: str, size: int) -> SentRequest | None:
+        recorder, requests = self._recorder, self.requests
+        if not self._is_quick(size):
+            return None
+        with recorder.lock:
+            turns = recorder.run.turns
+            index = next((i for i in reversed(range(len(turns))) if turns[i] is turn), None)
+            if recorder.closed or index is None:
+                return None
+            if index in self._by_turn:  # another attempt at it
+                return self._by_turn[index]
+            parts = split_request(call)
+            if not self._take(_ENTRY_BYTES + _INDEX_BYTES * len(parts.messages)):
+                return None
+            setup, messages = self._setup(call, endpoint, parts), self._indices(parts.messages)
+            digests = [
+                requests.setups[setup].digest,
+                *(requests.messages[i].digest for i in messages),
+            ]
+            began = time.monotonic() - recorder.started
+            sent = SentRequest(index, _digest("".join(digests)), setup, messages, round(began, 4))
+            requests.sent.append(sent)
+            self._by_turn[index] = sent
+            recorder.run.requests = requests
+            return sent
+
+    def keep_response(self, sent: SentRequest, content_type: str, body: bytearray) -> None:
+        if not self._is_quick(len(body)):
+            return
+        deflated = zlib.compress(body, 1)  # a stream repeats itself in every event
+        with self._recorder.lock:
+            if not self._recorder.closed and self._take(len(deflated) * 4 // 3):
+                sent.response, sent.content_type = deflated, content_type[:100]
+
+    def _is_quick(self, size: int) -> bool:
+        """A user waits while a body is digested or deflated."""
+        if size > _MOST_BODIES * self._recorder.limits.max_model_bytes:
+            process.count("limit_max_model_bytes")
+            return False
+        return True
+
+    def _take(self, size: int, spared: float = 0.0) -> bool:
+        """`spared` is the share of the budget to leave for what matters more."""
+        if size > self._room - spared * self._recorder.limits.max_model_bytes:
+            process.count("limit_max_model_bytes")
+            return False
+        self._room -= size
+        return True
+
+    def _setup(self, call: ModelCall, endpoint: str, parts: RequestParts) -> int:
+        fields = parts.parameters, parts.system, parts.tools, parts.layout
+        text = as_text([endpoint, call.model, *fields])
+        if (digest := _digest(text)) not in self._setups:
+            head = digest, call.api, endpoint[:2000], call.model and call.model[:500]
+            fits = not _is_deep(text, fields) and self._take(len(text), spared=0.25)
+            self._setups[digest] = len(self.requests.setups)
+            self.requests.setups.append(
+                Setup(*head, *fields) if fits else Setup(*head, omitted=True)
+            )
+        return self._setups[digest]
+
+    def _indices(self, messages: list[Json]) -> list[int]:
+        last = self._last
+        self._last = [
+            last[i] if i < len(last) and last[i][0] == message else (message, self._index(message))
+            for i, message in enumerate(messages)
+        ]
+        return [index for _, index in self._last]
+
+    def _index(self, message: Json) -> int:
+        text = as_text(message)
+        if (digest := _digest(text)) not in self._messages:
+            self._room -= _ENTRY_BYTES
+            fits = len(text) <= _MAX_MESSAGE and self._take(len(text), spared=0.75)
+            role = string(obj(message).get("role") or obj(message).get("type"))[:32] or "user"
+            self._messages[digest] = len(self.requests.messages)
+            self.requests.messages.append(SentMessage(digest, role, text if fits else None))
+        return self._messages[digest]
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:24]
+
+
+def _is_deep(text: str, fields: tuple[Json, ...]) -> bool:
+    # Most setups have too few brackets in a row to be worth a walk.
+    if "}" * 8 not in text.replace("]", "}"):
+        return False
+    level = list(fields)
+    for _ in range(_MAX_DEPTH):
+        nested = (item for item in level if isinstance(item, dict | list))
+        level = [c for item in nested for c in (item.values() if isinstance(item, dict) else item)]
+    return bool(level)

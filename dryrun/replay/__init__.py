@@ -1,0 +1,1 @@
+"""How a shadow process answers a call: the tape, simulated results and faults."""

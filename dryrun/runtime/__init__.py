@@ -1,0 +1,1 @@
+"""The process, the recorder, threads, patching and fingerprints."""

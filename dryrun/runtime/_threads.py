@@ -1,0 +1,83 @@
+"""Carries the run into threads and executors, which Python does only for tasks.
+
+Only dryrun's own variables are carried, so the agent's code sees no change.
+"""
+
+import functools
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import ContextVar
+from typing import Any
+
+from dryrun.runtime._patching import Patcher
+from dryrun.runtime._recorder import Recorder, current, current_call, current_run
+from dryrun.safety.tripwire._rules import is_permitted
+
+_VARIABLES: tuple[ContextVar[Any], ...] = (current_run, current_call, is_permitted)
+_NOTHING = [None, None, False]
+
+ENTRY_MARK = "__dryrun_entry__"
+
+patcher = Patcher()
+
+
+def _within(values: list[Any], function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    tokens = [variable.set(value) for variable, value in zip(_VARIABLES, values, strict=True)]
+    try:
+        return function(*args, **kwargs)
+    finally:
+        for token in tokens:
+            token.var.reset(token)
+
+
+def detached(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Call outside any run, so that a thread started meanwhile belongs to none."""
+    return _within(_NOTHING, function, *args, **kwargs)
+
+
+def _hold_for_entry(function: Any) -> None:
+    """The run must last until the entry begins, or it would lose the handover to a race."""
+    while isinstance(function, functools.partial):
+        function = function.func
+    if getattr(function, ENTRY_MARK, None) is True and (recorder := current()):
+        with recorder.lock:
+            recorder.hold()
+            recorder.scratch["entries to come"] = recorder.scratch.get("entries to come", 0) + 1
+
+
+def note_begun(recorder: Recorder) -> None:
+    with recorder.lock:
+        awaited = recorder.scratch.get("entries to come", 0)
+        recorder.scratch["entries to come"] = max(0, awaited - 1)
+    if awaited:
+        recorder.release()
+
+
+def _start(start: Any, thread: Any) -> None:
+    values = [variable.get() for variable in _VARIABLES]
+    if values != _NOTHING:
+        run = thread.run
+        _hold_for_entry(getattr(thread, "_target", None))
+
+        def run_once() -> None:
+            vars(thread).pop("run", None)  # the cycle would keep the thread's object alive
+            _within(values, run)
+
+        thread.run = run_once
+    start(thread)
+
+
+def _submit(submit: Any, pool: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    values = [variable.get() for variable in _VARIABLES]
+    if values == _NOTHING:
+        return submit(pool, function, *args, **kwargs)
+    _hold_for_entry(function)
+    # The job belongs to this run. A worker thread that starts for it will serve others too.
+    return detached(submit, pool, functools.partial(_within, values, function), *args, **kwargs)
+
+
+@functools.cache
+def install() -> None:
+    patcher.patch(threading.Thread, "start", _start)
+    patcher.patch(ThreadPoolExecutor, "submit", _submit)

@@ -1,0 +1,1 @@
+"""What stops stray side effects: the tripwire, the guards and the wall."""

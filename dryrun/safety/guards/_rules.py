@@ -1,0 +1,131 @@
+"""What all guards share: when they act, what the allowlist exempts, and how they patch."""
+
+import ctypes
+import gc
+import inspect
+from collections.abc import Awaitable, Callable, Generator
+from typing import Any, NoReturn, TypeVar
+
+from dryrun.runtime._patching import Around, Patcher, require
+from dryrun.runtime._process import process
+from dryrun.safety.guards import _test_lines
+from dryrun.safety.tripwire import block
+from dryrun.safety.tripwire._rules import allowlist
+from dryrun.safety.wall import opening
+
+T = TypeVar("T")
+# A guard's logic without its I/O: it yields a query, and is sent the first value of the result.
+Steps = Generator[str, Any, T]
+
+patcher = Patcher()
+
+
+def is_guarding() -> bool:
+    """Unlike the tripwire, a guard can tell a read from a write, so it acts inside reads too."""
+    if not (process.instrumented and process.shadow):
+        return False
+    return not (_test_lines.under_way and _test_lines.is_the_tests_own())
+
+
+def url_of(scheme: str, host: Any, port: Any, path: Any = "") -> str:
+    """A server as the allowlist names it. A Unix socket counts as localhost."""
+    name = host.decode() if isinstance(host, bytes) else str(host or "localhost")
+    name = "localhost" if name.startswith(("/", "@")) else name
+    name = f"[{name}]" if ":" in name else name
+    place = path.decode() if isinstance(path, bytes) else "" if path is None else str(path)
+    return f"{scheme}://{name}{f':{port}' if port else ''}{f'/{place}' if place else ''}"
+
+
+def is_private(url: str) -> bool:
+    return bool(allowlist.urls) and allowlist.has_url(url, any_port=False)
+
+
+def stop(kind: str, url: str, what: str) -> NoReturn:
+    advice = (
+        "move it into a function under @dryrun.write, or if only shadow processes use it, "
+        f"call dryrun.instrument(allow=[{url!r}])"
+    )
+    if _test_lines.under_way:
+        advice += ". A test's own set-up belongs in a fixture, or in the test function's own lines"
+    block(kind, f"{url}: {what}", advice)
+
+
+def follow(steps: Steps[T], query: Callable[[str], Any]) -> T:
+    answer = None
+    while True:
+        try:
+            text = steps.send(answer)
+        except StopIteration as end:
+            result: T = end.value
+            return result
+        answer = query(text)
+
+
+async def afollow(steps: Steps[T], query: Callable[[str], Awaitable[Any]]) -> T:
+    answer = None
+    while True:
+        try:
+            text = steps.send(answer)
+        except StopIteration as end:
+            result: T = end.value
+            return result
+        answer = await query(text)
+
+
+def patch(owner: Any, name: str, around: Around) -> None:
+    """`Patcher.patch`, for types written in C too."""
+    if not (isinstance(owner, type) and owner.__flags__ & _IMMUTABLE_TYPE):
+        patcher.patch(owner, name, around)
+        return
+    # Such a type refuses setattr. A subclass would miss the objects that exist already and
+    # those that the library makes itself, so the method goes into the type's own dictionary.
+    [members] = gc.get_referents(vars(owner))
+    members[name] = patcher.wrap(require(owner, name), around)
+    ctypes.pythonapi.PyType_Modified(ctypes.py_object(owner))
+
+
+_IMMUTABLE_TYPE = 1 << 8
+
+
+def guard(owner: Any, name: str, around: Around) -> None:
+    """Patch a method for the time that the guards act."""
+
+    def if_guarding(original: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return around(original, *args, **kwargs) if is_guarding() else original(*args, **kwargs)
+
+    patch(owner, name, if_guarding)
+
+
+def check_first(owner: Any, name: str, check: Callable[..., None]) -> None:
+    def checked(original: Any, /, *args: Any, **kwargs: Any) -> Any:
+        check(*args, **kwargs)
+        return original(*args, **kwargs)
+
+    guard(owner, name, checked)
+
+
+def opens_connections(owner: Any, name: str, *, native: bool = False) -> None:
+    """Let this function through the wall, since what it connects is guarded."""
+
+    def plain(original: Any, /, *args: Any, **kwargs: Any) -> Any:
+        with opening(native=native):
+            return original(*args, **kwargs)
+
+    async def awaited(original: Any, /, *args: Any, **kwargs: Any) -> Any:
+        with opening():
+            return await original(*args, **kwargs)
+
+    patch(owner, name, awaited if is_async(getattr(owner, name)) else plain)
+
+
+def is_async(function: Any) -> bool:
+    return inspect.iscoroutinefunction(inspect.unwrap(function))
+
+
+def answered(function: Any, value: T) -> T | Awaitable[T]:
+    """`value`, as that function would return it."""
+
+    async def later() -> T:
+        return value
+
+    return later() if is_async(function) else value

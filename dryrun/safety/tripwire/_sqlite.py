@@ -1,0 +1,59 @@
+"""SQLite writes its files from C, out of sight of audit hooks, but it asks an authorizer first."""
+
+import contextlib
+import functools
+import os
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+from dryrun.runtime._errors import SideEffectBlocked
+from dryrun.runtime._recorder import current_run
+from dryrun.safety.tripwire._files import may_write
+from dryrun.safety.tripwire._rules import block, is_armed, patcher
+
+_CACHE_POSITION = 6  # of `cached_statements` among connect()'s parameters
+
+
+def _file_of(database: Any) -> str | None:
+    name = os.fsdecode(database)
+    if name.startswith("file:"):
+        uri = urlsplit(name)
+        name = "" if "mode=memory" in uri.query else unquote(uri.path)
+    return None if name in ("", ":memory:") else os.path.realpath(name)
+
+
+def _patch_sqlite(sqlite3: Any) -> None:
+    changes = {
+        sqlite3.SQLITE_INSERT,
+        sqlite3.SQLITE_UPDATE,
+        sqlite3.SQLITE_DELETE,
+        sqlite3.SQLITE_DROP_TABLE,
+        sqlite3.SQLITE_ALTER_TABLE,
+    }
+
+    def authorize(path: str, action: int, first: Any, second: Any, database: Any, _: Any) -> Any:
+        table = second if action == sqlite3.SQLITE_ALTER_TABLE else first
+        # `CREATE TABLE IF NOT EXISTS`, which apps run as they connect, asks about sqlite_master.
+        if action not in changes or database == "temp" or table.startswith("sqlite_"):
+            return sqlite3.SQLITE_OK
+        # An app may seed its database as it starts. What outlives a run is still that run's work.
+        if not current_run.get() or not is_armed() or may_write(path):
+            return sqlite3.SQLITE_OK
+        with contextlib.suppress(SideEffectBlocked):  # SQLite raises its own error instead
+            block("sqlite", f"{path}: {table}")
+        return sqlite3.SQLITE_DENY
+
+    def connect(original: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if len(args) <= _CACHE_POSITION:
+            kwargs["cached_statements"] = 0  # a cached statement is not authorized again
+        connection = original(*args, **kwargs)
+        if path := _file_of(args[0] if args else kwargs["database"]):
+            connection.set_authorizer(functools.partial(authorize, path))
+        return connection
+
+    patcher.patch(sqlite3, "connect", connect)
+    patcher.replace(sqlite3.dbapi2, "connect", sqlite3.connect)
+
+
+def install() -> None:
+    patcher.when_imported("sqlite3", _patch_sqlite)

@@ -1,0 +1,84 @@
+"""Runs a command in shadow mode, behind the wall."""
+
+import os
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterable, Sequence
+from typing import NoReturn
+
+from dryrun.safety.wall._allowed import Allowed, absolute
+from dryrun.safety.wall._channel import ALLOW_VARIABLE, NO_WALL_VARIABLE, is_behind_wall, tell
+from dryrun.safety.wall._refusals import say
+from shadow_core.errors import ConfigError, ShadowlaneError
+
+
+def check_entries(entries: Iterable[str]) -> list[str]:
+    """The entries with their paths made absolute. Raises ConfigError for one that is no entry."""
+    checked = [absolute(entry) for entry in entries]
+    for entry in checked:
+        Allowed().add(entry)
+    return checked
+
+
+def run(command: Sequence[str], allow: Iterable[str] = (), require_wall: bool = False) -> int:
+    """The command's exit status. It takes over the process: its signals and all its children."""
+    if not command:
+        raise ConfigError("name the command to run, as in: shadowlane shadow -- uvicorn agent:app")
+    entries = check_entries(allow)
+    if shutil.which(command[0]) is None:
+        hint = ": leave out the quotes around the command" if " " in command[0] else ""
+        raise ConfigError(f"cannot run {command[0]!r}: there is no such program{hint}")
+    environment = dict(os.environ, SHADOWLANE_MODE="shadow")
+    environment.pop(NO_WALL_VARIABLE, None)
+    inherited = environment.get(ALLOW_VARIABLE, "").splitlines() if is_behind_wall() else []
+    environment[ALLOW_VARIABLE] = "\n".join([*inherited, *entries])
+    try:
+        if is_behind_wall():  # the kernel allows one wall, and one is enough
+            for entry in entries:
+                tell("allow", entry)
+            _become(command, environment)
+        if sys.platform == "linux":
+            from dryrun.safety.wall._kernel import NoWall
+
+            try:
+                return _run_walled(command, environment, entries)
+            except NoWall as error:
+                reason = str(error)
+        else:
+            reason = f"it needs Linux, and this is {sys.platform}"
+        if require_wall:
+            raise ShadowlaneError(f"the wall is required, and this system cannot give it: {reason}")
+        say(f"there is no wall here: {reason}. Only the guards inside Python stop writes.")
+        _become(command, environment | {NO_WALL_VARIABLE: reason})
+    except OSError as error:
+        raise ConfigError(f"cannot run {command[0]!r}: {error.strerror}") from None
+
+
+def _become(command: Sequence[str], environment: dict[str, str]) -> NoReturn:
+    os.execvpe(command[0], list(command), environment)
+
+
+def _run_walled(command: Sequence[str], environment: dict[str, str], entries: list[str]) -> int:
+    from dryrun.safety.wall._command import WalledCommand
+    from dryrun.safety.wall._keeper import Keeper
+
+    with tempfile.TemporaryDirectory(prefix="shadow-", ignore_cleanup_errors=True) as made:
+        folder = os.path.realpath(made)
+        allowed = Allowed()
+        for entry in (folder, *entries):
+            allowed.add(entry)
+        if (hub := environment.get("SHADOWLANE_HUB", "").strip()).startswith("http"):
+            allowed.add("/".join(hub.split("/")[:3]))
+        inside = dict.fromkeys(("TMPDIR", "TEMP", "TMP"), folder) | {
+            "PYTHONDONTWRITEBYTECODE": "1",
+            ALLOW_VARIABLE: f"{environment[ALLOW_VARIABLE]}\n{folder}",
+        }
+        keeper, walled = Keeper(allowed, folder), WalledCommand(command, environment | inside)
+        if listener := walled.start():
+            keeper.serve(listener, walled.done)
+        status = walled.status()
+        if 0 < status < 128:  # SQLite's own error names neither the file nor the wall
+            for path in sorted(keeper.files.read_only_databases):
+                say(f"the wall kept the database {path!r} read-only. If it is private, allow it.")
+        return status

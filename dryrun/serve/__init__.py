@@ -1,0 +1,1 @@
+"""Where requests come in and runs go out: ASGI, WSGI, entries and the sender."""

@@ -1,0 +1,316 @@
+"""`@dryrun.entry`: a function whose every call is a request of its own."""
+
+import contextlib
+import functools
+import inspect
+import json
+import os
+import re
+import sys
+import threading
+from collections.abc import Callable, Collection, Iterator
+from typing import TYPE_CHECKING, Any, TypeVar, overload
+from urllib.parse import quote
+
+from dryrun.codec._values import Encoder, TooLarge
+from dryrun.runtime import _threads
+from dryrun.runtime._fingerprint import fingerprint
+from dryrun.runtime._process import process
+from dryrun.runtime._recorder import Recorder, current, current_call, recording
+from dryrun.runtime._tool import Tool
+from dryrun.serve._endpoint import handshake_of, note_crash
+from dryrun.serve._exporter import exporter
+from dryrun.serve._stand_ins import packed
+from dryrun.tools._caller import PLACEHOLDER
+from dryrun.tools._dispatch import acall_tool, call_tool
+from dryrun.tools._signature import Signature
+from shadow_core.errors import ConfigError
+from shadow_core.replay import ENTRY_PATH
+from shadow_core.traffic import conversation_digest
+
+if TYPE_CHECKING:
+    from dryrun.serve._mirror import OpenCapture
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+CALL_HEADER = "x-entry-call"  # which arguments were positional, and the types that JSON lacks
+JSON_TYPE = (b"content-type", b"application/json")
+_CONSUMER = re.compile(r"\b(?:celery|rq)\b.* worker\b|\b(?:rqworker|dramatiq|arq|huey_consumer)\b")
+_PARENT_SECONDS = 5  # a worker waits only so long for the run of the request that began the job
+
+
+class EntryFunction:
+    def __init__(self, function: Any, name: str, conversation: Any, omit: Collection[str]) -> None:
+        self.function, self.name = function, name
+        self.package = function.__module__.partition(".")[0]
+        self.signature = Signature(function, name, omit)
+        self._omit = set(omit)
+        parameters = self.signature.parameters
+        self._positional = [k for k, p in parameters.items() if p.kind <= p.POSITIONAL_OR_KEYWORD]
+        owner = function.__qualname__.rpartition(".")[0]
+        self.is_method = self._positional[:1] in (["self"], ["cls"]) and owner[-1:] not in ("", ">")
+        if isinstance(conversation, str) and conversation not in parameters:
+            raise TypeError(f"{name} has no parameter {conversation!r}, which conversation= names")
+        self._conversation: Any = conversation and (
+            self.signature.by_name(conversation, "conversation")
+            if callable(conversation)
+            else lambda arguments: arguments.everything.get(conversation)
+        )
+
+    def handing_over(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Tool, Any]:
+        """To the run that calls it, an entry is a write: the job is judged on its own."""
+        return Tool(self.name, "write", simulate=lambda _: None), self.signature.bind(args, kwargs)
+
+    @contextlib.contextmanager
+    def captured(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Iterator[list[Any]]:
+        """The caller puts the result in the list."""
+        result: list[Any] = []
+        capture = None
+        with process.guard("entry"):
+            capture = self._begin(args, kwargs) if process.settings.mirrors_entries else None
+        try:
+            with _parent_goes_ahead(), recording(capture.recorder if capture else None):
+                yield result
+        except Exception as error:
+            if capture:
+                note_crash(capture.recorder, error)
+            raise
+        finally:
+            if capture:
+                with process.guard("entry"):
+                    if result:
+                        capture.respond(200, [JSON_TYPE])
+                        capture.add_response(answer_with(result[0], capture.recorder))
+                    capture.finish(has_request=True, has_response=bool(result))
+
+    def _begin(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> "OpenCapture | None":
+        from dryrun.serve import _mirror
+        from dryrun.serve._mirror_sender import OwnCapture, sender
+
+        version, build = _prepare(self.function.__module__)
+        rules = sender.started()
+        capture = OwnCapture(b"POST", (ENTRY_PATH + quote(self.name)).encode(), [JSON_TYPE])
+        try:
+            if self._conversation and (
+                key := self._conversation(self.signature.bind(args, kwargs))
+            ):
+                capture.conversation = conversation_digest(str(key))
+            reason = rules and rules.exclusion(capture)
+            if rules and not reason and (capture.conversation or not rules.sampler.reads_body):
+                reason = rules.sample_by_request(capture)
+            body, call = (
+                (b"", b"") if reason else self._request(args, kwargs, sender.config.max_body)
+            )
+        except TooLarge:
+            reason = "body_too_large"
+        except Exception:
+            process.fault("entry")
+            reason = "mirror_error"
+        if reason:
+            sender.skip(reason)
+            return None
+        capture.fields = [JSON_TYPE, (CALL_HEADER.encode(), call)]
+        if opened := _mirror.opened(capture):
+            opened.recorder.run.version, opened.recorder.run.build = version, build
+            opened.add_request(body, is_last=True)
+        return opened
+
+    def _request(self, args: Any, kwargs: dict[str, Any], most: int) -> tuple[bytes, bytes]:
+        """Only what was passed, so that a candidate's own defaults hold."""
+        names = [*self._positional, *map(str, range(len(self._positional), len(args)))]
+        positional = dict(list(zip(names, args, strict=False))[self.is_method :])
+        given = {
+            name: PLACEHOLDER if name in self._omit else packed(value, self.package)
+            for name, value in (positional | kwargs).items()
+        }
+        encoder = Encoder(most)
+        body = json.dumps(encoder.encode(given)).encode()
+        return body, json.dumps({"positional": list(positional), "types": encoder.types}).encode()
+
+
+entries: dict[str, EntryFunction] = {}
+
+
+def answer_with(result: Any, recorder: Recorder) -> bytes:
+    """A result as a response's body."""
+    run = recorder.run
+    if result is None and run.turns:  # it has sent its answer some other way
+        run.answer = run.turns[-1].text
+    try:
+        return json.dumps(Encoder(recorder.limits.max_value_bytes).encode(result)).encode()
+    except TooLarge:
+        recorder.hit("max_value_bytes")
+        return b"null"
+
+
+@functools.cache
+def _prepare(module: str) -> tuple[str, str]:
+    """The version and the build. rq does this again for each job, in a process of its own."""
+    from dryrun.serve._mirror_sender import sender
+
+    sender.prepare()
+    _threads.install()
+    _flush_before_sudden_exit()
+    version = process.settings.version
+    build = os.environ.get("SHADOWLANE_BUILD", "") if version else fingerprint(module)
+    sender.describe = sender.describe or functools.partial(handshake_of, version or build, build)
+    return version or build, build
+
+
+@functools.cache
+def _flush_before_sudden_exit() -> None:
+    """The processes in which rq and Celery run jobs end without running exit handlers."""
+    from dryrun.serve._mirror_sender import sender
+
+    def flush_first(original: Any, /, *args: Any, **kwargs: Any) -> Any:
+        try:
+            sender.flush()
+        finally:
+            original(*args, **kwargs)
+
+    _threads.patcher.patch(os, "_exit", flush_first)
+
+
+@contextlib.contextmanager
+def _parent_goes_ahead() -> Iterator[None]:
+    """The request that called the entry has handed the job over, however the job ends."""
+    parent, call = current(), current_call.get()
+    if parent is None or call is None or call.recorder is not parent:
+        yield
+        return
+    if call.call.outcome == "unfinished":
+        call.call.outcome = "ok"
+    _threads.note_begun(parent)
+    timer = None
+    # Such as one of Starlette's background tasks, which keeps the request's run open.
+    if parent.run.seconds is not None and "mirrored" not in parent.scratch:
+        with process.guard("entry"):
+            timer = threading.Timer(_PARENT_SECONDS, exporter.finish, [parent])
+            timer.daemon = True
+            _threads.detached(timer.start)
+    try:
+        yield
+    finally:
+        if timer:
+            timer.cancel()
+
+
+def _is_called_by_a_test() -> bool:
+    recorder = current()
+    return process.intercept is not None and not (recorder and "request" in recorder.scratch)
+
+
+@overload
+def entry(function: F, /) -> F: ...
+@overload
+def entry(
+    *,
+    name: str | None = None,
+    conversation: str | Callable[..., Any] | None = None,
+    omit: Collection[str] = (),
+) -> Callable[[F], F]: ...
+def entry(
+    function: Any = None,
+    /,
+    *,
+    name: str | None = None,
+    conversation: str | Callable[..., Any] | None = None,
+    omit: Collection[str] = (),
+) -> Any:
+    """Declare a function that is a request of its own: a task, a consumer, a bot's handler.
+
+    A live process captures its arguments, and a shadow process replays them. `conversation` names
+    the parameter that holds the conversation's key, or takes parameters by name and returns it.
+    `omit` names parameters that are never captured, such as a credential.
+    """
+    omitted = [omit] if isinstance(omit, str) else omit
+    if function is None:
+        return lambda function: _declare(function, name, conversation, omitted)
+    return _declare(function, name, conversation, omitted)
+
+
+def _declare(function: Any, name: str | None, conversation: Any, omit: Collection[str]) -> Any:
+    if isinstance(function, staticmethod | classmethod):
+        return type(function)(_declare(function.__func__, name, conversation, omit))
+    yields = inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function)
+    if yields or not inspect.isfunction(function):
+        raise TypeError(
+            "@dryrun.entry takes a function that returns: put it right above the `def`, below "
+            "the queue's or the bot's decorator, and pass options by keyword"
+        )
+    _refuse_to_consume()
+    own = EntryFunction(
+        function, name or function.__qualname__.rpartition(">.")[2], conversation, omit
+    )
+    _register(own)
+
+    def plain(*args: Any, **kwargs: Any) -> Any:
+        if _is_called_by_a_test():
+            return function(*args, **kwargs)
+
+        def run() -> Any:
+            with own.captured(args, kwargs) as result:
+                result.append(function(*args, **kwargs))
+            return result[0]
+
+        if current() is None and not process.shadow:
+            return run()
+        with _begun():
+            return call_tool(*own.handing_over(args, kwargs), run)
+
+    async def coroutine(*args: Any, **kwargs: Any) -> Any:
+        if _is_called_by_a_test():
+            return await function(*args, **kwargs)
+
+        async def run() -> Any:
+            with own.captured(args, kwargs) as result:
+                result.append(await function(*args, **kwargs))
+            return result[0]
+
+        if current() is None and not process.shadow:
+            return await run()
+        if process.shadow:  # at once, since the request may be about to end
+            return call_tool(*own.handing_over(args, kwargs), lambda: None)
+        return await acall_tool(*own.handing_over(args, kwargs), run)
+
+    wrapper = coroutine if inspect.iscoroutinefunction(function) else plain
+    setattr(wrapper, _threads.ENTRY_MARK, True)
+    return functools.wraps(function)(wrapper)
+
+
+@contextlib.contextmanager
+def _begun() -> Iterator[None]:
+    """In a shadow process the job does not run, and so cannot say that it has begun."""
+    parent = current() if process.shadow else None
+    try:
+        yield
+    finally:
+        if parent:
+            _threads.note_begun(parent)
+
+
+def _register(own: EntryFunction) -> None:
+    def place(each: EntryFunction) -> tuple[str, str]:
+        code = inspect.unwrap(each.function).__code__
+        return os.path.realpath(code.co_filename), each.function.__qualname__
+
+    other = entries.get(own.name)
+    if other and place(other) != place(own):
+        raise TypeError(
+            f"{other.function.__module__} has an entry called {own.name!r} already: "
+            "give one of them another, with @dryrun.entry(name=...)"
+        )
+    entries[own.name] = own
+    process.has_entries = True
+
+
+def _refuse_to_consume() -> None:
+    # Not `process.shadow`, which would fix the settings before a `load_dotenv()` further down.
+    is_shadow = os.environ.get("SHADOWLANE_MODE", "").strip() == "shadow"
+    main = getattr(sys.modules["__main__"], "__package__", None)
+    command = " ".join([main or os.path.basename(sys.argv[0]), *sys.argv[1:]])
+    if is_shadow and _CONSUMER.match(command):
+        raise ConfigError(
+            "a shadow process must not take jobs from the real queue: "
+            "start it as `python -m dryrun MODULE --port PORT`"
+        )

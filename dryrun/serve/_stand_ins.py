@@ -1,0 +1,137 @@
+"""An entry's arguments onto the wire and back, with stand-ins for those that are not data."""
+
+import contextlib
+import dataclasses
+import inspect
+import itertools
+from collections.abc import Generator, Iterator
+from typing import Any
+
+from dryrun.codec._objects import Instance, attributes_of, flatten, is_own_class, is_row, restore
+from dryrun.codec._values import OPAQUE, Encoder, imported_class, name_of
+from dryrun.runtime._process import process
+from dryrun.tools._caller import is_secret_field, without_secrets
+
+_DEEPEST = 4
+_MOST_VALUES = 300  # of one library's object, which may lead to all that its client has cached
+_CONNECTIONS = ("client", "connection", "channel", "session", "bot", "app", "application", "pool")
+
+
+@dataclasses.dataclass(slots=True)
+class Foreign:
+    """A library's object, such as a chat message or a queue's channel: its data, and no more."""
+
+    cls: str
+    attributes: dict[str, Any]
+
+
+def packed(value: Any, package: str) -> Any:
+    """A copy that the codec can write and revive."""
+    flat = flatten(value, lambda cls: is_row(cls) or is_own_class(cls, package))
+    return _with_foreigners(flat, 0, None)
+
+
+def _with_foreigners(value: Any, depth: int, budget: Iterator[int] | None) -> Any:
+    cls = type(value)
+    if budget and next(budget) > _MOST_VALUES:
+        return None
+    if cls in (str, int, float, bool, bytes) or value is None:
+        return value
+    if isinstance(value, dict):
+        items = itertools.islice(list(value.items()), _MOST_VALUES if budget else None)
+        return {key: _with_foreigners(item, depth, budget) for key, item in items}
+    if cls in (list, tuple):
+        items = value[:_MOST_VALUES] if budget else value
+        return cls(_with_foreigners(item, depth, budget) for item in items)
+    if cls is Instance:
+        inner = _with_foreigners(value.attributes, depth, budget)
+        return Instance(value.cls, without_secrets(inner, []))
+    encoder = Encoder(process.settings.limits.max_value_bytes)
+    encoder.encode(value)
+    if OPAQUE not in encoder.types.values():
+        return value
+    budget = budget or itertools.count()
+    found = _data_of(value) if depth < _DEEPEST else {}
+    inner = {name: _with_foreigners(item, depth + 1, budget) for name, item in found.items()}
+    return Foreign(name_of(cls), without_secrets(inner, []))
+
+
+def _data_of(value: Any) -> dict[str, Any]:
+    if any(cls.__module__ == "celery.app.task" for cls in type(value).__mro__):
+        if not hasattr(value, "request"):  # the request itself
+            return {"id": value.id, "retries": value.retries}
+        return {"name": value.name, "max_retries": value.max_retries, "request": value.request}
+    if inspect.isroutine(value) or type(value).__name__.lower().endswith(("client", "connection")):
+        return {}
+    return {
+        name: item
+        for name, item in attributes_of(value).items()
+        if not name.startswith("_")
+        and not inspect.isroutine(item)
+        and (name not in _CONNECTIONS or isinstance(item, str | int) or hasattr(item, "id"))
+        and not (is_secret_field(name) and not isinstance(item, str))
+    }
+
+
+def unpacked(value: Any) -> Any:
+    return restore(_with_stand_ins(value))
+
+
+def _with_stand_ins(value: Any) -> Any:
+    if type(value) is dict:
+        return {key: _with_stand_ins(item) for key, item in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(map(_with_stand_ins, value))
+    if isinstance(value, Foreign):
+        return StandIn(imported_class(value.cls), unpacked(value.attributes))
+    if isinstance(value, Instance):
+        return Instance(value.cls, _with_stand_ins(value.attributes))
+    return value
+
+
+class StandIn:
+    """Has the data of the primary's object. Calling it, or any method of it, does nothing."""
+
+    def __init__(self, cls: type | None = None, attributes: dict[str, Any] | None = None) -> None:
+        vars(self).update(attributes or {}, _stands_for=cls)
+
+    def __getattr__(self, name: str) -> Any:
+        cls = vars(self).get("_stands_for")
+        if name.startswith("__"):
+            raise AttributeError(name)
+        if name.startswith("_"):
+            return None  # as a property's cache is before its first use
+        found = inspect.getattr_static(cls, name, None)
+        if isinstance(found, property) and found.fget:
+            with contextlib.suppress(Exception):
+                return found.fget(self)
+        return StandIn()
+
+    def __call__(self, *_: Any, **__: Any) -> "StandIn":
+        process.count("calls_on_stand_ins")
+        return StandIn()
+
+    def __await__(self) -> Generator[None, None, "StandIn"]:
+        yield from ()
+        return self
+
+    def __getitem__(self, _: Any) -> "StandIn":
+        return StandIn()
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(())
+
+    def __enter__(self) -> "StandIn":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        pass
+
+    async def __aenter__(self) -> "StandIn":
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        pass
+
+    def __repr__(self) -> str:
+        return "<stand-in>"

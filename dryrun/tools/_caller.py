@@ -1,0 +1,101 @@
+"""Who sent a request: their address, and their credentials, which must stay off the tape."""
+
+import dataclasses
+import re
+from typing import Any
+from urllib.parse import parse_qsl, unquote
+
+from dryrun.codec._objects import Instance
+from dryrun.runtime._recorder import Recorder
+from shadow_core.credentials import names_a_secret, names_a_session
+
+PLACEHOLDER = "shadowlane-placeholder"
+_SHORTEST_SECRET = 8  # a shorter value turns up in other text by chance
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
+# Narrower than for a header: a user's `auth_provider` may decide what the agent does.
+_SECRET_FIELD = re.compile(
+    r"(?:^| )(?:passw(?:or)?d|pwd|passphrase|secret|token|jwt|credentials?|authorization|cookies?"
+    r"|otp|salt|(?:api|access|secret|private) ?key|(?:password|pw|user|token|key) hash)$"
+)
+
+
+def credentials_of(recorder: Recorder) -> list[tuple[str, str, str]]:
+    """The request's credentials: where each is, its name and its value."""
+    if "credentials" in recorder.scratch:
+        return recorder.scratch["credentials"]  # type: ignore[no-any-return]
+    request = recorder.scratch.get("request", {})
+    if "headers" in request:
+        headers = [(k.decode("latin-1"), v.decode("latin-1")) for k, v in request["headers"]]
+        query = request.get("query_string", b"").decode("latin-1")
+    else:
+        named = ((key, value) for key, value in request.items() if key.startswith("HTTP_"))
+        headers = [(key[5:].lower().replace("_", "-"), value) for key, value in named]
+        query = request.get("QUERY_STRING", "")
+    found = [("query", name, value) for name, value in parse_qsl(query)]
+    for name, value in headers:
+        if name == "cookie":
+            pairs = (cookie.strip().partition("=") for cookie in value.split(";"))
+            found += [("cookie", key, text.strip('"')) for key, _, text in pairs]
+        else:
+            found.append(("header", name, value.strip()))
+    secret = [
+        (place, name, value)
+        for place, name, value in found
+        if names_a_secret(name) or (place == "cookie" and names_a_session(name))
+    ]
+    recorder.scratch["credentials"] = secret
+    return secret
+
+
+def note_placeholders(recorder: Recorder) -> None:
+    """Let a replay pass the checks that a credential is there at all."""
+    caller = recorder.run.caller
+    if caller is None or recorder.envelope or recorder.closed:
+        return
+    caller.placeholders = []
+    for place, name, value in credentials_of(recorder):
+        scheme = re.match(r"[A-Za-z]{1,12} ", value) if name.endswith("authorization") else None
+        caller.placeholders.append((place, name, (scheme[0] if scheme else "") + PLACEHOLDER))
+
+
+def is_secret_field(name: Any) -> bool:
+    return bool(_SECRET_FIELD.search(" ".join(_WORD.findall(str(name))).lower()))
+
+
+def secrets_of(recorder: Recorder) -> list[str]:
+    values = {value.rpartition(" ")[2] for _, _, value in credentials_of(recorder)}
+    values |= set(map(unquote, values))
+    return sorted((each for each in values if len(each) >= _SHORTEST_SECRET), key=len, reverse=True)
+
+
+def without_secrets(value: Any, secrets: list[str], *, by_name: bool = True) -> Any:
+    """A copy of a flattened value, with a placeholder for these texts and for secret fields."""
+
+    def clean(value: Any) -> Any:
+        if isinstance(value, str):
+            for secret in secrets:
+                value = value.replace(secret, PLACEHOLDER) if secret in value else value
+            return value
+        if isinstance(value, Instance):
+            return Instance(value.cls, clean(value.attributes))
+        if isinstance(value, dict):
+            return {clean(key): field(key, item) for key, item in value.items()}
+        if type(value) in (list, tuple, set, frozenset):
+            return type(value)(map(clean, value))
+        if isinstance(value, tuple) and hasattr(value, "_fields"):
+            return value._make(map(field, value._fields, value))  # type: ignore[attr-defined]
+        if hasattr(type(value), "model_copy"):
+            return value.model_copy(update={name: field(name, item) for name, item in value})
+        if dataclasses.is_dataclass(value) and not isinstance(value, type):
+            copy = object.__new__(type(value))
+            for each in dataclasses.fields(value):
+                object.__setattr__(copy, each.name, field(each.name, getattr(value, each.name)))
+            return copy
+        return value
+
+    def field(name: Any, item: Any) -> Any:
+        if by_name and item and isinstance(item, str | bytes) and is_secret_field(name):
+            return PLACEHOLDER if isinstance(item, str) else PLACEHOLDER.encode()
+        return clean(item)
+
+    return clean(value)

@@ -1,0 +1,160 @@
+"""A dict of conversations in memory, as state."""
+
+import copy
+from collections.abc import Iterator, MutableMapping
+from typing import Any
+
+from dryrun.codec._annotations import decode
+from dryrun.codec._objects import flatten, is_own_class, restore
+from dryrun.codec._values import Encoder, TooLarge, to_json
+from dryrun.runtime._process import log, process
+from dryrun.runtime._recorder import Recorder, current
+from dryrun.tools._caller import note_placeholders, secrets_of, without_secrets
+from shadow_core.run import Call
+
+_ABSENT: Any = object()
+
+
+class StateDict(MutableMapping[Any, Any]):
+    """A run records each entry as it first finds it, and a replay works on a copy of that.
+
+    So a replay sees its own changes, even those made to a value in place, and no other run does.
+    """
+
+    def __init__(self, entries: MutableMapping[Any, Any], name: str, package: str) -> None:
+        self._entries, self._name, self._package = entries, name, package
+        process.register(name, "state", "dryrun.state.store")
+
+    def _holding(self, key: Any) -> MutableMapping[Any, Any]:
+        """Where this caller finds `key`."""
+        recorder = current()
+        if recorder is None:
+            return self._entries
+        if recorder.tape is None:
+            with process.guard("state"):
+                self._note(recorder, key)
+            return self._entries
+        with recorder.lock:
+            own, seen = self._of_replay(recorder)
+            if key not in seen:
+                seen.add(key)
+                if (value := self._first_value(recorder, key)) is not _ABSENT:
+                    own[key] = value
+        return own
+
+    def _of_replay(self, recorder: Recorder) -> tuple[MutableMapping[Any, Any], set[Any]]:
+        if ("store", id(self)) not in recorder.scratch:
+            # Of the same kind, for a defaultdict's factory and an OrderedDict's methods.
+            own = copy.copy(self._entries) if isinstance(self._entries, dict) else {}
+            own.clear()
+            recorder.scratch["store", id(self)] = (own, set())
+        return recorder.scratch["store", id(self)]  # type: ignore[no-any-return]
+
+    def _note(self, recorder: Recorder, key: Any) -> None:
+        seen = recorder.scratch.setdefault(("store", id(self)), set())
+        if key in seen:
+            return
+        seen.add(key)
+        secrets = secrets_of(recorder)
+        safe_key = without_secrets(key, secrets)
+        if safe_key != key:  # such as a session cookie, for which a replay gets a placeholder
+            note_placeholders(recorder)
+        call = Call(self._name, {"key": to_json(safe_key)}, "state")
+        encoder = Encoder(recorder.room(), recorder.copy_seconds)
+        try:
+            found = [self._entries[key]] if key in self._entries else []
+            flat = flatten(found, lambda cls: is_own_class(cls, self._package))
+            call.result = encoder.encode(without_secrets(flat, secrets, by_name=False))
+        except TooLarge as error:
+            call.omitted = True
+            recorder.left_out(error)
+        else:
+            call.types = encoder.types or None
+            recorder.size += encoder.size
+        recorder.add(call)
+
+    def _first_value(self, recorder: Recorder, key: Any) -> Any:
+        tape, arguments = recorder.tape, {"key": to_json(key)}
+        assert tape
+        index = tape.find_load(self._name, arguments, earliest=True)
+        if index is not None:
+            entry = tape.calls[index]
+            try:
+                (value,) = restore(decode(entry.result, entry.types, Any)) or [_ABSENT]
+            except Exception as error:
+                entry = Call(self._name, omitted=True)
+                if process.count("tape_undecodable") == 1:
+                    log.warning("an entry of %s cannot be replayed: %s", self._name, error)
+            if not entry.omitted:
+                recorder.add(
+                    Call(self._name, arguments, "state", result=entry.result, source="tape")
+                )
+                return value
+            recorder.run.tainted = True
+        # What this process has had from its start, such as a table of defaults.
+        return copy.deepcopy(self._entries[key]) if key in self._entries else _ABSENT
+
+    def _whole(self) -> MutableMapping[Any, Any]:
+        """Going through all entries records none, since they are other people's."""
+        recorder = current()
+        if recorder is None or recorder.tape is None:
+            return self._entries
+        taped = (recorder.tape.calls[i].arguments for i in recorder.tape.entries(self._name))
+        keys = [each["key"] for each in taped if isinstance(each["key"], str | int)]
+        for key in [*self._entries, *keys]:
+            self._holding(key)
+        return self._of_replay(recorder)[0]
+
+    def __getitem__(self, key: Any) -> Any:
+        return self._holding(key)[key]
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        self._holding(key)[key] = value
+
+    def __delitem__(self, key: Any) -> None:
+        del self._holding(key)[key]
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._holding(key)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._whole())
+
+    def __len__(self) -> int:
+        return len(self._whole())
+
+    def __repr__(self) -> str:
+        return repr(self._whole())
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(self._whole(), name)
+
+    # MutableMapping's own would make a defaultdict's entries, and would not be atomic.
+    def get(self, key: Any, default: Any = None) -> Any:
+        return self._holding(key).get(key, default)
+
+    def setdefault(self, key: Any, default: Any = None) -> Any:
+        return self._holding(key).setdefault(key, default)
+
+    def pop(self, key: Any, *default: Any) -> Any:
+        return self._holding(key).pop(key, *default)
+
+    def popitem(self, *args: Any, **kwargs: Any) -> Any:
+        return self._whole().popitem(*args, **kwargs)
+
+    def keys(self) -> Any:
+        return self._whole().keys()
+
+    def items(self) -> Any:
+        return self._whole().items()
+
+    def values(self) -> Any:
+        return self._whole().values()
+
+    def clear(self) -> None:
+        self._whole().clear()
+
+    def move_to_end(self, key: Any, last: bool = True) -> None:
+        self._holding(key).move_to_end(key, last)  # type: ignore[attr-defined]

@@ -1,8 +1,0 @@
-"""The wall: the kernel's limits on a shadow process. Internal; see docs/reference/wall.md.
-
-What is named here runs inside the wall, and does nothing in a process that has none.
-"""
-
-from dryrun.wall._passes import admit, opening
-
-__all__ = ["admit", "opening"]
