@@ -1,6 +1,6 @@
 """What the roles share in Redis: the backlog, the evidence and their status. Internal.
 
-A feature keeps its own keys in its own folder, and takes `Store.link`.
+A feature keeps its own keys in its own folder, and reaches them through `shadow_store.types`.
 """
 
 from typing import Generic, Self

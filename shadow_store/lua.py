@@ -24,6 +24,14 @@ local function limit_hit(name)
 end
 """
 
+# Adds to what `types.CappedLog` reads.
+CAPPED_LOG = """
+local function add_to_log(key, record, most)
+  redis.call('LPUSH', key, record)
+  redis.call('LTRIM', key, 0, most - 1)
+end
+"""
+
 # XDEL answers 1 exactly once per entry, which is what makes a request count once. It also comes
 # first because Redis, out of memory, lets a script go on once it has written something.
 SETTLE = """
