@@ -3,6 +3,7 @@
 import time
 
 from shadow_core.errors import RecordError
+from shadow_store.types import Table, TimedSet
 from shadowlane.backtest.results import BacktestResult
 from shadowlane.config import Link
 
@@ -25,16 +26,13 @@ class SentBacktests:
         await self._link.script(_PUT)(result.id, result.to_json(), time.time(), most)
 
     async def get(self, backtest_id: str) -> BacktestResult | None:
-        link = self._link
-        record = await link.call(link.redis.hget(link.key("backtests"), backtest_id))
-        return None if record is None else BacktestResult.from_json(record)
+        return await Table(self._link, BacktestResult, "backtests").get(backtest_id)
 
     async def last(self) -> BacktestResult | None:
         """The one that was sent last, unless a later release wrote it."""
-        link = self._link
-        ids = await link.call(link.redis.zrange(link.key("backtests:order"), -1, -1))
+        ids = await TimedSet(self._link, "backtests:order").newest(1)
         try:
-            return await self.get(ids[0].decode()) if ids else None
+            return await self.get(ids[0]) if ids else None
         except RecordError:
             return None
 

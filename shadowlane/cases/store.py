@@ -3,31 +3,28 @@
 from collections.abc import Collection
 
 from shadow_core.cases.summary import CasesSummary, SmokeResult
+from shadow_store.types import Latest, Table
 from shadowlane.config import Link
 
 
 class CaseResults:
     def __init__(self, link: Link) -> None:
-        self._link = link
-        self._smoke = link.key("smoke")
-        self._reported = link.key("cases", "reported")
+        self._smoke = Table(link, SmokeResult, "smoke")
+        self._reported = Latest(link, CasesSummary, "cases", "reported")
 
     async def smoke(self) -> list[SmokeResult]:
         """The latest of each case, by name."""
-        records = await self._link.hash("smoke")
-        return [SmokeResult.from_json(records[name]) for name in sorted(records)]
+        return list((await self._smoke.all()).values())
 
     async def put_smoke(self, result: SmokeResult) -> None:
-        await self._link.call(self._link.redis.hset(self._smoke, result.name, result.to_json()))
+        await self._smoke.put(result.name, result)
 
     async def keep_smoke(self, names: Collection[str]) -> None:
         """Forget the cases that are no longer chosen."""
-        if gone := [name for name in await self._link.hash("smoke") if name not in names]:
-            await self._link.call(self._link.redis.hdel(self._smoke, *gone))
+        await self._smoke.drop([name for name in await self._smoke.names() if name not in names])
 
     async def report(self, summary: CasesSummary) -> None:
-        await self._link.call(self._link.redis.set(self._reported, summary.to_json()))
+        await self._reported.put(summary)
 
     async def reported(self) -> CasesSummary | None:
-        record = await self._link.call(self._link.redis.get(self._reported))
-        return None if record is None else CasesSummary.from_json(record)
+        return await self._reported.get()

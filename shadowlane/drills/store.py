@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 
 from shadow_core.record import Record
 from shadow_store import lua
+from shadow_store.types import CappedLog, Table
 from shadowlane.config import Link
 
-_ADD = f"""{lua.BLOBS}
+_ADD = f"""{lua.BLOBS}{lua.CAPPED_LOG}
 local key, side = P .. 'drills:' .. ARGV[1], ARGV[2]
 local counts, findings, examples = key .. ':counts', key .. ':findings', key .. ':examples'
 redis.call('HINCRBY', counts, side, 1)
@@ -21,10 +22,7 @@ for name, record in pairs(cjson.decode(ARGV[3])) do
     limit_hit('max_findings')
   end
 end
-if ARGV[4] ~= '' then
-  redis.call('LPUSH', examples, ARGV[4])
-  redis.call('LTRIM', examples, 0, ARGV[6] - 1)
-end
+if ARGV[4] ~= '' then add_to_log(examples, ARGV[4], ARGV[6]) end
 for _, each in ipairs({{counts, findings, examples}}) do redis.call('EXPIRE', each, ARGV[7]) end
 """
 
@@ -80,16 +78,12 @@ class Drills:
             return DrillReport()
         link = self._link
         counts = await link.hash("drills", pair_id, "counts")
-        records = await link.hash("drills", pair_id, "findings")
-        examples = await link.call(
-            link.redis.lrange(link.key("drills", pair_id, "examples"), 0, -1)
-        )
-        findings = [*map(DrillFinding.from_json, records.values())]
+        findings = (await Table(link, DrillFinding, "drills", pair_id, "findings").all()).values()
         for finding in findings:
             finding.candidate = int(counts.get(f"candidate|{finding.key}", 0))
             finding.control = int(counts.get(f"control|{finding.key}", 0))
         return DrillReport(
             {side: int(counts[side]) for side in ("candidate", "control") if side in counts},
             sorted(findings, key=lambda each: (each.control - each.candidate, each.key)),
-            [*map(DrillExample.from_json, examples)],
+            await CappedLog(link, DrillExample, "drills", pair_id, "examples").newest(),
         )

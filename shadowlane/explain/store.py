@@ -2,6 +2,7 @@
 
 import time
 
+from shadow_store.types import TimedSet
 from shadowlane.config import Link
 from shadowlane.verdict.causes import Explanation, Sighting, WhatChanged
 from shadowlane.verdict.changes import what_changed
@@ -47,9 +48,5 @@ class Explanations:
         seconds = max(1, round(self._link.config.retention.max_age))
         await self._script(name, record, time.time(), most, seconds)
 
-    async def _latest(self, name: str) -> list[bytes]:
-        link = self._link
-        records: list[bytes] = await link.call(
-            link.redis.zrevrange(link.key("explain", name), 0, -1)
-        )
-        return records
+    async def _latest(self, name: str) -> list[str]:
+        return await TimedSet(self._link, "explain", name).newest()

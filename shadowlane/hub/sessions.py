@@ -9,6 +9,7 @@ from collections import Counter
 
 from shadow_core.tokens import matches
 from shadow_store import StoreError
+from shadow_store.types import TimedSet
 from shadowlane.config import Store
 
 SESSION_COOKIE = "shadowlane_session"
@@ -30,7 +31,7 @@ def _signed(secret: str, claim: str) -> str:
 class Sessions:
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._key = store.link.key("ended-sessions")
+        self._ended_anywhere = TimedSet(store.link, "ended-sessions")
         self._ended: dict[str, float] = {}  # so that this hub refuses them without Redis too
         self._refusals: Counter[str] = Counter()  # by client, in this minute
         self._minute_ends = 0.0
@@ -39,19 +40,18 @@ class Sessions:
         claim, expires = cookie.rpartition(".")[0], cookie.partition(".")[0]
         if not matches(cookie, _signed(secret, claim)) or int(expires) <= time.time():
             return False
-        link = self._store.link
         # Without Redis the console has nothing to show but that Redis is away.
         with contextlib.suppress(StoreError):
-            if await link.call(link.redis.zscore(self._key, claim)):
+            if await self._ended_anywhere.has(claim):
                 return False
         return claim not in self._ended
 
     async def end(self, cookie: str) -> None:
-        claim, now, link = cookie.rpartition(".")[0], time.time(), self._store.link
+        claim, now = cookie.rpartition(".")[0], time.time()
         ending = {claim: now + SESSION_SECONDS}
         self._ended = {each: until for each, until in self._ended.items() if until > now} | ending
-        await link.call(link.redis.zadd(self._key, ending))
-        await link.call(link.redis.zremrangebyscore(self._key, 0, now))
+        await self._ended_anywhere.add(claim, ending[claim])
+        await self._ended_anywhere.drop_until(now)
 
     async def seconds_to_wait(self, client: str) -> int:
         """0 unless this client has used up `hub.sign_in_attempts` in this minute."""

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from shadow_core.record import Record
 from shadow_store import lua
 from shadow_store.recording import CountRow
+from shadow_store.types import CappedLog, TimedSet
 from shadowlane.config import Link
 from shadowlane.judge.config import JudgeConfig
 
@@ -48,8 +49,13 @@ redis.call('EXPIRE', key, {2 * _KEEP_SECONDS})
 return 1
 """
 
+_SPENT = """
+local key = P .. 'judge:spent:' .. ARGV[1]
+return redis.call('MGET', key, key .. ':refused')
+"""
+
 # A sample may be judged twice, and is counted once.
-_FINISH = f"""{lua.BLOBS}{lua.ADD_COUNTS}
+_FINISH = f"""{lua.BLOBS}{lua.ADD_COUNTS}{lua.CAPPED_LOG}
 local name, pair = ARGV[1], ARGV[2]
 if redis.call('ZREM', P .. 'judge:waiting', name) == 0 then return 0 end
 redis.call('HDEL', P .. 'judge:samples', name)
@@ -62,8 +68,7 @@ for total, amount in pairs(cjson.decode(ARGV[5])) do
 end
 for side, scored in pairs(cjson.decode(ARGV[6])) do
   local key = P .. 'judge:recent:' .. side
-  redis.call('LPUSH', key, scored)
-  redis.call('LTRIM', key, 0, ARGV[7] - 1)
+  add_to_log(key, scored, ARGV[7])
   redis.call('EXPIRE', key, {_KEEP_SECONDS})
 end
 return 1
@@ -158,10 +163,8 @@ class Judgements:
 
     async def state(self) -> JudgeState:
         link = self._link
-        pipeline = link.redis.pipeline(transaction=False)
-        today = link.key("judge", "spent", _today())
-        pipeline.zcard(link.key("judge", "waiting")).get(today).get(f"{today}:refused")
-        waiting, spent, refused_at = await link.call(pipeline.execute())
+        waiting = await TimedSet(link, "judge", "waiting").size()
+        spent, refused_at = await link.script(_SPENT)(_today())
         totals = {key: float(value) for key, value in (await link.hash("judge", "totals")).items()}
         budget_spent = int(refused_at or 0) >= self._config.tokens_per_day
         return JudgeState(waiting, int(spent or 0), budget_spent, totals)
@@ -170,8 +173,9 @@ class Judgements:
         config, link = self._config, self._link
         qualities = []
         for side in config.scored_sides:
-            read = link.redis.lrange(link.key("judge", "recent", side), 0, config.window - 1)
-            stored = [JudgedScore.from_json(each) for each in await link.call(read)]
+            stored = await CappedLog(link, JudgedScore, "judge", "recent", side).newest(
+                config.window
+            )
             recent = [
                 each
                 for each in stored
