@@ -5,6 +5,7 @@ from typing import Any
 from dryrun.runtime import _threads
 from dryrun.runtime._process import process
 from dryrun.safety import tripwire
+from dryrun.safety.policy import allowlist
 
 
 def _listed(values: Any) -> tuple[Any, ...]:
@@ -47,7 +48,7 @@ def instrument(
         raise TypeError("instrument(reads=...) takes the tools' names, as strings")
     entries = _listed(allow)
     for entry in (*entries, *wall.launcher_entries()):
-        tripwire.allow(entry)
+        allowlist.add(entry)
     process.reads.update(names)
     _threads.install()
     if process.shadow:

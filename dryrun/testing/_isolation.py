@@ -11,7 +11,8 @@ from pathlib import Path
 
 from dryrun._instrument import instrument
 from dryrun.runtime._process import process
-from dryrun.safety.tripwire._rules import allowlist, permitted
+from dryrun.safety.policy import allowlist
+from dryrun.safety.tripwire._rules import permitted
 
 PLACEHOLDER_KEY = "scripted"
 _KEYS = ("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "GOOGLE_API_KEY")
@@ -58,11 +59,11 @@ def own_folder() -> Iterator[Path]:
 
 @contextlib.contextmanager
 def writable(folder: Path) -> Iterator[None]:
-    allowlist.paths.append(path := os.path.realpath(folder))
+    allowlist.own_folders.append(path := os.path.realpath(folder))
     try:
         yield
     finally:
-        allowlist.paths.remove(path)
+        allowlist.own_folders.remove(path)
 
 
 @contextlib.contextmanager

@@ -21,14 +21,15 @@ from dryrun.integrations.frameworks._state import (
     with_async,
 )
 from dryrun.runtime._process import process
-from dryrun.safety.tripwire import allow, permitted
+from dryrun.safety.policy import allowlist
+from dryrun.safety.tripwire import permitted
 
 
 @functools.cache
 def _own_folder() -> str:
     with permitted():
         folder = tempfile.mkdtemp(prefix="dryrun-crewai-")
-    allow(folder)
+    allowlist.add(folder)
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
     return folder
 

@@ -5,8 +5,8 @@ from collections.abc import Generator, Mapping
 from typing import Any
 
 from dryrun.safety.guards._rules import guard, is_async, is_private, patcher, stop
+from dryrun.safety.policy import allowlist
 from dryrun.safety.tripwire import permitted
-from dryrun.safety.tripwire._rules import allowlist
 
 # It yields an operation and its parameters, is sent the reply or None, and returns an answer.
 Lookups = Generator[tuple[str, dict[str, Any]], Any, Any]

@@ -10,6 +10,7 @@ from dryrun.replay._plausible import plausible
 from dryrun.runtime._process import process
 from dryrun.safety.guards._jobs import HandOff, hands_off, named_arguments, payload
 from dryrun.safety.guards._rules import check_first, guard
+from dryrun.safety.policy import plain_scheme
 
 _MAX_REMEMBERED = 10_000
 # The jobs that no worker will run: the task of each, if it is known, and its arguments.
@@ -18,7 +19,7 @@ _never_sent: dict[str, tuple[Any, dict[str, Any]]] = {}
 
 def broker_url(url: str) -> str:
     parts = urlsplit(url)
-    scheme = {"pyamqp": "amqp", "rediss": "redis"}.get(parts.scheme, parts.scheme)
+    scheme = plain_scheme(parts.scheme)
     path = parts.path if parts.path.strip("/") else "/0" if scheme == "redis" else ""
     return f"{scheme}://{parts.netloc.rpartition('@')[2]}{path}"
 

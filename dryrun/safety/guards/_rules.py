@@ -9,8 +9,8 @@ from typing import Any, NoReturn, TypeVar
 from dryrun.runtime._patching import Around, Patcher, require
 from dryrun.runtime._process import process
 from dryrun.safety.guards import _test_lines
+from dryrun.safety.policy import allowlist
 from dryrun.safety.tripwire import block
-from dryrun.safety.tripwire._rules import allowlist
 from dryrun.safety.wall import opening
 
 T = TypeVar("T")
@@ -37,7 +37,7 @@ def url_of(scheme: str, host: Any, port: Any, path: Any = "") -> str:
 
 
 def is_private(url: str) -> bool:
-    return bool(allowlist.urls) and allowlist.has_url(url, any_port=False)
+    return allowlist.has_database(url)
 
 
 def stop(kind: str, url: str, what: str) -> NoReturn:

@@ -4,19 +4,17 @@ The library that is sending is found on the stack. So it does not matter when or
 connection was opened, and a pooled one is checked at each use.
 """
 
-import contextlib
-import functools
-import socket
+import os
 import sys
-import time
 from types import FrameType
 from typing import Any
 
 from dryrun.runtime._process import process
 from dryrun.runtime._recorder import current_run
 from dryrun.safety.guards._rules import check_first, is_guarding, patch, url_of
+from dryrun.safety.policy import allowlist
 from dryrun.safety.tripwire import block
-from dryrun.safety.tripwire._rules import allowlist, is_armed, is_permitted
+from dryrun.safety.tripwire._rules import is_armed, is_permitted
 
 # These only carry bytes for their caller.
 _CARRIERS = frozenset(
@@ -42,7 +40,6 @@ _UNDERSTOOD_PROTOCOLS = ("asyncpg", "asyncmy")
 # What these send was checked when it was handed to them.
 _RELAYS = ("asyncio.selector_events", "asyncio.sslproto", "asyncio.proactor_events")
 _MAX_LISTED = 100
-_LOOK_AGAIN_SECONDS = 5
 
 _accepted_ports: set[Any] = set()
 _listed: dict[str, None] = {}
@@ -73,11 +70,11 @@ def _check(sender: str, own: Any, peer: Any) -> None:
         if not isinstance(peer[0], str):  # the kernel, asked over netlink
             return
         entry = url_of("tcp", peer[0], peer[1])
-        if _is_allowed(peer[0], peer[1]):
+        if allowlist.has_address(peer[0], peer[1], ("tcp", "smtp")):
             return
     else:
         entry = peer.decode(errors="replace") if isinstance(peer, bytes) else str(peer)
-        if any(entry.startswith(path) for path in allowlist.paths):
+        if entry.isprintable() and allowlist.has_socket(os.path.realpath(entry)):
             return
     name = f"{entry} ({sender})"
     if len(_listed) < _MAX_LISTED:
@@ -90,22 +87,6 @@ def _check(sender: str, own: Any, peer: Any) -> None:
             f"@dryrun.write, or call dryrun.instrument(allow=[{entry!r}])"
         )
         block("socket", name, advice)
-
-
-def _is_allowed(address: str, port: int) -> bool:
-    schemes = ("tcp", "smtp")
-    return any(allowlist.has_url(url_of(scheme, address, port)) for scheme in schemes) or any(
-        address in _addresses(entry.hostname, time.monotonic() // _LOOK_AGAIN_SECONDS)
-        for entry in allowlist.urls
-        if entry.scheme in ("", *schemes) and entry.port in (None, port)
-    )
-
-
-@functools.lru_cache(maxsize=256)
-def _addresses(host: str | None, _period: float) -> set[Any]:
-    with contextlib.suppress(OSError, UnicodeError):
-        return {found[4][0] for found in socket.getaddrinfo(host, None)}
-    return set()
 
 
 def _check_socket(sock: Any, *_: Any, **__: Any) -> None:

@@ -11,7 +11,8 @@ from urllib.parse import urlsplit
 from dryrun.integrations.models._exchange import refuse_hosted_writes
 from dryrun.safety.guards._rules import check_first, opens_connections, patcher, stop, url_of
 from dryrun.safety.guards._verbs import kind_of_name
-from dryrun.safety.tripwire._rules import allowlist, is_armed, is_permitted
+from dryrun.safety.policy import allowlist
+from dryrun.safety.tripwire._rules import is_armed, is_permitted
 from shadow_core.wire import ModelCall
 
 _CONTROL_FRAMES = 8  # the lowest opcode of close, ping and pong

@@ -3,9 +3,9 @@
 import functools
 
 from dryrun.safety.tripwire import _files, _network, _programs, _sqlite
-from dryrun.safety.tripwire._rules import allow, block, permitted
+from dryrun.safety.tripwire._rules import block, permitted
 
-__all__ = ["allow", "block", "install", "permitted"]
+__all__ = ["block", "install", "permitted"]
 
 
 @functools.cache

@@ -10,15 +10,8 @@ from typing import Any
 
 from dryrun.runtime._process import process
 from dryrun.runtime._recorder import current, current_run
-from dryrun.safety.tripwire._rules import (
-    allowlist,
-    block,
-    called_from,
-    check_events,
-    is_under,
-    patcher,
-    permitted,
-)
+from dryrun.safety.policy import allowlist, is_discarded_log
+from dryrun.safety.tripwire._rules import block, called_from, check_events, patcher, permitted
 from dryrun.safety.wall._channel import is_behind_wall
 
 _WRITE_FLAGS = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND
@@ -46,6 +39,7 @@ class _Folders:
         with self._lock, permitted():
             if self.root is None:
                 self.root = os.path.realpath(tempfile.mkdtemp("", "shadowlane-", system()))
+                allowlist.own_folders.append(self.root)
                 atexit.register(self._remove, self.root, os.getpid())
             os.makedirs(self.root, 0o700, exist_ok=True)  # a cleaner of /tmp may have taken it
             recorder = current()
@@ -63,11 +57,6 @@ class _Folders:
 _folders = _Folders()
 
 
-def may_write(real_path: str) -> bool:
-    folders = filter(None, (_folders.root, *allowlist.paths))
-    return any(is_under(real_path, folder) for folder in folders)
-
-
 def _folder_of(descriptor: int) -> str:
     if sys.platform == "darwin":
         import fcntl
@@ -82,7 +71,7 @@ def _located(path: Any, dir_fd: int | None) -> str:
 
 
 def _check(real_path: str) -> None:
-    if not may_write(real_path) and not called_from(*_HARMLESS_WRITERS):
+    if not allowlist.has_file(real_path) and not called_from(*_HARMLESS_WRITERS):
         block("file", real_path)
 
 
@@ -98,15 +87,12 @@ def _check_entry(path: Any, dir_fd: int | None = None) -> None:
     _check(os.path.normpath(os.path.join(os.path.realpath(folder), name)))
 
 
-def _is_discarded_log(path: Any, flags: int) -> bool:
-    """The wall discards it, as it does one opened before `instrument()`, so the agent starts."""
-    if isinstance(path, int) or flags & os.O_RDWR or current_run.get():
-        return False
-    return os.path.realpath(os.fsdecode(path)).endswith(".log") and is_behind_wall()
-
-
 def _opens(path: Any, mode: Any, flags: int) -> None:
-    if flags & _WRITE_FLAGS and not _is_discarded_log(path, flags):
+    if not flags & _WRITE_FLAGS or isinstance(path, int):
+        return
+    # Outside a run a log is left to the wall, like one that is opened before `instrument()`.
+    is_left_to_wall = is_behind_wall() and not current_run.get()
+    if not (is_left_to_wall and is_discarded_log(os.path.realpath(os.fsdecode(path)), flags)):
         _check_content(path)
 
 

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from dryrun.safety.tripwire._rules import allowlist, block, check_before, check_events, patcher
+from dryrun.safety.policy import allowlist
+from dryrun.safety.tripwire._rules import block, check_before, check_events, patcher
 from shadow_core.traffic import without_credentials
 
 _SAFE_METHODS = frozenset({"GET", "HEAD", "OPTIONS"})

@@ -4,14 +4,8 @@ import os
 import re
 from typing import Any
 
-from dryrun.safety.tripwire._rules import (
-    allowlist,
-    block,
-    called_from,
-    check_before,
-    check_events,
-    patcher,
-)
+from dryrun.safety.policy import allowlist
+from dryrun.safety.tripwire._rules import block, called_from, check_before, check_events, patcher
 
 _SHELLS = ("/bin/sh", "/bin/bash")
 _PLAIN_COMMAND = re.compile(r"[\w ./=:,@+-]+")
@@ -19,7 +13,7 @@ _PLAIN_COMMAND = re.compile(r"[\w ./=:,@+-]+")
 
 def _check_program(program: Any) -> None:
     name = os.fsdecode(program)
-    if name in allowlist.programs or os.path.basename(name) in allowlist.programs:
+    if allowlist.has_program(name):
         return
     # The standard library asks `uname` and `ldconfig` about the machine, for model SDKs too.
     if not called_from("platform", "ctypes.util", "uuid"):

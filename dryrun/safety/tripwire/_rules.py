@@ -1,95 +1,20 @@
-"""When the tripwire is armed, and what it lets through."""
+"""When the tripwire is armed, and how it stops a side effect."""
 
 import contextlib
-import fnmatch
 import functools
-import os
-import posixpath
 import sys
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
-from dataclasses import dataclass, field
 from types import FrameType
 from typing import Any, NoReturn
-from urllib.parse import SplitResult, unquote, urlsplit
 
 from dryrun.runtime._errors import SideEffectBlocked
 from dryrun.runtime._patching import Patcher
 from dryrun.runtime._process import log, process
 from dryrun.runtime._recorder import current, enclosing_call
-from shadow_core.errors import ConfigError
-
-_PORTS = {
-    "http": 80,
-    "https": 443,
-    "smtp": 25,
-    "ws": 80,
-    "wss": 443,
-    "postgresql": 5432,
-    "mysql": 3306,
-    "redis": 6379,
-    "mongodb": 27017,
-    "amqp": 5672,
-    "amqps": 5671,
-    **dict.fromkeys(("kafka", "grpc", "tcp", "s3", "aws")),
-}
-_SYNONYMS = {"postgres": "postgresql", "mariadb": "mysql", "rediss": "redis", "valkey": "redis"}
-_FORMS = (
-    "a host, a path that starts with / or ./, exec:PROGRAM, "
-    f"or a URL with one of these schemes: {', '.join(_PORTS)}"
-)
 
 patcher = Patcher()
 is_permitted: ContextVar[bool] = ContextVar("dryrun_permitted", default=False)
-
-
-@dataclass
-class Allowlist:
-    urls: list[SplitResult] = field(default_factory=list)
-    paths: list[str] = field(default_factory=list)
-    programs: list[str] = field(default_factory=list)
-
-    def has_url(self, url: str, *, any_port: bool = True) -> bool:
-        """Without `any_port`, a bare host does not count: `localhost` names no one database."""
-        parts = urlsplit(url)
-        path = posixpath.normpath(unquote(parts.path) or "/")
-        return any(
-            fnmatch.fnmatchcase(parts.hostname or "", entry.hostname or "")
-            and entry.scheme in ("", parts.scheme)
-            and (any_port or entry.scheme or entry.port)
-            and _port(entry) in (None, _port(parts))
-            and is_under(path, entry.path, "/")
-            for entry in self.urls
-        )
-
-
-allowlist = Allowlist()
-
-
-def _port(url: SplitResult) -> int | None:
-    return url.port or _PORTS.get(url.scheme)
-
-
-def is_under(path: str, folder: str, separator: str = os.sep) -> bool:
-    return (path + separator).startswith(folder.rstrip(separator) + separator)
-
-
-def allow(entry: str | os.PathLike[str]) -> None:
-    if not isinstance(entry, str) or os.path.isabs(entry) or entry.startswith((".", "~")):
-        allowlist.paths.append(os.path.realpath(os.path.expanduser(entry)))
-    elif entry.startswith("exec:") and entry != "exec:":
-        allowlist.programs.append(entry.removeprefix("exec:"))
-    else:
-        try:
-            url = urlsplit(entry if "://" in entry else f"//{entry}")
-            scheme = url.scheme.partition("+")[0]  # SQLAlchemy's URLs name a driver there
-            url = url._replace(scheme=_SYNONYMS.get(scheme, scheme))
-            usable = url.hostname and url.scheme in ("", *_PORTS) and url.port != 0
-        except ValueError:
-            usable = False
-        if not usable or entry.endswith(":"):
-            raise ConfigError(f"instrument(allow=...) got {entry!r}: an entry is {_FORMS}")
-        allowlist.urls.append(url)
 
 
 @contextlib.contextmanager

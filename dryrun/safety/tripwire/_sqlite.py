@@ -8,7 +8,7 @@ from urllib.parse import unquote, urlsplit
 
 from dryrun.runtime._errors import SideEffectBlocked
 from dryrun.runtime._recorder import current_run
-from dryrun.safety.tripwire._files import may_write
+from dryrun.safety.policy import allowlist
 from dryrun.safety.tripwire._rules import block, is_armed, patcher
 
 _CACHE_POSITION = 6  # of `cached_statements` among connect()'s parameters
@@ -37,7 +37,7 @@ def _patch_sqlite(sqlite3: Any) -> None:
         if action not in changes or database == "temp" or table.startswith("sqlite_"):
             return sqlite3.SQLITE_OK
         # An app may seed its database as it starts. What outlives a run is still that run's work.
-        if not current_run.get() or not is_armed() or may_write(path):
+        if not current_run.get() or not is_armed() or allowlist.has_file(path):
             return sqlite3.SQLITE_OK
         with contextlib.suppress(SideEffectBlocked):  # SQLite raises its own error instead
             block("sqlite", f"{path}: {table}")

@@ -15,6 +15,7 @@ from typing import Any
 DESCRIPTOR = -0x5AD0
 MAX_REPLY_BYTES = 2**17
 ALLOW_VARIABLE = "_SHADOWLANE_ALLOWED"  # the launcher's entries, one a line
+FOLDER_VARIABLE = "_SHADOWLANE_FOLDER"  # the temporary folder that the launcher made
 NO_WALL_VARIABLE = "_SHADOWLANE_NO_WALL"  # why the launcher could not give one
 
 

@@ -7,20 +7,18 @@ import stat
 import struct
 from collections.abc import Callable
 
-from dryrun.safety.wall._allowed import Allowed, is_under
+from dryrun.safety.policy import Allowlist, is_discarded_log, is_under
 from dryrun.safety.wall._kernel import WRITE_FLAGS, StoppedCall, signed
 from dryrun.safety.wall._syscalls import SYSCALLS, PathArgument
 
 _AT_FDCWD, _AT_SYMLINK_NOFOLLOW, _AT_SYMLINK_FOLLOW = -100, 0x100, 0x400
 _O_TMPFILE = 0o20000000
 _MAX_LINKS = 40
-_MAX_DATABASES = 10
 _DEVICES = re.compile(
     r"/dev/(null|zero|full|u?random|tty|ptmx|pts/.+|nvidia.*|dri/.+|kfd|dxg)"
     r"|/proc/\d+/(task/\d+/)?(comm|oom_score_adj|fd/(pipe|socket|anon_inode):.*)"
     r"|/memfd:.*"
 )
-_SQLITE_SIDE_FILE = re.compile(r"(.+)-(wal|shm|journal)", re.DOTALL)
 _SHARED_MEMORY = "/dev/shm"
 
 
@@ -59,7 +57,7 @@ def _is_for_sqlite_readers(path: str) -> bool:
 
 
 class FileRules:
-    def __init__(self, allowed: Allowed, refuse: Callable[[StoppedCall, str, str], int]) -> None:
+    def __init__(self, allowed: Allowlist, refuse: Callable[[StoppedCall, str, str], int]) -> None:
         self._allowed, self._refuse = allowed, refuse
         self.read_only_databases: set[str] = set()
         self._own_shared_memory: set[str] = set()
@@ -115,22 +113,18 @@ class FileRules:
             # SQLite always asks to write, and settles for reading. A reader of a database in WAL
             # mode needs its two side files, and cannot commit through them.
             if _is_sqlite(path):
-                if len(self.read_only_databases) < _MAX_DATABASES:
-                    self.read_only_databases.add(path)
+                self.read_only_databases.add(path)
                 return -errno.EACCES
             if _is_for_sqlite_readers(path):
                 return None
         refusal = self._refuse(call, "file", path)
-        if not path.endswith(".log") or flags & os.O_RDWR:
+        if not is_discarded_log(path, flags):
             return refusal
-        # Servers and agents open their logs first of all, and do not start if that fails.
         with open(os.devnull, "wb") as nowhere:
             return call.add_descriptor(nowhere.fileno(), flags)
 
     def _may_write(self, path: str) -> bool:
         if self._allowed.has_file(path):
-            return True
-        if (side_file := _SQLITE_SIDE_FILE.fullmatch(path)) and side_file[1] in self._allowed.paths:
             return True
         if not is_under(path, _SHARED_MEMORY):
             return False

@@ -9,7 +9,7 @@ import select
 from collections import Counter
 from typing import Any
 
-from dryrun.safety.wall._allowed import Allowed
+from dryrun.safety.policy import Allowlist, Server
 from dryrun.safety.wall._channel import DESCRIPTOR
 from dryrun.safety.wall._dead_ends import DeadEnds
 from dryrun.safety.wall._files import FileRules
@@ -17,7 +17,6 @@ from dryrun.safety.wall._kernel import Listener, StoppedCall, signed
 from dryrun.safety.wall._network import NetworkRules
 from dryrun.safety.wall._refusals import Refusals
 from dryrun.safety.wall._syscalls import SYSCALLS
-from shadow_core.errors import ConfigError
 
 _MAX_MESSAGE_BYTES = 8192
 _MAX_ANNOUNCED = 4096
@@ -26,12 +25,12 @@ _OPTIONAL = re.compile(r"/__pycache__(/|$)|^/var/lib/libuuid/|^(/var)?/run/uuidd
 
 
 class Keeper:
-    def __init__(self, allowed: Allowed, folder: str) -> None:
+    def __init__(self, allowed: Allowlist) -> None:
         self._allowed = allowed
         self._refusals = Refusals()
         self._dead_ends = DeadEnds(lambda target: self._refusals.add("connection", target))
         self.files = FileRules(allowed, self._refuse)
-        self._network = NetworkRules(allowed, folder, self.files, self._dead_ends, self._refuse)
+        self._network = NetworkRules(allowed, self.files, self._dead_ends, self._refuse)
         # By thread, what Python is about to do: the descriptor, whether a guard vouches, the run.
         self._announced: dict[int, tuple[int, bool, str]] = {}
         self._run: str | None = None  # of the call in hand
@@ -109,10 +108,9 @@ class Keeper:
                 if host.startswith("/"):
                     admitted.paths.add(os.path.realpath(host))
                 else:
-                    admitted.add_host(host.strip("[]"), port)
+                    admitted.add_server(Server(host.strip("[]"), port))
             case ["allow", entry]:
-                with contextlib.suppress(ConfigError):  # a form that only a guard knows
-                    self._allowed.add(entry)
+                self._allowed.add(entry)
             case ["claim", run, started]:
                 self._dead_ends.drain()
                 return self._refusals.claim(run, started)

@@ -7,17 +7,14 @@ import os
 from typing import Any
 
 from dryrun.runtime._patching import Patcher
-from dryrun.safety.tripwire._files import may_write
-from dryrun.safety.tripwire._rules import is_under
+from dryrun.safety.policy import allowlist
 from dryrun.safety.wall._refusals import say
 
 
 def _is_discarded(handler: logging.FileHandler) -> bool:
     if handler.baseFilename.startswith(("/dev/", "/proc/")):
         return False
-    path = os.path.realpath(handler.baseFilename)
-    folder = os.environ.get("TMPDIR")
-    return not (may_write(path) or (folder and is_under(path, os.path.realpath(folder))))
+    return not allowlist.has_file(os.path.realpath(handler.baseFilename))
 
 
 @functools.lru_cache(maxsize=256)

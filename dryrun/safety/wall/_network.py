@@ -12,7 +12,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from dryrun.safety.wall._allowed import Allowed, is_under
+from dryrun.safety.policy import Allowlist
 from dryrun.safety.wall._dead_ends import DeadEnds
 from dryrun.safety.wall._files import FileRules, resolve
 from dryrun.safety.wall._kernel import StoppedCall, signed
@@ -63,16 +63,15 @@ def _name_servers() -> list[str]:
 class NetworkRules:
     def __init__(
         self,
-        allowed: Allowed,
-        folder: str,
+        allowed: Allowlist,
         files: FileRules,
         dead_ends: DeadEnds,
         refuse: Callable[[StoppedCall, str, str], int],
     ) -> None:
-        self._allowed, self._folder, self._files = allowed, folder, files
+        self._allowed, self._files = allowed, files
         self._dead_ends, self._refuse = dead_ends, refuse
         self.openings: Counter[tuple[int, int | None]] = Counter()  # by thread and port
-        self.admitted: defaultdict[str, Allowed] = defaultdict(Allowed)  # by process
+        self.admitted: defaultdict[str, Allowlist] = defaultdict(Allowlist)  # by process
         self._own_sockets: set[str] = set()
 
     def judge(self, call: StoppedCall, vouched: bool) -> int | None:
@@ -123,12 +122,10 @@ class NetworkRules:
             if port == 53 and host in _name_servers():
                 return True
             return any(each.has_address(host, port) for each in lists)
-        # An allowed folder is for files: /tmp would bring along PostgreSQL's socket.
         return (
             host in self._own_sockets
-            or is_under(host, self._folder)
             or bool(_NAME_SERVICES.fullmatch(host))
-            or any(host in each.paths for each in lists)
+            or any(each.has_socket(host) for each in lists)
         )
 
 

@@ -9,10 +9,17 @@ from typing import Any
 
 from dryrun.runtime._patching import Patcher
 from dryrun.runtime._recorder import Recorder, current
+from dryrun.safety.policy import absolute, allowlist
 from dryrun.safety.tripwire._rules import is_permitted
 from dryrun.safety.wall import _log_files
-from dryrun.safety.wall._allowed import absolute
-from dryrun.safety.wall._channel import ALLOW_VARIABLE, NO_WALL_VARIABLE, ask, is_behind_wall, tell
+from dryrun.safety.wall._channel import (
+    ALLOW_VARIABLE,
+    FOLDER_VARIABLE,
+    NO_WALL_VARIABLE,
+    ask,
+    is_behind_wall,
+    tell,
+)
 from dryrun.safety.wall._passes import is_opening, opening
 from shadow_core.replay import WallRefusal, WallStatus
 
@@ -62,6 +69,8 @@ def _key(recorder: Recorder | None) -> str:
 
 @functools.cache
 def _hook() -> None:
+    if folder := os.environ.get(FOLDER_VARIABLE):
+        allowlist.own_folders.append(folder)
     patcher.on_audit_events({"socket.connect": _announce, "socket.sendto": _announce})
     for module, owner, method in _GUARDED:
         patcher.when_imported(module, functools.partial(_patch_client, owner, method))

@@ -7,8 +7,14 @@ import tempfile
 from collections.abc import Iterable, Sequence
 from typing import NoReturn
 
-from dryrun.safety.wall._allowed import Allowed, absolute
-from dryrun.safety.wall._channel import ALLOW_VARIABLE, NO_WALL_VARIABLE, is_behind_wall, tell
+from dryrun.safety.policy import Allowlist, absolute
+from dryrun.safety.wall._channel import (
+    ALLOW_VARIABLE,
+    FOLDER_VARIABLE,
+    NO_WALL_VARIABLE,
+    is_behind_wall,
+    tell,
+)
 from dryrun.safety.wall._refusals import say
 from shadow_core.errors import ConfigError, ShadowlaneError
 
@@ -17,7 +23,7 @@ def check_entries(entries: Iterable[str]) -> list[str]:
     """The entries with their paths made absolute. Raises ConfigError for one that is no entry."""
     checked = [absolute(entry) for entry in entries]
     for entry in checked:
-        Allowed().add(entry)
+        Allowlist().add(entry)
     return checked
 
 
@@ -65,16 +71,14 @@ def _run_walled(command: Sequence[str], environment: dict[str, str], entries: li
 
     with tempfile.TemporaryDirectory(prefix="shadow-", ignore_cleanup_errors=True) as made:
         folder = os.path.realpath(made)
-        allowed = Allowed()
-        for entry in (folder, *entries):
+        allowed = Allowlist(own_folders=[folder])
+        for entry in entries:
             allowed.add(entry)
         if (hub := environment.get("SHADOWLANE_HUB", "").strip()).startswith("http"):
             allowed.add("/".join(hub.split("/")[:3]))
-        inside = dict.fromkeys(("TMPDIR", "TEMP", "TMP"), folder) | {
-            "PYTHONDONTWRITEBYTECODE": "1",
-            ALLOW_VARIABLE: f"{environment[ALLOW_VARIABLE]}\n{folder}",
-        }
-        keeper, walled = Keeper(allowed, folder), WalledCommand(command, environment | inside)
+        inside = dict.fromkeys(("TMPDIR", "TEMP", "TMP", FOLDER_VARIABLE), folder)
+        inside["PYTHONDONTWRITEBYTECODE"] = "1"
+        keeper, walled = Keeper(allowed), WalledCommand(command, environment | inside)
         if listener := walled.start():
             keeper.serve(listener, walled.done)
         status = walled.status()

@@ -7,7 +7,7 @@ import httpx
 import pytest
 from aiosmtpd.controller import Controller
 
-from dryrun.safety.tripwire import allow
+from dryrun.safety.policy import allowlist
 from harness.processes import free_port
 from shadow_core import ConfigError
 from tests.dryrun.runtime.support import Sink, replay, steps
@@ -125,4 +125,4 @@ def test_a_live_process_stops_nothing(processes):
 @pytest.mark.parametrize("entry", ["", "exec:", "ftp://host", "http://", "host:port"])
 def test_a_bad_allowlist_entry_names_the_forms(entry):
     with pytest.raises(ConfigError, match="an entry is a host"):
-        allow(entry)
+        allowlist.add(entry)
