@@ -1,26 +1,41 @@
-"""The list of features, through which the command line and each role find them.
+"""The list of features, and the interfaces through which they plug into each process.
 
-A feature is a folder. Its `PARTS` names the modules by which it plugs in, and only the parts that a
-process needs are imported. Its section of the config is listed in `shadowlane.config`.
+A feature is a folder whose `FEATURE` overrides the methods of `Feature` that it has a part for.
+Each method imports its own modules, so that a process loads only the parts that it asks for:
 
-    part        gives                                  to
-    commands    register(app)                          the command line
-    routes      router                                 the hub, under /v1
-    pages       router, NAVIGATION, panels(...)        the console; see `console.web`
-    metrics     collect(store, out)                    the hub's /metrics
-    conditions  NAME, firing(store)                    the alerts
-    jobs        functions marked with @job             the jobs role
-    worker      follow_up(store, targets)              the worker
-    gateway     router(store, proxy)                   the gateway
-    ingest      observe_runs(store, runs)              the hub, as live agents send their runs
-    holds       reasons(store, state, pair)            the verdict: each holds back a pass
-    passes      passing(store, agent, primary)         the canary: may stand in for a live pass
-    doctor      live_agents(config), lines(config)     `shadowlane doctor`
+    class Drills(Feature):
+        def commands(self) -> Commands:
+            from shadowlane.drills import commands
+
+            return commands
+
+    FEATURE = Drills()
 """
 
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass
 from importlib import import_module
-from types import ModuleType
-from typing import Literal
+from typing import TYPE_CHECKING, Protocol, TypeVar
+
+if TYPE_CHECKING:
+    from fastapi import APIRouter
+    from typer import Typer
+
+    from gateway import Proxy, Router
+    from shadow_core.replay import Handshake
+    from shadow_core.run import Run
+    from shadow_store.config import AgentConfig
+    from shadow_store.status import Pair, State
+    from shadow_worker.follow_up import FollowUp
+    from shadow_worker.targets import Targets
+    from shadowlane.alerts.records import Alert
+    from shadowlane.config import Config, Store
+    from shadowlane.console.web import NavigationLink, Panel
+    from shadowlane.hub.families import Families
+    from shadowlane.jobs.define import Job
+    from shadowlane.verdict.live import Assessment
 
 FEATURES = (
     "launcher",
@@ -37,13 +52,81 @@ FEATURES = (
     "pacing",
 )
 
-Part = Literal[
-    "commands", "routes", "pages", "metrics", "conditions", "jobs", "worker", "gateway", "ingest",
-    "doctor", "holds", "passes",
-]  # fmt: skip
+
+class Commands(Protocol):
+    def register(self, app: Typer) -> None: ...
 
 
-def parts(part: Part) -> list[ModuleType]:
-    """That module of each feature that has it."""
-    packages = (import_module(f"shadowlane.{name}") for name in FEATURES)
-    return [import_module(f"{each.__name__}.{part}") for each in packages if part in each.PARTS]
+class Worker(Protocol):
+    def follow_up(self, store: Store, targets: Targets) -> FollowUp: ...
+
+
+class Gateway(Protocol):
+    def router(self, store: Store, proxy: Proxy) -> Router | None: ...
+
+
+class Holds(Protocol):
+    async def reasons(self, store: Store, state: State, pair: Pair) -> list[str]:
+        """Each reason holds back a pass."""
+
+
+class Condition(Protocol):
+    NAME: str
+
+    async def firing(self, store: Store) -> list[Alert]: ...
+
+
+@dataclass
+class Jobs:
+    jobs: Sequence[Job] = ()
+    alerts: Condition | None = None
+
+
+@dataclass
+class Hub:
+    routers: Sequence[APIRouter] = ()  # of the API and of the console
+    navigation: Sequence[NavigationLink] = ()
+    panels: Callable[[Store, str, Assessment | None], Awaitable[list[Panel]]] | None = None
+    metrics: Callable[[Store, Families], Awaitable[None]] | None = None
+    # Is given the runs that live agents send, and returns those to keep as tapes.
+    observe_runs: Callable[[Store, list[Run]], Awaitable[list[Run]]] | None = None
+    # Says where a build has passed against a primary, which lets its canary start.
+    passing: Callable[[Store, Handshake, str], Awaitable[str | None]] | None = None
+
+
+@dataclass
+class Doctor:
+    live_agents: Callable[[Config], Mapping[str, AgentConfig]] | None = None
+    lines: Callable[[Config], AsyncIterator[tuple[str, str, str]]] | None = None  # see `Results`
+
+
+class Feature:
+    def commands(self) -> Commands | None:
+        return None
+
+    def doctor(self) -> Doctor | None:
+        return None
+
+    def hub(self) -> Hub | None:
+        return None
+
+    def jobs(self) -> Jobs | None:
+        return None
+
+    def worker(self) -> Worker | None:
+        return None
+
+    def gateway(self) -> Gateway | None:
+        return None
+
+    def holds(self) -> Holds | None:
+        return None
+
+
+Part = TypeVar("Part")
+
+
+def parts(part_of: Callable[[Feature], Part | None]) -> list[Part]:
+    """That part of each feature that has it, such as `parts(lambda feature: feature.hub())`."""
+    features: list[Feature] = [import_module(f"shadowlane.{name}").FEATURE for name in FEATURES]
+    return [part for feature in features if (part := part_of(feature)) is not None]

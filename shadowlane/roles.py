@@ -15,7 +15,7 @@ def run_gateway(config: Config) -> None:
     from gateway import serve  # each role loads only its own libraries
 
     store = Store(config)
-    routers = [partial(feature.router, store) for feature in parts("gateway")]
+    routers = [partial(part.router, store) for part in parts(lambda feature: feature.gateway())]
     serve(store, routers, dropped_lines, on_replaced=_tell_supervisor)
 
 
@@ -29,5 +29,5 @@ def run_worker(config: Config) -> None:
     from shadow_worker.lifecycle import run_async
     from shadow_worker.worker import consume
 
-    store, features = Store(config), parts("worker")
-    run_async(consume(store, lambda targets: [f.follow_up(store, targets) for f in features]))
+    store, workers = Store(config), parts(lambda feature: feature.worker())
+    run_async(consume(store, lambda targets: [each.follow_up(store, targets) for each in workers]))

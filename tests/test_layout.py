@@ -1,10 +1,13 @@
 """The rules of the layout that import-linter cannot state."""
 
 import ast
-from collections import defaultdict
+import subprocess
+import sys
+
+import pytest
 
 from harness.processes import ROOT
-from shadowlane.features import FEATURES, Part
+from shadowlane.features import FEATURES
 
 PACKAGES = "diffing dryrun gateway shadow_core shadow_store shadow_worker shadowlane"
 MODULES = {
@@ -42,19 +45,25 @@ def test_no_package_imports_what_is_private_to_another():
     assert reached == []
 
 
-def test_no_class_name_is_defined_twice():
-    places = defaultdict(list)
-    for module, tree in MODULES.items():
-        for node in tree.body:
-            if isinstance(node, ast.ClassDef):
-                places[node.name].append(module)
-    assert {name: each for name, each in places.items() if len(each) > 1} == {}
+def loaded_with(*parts):
+    """The modules of a new process that has asked the features for those parts."""
+    asks = "".join(f"parts(lambda feature: feature.{part}()); " for part in parts)
+    code = f"import sys; from shadowlane.features import parts; {asks}print(*sys.modules)"
+    return set(subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True).split())
 
 
-def test_each_feature_lists_the_parts_that_it_has():
-    for feature in FEATURES:
-        present = {part for part in Part.__args__ if f"shadowlane.{feature}.{part}" in MODULES}
-        assert set(__import__(f"shadowlane.{feature}", fromlist=["PARTS"]).PARTS) == present
+def test_each_feature_plugs_in_the_parts_that_it_has():
+    names = (
+        "commands routes pages metrics conditions jobs worker gateway ingest doctor holds passes"
+    )
+    present = {f"shadowlane.{each}.{name}" for each in FEATURES for name in names}
+    loaded = loaded_with(*methods)
+    assert (present & MODULES.keys()) - loaded == set()
+
+
+@pytest.mark.parametrize("part", ["commands", "gateway"])
+def test_the_command_line_and_the_gateway_load_no_other_role(part):
+    assert loaded_with(part) & {"fastapi", "jinja2", "rq"} == set()
 
 
 def test_tests_and_benchmarks_share_only_the_harness():

@@ -26,9 +26,9 @@ async def examine(config: Config) -> Results:
         handshakes = await check_agents(config, session, examination)
     await check_safety(config, handshakes, examination)
     check_tools(config, handshakes, examination)
-    for feature in parts("doctor"):
-        if hasattr(feature, "lines"):  # a level, a subject and a text each
-            examination.lines += [line async for line in feature.lines(config)]
+    for part in parts(lambda feature: feature.doctor()):
+        if part.lines:
+            examination.lines += [line async for line in part.lines(config)]
     return examination
 
 

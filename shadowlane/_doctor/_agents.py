@@ -25,8 +25,8 @@ async def check_agents(
 ) -> dict[str, Handshake]:
     async with Store(config) as store:
         targets = {side: each for side, each in vars(targets_of(store, session)).items() if each}
-        for feature in parts("doctor"):
-            live = feature.live_agents(config) if hasattr(feature, "live_agents") else {}
+        for part in parts(lambda feature: feature.doctor()):
+            live = part.live_agents(config) if part.live_agents else {}
             for side, agent in live.items():
                 targets[side] = AgentTarget(side, agent, session, "live")
         replies = await asyncio.gather(*(_attempt(each.handshake()) for each in targets.values()))

@@ -46,7 +46,8 @@ async def watch(store: Store) -> list[Firing]:
 
 async def _evaluate(store: Store) -> Found:
     found: Found = {}
-    for condition in parts("conditions"):
+    conditions = [part.alerts for part in parts(lambda feature: feature.jobs()) if part.alerts]
+    for condition in conditions:
         name = condition.NAME
         try:
             found[name] = await condition.firing(store)

@@ -1,13 +1,39 @@
 """A staged rollout: some users get the new version, which is judged against the primary."""
 
-PARTS = (
-    "commands",
-    "routes",
-    "pages",
-    "metrics",
-    "conditions",
-    "jobs",
-    "gateway",
-    "ingest",
-    "doctor",
-)
+from shadowlane.features import Commands, Doctor, Feature, Gateway, Hub, Jobs
+
+
+class CanaryFeature(Feature):
+    def commands(self) -> Commands:
+        from shadowlane.canary import commands
+
+        return commands
+
+    def doctor(self) -> Doctor:
+        from shadowlane.canary import doctor
+
+        return Doctor(live_agents=doctor.live_agents)
+
+    def hub(self) -> Hub:
+        from shadowlane.canary import ingest, metrics, pages, routes
+
+        return Hub(
+            [routes.router, pages.router],
+            pages.NAVIGATION,
+            panels=pages.panels,
+            metrics=metrics.collect,
+            observe_runs=ingest.observe_runs,
+        )
+
+    def jobs(self) -> Jobs:
+        from shadowlane.canary import conditions, jobs
+
+        return Jobs([jobs.canary_step], alerts=conditions)
+
+    def gateway(self) -> Gateway:
+        from shadowlane.canary import gateway
+
+        return gateway
+
+
+FEATURE = CanaryFeature()

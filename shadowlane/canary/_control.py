@@ -59,8 +59,8 @@ async def start(store: Store, by: str, note: str = "", force: bool = False) -> N
         primary = asked.version  # or a canary of the same name would be handed over at once
     passed = f"pass: {assessment.verdict.reason}"
     may_stand_in = objection and assessment.verdict.verdict != "fail"
-    for feature in parts("passes") if may_stand_in else ():
-        if place := await feature.passing(store, handshake, primary):
+    for part in parts(lambda feature: feature.hub()) if may_stand_in else ():
+        if part.passing and (place := await part.passing(store, handshake, primary)):
             objection, passed = None, f"pass in {place}"
     objections = [objection] if objection else []
     if (why := await canary.why_rolled_back(handshake.version, handshake.build)) is not None:

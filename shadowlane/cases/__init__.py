@@ -1,3 +1,23 @@
 """Exports comparisons as cases, and runs cases on a shadow agent, once or as smoke runs."""
 
-PARTS = ("commands", "routes", "pages", "metrics", "conditions", "jobs")
+from shadowlane.features import Commands, Feature, Hub, Jobs
+
+
+class CasesFeature(Feature):
+    def commands(self) -> Commands:
+        from shadowlane.cases import commands
+
+        return commands
+
+    def hub(self) -> Hub:
+        from shadowlane.cases import metrics, pages, routes
+
+        return Hub([routes.router, pages.router], pages.NAVIGATION, metrics=metrics.collect)
+
+    def jobs(self) -> Jobs:
+        from shadowlane.cases import conditions, jobs
+
+        return Jobs([jobs.smoke], alerts=conditions)
+
+
+FEATURE = CasesFeature()

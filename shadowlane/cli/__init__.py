@@ -7,7 +7,7 @@ import typer
 from shadow_core import ShadowlaneError
 from shadowlane._demo import commands as demo_commands
 from shadowlane.cli import _roles, _setup, _switches
-from shadowlane.features import parts
+from shadowlane.features import Commands, parts
 
 USAGE_STATUS = 2
 
@@ -34,8 +34,10 @@ def build_app() -> typer.Typer:
         pretty_exceptions_enable=False,
     )
     app.callback()(_options)
-    for module in (demo_commands, _setup, _roles, *parts("commands"), _switches):
-        module.register(app)
+    added = parts(lambda feature: feature.commands())
+    groups: list[Commands] = [demo_commands, _setup, _roles, *added, _switches]
+    for group in groups:
+        group.register(app)
     return app
 
 

@@ -1,3 +1,13 @@
 """The diff and the gate on files of transcripts, with no server."""
 
-PARTS = ("commands",)
+from shadowlane.features import Commands, Feature
+
+
+class CompareFeature(Feature):
+    def commands(self) -> Commands:
+        from shadowlane.compare import commands
+
+        return commands
+
+
+FEATURE = CompareFeature()

@@ -60,14 +60,14 @@ _LAST_LINKS = [NavigationLink("/pairs", "Versions"), NavigationLink("/operations
 
 
 def _navigation() -> list[NavigationLink]:
-    added = [link for feature in parts("pages") for link in getattr(feature, "NAVIGATION", ())]
+    added = [link for part in parts(lambda feature: feature.hub()) for link in part.navigation]
     return [*_FIRST_LINKS, *added, *_LAST_LINKS]
 
 
 async def panels_for(store: Store, name: str, assessment: Assessment | None = None) -> list[Panel]:
     """What the features add to the page of this name."""
-    features = [each for each in parts("pages") if hasattr(each, "panels")]
-    return [panel for each in features for panel in await each.panels(store, name, assessment)]
+    makers = [part.panels for part in parts(lambda feature: feature.hub()) if part.panels]
+    return [panel for panels in makers for panel in await panels(store, name, assessment)]
 
 
 async def page(

@@ -1,3 +1,23 @@
 """Replays a share of the compared requests once more, with faults in their tools."""
 
-PARTS = ("commands", "routes", "pages", "metrics", "worker")
+from shadowlane.features import Commands, Feature, Hub, Worker
+
+
+class DrillsFeature(Feature):
+    def commands(self) -> Commands:
+        from shadowlane.drills import commands
+
+        return commands
+
+    def hub(self) -> Hub:
+        from shadowlane.drills import metrics, pages, routes
+
+        return Hub([routes.router], panels=pages.panels, metrics=metrics.collect)
+
+    def worker(self) -> Worker:
+        from shadowlane.drills import worker
+
+        return worker
+
+
+FEATURE = DrillsFeature()

@@ -1,3 +1,23 @@
 """What changed in the model requests, and which of those changes causes a finding."""
 
-PARTS = ("commands", "routes", "pages", "worker")
+from shadowlane.features import Commands, Feature, Hub, Worker
+
+
+class ExplainFeature(Feature):
+    def commands(self) -> Commands:
+        from shadowlane.explain import commands
+
+        return commands
+
+    def hub(self) -> Hub:
+        from shadowlane.explain import pages, routes
+
+        return Hub([routes.router], panels=pages.panels)
+
+    def worker(self) -> Worker:
+        from shadowlane.explain import worker
+
+        return worker
+
+
+FEATURE = ExplainFeature()

@@ -12,8 +12,9 @@ from shadowlane.logs import dropped_lines
 async def exposition(store: Store) -> bytes:
     out, up = Families(store.config.name), True
     try:
-        for subject in parts("metrics"):
-            await subject.collect(store, out)
+        for part in parts(lambda feature: feature.hub()):
+            if part.metrics:
+                await part.metrics(store, out)
     except StoreError:
         out, up = Families(store.config.name), False
     out.gauge("redis_up", "Whether this hub can read Redis.", up)

@@ -40,7 +40,8 @@ async def post_runs(request: Request, store: HubStore) -> dict[str, int]:
     if any(len(run.id) > _MAX_ID for run in runs):
         raise RecordError(f"a run's id is longer than {_MAX_ID} characters")
     tapes = runs
-    for feature in parts("ingest"):
-        tapes = await feature.observe_runs(store, tapes)
+    for part in parts(lambda feature: feature.hub()):
+        if part.observe_runs:
+            tapes = await part.observe_runs(store, tapes)
     await store.runs.put(tapes)
     return {"accepted": len(runs)}

@@ -47,16 +47,10 @@ def create_app(config: Config) -> FastAPI:
         docs_url=None,
         redoc_url=None,
     )
-    for module in (
-        _health,
-        _runs,
-        _captures,
-        comparisons,
-        _status,
-        *parts("routes"),
-        console_routes,
-    ):
-        app.include_router(module.router)
+    own = [each.router for each in (_health, _runs, _captures, comparisons, _status)]
+    added = [router for part in parts(lambda feature: feature.hub()) for router in part.routers]
+    for router in (*own, *added, console_routes.router):
+        app.include_router(router)
     for error in (ShadowlaneError, RequestValidationError, ClientDisconnect, HTTPException):
         app.add_exception_handler(error, _explain)
     app.add_middleware(Access, config=config)

@@ -12,7 +12,6 @@ from shadowlane.jobs.queues import QueueName, queue
 
 Body = Callable[..., Awaitable[None]]
 
-JOBS: dict[str, "Job"] = {}
 _ENTRY_POINT = "shadow_worker._job_runner.perform"
 _KEEP_FAILED_SECONDS = 86400
 
@@ -55,9 +54,4 @@ def job(
     every: Callable[[Config], float | None] | None = None,
 ) -> Callable[[Body], Job]:
     """`every` gives the period in seconds, or None where the config turns the job off."""
-
-    def define(body: Body) -> Job:
-        JOBS[name] = Job(name, body, queue, timeout, every)
-        return JOBS[name]
-
-    return define
+    return lambda body: Job(name, body, queue, timeout, every)

@@ -19,12 +19,11 @@ from shadow_store.link import blocking_client, key_prefix, redis_url
 from shadow_worker.lifecycle import mark_alive, sleep_unless, stop_on_signals
 from shadowlane.config import Config, Store
 from shadowlane.features import parts
-from shadowlane.jobs.define import JOBS
 from shadowlane.jobs.queues import QUEUES, QueueName, queue
 
 log = structlog.get_logger()
 
-parts("jobs")  # importing them fills JOBS
+JOBS = {job.name: job for part in parts(lambda feature: feature.jobs()) for job in part.jobs}
 
 _TICK_SECONDS = 0.25
 _config: contextvars.ContextVar[Config] = contextvars.ContextVar("config")

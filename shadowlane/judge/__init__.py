@@ -1,3 +1,23 @@
 """A model scores sampled answers, and says whether the candidate's are worse."""
 
-PARTS = ("pages", "metrics", "conditions", "jobs", "worker")
+from shadowlane.features import Feature, Hub, Jobs, Worker
+
+
+class JudgeFeature(Feature):
+    def hub(self) -> Hub:
+        from shadowlane.judge import metrics, pages
+
+        return Hub(panels=pages.panels, metrics=metrics.collect)
+
+    def jobs(self) -> Jobs:
+        from shadowlane.judge import conditions, jobs
+
+        return Jobs([jobs.judge], alerts=conditions)
+
+    def worker(self) -> Worker:
+        from shadowlane.judge import worker
+
+        return worker
+
+
+FEATURE = JudgeFeature()

@@ -1,3 +1,13 @@
 """`mirror.sample: auto`, which replays only what the verdict needs, and what a `wait` will cost."""
 
-PARTS = ("worker",)
+from shadowlane.features import Feature, Worker
+
+
+class PacingFeature(Feature):
+    def worker(self) -> Worker:
+        from shadowlane.pacing import worker
+
+        return worker
+
+
+FEATURE = PacingFeature()

@@ -85,7 +85,7 @@ async def assess(
         problems[reason] = "Deploy the next candidate when you have one"
     if current:
         problems |= _pipeline_problems(config, state, evidence)
-        for part in parts("holds"):
+        for part in parts(lambda feature: feature.holds()):
             problems |= dict.fromkeys(await part.reasons(store, state, evidence.pair), "")
         seen.oldest_pending_seconds = ledger.oldest_pending_seconds
         seen.seconds_since_compared = evidence.counted_to and ledger.now - evidence.counted_to

@@ -10,7 +10,7 @@ from shadow_core.config.load import _models_in
 from shadowlane.cli import build_app
 from shadowlane.config import Config
 from shadowlane.hub.app import create_app
-from shadowlane.jobs.define import JOBS
+from shadowlane.jobs.runner import JOBS
 from tests.deployment.test_dashboards import DOCUMENTED
 
 PINNED = Path(__file__).with_name("surface.txt")

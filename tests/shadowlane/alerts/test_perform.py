@@ -5,7 +5,8 @@ import pytest
 from rq.utils import import_attribute
 
 from shadowlane.jobs import runner
-from shadowlane.jobs.define import JOBS, Job
+from shadowlane.jobs.define import Job
+from shadowlane.jobs.runner import JOBS
 from tests.shadowlane.alerts.rig import config_of
 
 
