@@ -53,9 +53,8 @@ def loaded_with(*parts):
 
 
 def test_each_feature_plugs_in_the_parts_that_it_has():
-    names = (
-        "commands routes pages metrics conditions jobs worker gateway ingest doctor holds passes"
-    )
+    methods = ["commands", "doctor", "hub", "jobs", "worker", "gateway", "holds"]
+    names = [*methods, "routes", "pages", "metrics", "conditions", "ingest", "passes"]
     present = {f"shadowlane.{each}.{name}" for each in FEATURES for name in names}
     loaded = loaded_with(*methods)
     assert (present & MODULES.keys()) - loaded == set()
