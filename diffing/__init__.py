@@ -8,6 +8,12 @@ from diffing.comparing._calls import (
     diffed_calls as diffed_calls,
     tools_of as tools_of,
 )
+from diffing.comparing._check_list import (
+    critical_tools as critical_tools,
+    is_about_effects as is_about_effects,
+    is_major as is_major,
+    is_minor as is_minor,
+)
 from diffing.comparing._comparison import (
     RUNAWAY as RUNAWAY,
     Comparison as Comparison,
@@ -22,12 +28,6 @@ from diffing.gate._capture_evidence import (
     CaptureEvidence as CaptureEvidence,
     EvidenceTally as EvidenceTally,
     evidence_of as evidence_of,
-)
-from diffing.gate._check_list import (
-    critical_tools as critical_tools,
-    is_about_effects as is_about_effects,
-    is_major as is_major,
-    is_minor as is_minor,
 )
 from diffing.gate._checks import ALPHA as ALPHA, percent as percent
 from diffing.gate._counts import (

@@ -15,13 +15,13 @@ from diffing.comparing._calls import (
     tools_of,
 )
 from diffing.comparing._changes import call_findings
+from diffing.comparing._check_list import CHECKS, is_about_effects
 from diffing.comparing._conduct import conduct_findings, error_findings
 from diffing.comparing._findings import Finding, distinct
 from diffing.comparing._free_text import free_text_findings
 from diffing.comparing._history import history_finding
 from diffing.comparing._minted import align_with_minted_ids
 from diffing.comparing._rules import rule_findings
-from diffing.gate._check_list import CHECKS, is_about_effects
 from shadow_core.config.policy import Policy
 from shadow_core.model_requests import RequestDifference, first_difference
 from shadow_core.record import Record

@@ -18,8 +18,8 @@ _FACT = re.compile(
     rf"|(?P<street>\b\d{{1,6}}(?: [A-Z][\w.]{{0,30}}){{1,3}}) (?i:{_STREETS})\b"
     r"|(?P<ordinal>\b\d{1,2})(?:st|nd|rd|th)\b"
     r"|(?P<id>\b(?=[a-zA-Z_-]{0,40}\d)(?=[\d_-]{0,40}[a-zA-Z])[\w-]{3,200})"
-    # A minus, and not the dash of a range, a date or a list's item.
-    r"|(?P<minus>(?<=[ ($€£¥₹])(?<!\d )[-\u2212][$€£¥₹]?)?"
+    # A minus, also at the very start, and not the dash of a range, a date or a list's item.
+    r"|(?P<minus>(?<![^ ($€£¥₹])(?<!\d )[-\u2212][$€£¥₹]?)?"
     r"(?P<number>\d{1,3}(?:,\d{3}){1,6}(?:\.\d{1,20})?(?!\d)|\d{1,40}(?:[.,]\d{1,20})?)",
     re.ASCII,
 )

@@ -5,9 +5,9 @@ from collections.abc import Mapping, Set
 from dataclasses import dataclass, replace
 
 from diffing.comparing._answers import ERROR_RESPONSE
+from diffing.comparing._check_list import CHECKS, GateCheck, checks_of
 from diffing.comparing._comparison import RUNAWAY, UNMEASURED
 from diffing.comparing._findings import Finding
-from diffing.gate._check_list import CHECKS, GateCheck, checks_of
 from diffing.gate._counts import UNKNOWN
 from diffing.gate._evidence import (
     FAILURES,

@@ -22,9 +22,9 @@ from dataclasses import dataclass, field, replace
 from typing import ClassVar, Literal, NamedTuple
 
 from diffing.comparing._answers import form_findings
+from diffing.comparing._check_list import CHECKS, JUDGE, ComparedRequest, GateCheck, checks_of
 from diffing.comparing._comparison import RUNAWAY, Comparison, Diff, runaway_findings
 from diffing.comparing._findings import label
-from diffing.gate._check_list import CHECKS, JUDGE, ComparedRequest, GateCheck, checks_of
 from diffing.gate._reuse import TALLY, UNREUSED, ReuseChoice
 from diffing.gate._scores import ABSENT, SUSPECT, UNLISTED, Showing
 from shadow_core.config.policy import Policy

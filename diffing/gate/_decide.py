@@ -3,10 +3,10 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence, Set
 
+from diffing.comparing._check_list import JUDGE, GateCheck, checks_of
 from diffing.comparing._findings import FindingTotal
 from diffing.comparing._history import history_problems
 from diffing.gate import _next_steps
-from diffing.gate._check_list import JUDGE, GateCheck, checks_of
 from diffing.gate._checks import ALPHA, Examiner, percent
 from diffing.gate._counts import AMONG, CONVERSATIONS, REQUESTS, Source, by_source
 from diffing.gate._evidence import CountsByCheck

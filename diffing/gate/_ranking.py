@@ -8,9 +8,9 @@ from types import MappingProxyType
 
 import yaml
 
+from diffing.comparing._check_list import is_major, is_minor
 from diffing.comparing._comparison import Comparison
 from diffing.comparing._findings import FindingTotal, label
-from diffing.gate._check_list import is_major, is_minor
 from diffing.gate._counts import USED, USED_BY_BOTH
 from shadow_core.config.policy import Policy
 from shadow_core.record import Record

@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import replace
 
+from diffing.comparing._check_list import CHECKS, critical_tools, is_major
 from diffing.comparing._findings import Finding, FindingTotal
-from diffing.gate._check_list import CHECKS, critical_tools, is_major
 from diffing.gate._checks import ALPHA
 from diffing.gate._counts import AMONG, USED, USED_BY_BOTH, USED_BY_CANDIDATE, Source
 from diffing.gate._evidence import CountsByCheck

@@ -22,8 +22,9 @@ from shadow_core.config.values import Duration, Pattern, Section, Share, Timeout
 from shadow_core.replay import ToolPolicy
 from shadow_core.run import ToolKind
 
-# Raise it when counts come to mean something else, so that older evidence is not added to.
-_COUNTS_FORMAT = 1
+# Part of every stored evidence key, so it never changes: another value would orphan what users
+# have stored. When counts come to mean something else, raise `diffing.COUNTS_FORMAT`.
+_FINGERPRINT_PREFIX = 1
 
 
 def _as_list(value: Any) -> Any:
@@ -206,5 +207,5 @@ class Policy(Section):
         """A digest of what decides the counts. Limits only read them, so they are left out."""
         counted = {"tools", "diff", "rules"}
         rules = self.model_dump(mode="json", include=counted, exclude_defaults=True)
-        text = json.dumps([_COUNTS_FORMAT, rules], sort_keys=True)
+        text = json.dumps([_FINGERPRINT_PREFIX, rules], sort_keys=True)
         return hashlib.sha256(text.encode()).hexdigest()[:12]

@@ -159,6 +159,14 @@ def test_a_400_is_not_called_a_5xx():
         ("Mail ann@example.com", "Mail eve@example.com", True),
         ("See https://example.com/a", "See https://example.com/b", True),
         ("退款25元", "退款250元", True),
+        ("Your balance is -20 dollars", "Your balance is 20 dollars", True),
+        ("Your balance is -$20.00", "Your balance is $20", True),
+        ("Your balance is -$20.00", "You are at $\u221220", False),
+        ("It takes 3-5 days", "It takes 3 -5 days", False),
+        ("Sent:\n-2 lamps", "We sent 2 lamps", False),
+        ("-20 dollars is your balance", "20 dollars is your balance", True),
+        ("-$20 is your balance", "Your balance is -$20", False),
+        ("- 2 lamps", "2 lamps", False),
     ],
 )
 def test_free_text_may_be_reworded_and_must_keep_its_facts(before, after, changed):
@@ -168,22 +176,6 @@ def test_free_text_may_be_reworded_and_must_keep_its_facts(before, after, change
         {"changed_facts:email:body"} if changed else set(),
         True,
     )
-
-
-@pytest.mark.parametrize(
-    ("before", "after", "changed"),
-    [
-        ("Your balance is -20 dollars", "Your balance is 20 dollars", True),
-        ("Your balance is -$20.00", "Your balance is $20", True),
-        ("Your balance is -$20.00", "You are at $\u221220", False),
-        ("It takes 3-5 days", "It takes 3 -5 days", False),
-        ("Sent:\n-2 lamps", "We sent 2 lamps", False),
-    ],
-)
-def test_the_sign_of_an_amount_in_free_text_is_a_fact(before, after, changed):
-    runs = (run(call("email", body=text)) for text in (before, after))
-    found = diff(*runs, {"email": {"kind": "write", "free_text": "body"}})
-    assert keys(found) == ({"changed_facts:email:body"} if changed else set())
 
 
 def test_a_minted_id_in_free_text_is_no_changed_fact():
