@@ -1,39 +1,28 @@
 """Reads and writes the text files that people keep."""
 
-import codecs
+import contextlib
 import gzip
 import json
 import os
-import re
 import zlib
 from pathlib import Path
+from typing import Any
 
 from shadow_core.errors import ShadowlaneError
 
 MAX_FILE_BYTES = 2 * 2**30
 
-_ESCAPES = re.compile(r"(?:\\{1,8}u(?!00[0-7])[0-9a-fA-F]{4})+")  # those of ASCII are syntax
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),  # before UTF-16, whose mark it begins with
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
-
 
 def read_text(path: Path | str, max_bytes: int = MAX_FILE_BYTES) -> str:
     """The file's text, unzipped, without a byte order mark and with `\\n` line ends."""
     data = _read_bytes(Path(path), max_bytes)
-    encoding = next((name for mark, name in _MARKS if data.startswith(mark)), "utf-8")
+    encoding = json.detect_encoding(data)
     try:
         text = data.decode(encoding)
     except UnicodeDecodeError as error:
-        line = data[: error.start].decode(encoding, "replace").count("\n") + 1
-        raise ShadowlaneError(
-            f"{path}, line {line}: this is not {encoding.upper()} text: save the file as UTF-8"
-        ) from None
-    if "\0" in text[:2]:  # UTF-16 without its mark, which is valid UTF-8 too
-        raise ShadowlaneError(f"{path}, line 1: this is not UTF-8 text: save the file as UTF-8")
+        line = error.object[: error.start].decode(encoding, "replace").count("\n") + 1
+        problem = f"this is not {error.encoding.upper()} text: save the file as UTF-8"
+        raise ShadowlaneError(f"{path}, line {line}: {problem}") from None
     return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 
@@ -68,13 +57,13 @@ def write_text(path: Path, text: str) -> None:
         raise ShadowlaneError(f"cannot write {path}: {error.strerror or error}") from None
 
 
-def unescaped(text: str) -> str:
-    """JSON, whole or cut short, with characters in place of escapes such as `\\u00f6`."""
-    if "\\u" not in text or text.lstrip()[0] not in '{["':
-        return text
-    return _ESCAPES.sub(lambda found: json.loads(f'"{_single(found[0])}"'), text)
-
-
-def _single(escapes: str) -> str:
-    """JSON inside JSON doubles each backslash."""
-    return re.sub(r"\\+", r"\\", escapes)
+def unescaped(value: Any) -> Any:
+    """The value, with each text in it that is JSON written again without `\\u00f6` and such."""
+    if isinstance(value, dict):
+        return {key: unescaped(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [unescaped(item) for item in value]
+    if isinstance(value, str) and "\\u" in value:
+        with contextlib.suppress(ValueError, RecursionError):
+            return json.dumps(unescaped(json.loads(value)), ensure_ascii=False)
+    return value

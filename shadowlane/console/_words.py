@@ -86,5 +86,5 @@ def cut(text: str, most: int) -> str:
 
 def as_text(value: Json, indent: int | None = None) -> str:
     """A string as it is, and any other value as JSON."""
-    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, indent=indent)
-    return unescaped(text)
+    value = unescaped(value)
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, indent=indent)

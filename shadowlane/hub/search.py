@@ -15,10 +15,11 @@ from dataclasses import dataclass
 from typing import TypeVar
 from urllib.parse import unquote_plus
 
+import pydantic_core
+
 from shadow_core.arguments import unwrapped
 from shadow_core.errors import ShadowlaneError
 from shadow_core.record import Json
-from shadow_core.text import unescaped
 from shadow_core.traffic import conversation_digest
 from shadow_core.wire.shapes import obj, objects
 from shadowlane.config import Store
@@ -201,7 +202,12 @@ def _leaves(value: Json) -> Iterator[str]:
         elif isinstance(each, list):
             waiting += each
         elif each is not None:
-            yield unescaped(each) if isinstance(each, str) else json.dumps(each)
+            yield each if isinstance(each, str) else json.dumps(each)
+            if isinstance(each, str) and "\\u" in each:  # perhaps JSON that was cut short
+                with contextlib.suppress(ValueError):
+                    waiting.append(
+                        pydantic_core.from_json(each.encode(), allow_partial="trailing-strings")
+                    )
 
 
 def _folded(text: str, lines: bool = False) -> str:

@@ -2,8 +2,9 @@
 
 from shadow_core.record import Json
 from shadow_core.wire.shapes import obj, objects, string
+from shadowlane.transcripts._decoding import decoded
 from shadowlane.transcripts._forms import Fields, first
-from shadowlane.transcripts._requests import decoded, is_request, is_response
+from shadowlane.transcripts._requests import is_request, is_response
 
 _KIND = "openinference.span.kind"
 _ASKED = "llm.input_messages."

@@ -1,15 +1,13 @@
 """What a span's attributes mean, under OpenTelemetry's `gen_ai` names and OpenInference's."""
 
-import re
-
 from shadow_core.record import Json
-from shadow_core.run import AskedCall
 from shadow_core.wire.shapes import obj, objects, string
 from shadowlane.transcripts._adot import with_content
-from shadowlane.transcripts._forms import ChatMessage, Fields, as_id, composed, first
+from shadowlane.transcripts._decoding import decoded
+from shadowlane.transcripts._forms import ChatMessage, Fields, as_id, first
 from shadowlane.transcripts._messages import read_messages
-from shadowlane.transcripts._rejections import parsed
-from shadowlane.transcripts._requests import decoded, prompt_of, reply_of, tools_of
+from shadowlane.transcripts._requests import prompt_of, reply_of, tools_of
+from shadowlane.transcripts._tool_spans import set_call, set_handoff
 from shadowlane.transcripts._traces import TraceSpan
 
 _GEN_AI_SETTING = (
@@ -60,9 +58,7 @@ def read_attributes(span: TraceSpan, attributes: Fields, events: list[Fields]) -
             span.result = first(given, *_RESULTS)
             set_call(span, name, call_id, first(given, *_ARGUMENTS), attributes)
     elif operation == "agent_handoff":
-        set_call(
-            span, f"handoff to {string(attributes.get('gen_ai.handoff.to_agent'))}", None, {}, {}
-        )
+        set_handoff(span, string(attributes.get("gen_ai.handoff.to_agent")))
     elif kind == "AGENT" or operation in ("invoke_agent", "create_agent"):
         span.kind = "agent"
         span.whole = lambda: _agents_own(attributes) if kind else _gen_ai(attributes, events)
@@ -80,32 +76,6 @@ def _in_tools_events(events: list[Fields]) -> Fields:
         "input.value": by_name.get("gen_ai.tool.message", {}).get("content"),
         "output.value": by_name.get("gen_ai.choice", {}).get("message"),
     }
-
-
-def set_call(
-    span: TraceSpan, name: str, call_id: Json, arguments: Json, attributes: Fields
-) -> None:
-    """The span's result and error are set before this."""
-    arguments, output = parsed(decoded(arguments)), obj(decoded(span.result))
-    status = first(attributes, "gen_ai.tool.status", "tool.status")
-    message = obj(output.get("data")) or output
-    if output.get("type") == "tool" and "tool_call_id" in message:  # LangChain's ToolMessage
-        call_id, span.result = message["tool_call_id"], message.get("content")
-        status = message.get("status")
-    span.error = span.error or ("failed" if status == "error" else None)
-    if agent := name.startswith("handoff to ") and name.removeprefix("handoff to "):
-        # The Agents SDK's span for the model's call. Its error means that a second was ignored.
-        name, arguments = f"transfer_to_{re.sub(r'[^a-z0-9]', '_', agent.lower())}", {}
-        span.result = span.error = None
-    if (
-        obj(arguments).keys() - {"sanitize_inputs_outputs"} == {"args", "kwargs"}
-        and not arguments["args"]
-    ):
-        arguments = arguments["kwargs"]  # a decorator's record of a Python call
-    elif "input_str" in obj(arguments):  # Traceloop's record of a LangChain tool's call
-        arguments = arguments.get("inputs") or decoded(arguments["input_str"])
-    span.kind, span.call = "tool", AskedCall(composed(name), arguments, as_id(call_id))
-    span.has_arguments = arguments not in (None, "__REDACTED__")
 
 
 def flattened(attributes: Fields, prefix: str = "") -> Fields:

@@ -14,10 +14,10 @@ from shadowlane.transcripts._calls import (
     refuse_unread,
     tool_result,
 )
+from shadowlane.transcripts._decoding import decoded
 from shadowlane.transcripts._forms import ChatMessage, Fields, Transcript, as_id, first
 from shadowlane.transcripts._messages import is_message, read_messages
 from shadowlane.transcripts._requests import (
-    decoded,
     is_request,
     is_response,
     prompt_of,

@@ -2,10 +2,12 @@
 
 from shadow_core import RecordError
 from shadow_core.wire.shapes import obj, objects, string
-from shadowlane.transcripts._conventions import flattened, set_call, tools_offered
+from shadowlane.transcripts._conventions import flattened, tools_offered
+from shadowlane.transcripts._decoding import decoded
 from shadowlane.transcripts._forms import ChatMessage, Fields, as_id, first
 from shadowlane.transcripts._otlp import seconds
-from shadowlane.transcripts._requests import decoded, prompt_of, reply_of, tools_of
+from shadowlane.transcripts._requests import prompt_of, reply_of, tools_of
+from shadowlane.transcripts._tool_spans import set_call
 from shadowlane.transcripts._traces import TraceSpan
 
 _SETTING = (

@@ -7,9 +7,9 @@ from shadow_core import RecordError
 from shadow_core.record import Json
 from shadow_core.wire.shapes import obj, objects, string
 from shadowlane.transcripts._conventions import read_attributes
+from shadowlane.transcripts._decoding import decoded
 from shadowlane.transcripts._forms import Fields, as_id, first
 from shadowlane.transcripts._jaeger import jaeger_spans
-from shadowlane.transcripts._requests import decoded
 from shadowlane.transcripts._traces import TraceSpan
 
 _BATCHES = ("resourceSpans", "resource_spans", "batches")

@@ -1,5 +1,6 @@
 """The parts of a message. Each form has one reader, which says whether it knew the part."""
 
+from shadow_core import RecordError
 from shadow_core.record import Json
 from shadow_core.run import AskedCall
 from shadow_core.wire.shapes import obj, string
@@ -148,17 +149,24 @@ def _bedrock(message: ChatMessage, part: Fields, kind: str) -> bool:
     return True
 
 
+def _pydantic_ai_failed(outcome: Json) -> bool:
+    if outcome in ("failed", "denied", "retried", "skipped"):
+        return True
+    if outcome in (None, "success", "interrupted"):  # an interrupted call may have run
+        return False
+    raise RecordError(
+        f"the tool outcome {str(outcome)[:40]!r} is not understood, so whether the call ran is "
+        "unknown: upgrade Shadowlane"
+    )
+
+
 def _pydantic_ai(message: ChatMessage, part: Fields, kind: str) -> bool:
     if "part_kind" not in part:
         return False
     if kind in ("tool-call", "builtin-tool-call"):
         message.calls.append(asked_call(part))
     elif kind in ("tool-return", "builtin-tool-return"):
-        failed = part.get("outcome") not in (
-            None,
-            "success",
-            "interrupted",
-        )  # the last may have run
+        failed = _pydantic_ai_failed(part.get("outcome"))
         message.results.append(tool_result(part, part.get("content"), failed))
     elif kind == "retry-prompt" and part.get("tool_name"):
         message.results.append(tool_result(part, part.get("content"), failed=True))

@@ -10,7 +10,6 @@ from shadow_core.record import Json
 _DECODER = json.JSONDecoder(strict=False)
 # Files joined with `cat` keep their byte order marks.
 _BLANK = re.compile(r"[\s\ufeff]*")
-_LONE_BRACE = re.compile(r"\{[ \t]*\n")
 
 
 def records(text: str, source: str) -> Iterator[tuple[int | None, int, Json]]:
@@ -20,10 +19,9 @@ def records(text: str, source: str) -> Iterator[tuple[int | None, int, Json]]:
         if first == "[":
             opened = reader.position
             yield from ((opened, *each) for each in reader.array())
-        elif _LONE_BRACE.match(text, reader.position):
-            yield None, *reader.value()
         else:
-            yield None, *reader.line_value()
+            yield None, *reader.value()
+            reader.skip(",")
 
 
 class _Reader:
@@ -38,14 +36,17 @@ class _Reader:
         self._advance(blank.end() if blank else self.position)
         return self._text[self.position : self.position + 1]
 
+    def skip(self, character: str) -> bool:
+        if found := self.peek() == character:
+            self._advance(self.position + 1)
+        return found
+
     def array(self) -> Iterator[tuple[int, Json]]:
         opened = self._line
         self._advance(self.position + 1)
         while self.peek() not in ("]", ""):
             yield self.value()
-            if self.peek() == ",":
-                self._advance(self.position + 1)
-            elif self.peek() not in ("]", ""):
+            if not self.skip(",") and self.peek() not in ("]", ""):
                 raise self._broken(self._line, "not valid JSON: a comma is missing")
         if not self.peek():
             raise self._broken(self._line, f"the array that opens on line {opened} is cut off")
@@ -53,33 +54,19 @@ class _Reader:
 
     def value(self) -> tuple[int, Json]:
         line = self._line
-        value, end = self._decode(self._text, self.position, lines_before=0)
-        self._advance(end)
-        return line, value
-
-    def line_value(self) -> tuple[int, Json]:
-        """Reads within one line, so that a line that is cut off cannot swallow the next."""
-        end = self._text.find("\n", self.position)
-        line = self._text[self.position : None if end < 0 else end]
-        value, length = self._decode(line, 0, lines_before=self._line - 1)
-        self._advance(self.position + length)
-        if line[length:].strip() == ",":
-            self._advance(self.position + len(line) - length)
-        return self._line, value
-
-    def _decode(self, text: str, start: int, lines_before: int) -> tuple[Json, int]:
         try:
-            return _DECODER.raw_decode(text, start)
+            value, end = _DECODER.raw_decode(self._text, self.position)
         except json.JSONDecodeError as error:
-            line = lines_before + error.lineno
-            problem = f"not valid JSON: {error.msg.removesuffix(' at')} at column {error.colno}"
-            if line != self._line:
-                problem += f", in the record that starts on line {self._line}"
+            # A line that is cut off fails in a later one, so the record's own line comes first.
+            place = f"line {error.lineno}, column {error.colno}"
+            problem = f"not valid JSON: {error.msg.removesuffix(' at')} at {place}"
             raise self._broken(line, problem) from None
         except RecursionError:
             raise self._broken(self._line, "the JSON is nested too deeply") from None
         except ValueError:
             raise self._broken(self._line, "a number has too many digits") from None
+        self._advance(end)
+        return line, value
 
     def _advance(self, position: int) -> None:
         self._line += self._text.count("\n", self.position, position)

@@ -1,14 +1,12 @@
 """Whether a tool's result says that the call failed."""
 
-import ast
 import re
-import warnings
 
-from shadow_core.arguments import unwrapped
 from shadow_core.received import is_error_status
 from shadow_core.record import Json
 from shadow_core.run import Call
 from shadow_core.wire.shapes import obj, objects, string
+from shadowlane.transcripts._decoding import tool_value
 from shadowlane.transcripts._forms import is_set
 
 _FAILED = ("error", "failed", "failure", "rejected", "denied", "declined")
@@ -24,12 +22,11 @@ _SDK_FAILURE = re.compile(
     r"|Tool execution was not approved|The tool call was denied|Multiple handoffs detected"
 )
 _SDK_RETRY = "Fix the errors and try again."
-_LONGEST_REPR = 20_000
 
 
 def says_it_failed(call: Call) -> bool:
     """A field that only repeats an argument, as of `set_status(status="failed")`, does not."""
-    arguments, result = obj(call.arguments), parsed(call.result)
+    arguments, result = obj(call.arguments), tool_value(call.result)
     if isinstance(result, str):  # a write may give back the text that it saved
         text = result.strip()
         failed = _FAILED_TEXT.match(text) or _SDK_FAILURE.match(text) or text.endswith(_SDK_RETRY)
@@ -41,9 +38,9 @@ def says_it_failed(call: Call) -> bool:
 
 def _has_failure(result: dict[str, Json], arguments: dict[str, Json]) -> bool:
     if texts := objects(result.get("content")):  # MCP wraps a tool's JSON in a text part
-        result = obj(parsed(texts[0].get("text"))) | result
+        result = obj(tool_value(texts[0].get("text"))) | result
     elif len(result) == 1 and (key := next(iter(result))) in _WRAPPERS:  # as Gemini and ADK do
-        result = obj(parsed(result[key])) | result
+        result = obj(tool_value(result[key])) | result
     for key, value in result.items():
         name = key.lower().replace("_", "")
         if name in ("success", "succeeded", "ok"):
@@ -60,22 +57,3 @@ def _has_failure(result: dict[str, Json], arguments: dict[str, Json]) -> bool:
         if failed and not is_echo:
             return True
     return False
-
-
-def parsed(result: Json) -> Json:
-    """Many agents hand the model `str(result)`, which is Python and not JSON."""
-    result = unwrapped(result)
-    if isinstance(result, str) and result.startswith(("{'", "[{'")) and len(result) < _LONGEST_REPR:
-        try:
-            with warnings.catch_warnings(action="ignore"):  # of odd escapes in users' text
-                literal: Json = ast.literal_eval(result)
-        except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
-            return result
-        return _with_text_keys(literal)
-    return result
-
-
-def _with_text_keys(value: Json) -> Json:
-    if isinstance(value, dict):
-        return {str(key): _with_text_keys(item) for key, item in value.items()}
-    return [_with_text_keys(item) for item in value] if isinstance(value, list) else value

@@ -5,8 +5,9 @@ import re
 from shadow_core import RecordError
 from shadow_core.arguments import unwrapped
 from shadow_core.record import Json
-from shadow_core.wire.shapes import loads, obj, objects, string, text_of
+from shadow_core.wire.shapes import obj, objects, string, text_of
 from shadowlane.transcripts._calls import holds_call, not_understood
+from shadowlane.transcripts._decoding import decoded
 from shadowlane.transcripts._forms import ChatMessage, Fields, first
 from shadowlane.transcripts._messages import is_message, read_messages
 from shadowlane.transcripts._parts import add_part
@@ -19,13 +20,6 @@ _CALLS_IN_TEXT = re.compile(
     r"""|["'](tool[_-]call|tool_?use|function_call)["']\s*[,}]""",
     re.IGNORECASE,
 )
-
-
-def decoded(value: Json) -> Json:
-    """Tracing tools store JSON as text, and some of them do so twice."""
-    if isinstance(value, str) and value.startswith('"'):
-        value = loads(value) or value
-    return unwrapped(value)
 
 
 def is_request(record: Fields) -> bool:

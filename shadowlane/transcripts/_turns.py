@@ -9,9 +9,9 @@ from shadow_core.config.policy import Policy
 from shadow_core.record import Json
 from shadow_core.run import Turn
 from shadow_core.wire.shapes import obj, objects, string
+from shadowlane.transcripts._decoding import decoded
 from shadowlane.transcripts._files import FiledRun, read_runs
 from shadowlane.transcripts._forms import ChatMessage, Fields, composed, first
-from shadowlane.transcripts._requests import decoded
 from shadowlane.transcripts._runs import result_text, turn_of
 
 _SCHEMA_KEYS = (

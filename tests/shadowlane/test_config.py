@@ -103,10 +103,9 @@ def test_any_text_gives_a_config_or_an_error_with_its_place(pieces):
 
 
 @pytest.mark.parametrize("encoding", ["utf-16-be", "utf-16-le", "utf-32-be"])
-def test_wide_text_without_a_byte_order_mark_is_refused_by_name(tmp_path, encoding):
+def test_wide_text_without_a_byte_order_mark_reads_the_same(tmp_path, encoding):
     (tmp_path / "c.yaml").write_bytes(MINIMAL.encode(encoding))
-    with pytest.raises(ConfigError, match=r"c.yaml, line 1: .* save the file as UTF-8"):
-        load_config(tmp_path / "c.yaml")
+    assert load_config(tmp_path / "c.yaml") == parse(MINIMAL)
 
 
 def test_a_reader_of_part_of_the_config_knows_every_other_key():

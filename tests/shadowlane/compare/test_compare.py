@@ -105,8 +105,10 @@ CLEAN = lines(*RECORDS)
         json.dumps(RECORDS),
         json.dumps(RECORDS, indent=2),
         "\n".join(json.dumps(record, indent=2) for record in RECORDS),
+        CLEAN.replace(', "messages"', ',\n "messages"'),
+        CLEAN.replace("\n", ",\n"),
     ],
-    ids=range(10),
+    ids=range(12),
 )
 def test_a_file_reads_the_same_however_it_was_saved(read, data):
     assert read(data) == read(CLEAN)

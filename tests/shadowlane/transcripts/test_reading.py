@@ -102,6 +102,22 @@ def test_what_might_be_a_call_is_refused_by_name(save, message, named):
         only_run(save({"messages": [USER, {"role": "assistant"} | message]}))
 
 
+def pydantic_ai_refund(outcome):
+    call = {"tool_name": "refund", "tool_call_id": "c"}
+    asked = call | {"part_kind": "tool-call", "args": {}}
+    returned = call | {"part_kind": "tool-return", "content": "x", "outcome": outcome}
+    messages = [{"kind": "response", "parts": [asked]}, {"kind": "request", "parts": [returned]}]
+    return {"id": 1, "messages": messages}
+
+
+def test_an_outcome_of_pydantic_ai_is_known_or_refused_by_name(save):
+    known = {"success": "ok", "interrupted": "ok", "denied": "rejected", "retried": "rejected"}
+    for outcome, read in known.items():
+        assert only_run(save(pydantic_ai_refund(outcome))).calls[0].outcome == read
+    with pytest.raises(ShadowlaneError, match=r"line 1: .*'queued' is not understood"):
+        only_run(save(pydantic_ai_refund("queued")))
+
+
 CHAT = {"gen_ai.operation.name": "chat"}
 BARE = [{"role": "assistant", "parts": [{"type": "tool_call", "id": "c", "name": "refund"}]}]
 CUT = '[{"role": "assistant", "parts": [{"type": "tool_call", "name": "ref'
