@@ -1,31 +1,32 @@
+"""The middleware for ASGI apps."""
+
 import asyncio
 import contextlib
-import sys
 from collections.abc import Awaitable, Callable, Iterable, MutableMapping
 from typing import Any
 from urllib.parse import quote, unquote
 
 from dryrun.runtime._process import process
-from dryrun.runtime._recorder import Recorder, current_run, recording
+from dryrun.runtime._recorder import current_run, recording
 from dryrun.serve._endpoint import (
     COUNTED,
+    HOP_BY_HOP,
     TOO_LARGE,
     Endpoint,
     EndpointReply,
+    Head,
     Replay,
     base_of,
-    note_crash,
-    refusal,
 )
-from dryrun.serve._exporter import exporter
+from dryrun.serve._live import LiveRequest, note_crash
+from dryrun.serve._sender import flush_all
 from shadow_core.caller import Caller
-from shadow_core.errors import RecordError
 from shadow_core.replay import (
     GATEWAY_HEADER,
+    HEADER_PREFIX,
     MAX_ENVELOPE_BYTES,
     RUN_HEADER,
     VERSION_HEADER,
-    Envelope,
 )
 from shadow_core.traffic import Headers
 
@@ -35,6 +36,8 @@ Send = Callable[[Message], Awaitable[None]]
 
 _RUN_HEADER = RUN_HEADER.encode()
 _MARKS = frozenset([_RUN_HEADER, GATEWAY_HEADER.encode()])
+_OWN_PREFIX = HEADER_PREFIX.encode()
+_HOP_BY_HOP = frozenset(name.encode() for name in HOP_BY_HOP)
 _running: set[asyncio.Task[None]] = set()  # a loop holds its tasks only weakly
 
 
@@ -46,25 +49,43 @@ def _as_bytes(headers: Headers) -> list[tuple[bytes, bytes]]:
     return [(k.encode("latin-1", "replace"), v.encode("latin-1", "replace")) for k, v in headers]
 
 
-def _ends_response(message: Message) -> bool:
-    return message["type"] == "http.response.body" and not message.get("more_body")
+def _head_of(scope: Message) -> Head:
+    fields = []
+    # From HTTP/2 on, a body needs no header to announce it.
+    has_body = scope.get("http_version", "1.1") not in ("1.0", "1.1")
+    has_body = has_body and scope["method"] not in ("GET", "HEAD")
+    for field in scope["headers"]:
+        name = field[0]
+        if name in _HOP_BY_HOP:
+            has_body |= name == b"transfer-encoding"
+        elif not name.startswith(_OWN_PREFIX):
+            fields.append(field)
+            if name == b"content-length":
+                has_body = field[1] != b"0"
+    path = (scope.get("raw_path") or quote(scope["path"]).encode()).partition(b"?")[0]
+    if root := scope.get("root_path"):  # a shadow process has one of its own
+        rest = path.removeprefix(quote(root).encode())
+        path = rest if rest.startswith(b"/") else path
+    target = path + b"?" + query if (query := scope.get("query_string")) else path
+    return scope["method"].encode(), target, fields, has_body
 
 
 class Middleware(Endpoint):
     """Wraps an ASGI app. Put it outermost, so that the app's auth sees a replayed request.
 
-    In a live process it records the requests that the gateway samples. In a shadow process it
-    takes replays. For a WSGI app, use `WSGIMiddleware`.
+    In a live process it records the requests that are sampled. In a shadow process it takes
+    replays. For a WSGI app, use `WSGIMiddleware`.
     """
 
     _wraps_wsgi = False
+    _head_of = staticmethod(_head_of)
 
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
             await self.app(scope, receive, self._flushing(send))
         elif scope["type"] != "http":
-            if not _take_marks(scope)[1] and self._tap and scope["type"] == "websocket":
-                self._sender.started()
+            if not _take_marks(scope)[1] and self._sender and scope["type"] == "websocket":
+                self._sender.start()
                 self._sender.skip("websocket")
             await self.app(scope, receive, send)
         elif (base := base_of(scope["path"])) is not None:
@@ -72,10 +93,8 @@ class Middleware(Endpoint):
             headers = _as_bytes(reply.headers)
             await send({"type": "http.response.start", "status": reply.status, "headers": headers})
             await send({"type": "http.response.body", "body": reply.body})
-        elif recorder := self._live_recorder((marks := _take_marks(scope))[0]):
-            await self._record(recorder, scope, receive, send)
-        elif self._tap and not marks[1] and (tap := self._mirrored(scope, receive, send)):
-            await self._capture(tap, scope)
+        elif live := self._begin(scope, *_take_marks(scope)):
+            await _Tap(live, scope, receive, send).run(self.app)
         elif (leaked := current_run.get()) and leaked.closed:
             # A server may start a request in the context of the one before it.
             with recording(None):
@@ -83,59 +102,16 @@ class Middleware(Endpoint):
         else:
             await self.app(scope, receive, send)
 
-    async def _record(
-        self, recorder: Recorder, scope: Message, receive: Receive, send: Send
-    ) -> None:
-        async def watch(message: Message) -> None:
-            if message["type"] == "http.response.start":
-                recorder.run.status = int(message["status"])
-                version = _as_bytes([(VERSION_HEADER, self._version)])
-                message = {**message, "headers": [*message.get("headers", ()), *version]}
-            elif _ends_response(message):
-                recorder.responded()
-            await send(message)
-
-        _note_caller(recorder, scope)
-        try:
-            with recording(recorder):
-                await self.app(scope, receive, watch)
-            if process.has_entries:
-                await _let_tasks_begin()
-        except Exception as error:
-            note_crash(recorder, error)
-            raise
-        finally:
-            with process.guard("exporter"):
-                exporter.finish(recorder)
-
-    async def _capture(self, tap: Any, scope: Message) -> None:
-        recorder = tap.capture.recorder
-        _note_caller(recorder, scope)
-        try:
-            with recording(recorder):
-                await self.app(scope, tap.receive, tap.send)
-            if process.has_entries:
-                await _let_tasks_begin()
-        except Exception as error:
-            note_crash(recorder, error)
-            raise
-        finally:
-            try:
-                tap.finish()
-            except Exception:
-                process.fault("mirror")
-
     def _flushing(self, send: Send) -> Send:
         """uvicorn ends by raising SIGTERM again, so exit handlers never run."""
-        if self._tap:
+        if self._sender:
             with process.guard("mirror"):
-                self._sender.started()
+                self._sender.start()
 
         async def flush_first(message: Message) -> None:
             if message["type"].startswith("lifespan.shutdown"):
                 with process.guard("exporter"):
-                    mirror = sys.modules.get("dryrun.serve._mirror_sender")
-                    await asyncio.to_thread(mirror.sender.flush if mirror else exporter.flush)
+                    await asyncio.to_thread(flush_all)
             await send(message)
 
         return flush_first
@@ -153,15 +129,86 @@ class Middleware(Endpoint):
             more = message.get("more_body", False)
             if len(sealed) > MAX_ENVELOPE_BYTES:
                 return TOO_LARGE
-        try:
-            envelope = Envelope.unseal(bytes(sealed))
-        except RecordError as error:
-            return refusal(400, str(error))
-        replay = Replay(envelope, self._recorder(envelope.id, envelope))
+        if isinstance(replay := self._unsealed(bytes(sealed)), EndpointReply):
+            return replay
         inner = _inner_scope(scope, base, replay, headers.get("host"))
         replay.recorder.scratch["request"] = inner
-        await _run(self._app_for(envelope), inner, replay, receive)
+        await _run(self._app_for(replay.envelope), inner, replay, receive)
         return replay.reply()
+
+
+class _Tap:
+    """Stands between the server and the app, and reports what passes to a `LiveRequest`."""
+
+    __slots__ = ("_early", "_is_reading", "_live", "_receive", "_scope", "_send")
+
+    def __init__(self, live: LiveRequest, scope: Message, receive: Receive, send: Send) -> None:
+        self._live, self._scope, self._receive, self._send = live, scope, receive, send
+        self._is_reading = False  # the app has asked for the body
+        self._early: Message | None = None  # taken from the server before the app asked
+
+    async def run(self, app: Any) -> None:
+        live, scope = self._live, self._scope
+        address, port = scope.get("client") or (None, 0)
+        live.recorder.run.caller = Caller(address, port or 0, scope.get("scheme", "http"))
+        scope.setdefault("state", {})
+        try:
+            with recording(live.recorder):
+                await app(scope, self.receive if live.wants_body else self._receive, self.send)
+            if process.has_entries:
+                await _let_tasks_begin()
+        except Exception as error:
+            note_crash(live.recorder, error)
+            raise
+        finally:
+            try:
+                live.finish()
+            except Exception:
+                process.fault("recording")
+
+    async def receive(self) -> Message:
+        if message := self._early:
+            self._early = None
+            return message
+        self._is_reading = True
+        return self._copied(await self._receive())
+
+    def _copied(self, message: Message) -> Message:
+        if message["type"] == "http.request":
+            self._live.add_request(message.get("body", b""), not message.get("more_body"))
+        return message
+
+    async def send(self, message: Message) -> None:
+        live, kind = self._live, message["type"]
+        if kind == "http.response.start":
+            headers = list(message.get("headers", ()))  # an iterator can be read only once
+            live.start_response(int(message["status"]), headers)
+            if live.announces_version:
+                headers += _as_bytes([(VERSION_HEADER, live.recorder.run.version)])
+            message = {**message, "headers": headers}
+        elif kind == "http.response.body":
+            live.add_response(message.get("body", b""))
+            if not message.get("more_body"):
+                live.end_response()
+                if live.wants_body and not self._is_reading:
+                    self._take_arrived_body()
+        elif kind in ("http.response.pathsend", "http.response.zerocopysend"):
+            live.abandon("excluded")  # a file, which the server sends by itself
+        await self._send(message)
+
+    def _take_arrived_body(self) -> None:
+        """The app ignored the body, which a candidate may not. Take it if that needs no wait."""
+        if any(name == b"expect" for name, _ in self._scope["headers"]):
+            return  # reading would ask the client to send it
+        reading = self._receive().__await__()
+        try:
+            next(reading)
+        except StopIteration as done:
+            self._early = self._copied(done.value)
+        except Exception:
+            return
+        else:
+            reading.close()
 
 
 def _take_marks(scope: Message) -> tuple[str | None, bool]:
@@ -178,13 +225,6 @@ def _take_marks(scope: Message) -> tuple[str | None, bool]:
     is_counted = COUNTED in scope
     scope[COUNTED] = True
     return None, is_counted
-
-
-def _note_caller(recorder: Recorder, scope: Message) -> None:
-    address, port = scope.get("client") or (None, 0)
-    recorder.run.caller = Caller(address, port or 0, scope.get("scheme", "http"))
-    recorder.scratch["request"] = scope
-    scope.setdefault("state", {})
 
 
 async def _let_tasks_begin() -> None:
@@ -229,7 +269,7 @@ async def _run(app: Any, scope: Message, replay: Replay, from_worker: Receive) -
             replay.start_response(int(message["status"]), _as_text(message.get("headers", ())))
         elif message["type"] == "http.response.body":
             replay.add_body(message.get("body", b""))
-        if _ends_response(message):
+        if message["type"] == "http.response.body" and not message.get("more_body"):
             recorder.responded()
             responded.set()
         else:

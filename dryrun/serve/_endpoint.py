@@ -1,4 +1,4 @@
-"""What the ASGI and WSGI middlewares share: the handshake, who may ask, and a replay's record."""
+"""What the ASGI and WSGI middlewares share: what to record, who may ask, and a replay's record."""
 
 import functools
 import inspect
@@ -7,21 +7,19 @@ import json
 import os
 import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from http import HTTPStatus
-from importlib import import_module
-from typing import Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 from urllib.parse import parse_qsl, urlencode
 
-from dryrun.codec._exceptions import describe
-from dryrun.integrations._unadapted import without_adapter
 from dryrun.runtime import _threads
 from dryrun.runtime._errors import RunStopped
 from dryrun.runtime._fingerprint import fingerprint
 from dryrun.runtime._process import process
 from dryrun.runtime._recorder import Recorder
-from dryrun.safety.guards import unguarded_connections
 from dryrun.serve._exporter import exporter
+from dryrun.serve._handshake import handshake_of
+from dryrun.serve._live import Field, LiveRequest
 from shadow_core.errors import ConfigError, RecordError
 from shadow_core.replay import (
     ENTRY_PATH,
@@ -31,15 +29,18 @@ from shadow_core.replay import (
     PATH_PREFIX,
     REPLAY_PATH,
     TOKEN_HEADER,
-    DeclaredTool,
     Envelope,
-    Handshake,
     Replayed,
 )
-from shadow_core.run import agreed_kind
 from shadow_core.tokens import matches
-from shadow_core.traffic import Headers, Response, without_credentials
+from shadow_core.traffic import Headers, Response
 
+if TYPE_CHECKING:
+    from dryrun.serve._mirror_sender import CaptureSender
+
+Head = tuple[bytes, bytes, list[Field], bool]  # method, target, headers, whether a body follows
+
+HOP_BY_HOP = ("connection", "expect", "keep-alive", "te", "transfer-encoding", "upgrade")
 COUNTED = "shadowlane.counted"  # in a scope or an environ, for a second middleware further in
 _RUN_ID = re.compile(r"[!-~]{1,128}")
 _RELAYED = ("forwarded", "x-forwarded-for", "x-real-ip", "origin")  # by a proxy, or a browser
@@ -69,11 +70,6 @@ def refusal(status: int, reason: str) -> EndpointReply:
 
 
 TOO_LARGE = refusal(413, f"a replay envelope may have up to {MAX_ENVELOPE_BYTES} bytes")
-
-
-def _wall() -> Any:
-    """Loaded late, since a live process has no use for it."""
-    return import_module("dryrun.safety.wall.inside")
 
 
 def base_of(path: str) -> str | None:
@@ -109,6 +105,7 @@ class Endpoint:
     """The base of both middlewares."""
 
     _wraps_wsgi: ClassVar[bool]
+    _head_of: Callable[[Any], Head]  # given a scope or an environ
 
     def __init__(self, app: Any) -> None:
         if _is_wsgi(app) and not self._wraps_wsgi:
@@ -132,33 +129,34 @@ class Endpoint:
             self._build = fingerprint(sys._getframe(1).f_globals.get("__name__", ""))
         self._version = settings.version or self._build
         _threads.install()
-        self._tap: Any = None
+        self._sender: CaptureSender | None = None  # if it mirrors by itself
         if settings.mirrors:
             with process.guard("mirror"):
-                self._tap = self._prepare_mirror()
+                self._prepare_mirror()
 
-    def _prepare_mirror(self) -> Any:
-        from dryrun.serve import _mirror_asgi, _mirror_wsgi
+    def _prepare_mirror(self) -> None:
+        from dryrun.serve._mirror import begin
         from dryrun.serve._mirror_sender import sender
 
         sender.prepare()
         sender.describe = functools.partial(handshake_of, self._version, self._build)
-        self._sender = sender
-        return _mirror_wsgi.tap if self._wraps_wsgi else _mirror_asgi.tap
+        self._begin_capture, self._sender = begin, sender
 
-    def _mirrored(self, *request: Any) -> Any:
-        """What captures the request, or None if it is not mirrored."""
-        try:
-            tap = self._tap(*request)
-        except Exception:
-            process.fault("mirror")
-            self._sender.skip("mirror_error")
-            return None
-        if tap:
-            recorder = tap.capture.recorder
-            recorder.run.version, recorder.run.build = self._version, self._build
-            recorder.scratch["mirrored"] = True
-        return tap
+    def _begin(self, request: Any, run_id: str | None, is_counted: bool) -> LiveRequest | None:
+        """Start to record a user's request, if a gateway or the mirror's rules sample it."""
+        live: LiveRequest | None = None
+        if run_id and not process.shadow and _RUN_ID.fullmatch(run_id):
+            live = LiveRequest(Recorder(run_id))
+        elif self._sender and not is_counted:
+            try:
+                live = self._begin_capture(*self._head_of(request))
+            except Exception:
+                process.fault("mirror")
+                self._sender.skip("mirror_error")
+        if live:
+            live.recorder.run.version, live.recorder.run.build = self._version, self._build
+            live.recorder.scratch["request"] = request
+        return live
 
     def _app_for(self, envelope: Envelope) -> Any:
         if not envelope.request.target.startswith(ENTRY_PATH):
@@ -180,15 +178,14 @@ class Endpoint:
         else:
             super().__setattr__(name, value)
 
-    def _recorder(self, run_id: str, envelope: Envelope | None = None) -> Recorder:
-        recorder = Recorder(run_id, envelope)
+    def _unsealed(self, sealed: bytes) -> "Replay | EndpointReply":
+        try:
+            envelope = Envelope.unseal(sealed)
+        except RecordError as error:
+            return refusal(400, str(error))
+        recorder = Recorder(envelope.id, envelope)
         recorder.run.version, recorder.run.build = self._version, self._build
-        return recorder
-
-    def _live_recorder(self, run_id: str | None) -> Recorder | None:
-        if run_id is None or process.shadow or not _RUN_ID.fullmatch(run_id):
-            return None
-        return self._recorder(run_id)
+        return Replay(envelope, recorder)
 
     def _reply(
         self, method: str, path: str, headers: Mapping[str, str], peer: str
@@ -208,35 +205,6 @@ class Endpoint:
         if not process.shadow:
             return refusal(409, "this agent is live: replays need SHADOWLANE_MODE=shadow")
         return None
-
-
-def handshake_of(version: str, build: str) -> Handshake:
-    tools = dict(process.tools)
-    for name in process.reads:
-        known = tools.get(name, DeclaredTool())
-        origin = ", ".join(filter(None, (known.origin, "instrument(reads=...)")))
-        tools[name] = DeclaredTool(agreed_kind(known.kind, "read"), origin)
-    hub = process.settings.hub
-    return Handshake(
-        mode=process.settings.mode,
-        version=version,
-        build=build,
-        tools=tools,
-        instrumented=process.instrumented,
-        frameworks=list(process.frameworks),
-        hub=hub and without_credentials(hub),
-        counters=dict(process.counters),
-        wall=_wall().status() if process.shadow else None,
-        without_adapter=without_adapter(process.frameworks),
-        unguarded=unguarded_connections(),
-    )
-
-
-def note_crash(recorder: Recorder, error: BaseException) -> None:
-    while isinstance(error, BaseExceptionGroup):
-        error = error.exceptions[0]
-    with process.guard("recording"):
-        recorder.fail("crash", f"{type(error).__name__}: {describe(error).message}")
 
 
 class Replay:
@@ -308,7 +276,9 @@ class Replay:
             self.recorder.stopped = True
 
     def reply(self) -> EndpointReply:
-        _wall().note_refusals(self.recorder)
+        from dryrun.safety.wall import inside  # not at the top, where `import dryrun` would load it
+
+        inside.note_refusals(self.recorder)
         run = self.recorder.close()
         if self._response:
             self._response.body = bytes(self._body)

@@ -18,8 +18,10 @@ from dryrun.runtime._fingerprint import fingerprint
 from dryrun.runtime._process import process
 from dryrun.runtime._recorder import Recorder, current, current_call, recording
 from dryrun.runtime._tool import Tool
-from dryrun.serve._endpoint import handshake_of, note_crash
 from dryrun.serve._exporter import exporter
+from dryrun.serve._handshake import handshake_of
+from dryrun.serve._live import note_crash
+from dryrun.serve._sender import flush_all
 from dryrun.serve._stand_ins import packed
 from dryrun.tools._caller import PLACEHOLDER
 from dryrun.tools._dispatch import acall_tool, call_tool
@@ -57,7 +59,7 @@ class EntryFunction:
             else lambda arguments: arguments.everything.get(conversation)
         )
 
-    def handing_over(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Tool, Any]:
+    def as_write(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Tool, Any]:
         """To the run that calls it, an entry is a write: the job is judged on its own."""
         return Tool(self.name, "write", simulate=lambda _: None), self.signature.bind(args, kwargs)
 
@@ -69,7 +71,7 @@ class EntryFunction:
         with process.guard("entry"):
             capture = self._begin(args, kwargs) if process.settings.mirrors_entries else None
         try:
-            with _parent_goes_ahead(), recording(capture.recorder if capture else None):
+            with _handed_over(), recording(capture.recorder if capture else None):
                 yield result
         except Exception as error:
             if capture:
@@ -79,17 +81,18 @@ class EntryFunction:
             if capture:
                 with process.guard("entry"):
                     if result:
-                        capture.respond(200, [JSON_TYPE])
+                        capture.start_response(200, [JSON_TYPE])
                         capture.add_response(answer_with(result[0], capture.recorder))
-                    capture.finish(has_request=True, has_response=bool(result))
+                        capture.end_response()
+                    capture.finish()
 
     def _begin(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> "OpenCapture | None":
         from dryrun.serve import _mirror
-        from dryrun.serve._mirror_sender import OwnCapture, sender
+        from dryrun.serve._mirror_sender import RawCapture, sender
 
         version, build = _prepare(self.function.__module__)
-        rules = sender.started()
-        capture = OwnCapture(b"POST", (ENTRY_PATH + quote(self.name)).encode(), [JSON_TYPE])
+        rules = sender.current_rules()
+        capture = RawCapture(b"POST", (ENTRY_PATH + quote(self.name)).encode(), [JSON_TYPE])
         try:
             if self._conversation and (
                 key := self._conversation(self.signature.bind(args, kwargs))
@@ -110,7 +113,7 @@ class EntryFunction:
             sender.skip(reason)
             return None
         capture.fields = [JSON_TYPE, (CALL_HEADER.encode(), call)]
-        if opened := _mirror.opened(capture):
+        if opened := _mirror.opened(capture, has_body=True):
             opened.recorder.run.version, opened.recorder.run.build = version, build
             opened.add_request(body, is_last=True)
         return opened
@@ -160,11 +163,10 @@ def _prepare(module: str) -> tuple[str, str]:
 @functools.cache
 def _flush_before_sudden_exit() -> None:
     """The processes in which rq and Celery run jobs end without running exit handlers."""
-    from dryrun.serve._mirror_sender import sender
 
     def flush_first(original: Any, /, *args: Any, **kwargs: Any) -> Any:
         try:
-            sender.flush()
+            flush_all()
         finally:
             original(*args, **kwargs)
 
@@ -172,8 +174,8 @@ def _flush_before_sudden_exit() -> None:
 
 
 @contextlib.contextmanager
-def _parent_goes_ahead() -> Iterator[None]:
-    """The request that called the entry has handed the job over, however the job ends."""
+def _handed_over() -> Iterator[None]:
+    """Mark the caller's write as done, however the job ends, and let the caller's run be sent."""
     parent, call = current(), current_call.get()
     if parent is None or call is None or call.recorder is not parent:
         yield
@@ -182,7 +184,7 @@ def _parent_goes_ahead() -> Iterator[None]:
         call.call.outcome = "ok"
     _threads.note_begun(parent)
     timer = None
-    # Such as one of Starlette's background tasks, which keeps the request's run open.
+    # A job that begins after the response, as Starlette's background tasks do, keeps the run open.
     if parent.run.seconds is not None and "mirrored" not in parent.scratch:
         with process.guard("entry"):
             timer = threading.Timer(_PARENT_SECONDS, exporter.finish, [parent])
@@ -238,7 +240,7 @@ def _declare(function: Any, name: str | None, conversation: Any, omit: Collectio
             "@dryrun.entry takes a function that returns: put it right above the `def`, below "
             "the queue's or the bot's decorator, and pass options by keyword"
         )
-    _refuse_to_consume()
+    _refuse_real_queue()
     own = EntryFunction(
         function, name or function.__qualname__.rpartition(">.")[2], conversation, omit
     )
@@ -255,8 +257,8 @@ def _declare(function: Any, name: str | None, conversation: Any, omit: Collectio
 
         if current() is None and not process.shadow:
             return run()
-        with _begun():
-            return call_tool(*own.handing_over(args, kwargs), run)
+        with _releasing_parent():
+            return call_tool(*own.as_write(args, kwargs), run)
 
     async def coroutine(*args: Any, **kwargs: Any) -> Any:
         if _is_called_by_a_test():
@@ -270,8 +272,8 @@ def _declare(function: Any, name: str | None, conversation: Any, omit: Collectio
         if current() is None and not process.shadow:
             return await run()
         if process.shadow:  # at once, since the request may be about to end
-            return call_tool(*own.handing_over(args, kwargs), lambda: None)
-        return await acall_tool(*own.handing_over(args, kwargs), run)
+            return call_tool(*own.as_write(args, kwargs), lambda: None)
+        return await acall_tool(*own.as_write(args, kwargs), run)
 
     wrapper = coroutine if inspect.iscoroutinefunction(function) else plain
     setattr(wrapper, _threads.ENTRY_MARK, True)
@@ -279,8 +281,8 @@ def _declare(function: Any, name: str | None, conversation: Any, omit: Collectio
 
 
 @contextlib.contextmanager
-def _begun() -> Iterator[None]:
-    """In a shadow process the job does not run, and so cannot say that it has begun."""
+def _releasing_parent() -> Iterator[None]:
+    """Release the hold that waits for the job to begin, since a shadow process never runs it."""
     parent = current() if process.shadow else None
     try:
         yield
@@ -304,7 +306,7 @@ def _register(own: EntryFunction) -> None:
     process.has_entries = True
 
 
-def _refuse_to_consume() -> None:
+def _refuse_real_queue() -> None:
     # Not `process.shadow`, which would fix the settings before a `load_dotenv()` further down.
     is_shadow = os.environ.get("SHADOWLANE_MODE", "").strip() == "shadow"
     main = getattr(sys.modules["__main__"], "__package__", None)

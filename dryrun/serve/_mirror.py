@@ -2,12 +2,12 @@
 
 import time
 from collections.abc import Iterable
-from typing import Any
 
 from dryrun.runtime._process import process
 from dryrun.runtime._recorder import Recorder
 from dryrun.serve._exporter import exporter
-from dryrun.serve._mirror_sender import OwnCapture, sender
+from dryrun.serve._live import Field, LiveRequest
+from dryrun.serve._mirror_sender import RawCapture, sender
 from shadow_core.run import Run
 from shadow_core.sampling import Fields
 
@@ -17,7 +17,7 @@ _LAST_EVENT = b"[DONE]"
 
 def begin(method: bytes, target: bytes, fields: Fields, has_body: bool) -> "OpenCapture | None":
     """None if the request is not mirrored. It is then counted already."""
-    capture, rules = OwnCapture(method, target, fields), sender.started()
+    capture, rules = RawCapture(method, target, fields), sender.current_rules()
     # Before the hub has given its rules all is captured, and the sender sorts it out later.
     if rules is not None:
         reason = rules.exclusion(capture)
@@ -28,24 +28,27 @@ def begin(method: bytes, target: bytes, fields: Fields, has_body: bool) -> "Open
         if reason:
             sender.skip(reason)
             return None
-    return opened(capture)
+    return opened(capture, has_body)
 
 
-def opened(capture: OwnCapture) -> "OpenCapture | None":
-    if sender.is_full:
+def opened(capture: RawCapture, has_body: bool) -> "OpenCapture | None":
+    if not sender.has_room():
         sender.skip("queue_full")
         return None
-    return OpenCapture(capture)
+    return OpenCapture(capture, has_body)
 
 
-class OpenCapture:
+class OpenCapture(LiveRequest):
     """Collects one request and its response as they pass. Nothing here waits or raises."""
 
-    __slots__ = ("_charged", "_request", "_response", "_sizes", "capture", "recorder", "skipped")
+    __slots__ = ("_charged", "_request", "_response", "_sizes", "capture", "skipped")
 
-    def __init__(self, capture: OwnCapture) -> None:
-        self.capture = capture
-        self.recorder = Recorder(sender.new_id())
+    announces_version = False
+
+    def __init__(self, capture: RawCapture, has_body: bool) -> None:
+        super().__init__(Recorder(sender.new_id()))
+        self.recorder.scratch["mirrored"] = True
+        self.capture, self.wants_body = capture, has_body
         self.skipped: str | None = None
         self._request: list[bytes] = []
         self._response: list[bytes] = []
@@ -53,16 +56,19 @@ class OpenCapture:
         self._charged = 0
 
     def add_request(self, piece: bytes, is_last: bool) -> None:
+        if not self.wants_body:
+            return
+        self.wants_body = not is_last
         self._add(self._request, 0, piece)
         capture, rules = self.capture, sender.rules
-        undecided = rules and not (rules.samples_all or capture.has_key or self.skipped)
+        undecided = rules and not (rules.samples_all or capture.is_searched or self.skipped)
         if is_last and rules and undecided and self._sizes[0] <= _SMALL_BODY:
             capture.request_body = b"".join(self._request)
             with process.guard("mirror"):  # so that a request outside the sample costs no more
                 if reason := rules.sample_by_request(capture):
                     self.abandon(reason)
 
-    def respond(self, status: int, fields: Iterable[Any]) -> None:
+    def start_response(self, status: int, fields: Iterable[Field]) -> None:
         self.recorder.run.status = self.capture.status = status
         self.capture.response_fields = list(fields)
 
@@ -85,7 +91,7 @@ class OpenCapture:
 
     def abandon(self, reason: str) -> None:
         """The first reason stands. The rest of the run is not recorded."""
-        self.skipped = self.skipped or reason
+        self.skipped, self.wants_body = self.skipped or reason, False
         self._release()
         self.recorder.close()
 
@@ -95,12 +101,11 @@ class OpenCapture:
             sender.charge_open(-self._charged)
             self._charged = 0
 
-    def finish(self, *, has_request: bool, has_response: bool) -> None:
-        """Says whether each was seen whole."""
+    def finish(self) -> None:
         capture, recorder = self.capture, self.recorder
         recorder.responded()
-        if not (self.skipped or (has_request and has_response)):
-            self._judge_partial(has_request, has_response)
+        if not self.skipped and (self.wants_body or not self.has_response):
+            self._judge_partial()
         if self.skipped:
             sender.skip(self.skipped)
             return
@@ -108,19 +113,20 @@ class OpenCapture:
         capture.at, capture.seconds = time.time(), recorder.run.seconds or 0.0
         self._release()
         if recorder.when_released(_nothing):
-            recorder.scratch["deliver"] = self._deliver
-            exporter.finish(recorder)  # which bounds how long a run is held
+            exporter.finish(recorder, self._deliver)  # which bounds how long a run is held
         else:
             self._deliver(recorder.close())
 
     def _deliver(self, run: Run) -> None:
         sender.submit(self.capture, run, self.recorder.size)
 
-    def _judge_partial(self, has_request: bool, has_response: bool) -> None:
-        run = self.recorder.run
+    def _judge_partial(self) -> None:
+        """Decide whether a request or a response that was not seen whole is still of use."""
+        run, has_request = self.recorder.run, not self.wants_body
+        has_last_event = b"".join(self._response[-3:]).rstrip().endswith(_LAST_EVENT)
         if run.error and not self.capture.status:
-            self.respond(500, [])  # as the server will
-        elif not has_response and not b"".join(self._response[-3:]).rstrip().endswith(_LAST_EVENT):
+            self.start_response(500, [])  # as the server will
+        elif not (self.has_response or has_last_event):
             self.abandon("primary_broken" if run.error else "client_left")
         if not has_request:
             is_refused = self.capture.status >= 400 and not run.turns

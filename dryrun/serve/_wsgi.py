@@ -1,31 +1,33 @@
+"""The middleware for WSGI apps."""
+
 import contextlib
 import io
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
-from urllib.parse import unquote
+from urllib.parse import quote, unquote
 
 from dryrun.runtime._process import process
 from dryrun.runtime._recorder import Recorder, recording
 from dryrun.serve._endpoint import (
     COUNTED,
+    HOP_BY_HOP,
     TOO_LARGE,
     Endpoint,
     EndpointReply,
+    Head,
     Replay,
     base_of,
-    note_crash,
     refusal,
 )
-from dryrun.serve._exporter import exporter
+from dryrun.serve._live import LiveRequest, note_crash
 from shadow_core.caller import Caller
-from shadow_core.errors import RecordError
 from shadow_core.replay import (
     GATEWAY_HEADER,
+    HEADER_PREFIX,
     MAX_ENVELOPE_BYTES,
     RUN_HEADER,
     VERSION_HEADER,
-    Envelope,
 )
 from shadow_core.traffic import Headers
 
@@ -39,12 +41,43 @@ def _key(header: str) -> str:
 
 
 _RUN_KEY, _GATEWAY_KEY = _key(RUN_HEADER), _key(GATEWAY_HEADER)
+_HOP_BY_HOP = frozenset(map(_key, HOP_BY_HOP))
+_LEFT_OUT_PREFIXES = (_key(HEADER_PREFIX), "HTTP_CONTENT_TYPE")  # some servers give that twice
+_MOST_UNREAD = 2**16  # so little comes with the headers, and a server would discard it anyway
+
+
+def _bytes(text: str) -> bytes:
+    return text.encode("latin-1", "replace")
+
+
+def _body_length(environ: Environ) -> int | None:
+    """None for a chunked body."""
+    if (given := environ.get("CONTENT_LENGTH") or "").isdecimal():
+        return int(given)
+    return None if "HTTP_TRANSFER_ENCODING" in environ else 0
+
+
+def _head_of(environ: Environ) -> Head:
+    fields = []
+    for key, value in environ.items():
+        if key.startswith("HTTP_"):
+            if key in _HOP_BY_HOP or key.startswith(_LEFT_OUT_PREFIXES):
+                continue
+            key = key[5:]
+        elif key not in ("CONTENT_TYPE", "CONTENT_LENGTH") or not value:
+            continue
+        fields.append((_bytes(key.lower().replace("_", "-")), _bytes(value)))
+    target = _bytes(quote(environ.get("PATH_INFO") or "/", "/:@!$&'()*+,;=", "latin-1"))
+    if query := environ.get("QUERY_STRING"):
+        target += b"?" + _bytes(query)
+    return _bytes(environ["REQUEST_METHOD"]), target, fields, _body_length(environ) != 0
 
 
 class WSGIMiddleware(Endpoint):
     """`Middleware` for a WSGI app, such as Flask's `app.wsgi_app` or Django's `application`."""
 
     _wraps_wsgi = True
+    _head_of = staticmethod(_head_of)
 
     def __call__(self, environ: Environ, start_response: StartResponse) -> Iterable[bytes]:
         if (base := base_of(environ.get("PATH_INFO", ""))) is not None:
@@ -54,42 +87,10 @@ class WSGIMiddleware(Endpoint):
         run_id = environ.pop(_RUN_KEY, None)
         is_counted = environ.pop(_GATEWAY_KEY, None) or run_id or COUNTED in environ
         environ[COUNTED] = True
-        if recorder := self._live_recorder(run_id):
-            return self._record(recorder, environ, start_response)
-        if self._tap and not is_counted and (tap := self._mirrored(environ)):
-            return self._capture(tap, environ, start_response)
+        if live := self._begin(environ, run_id, bool(is_counted)):
+            return _Tap(live, environ).run(self.app, start_response)
         body: Iterable[bytes] = self.app(environ, start_response)
         return body
-
-    def _record(self, recorder: Recorder, environ: Environ, start: StartResponse) -> "_Recorded":
-        def watch(status: str, headers: Headers, *exc_info: Any, **named: Any) -> Any:
-            with process.guard("recording"):
-                recorder.run.status = int(status[:3])
-            return start(status, [*headers, (VERSION_HEADER, self._version)], *exc_info, **named)
-
-        return self._watched(environ, watch, recorder, None)
-
-    def _capture(self, tap: Any, environ: Environ, start: StartResponse) -> "_Recorded":
-        def watch(status: str, headers: Headers, *exc_info: Any, **named: Any) -> Any:
-            with process.guard("mirror"):
-                tap.respond(status, headers)
-            return tap.writer(start(status, headers, *exc_info, **named))
-
-        return self._watched(environ, watch, tap.capture.recorder, tap)
-
-    def _watched(
-        self, environ: Environ, start: StartResponse, recorder: Recorder, tap: Any
-    ) -> "_Recorded":
-        address, port = environ.get("REMOTE_ADDR") or None, str(environ.get("REMOTE_PORT", ""))
-        scheme = environ.get("wsgi.url_scheme", "http")
-        recorder.run.caller = Caller(address, int(port) if port.isdecimal() else 0, scheme)
-        recorder.scratch["request"] = environ
-        try:
-            with _inside(recorder):
-                return _Recorded(self.app(environ, start), recorder, tap)
-        except BaseException:
-            _finish(recorder, tap)
-            raise
 
     def _serve(self, environ: Environ, base: str) -> EndpointReply:
         headers = {
@@ -105,13 +106,11 @@ class WSGIMiddleware(Endpoint):
             return refusal(411, "a replay envelope needs a Content-Length")
         if int(length) > MAX_ENVELOPE_BYTES:
             return TOO_LARGE
-        try:
-            envelope = Envelope.unseal(environ["wsgi.input"].read(int(length)))
-        except RecordError as error:
-            return refusal(400, str(error))
-        replay = Replay(envelope, self._recorder(envelope.id, envelope))
+        replay = self._unsealed(environ["wsgi.input"].read(int(length)))
+        if isinstance(replay, EndpointReply):
+            return replay
         inner = replay.recorder.scratch["request"] = _inner_environ(environ, base, replay)
-        _run(self._app_for(envelope), inner, replay)
+        _run(self._app_for(replay.envelope), inner, replay)
         return replay.reply()
 
 
@@ -125,39 +124,67 @@ def _inside(recorder: Recorder) -> Iterator[None]:
         raise
 
 
-def _finish(recorder: Recorder, tap: Any) -> None:
-    with process.guard("exporter"):
-        if tap:
-            tap.finish()
-        else:
-            exporter.finish(recorder)
+class _Tap:
+    """Stands between the server and the app, and reports what passes to a `LiveRequest`.
 
+    It is also the response's body. A streamed one does its work as the server iterates, and that
+    must be inside the run.
+    """
 
-class _Recorded:
-    """A response body. A streamed one does its work as the server iterates, inside the run."""
-
-    def __init__(self, body: Iterable[bytes], recorder: Recorder, tap: Any) -> None:
-        self._body, self._recorder, self._tap = body, recorder, tap
+    def __init__(self, live: LiveRequest, environ: Environ) -> None:
+        self._live, self._environ = live, environ
         self._has_ended = False
+        self._body: Iterable[bytes] = ()
+        self._input: _CopiedInput | None = None
+
+    def run(self, app: Any, start: StartResponse) -> "_Tap":
+        live, environ = self._live, self._environ
+        address, port = environ.get("REMOTE_ADDR") or None, str(environ.get("REMOTE_PORT", ""))
+        scheme = environ.get("wsgi.url_scheme", "http")
+        live.recorder.run.caller = Caller(address, int(port) if port.isdecimal() else 0, scheme)
+        if live.wants_body:
+            with process.guard("recording"):
+                self._input = _CopiedInput(environ["wsgi.input"], live, _body_length(environ))
+                environ["wsgi.input"] = self._input
+
+        # It must not refer to the tap: a cycle through the app's body would put off `__del__`.
+        def start_response(status: str, headers: Headers, *exc_info: Any, **named: Any) -> Any:
+            with process.guard("recording"):
+                live.start_response(int(status[:3]), ((_bytes(k), _bytes(v)) for k, v in headers))
+            if live.announces_version:
+                headers = [*headers, (VERSION_HEADER, live.recorder.run.version)]
+            write = start(status, headers, *exc_info, **named)
+
+            def copy_and_write(piece: bytes) -> Any:
+                live.add_response(piece)
+                return write(piece)
+
+            return copy_and_write
+
+        try:
+            with _inside(live.recorder):
+                self._body = app(environ, start_response)
+        except BaseException:
+            self._end()
+            raise
+        return self
 
     def __iter__(self) -> Iterator[bytes]:
-        with _inside(self._recorder):
+        live = self._live
+        with _inside(live.recorder):
             chunks = iter(self._body)
         while True:
-            with _inside(self._recorder):
+            with _inside(live.recorder):
                 chunk = next(chunks, None)
             if chunk is None:
-                self._recorder.responded()
-                if self._tap:
-                    self._tap.has_response = True
+                live.end_response()
                 return
-            if self._tap:
-                self._tap.capture.add_response(chunk)
+            live.add_response(chunk)
             yield chunk
 
     def close(self) -> None:
         try:
-            with _inside(self._recorder):
+            with _inside(self._live.recorder):
                 _close(self._body)
         finally:
             self._end()
@@ -165,9 +192,59 @@ class _Recorded:
     def _end(self) -> None:
         if not self._has_ended:
             self._has_ended = True
-            _finish(self._recorder, self._tap)
+            with process.guard("recording"):
+                if self._input is not None and self._live.wants_body:
+                    self._take_unread_body(self._input)
+                self._live.finish()
 
     __del__ = _end  # uvicorn's and Starlette's WSGI adapters never call `close`
+
+    def _take_unread_body(self, body: "_CopiedInput") -> None:
+        """The app ignored the body, which a candidate may not. Take it if it is small."""
+        is_served = self._live.has_response and 0 < (self._live.recorder.run.status or 0) < 400
+        is_sent = "HTTP_EXPECT" not in self._environ  # or else the client waits to be asked
+        if is_served and is_sent and body.left and body.left <= _MOST_UNREAD:
+            with contextlib.suppress(Exception):  # each server has its own for a client that left
+                body.read(body.left)
+
+
+class _CopiedInput:
+    """The request's body, copied as the app reads it."""
+
+    def __init__(self, stream: Any, live: LiveRequest, length: int | None) -> None:
+        self._stream, self._live = stream, live
+        self.left = length  # None while a chunked body goes on
+
+    def _copied(self, piece: bytes, is_end: bool) -> bytes:
+        if self.left != 0:
+            if self.left is not None:
+                self.left = max(0, self.left - len(piece))
+            elif is_end:
+                self.left = 0
+            self._live.add_request(piece, self.left == 0)
+        return piece
+
+    def read(self, *size: int | None) -> bytes:
+        piece, asked = self._stream.read(*size), next(iter(size), None)
+        return self._copied(piece, asked is None or asked < 0 or (asked > 0 and not piece))
+
+    def readinto(self, buffer: Any) -> int:
+        piece = self.read(len(buffer))
+        buffer[: len(piece)] = piece
+        return len(piece)
+
+    def readline(self, *size: int) -> bytes:
+        line = self._stream.readline(*size)
+        return self._copied(line, not line)
+
+    def readlines(self, *_: int) -> list[bytes]:
+        return list(self)
+
+    def __iter__(self) -> Iterator[bytes]:
+        return iter(self.readline, b"")
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
 
 
 def _close(body: Any) -> None:

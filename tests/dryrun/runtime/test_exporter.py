@@ -112,7 +112,7 @@ def test_the_queue_bounds_memory_and_not_a_count_of_it(lane, hub):
 
 @pytest.mark.parametrize("fault", ["down", "frozen"])
 def test_an_exit_does_not_wait_for_a_hub_that_is_away(lane, hub, monkeypatch, fault):
-    monkeypatch.setattr("dryrun.serve._exporter._FLUSH_SECONDS", 3600)
+    monkeypatch.setattr("dryrun.serve._sender._FLUSH_SECONDS", 3600)
     url = f"http://127.0.0.1:{free_port()}" if fault == "down" else hub.url
     lane.become("live", hub=url, max_flush_ms=50)
     hub.open.clear()

@@ -61,7 +61,7 @@ class Hub:
 
 @pytest.fixture
 def hub(lane, monkeypatch):
-    hub, sender = Hub(), _mirror_sender.Sender()
+    hub, sender = Hub(), _mirror_sender.CaptureSender()
     for module in (_mirror, _mirror_sender):
         monkeypatch.setattr(module, "sender", sender)
     monkeypatch.setattr(_entries, "_flush_before_sudden_exit", lambda: None)
@@ -71,7 +71,7 @@ def hub(lane, monkeypatch):
 
     def with_rules(**rules):
         hub.rules = rules
-        wait_for(sender.started, every=0.01)
+        wait_for(sender.current_rules, every=0.01)
 
     hub.with_rules = with_rules
     yield hub
