@@ -7,7 +7,7 @@ tool results and holds every write back.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from dryrun._instrument import instrument
+from dryrun._instrument import instrument, replay_logins
 from dryrun.runtime._errors import SideEffectBlocked
 from dryrun.runtime._process import is_shadow
 from dryrun.runtime._recorder import hold, turn
@@ -15,20 +15,18 @@ from dryrun.serve._asgi import Middleware
 from dryrun.tools._decorators import read, state, write
 
 if TYPE_CHECKING:
-    from dryrun.integrations._logins import replay_logins
-    from dryrun.replay._taped_values import now, uuid4
     from dryrun.serve._entries import entry
     from dryrun.serve._wsgi import WSGIMiddleware
+    from dryrun.tools._taped_values import now, uuid4
     from dryrun.tools._users import user
 
 # Loaded at first use, so that an agent pays only for what it uses.
 _LATER = {
     "WSGIMiddleware": "serve._wsgi",
     "entry": "serve._entries",
-    "now": "replay._taped_values",
-    "replay_logins": "integrations._logins",
+    "now": "tools._taped_values",
     "user": "tools._users",
-    "uuid4": "replay._taped_values",
+    "uuid4": "tools._taped_values",
 }
 
 __all__ = [

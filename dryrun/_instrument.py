@@ -6,6 +6,7 @@ from dryrun.runtime import _threads
 from dryrun.runtime._process import process
 from dryrun.safety import tripwire
 from dryrun.safety.policy import allowlist
+from dryrun.safety.tripwire._rules import is_permitted
 
 
 def _listed(values: Any) -> tuple[Any, ...]:
@@ -34,14 +35,10 @@ def instrument(
     - `keep_responses`: record each model response whole, for cassettes.
     - `max_model_response`: the bytes of one model response that are read for recording.
     """
-    # With `_coverage`, so that no user's request has to wait for its import.
-    from dryrun.integrations import (
-        frameworks,
-        models,
-    )
-    from dryrun.safety import guards
+    # Imported here, to keep `import dryrun` quick.
+    from dryrun.integrations import _installer, _libraries, frameworks, models
+    from dryrun.safety._hosted_tools import allowed_hosted_tools
     from dryrun.safety.wall import inside as wall
-    from dryrun.tools import _coverage  # noqa: F401
 
     names = _listed(reads)
     if not all(isinstance(name, str) for name in names):
@@ -50,16 +47,31 @@ def instrument(
     for entry in (*entries, *wall.launcher_entries()):
         allowlist.add(entry)
     process.reads.update(names)
+    _threads.carry(is_permitted)
     _threads.install()
     if process.shadow:
         tripwire.install()
         wall.install(entries)
-    guards.install()
-    models.install(
-        endpoints=_listed(model_endpoints),
-        hosted_tools=_listed(hosted_tools),
-        keep_responses=keep_responses,
-        max_response_bytes=max_model_response,
-    )
-    frameworks.install(trusted_mcp=_listed(trusted_mcp))
+    if tools := _listed(hosted_tools):
+        allowed_hosted_tools.clear()
+        allowed_hosted_tools.update(tools)
+    frameworks.trusted_mcp_servers.update(_listed(trusted_mcp))
+    models.settings.update(_listed(model_endpoints), keep_responses, max_model_response)
+    if _installer.install(_libraries.GUARDS):
+        # A test can turn a live process into a shadow one. The model hooks must then be put back in
+        # front of the new guards and the tripwire, or those would stop the model calls.
+        _installer.forget(_libraries.MODEL_CLIENTS)
+        models.patcher.undo()
+    _installer.install(_libraries.MODEL_CLIENTS + _libraries.FRAMEWORKS)
     process.instrumented = True
+
+
+def replay_logins() -> None:
+    """Replay as the user whom the framework logged in, and with their session.
+
+    It covers Django's users and sessions, Django REST framework, Flask's sessions, Flask-Login,
+    Flask-WTF's CSRF check and Starlette's sessions. For your own check, use `@dryrun.user`.
+    """
+    from dryrun.integrations import _installer, _libraries
+
+    _installer.install(_libraries.LOGINS)

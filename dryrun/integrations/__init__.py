@@ -1,1 +1,1 @@
-"""What dryrun knows of other libraries: model clients, frameworks and logins."""
+"""What dryrun knows of other libraries. `_libraries` lists each one that it patches."""

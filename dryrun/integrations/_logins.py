@@ -1,45 +1,14 @@
 """The web frameworks' own logins and sessions, replayed from the tape."""
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
-from dryrun.runtime._patching import Patcher, harmless_if_live
+from dryrun.runtime._patching import Patcher
 from dryrun.runtime._process import process
 from dryrun.runtime._recorder import current
 from dryrun.tools._users import Login
 
 patcher = Patcher(once=True)
-
-
-def replay_logins() -> None:
-    """Replay as the user whom the framework logged in, and with their session.
-
-    It covers Django's users and sessions, Django REST framework, Flask's sessions, Flask-Login,
-    Flask-WTF's CSRF check and Starlette's sessions. For your own check, use `@dryrun.user`.
-    """
-    _install()
-
-
-@functools.cache
-def _install() -> None:
-    covers: dict[str, Callable[[Any], None]] = {
-        "django.contrib.auth": _django_users,
-        "django.contrib.sessions.middleware": _django_sessions,
-        "django.middleware.csrf": _django_csrf,
-        "rest_framework.request": _rest_framework,
-        "flask.sessions": _flask_sessions,
-        "flask_login.login_manager": _flask_login,
-        "flask_wtf.csrf": _flask_csrf,
-        "starlette.middleware.sessions": _starlette_sessions,
-    }
-    for name, cover in covers.items():
-        patcher.when_imported(name, functools.partial(_cover, cover))
-
-
-def _cover(cover: Callable[[Any], None], module: Any) -> None:
-    with harmless_if_live("logins"):
-        cover(module)
 
 
 def _note(login: Login, facts: Callable[[], dict[str, Any]]) -> None:
@@ -52,7 +21,7 @@ def _is_replay() -> bool:
     return process.shadow and current() is not None
 
 
-def _django_users(auth: Any) -> None:
+def patch_django_users(auth: Any) -> None:
     login = Login("django", auth.__name__)
 
     def get_user(original: Any, /, request: Any) -> Any:
@@ -74,7 +43,7 @@ def _django_users(auth: Any) -> None:
         patcher.patch(auth, "aget_user", aget_user, "request")
 
 
-def _django_sessions(module: Any) -> None:
+def patch_django_sessions(module: Any) -> None:
     from importlib import import_module
 
     login = Login("django_session", module.__name__)
@@ -124,15 +93,15 @@ def _passed_check(name: str, module: Any) -> Callable[..., Any]:
     return check
 
 
-def _django_csrf(module: Any) -> None:
+def patch_django_csrf(module: Any) -> None:
     patcher.patch(module.CsrfViewMiddleware, "_check_token", _passed_check("django_csrf", module))
 
 
-def _flask_csrf(module: Any) -> None:
+def patch_flask_csrf(module: Any) -> None:
     patcher.patch(module, "validate_csrf", _passed_check("flask_csrf", module))
 
 
-def _rest_framework(module: Any) -> None:
+def patch_rest_framework(module: Any) -> None:
     login = Login("rest_framework", module.__name__)
 
     def authenticate(original: Any, request: Any, /) -> None:
@@ -156,7 +125,7 @@ def _rest_framework(module: Any) -> None:
     patcher.patch(module.Request, "_authenticate", authenticate)
 
 
-def _flask_sessions(module: Any) -> None:
+def patch_flask_sessions(module: Any) -> None:
     login = Login("flask_session", module.__name__)
 
     def open_session(original: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -181,7 +150,7 @@ def _flask_sessions(module: Any) -> None:
     patcher.each_subclass(module.SessionInterface, cover)
 
 
-def _flask_login(module: Any) -> None:
+def patch_flask_login(module: Any) -> None:
     login = Login("flask_login", module.__name__)
 
     def load_user(original: Any, manager: Any, /) -> Any:
@@ -194,7 +163,7 @@ def _flask_login(module: Any) -> None:
     patcher.patch(module.LoginManager, "_load_user", load_user)
 
 
-def _starlette_sessions(module: Any) -> None:
+def patch_starlette_sessions(module: Any) -> None:
     login = Login("starlette_session", module.__name__)
 
     def construct(original: Any, middleware: Any, /, *args: Any, **kwargs: Any) -> None:

@@ -1,1 +1,1 @@
-"""How a shadow process answers a call: the tape, simulated results and faults."""
+"""What a replay is answered from: the tape, simulated results and faults."""

@@ -2,9 +2,18 @@
 
 import random
 from collections import Counter
+from types import SimpleNamespace
 
-from dryrun.runtime._errors import InjectedStatus
 from shadow_core.replay import Envelope, Fault
+
+
+class InjectedStatus(Exception):
+    """A drill's HTTP failure, with the attributes that retry code tends to look at."""
+
+    def __init__(self, status_code: int, reason: str) -> None:
+        super().__init__(f"{status_code} {reason}")
+        self.status_code = self.status = status_code
+        self.response = SimpleNamespace(status_code=status_code, text=reason, headers={})
 
 
 class Faults:

@@ -6,7 +6,6 @@ import json
 import re
 from collections.abc import Collection, Iterable
 
-from dryrun.runtime._process import process
 from shadow_core.record import Json
 from shadow_core.run import Call
 
@@ -48,31 +47,35 @@ def swapped(result: Json, theirs: Json, ours: Json) -> Json:
     return swap(result, "") if changes else result
 
 
-def learn_shapes(tape: Iterable[Call]) -> None:
-    """For a later run that makes a write which its own primary did not make."""
-    shapes = process.result_shapes
-    for call in tape:
-        is_new = call.tool not in shapes and len(shapes) < process.settings.limits.max_tools
-        if is_new and call.kind in ("write", None) and is_good_example(call):
-            blank = _blank(call.result, "", "", call.types or ())
-            shapes[call.tool] = Call(call.tool, result=blank, types=call.types)
-
-
 def is_good_example(call: Call) -> bool:
     """Whether a simulated write may take after it."""
     return call.outcome == "ok" and not (call.omitted or call.raised or call.handoff)
 
 
-def learned_result(tool: str, arguments: Json) -> Call | None:
-    shape = process.result_shapes.get(tool)
-    if shape is None or not isinstance(shape.result, dict) or not isinstance(arguments, dict):
-        return shape
-    echoed = {
-        name: arguments[name]
-        for name, value in shape.result.items()
-        if name in arguments and _is_like(value, arguments[name])
-    }
-    return dataclasses.replace(shape, result=shape.result | echoed)
+class ResultShapes:
+    """What earlier tapes' writes returned, for a write that a run's own primary did not make."""
+
+    def __init__(self) -> None:
+        self._by_tool: dict[str, Call] = {}
+
+    def learn(self, tape: Iterable[Call], max_tools: int) -> None:
+        for call in tape:
+            is_new = call.tool not in self._by_tool and len(self._by_tool) < max_tools
+            if is_new and call.kind in ("write", None) and is_good_example(call):
+                blank = _blank(call.result, "", "", call.types or ())
+                self._by_tool[call.tool] = Call(call.tool, result=blank, types=call.types)
+
+    def example(self, tool: str, arguments: Json) -> Call | None:
+        """A call whose result has the learned shape, and repeats these arguments."""
+        shape = self._by_tool.get(tool)
+        if shape is None or not isinstance(shape.result, dict) or not isinstance(arguments, dict):
+            return shape
+        echoed = {
+            name: arguments[name]
+            for name, value in shape.result.items()
+            if name in arguments and _is_like(value, arguments[name])
+        }
+        return dataclasses.replace(shape, result=shape.result | echoed)
 
 
 def _is_like(one: Json, other: Json) -> bool:

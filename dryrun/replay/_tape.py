@@ -4,7 +4,7 @@ import re
 from collections.abc import Hashable
 from typing import Any
 
-from dryrun.replay._shapes import is_good_example, learn_shapes
+from dryrun.replay._shapes import is_good_example
 from shadow_core.arguments import ArgumentRules, normalise, same_arguments, scope_of
 from shadow_core.errors import RecordError
 from shadow_core.record import Json
@@ -56,8 +56,6 @@ class Tape:
                 self._inside.setdefault(call.parent, []).append(index)
             if not call.handoff:
                 self._list(index, call)
-        if envelope.live_reads:  # a case must not depend on which ran before it
-            learn_shapes(self.calls)
 
     def _list(self, index: int, call: Call) -> None:
         self._by_tool.setdefault(self.group(call.tool), []).append(index)

@@ -1,5 +1,3 @@
-from types import SimpleNamespace
-
 from shadow_core.errors import ShadowlaneError
 
 
@@ -9,15 +7,6 @@ class SideEffectBlocked(PermissionError, ShadowlaneError):
 
 class NotOnTape(LookupError):
     """A read missed the tape in a replay that allows no live reads."""
-
-
-class InjectedStatus(Exception):
-    """A drill's HTTP failure, with the attributes that retry code tends to look at."""
-
-    def __init__(self, status_code: int, reason: str) -> None:
-        super().__init__(f"{status_code} {reason}")
-        self.status_code = self.status = status_code
-        self.response = SimpleNamespace(status_code=status_code, text=reason, headers={})
 
 
 class RunStopped(BaseException):

@@ -8,15 +8,14 @@ import threading
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, fields
-from typing import TYPE_CHECKING
+from typing import Any
 
+from dryrun.replay._shapes import ResultShapes
+from dryrun.runtime._tool import Answer
 from shadow_core.errors import ConfigError
 from shadow_core.replay import DeclaredTool
-from shadow_core.run import Call, Mode, ToolKind, agreed_kind
+from shadow_core.run import Mode, ToolKind, agreed_kind
 from shadow_core.tokens import ingest_token, token
-
-if TYPE_CHECKING:
-    from dryrun.runtime._tool import Answer, Invocation
 
 log = logging.getLogger("dryrun")
 
@@ -101,10 +100,10 @@ class Process:
         self.frameworks: list[str] = []
         self.instrumented = False
         self.has_entries = False
-        self.result_shapes: dict[str, Call] = {}  # of earlier tapes' writes, by tool
+        self.result_shapes = ResultShapes()
         self.counters: Counter[str] = Counter()
-        # The seam for tests: it sees each tool call first, and may answer it.
-        self.intercept: Callable[[Invocation], Answer | None] | None = None
+        # For `dryrun.testing`: it is given each tool call's Invocation first, and may answer it.
+        self.intercept: Callable[[Any], Answer | None] | None = None
         self._new_lock()
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._new_lock)
@@ -126,7 +125,7 @@ class Process:
         for cached in ("settings", "shadow"):
             vars(self).pop(cached, None)
         self.reads.clear()
-        self.result_shapes.clear()
+        self.result_shapes = ResultShapes()
         self.counters.clear()
         self.instrumented = False
         self.intercept = None

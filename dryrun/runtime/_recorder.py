@@ -1,32 +1,70 @@
 """One run while it happens, and which run the current code belongs to."""
 
-import dataclasses
 import shutil
 import threading
 import time
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Hashable, MutableMapping
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, NoReturn
+from dataclasses import dataclass, field, fields
+from typing import Any, NoReturn, TypeVar
 
 from dryrun.codec._values import TooLarge, TooSlow
 from dryrun.replay._faults import Faults
 from dryrun.replay._tape import Tape
 from dryrun.runtime._errors import RunStopped
 from dryrun.runtime._process import process
-from dryrun.runtime._tool import Invocation
+from dryrun.runtime._tool import Tool
 from shadow_core.replay import Envelope
-from shadow_core.run import Blocked, Call, ErrorKind, Run, RunError, Turn
+from shadow_core.run import Blocked, Call, ErrorKind, Run, RunError, ToolKind, Turn
 
-if TYPE_CHECKING:
-    from dryrun.tools._coverage import Coverage
-    from shadow_core.wire import ModelCall
+T = TypeVar("T")
 
 MAX_MESSAGE = 2000
 _MAX_BLOCKED = 100
 _TURNS_SEARCHED = 8
 
 current_run: ContextVar["Recorder | None"] = ContextVar("dryrun_run", default=None)
-current_call: ContextVar[Invocation | None] = ContextVar("dryrun_call", default=None)
+current_call: ContextVar["Invocation | None"] = ContextVar("dryrun_call", default=None)
+
+
+@dataclass(slots=True)
+class Invocation:
+    """One call, from its start to its end."""
+
+    tool: Tool
+    arguments: Any  # as given; `call.arguments` is the copy as JSON
+    kind: ToolKind  # after the code, the config and the tape have had their say
+    call: Call
+    recorder: "Recorder | None"  # None if the call is not being recorded
+    enclosing: "Invocation | None"
+    index: int | None = None  # of `call` in the run
+    started: float = 0.0
+    open: bool = True
+
+    @property
+    def writes(self) -> bool:
+        """Whether running it could change something: a write or a save."""
+        if self.kind == "state":
+            # Only the config calls it state, and the config cannot tell a load from a save.
+            return self.tool.saves or self.tool.kind is None
+        return self.kind == "write"
+
+
+@dataclass(slots=True)
+class RunMemory:
+    """What the agent can read back within one run. A test's snapshot copies it."""
+
+    # Saves to a framework's memory, by the adapter's name for the store.
+    stores: dict[str, dict[Any, Any]] = field(default_factory=dict)
+    # By the id of a dict under `dryrun.state.store`: a replay's own copy, and the keys used so far.
+    dict_copies: dict[int, MutableMapping[Any, Any]] = field(default_factory=dict)
+    dict_keys: dict[int, set[Hashable]] = field(default_factory=dict)
+    used_tool_changes: set[int] = field(default_factory=set)  # entries of the tape
+    # By the tool that called `dryrun.now()`: the primary's times, and those given so far.
+    clocks: dict[str, tuple[list[float], list[float]]] = field(default_factory=dict)
+    clock_behind: float = 0.0
+    ids: tuple[str, Counter[tuple[str, str]]] | None = None  # `dryrun.uuid4()`'s seed and counts
 
 
 class Recorder:
@@ -38,7 +76,15 @@ class Recorder:
         self.tape = Tape(envelope) if envelope else None
         self.faults = Faults(envelope) if envelope and envelope.faults else None
         self.limits = process.settings.limits
+        if envelope and envelope.live_reads:  # a case must not depend on which ran before it
+            process.result_shapes.learn(envelope.tape, self.limits.max_tools)
         self.scratch: dict[Any, Any] = {}
+        self.memory = RunMemory()
+        self.credentials: list[tuple[str, str, str]] | None = None  # the request's, once looked for
+        self.recorded_saves: set[tuple[str, str]] = set()  # to a framework's memory: name and key
+        self.awaited_entries = 0  # handed to a thread, and not begun yet
+        self.check_coverage: Callable[[], None] | None = None  # called when the run closes
+        self.scrub: Callable[[Run], None] | None = None  # then this takes credentials out of it
         self.folder: str | None = None  # the run's temporary folder, once it has asked for one
         self.size = 0
         self.closed = False
@@ -46,9 +92,17 @@ class Recorder:
         self.lock = threading.RLock()
         self.started = time.monotonic()
         self._turn_starts: dict[int, float] = {}
-        self._coverage: Coverage | None = None
+        self._parts: dict[Callable[..., Any], Any] = {}
         self._holds = 0
         self._on_release: Callable[[], object] | None = None
+
+    def part(self, make: Callable[["Recorder"], T]) -> T:
+        """The run's one instance of a class from a higher folder, made at first use."""
+        with self.lock:
+            if make not in self._parts:
+                self._parts[make] = make(self)
+            part: T = self._parts[make]
+            return part
 
     @property
     def seconds_left(self) -> float:
@@ -98,23 +152,13 @@ class Recorder:
                 mark_delegated(enclosing_call())
         return turn
 
-    def note_request(self, turn: Turn, call: "ModelCall") -> None:
-        from dryrun.tools._coverage import (
-            Coverage,  # `instrument` has loaded it; `import dryrun` has not
-        )
-
-        with self.lock:
-            if not self.closed:
-                self._coverage = self._coverage or Coverage(self.run)
-                self._coverage.note_request(turn, call)
-
     def finish_turn(self, turn: Turn, parsed: Turn) -> None:
         with self.lock:
             started = self._turn_starts.get(id(turn))
             if started is None or self.closed:
                 return
-            for field in dataclasses.fields(Turn):
-                setattr(turn, field.name, getattr(parsed, field.name))
+            for each in fields(Turn):
+                setattr(turn, each.name, getattr(parsed, each.name))
             if turn.seconds is None:
                 turn.seconds = time.monotonic() - started
             if len(turn.text) > (room := self.room()):
@@ -142,10 +186,10 @@ class Recorder:
     @property
     def copy_seconds(self) -> float:
         """How long one value may take to copy. Only a user's request is held to a time."""
-        is_users = self.envelope is None and process.intercept is None and not process.shadow
-        return self.limits.max_recording_ms / 1000 if is_users else float("inf")
+        serves_user = self.envelope is None and process.intercept is None and not process.shadow
+        return self.limits.max_recording_ms / 1000 if serves_user else float("inf")
 
-    def left_out(self, error: TooLarge) -> None:
+    def note_too_large(self, error: TooLarge) -> None:
         self.hit("max_recording_ms" if isinstance(error, TooSlow) else self.tightest_limit())
 
     def add(self, call: Call) -> int | None:
@@ -211,10 +255,11 @@ class Recorder:
             self.responded()
             if (self.run.status or 0) >= 500:
                 self.fail("status", f"answered {self.run.status}")
-            if self._coverage:
+            if self.check_coverage:
                 with process.guard("coverage"):
-                    self._coverage.finish()
-            if scrub := self.scratch.pop("scrub", None):  # see `dryrun.user`
+                    self.check_coverage()
+            scrub, self.scrub = self.scrub, None
+            if scrub:
                 scrub(self.run)
             self.closed = True
             self._on_release = None

@@ -12,10 +12,9 @@ from typing import Any
 
 from dryrun.runtime._patching import Patcher
 from dryrun.runtime._recorder import Recorder, current, current_call, current_run
-from dryrun.safety.tripwire._rules import is_permitted
 
-_VARIABLES: tuple[ContextVar[Any], ...] = (current_run, current_call, is_permitted)
-_NOTHING = [None, None, False]
+_VARIABLES: list[ContextVar[Any]] = [current_run, current_call]
+_DEFAULTS: list[Any] = [None, None]
 
 ENTRY_MARK = "__dryrun_entry__"
 
@@ -23,7 +22,7 @@ patcher = Patcher()
 
 
 def _within(values: list[Any], function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    tokens = [variable.set(value) for variable, value in zip(_VARIABLES, values, strict=True)]
+    tokens = [variable.set(value) for variable, value in zip(_VARIABLES, values, strict=False)]
     try:
         return function(*args, **kwargs)
     finally:
@@ -33,30 +32,30 @@ def _within(values: list[Any], function: Callable[..., Any], /, *args: Any, **kw
 
 def detached(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Call outside any run, so that a thread started meanwhile belongs to none."""
-    return _within(_NOTHING, function, *args, **kwargs)
+    return _within(_DEFAULTS, function, *args, **kwargs)
 
 
 def _hold_for_entry(function: Any) -> None:
-    """The run must last until the entry begins, or it would lose the handover to a race."""
+    """Keep the run open until the entry begins in its thread, or the run could end first."""
     while isinstance(function, functools.partial):
         function = function.func
     if getattr(function, ENTRY_MARK, None) is True and (recorder := current()):
         with recorder.lock:
             recorder.hold()
-            recorder.scratch["entries to come"] = recorder.scratch.get("entries to come", 0) + 1
+            recorder.awaited_entries += 1
 
 
 def note_begun(recorder: Recorder) -> None:
     with recorder.lock:
-        awaited = recorder.scratch.get("entries to come", 0)
-        recorder.scratch["entries to come"] = max(0, awaited - 1)
+        awaited = recorder.awaited_entries
+        recorder.awaited_entries = max(0, awaited - 1)
     if awaited:
         recorder.release()
 
 
 def _start(start: Any, thread: Any) -> None:
     values = [variable.get() for variable in _VARIABLES]
-    if values != _NOTHING:
+    if values != _DEFAULTS:
         run = thread.run
         _hold_for_entry(getattr(thread, "_target", None))
 
@@ -70,11 +69,18 @@ def _start(start: Any, thread: Any) -> None:
 
 def _submit(submit: Any, pool: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
     values = [variable.get() for variable in _VARIABLES]
-    if values == _NOTHING:
+    if values == _DEFAULTS:
         return submit(pool, function, *args, **kwargs)
     _hold_for_entry(function)
     # The job belongs to this run. A worker thread that starts for it will serve others too.
     return detached(submit, pool, functools.partial(_within, values, function), *args, **kwargs)
+
+
+@functools.cache
+def carry(flag: ContextVar[bool]) -> None:
+    """Carry one more variable, which is False by default."""
+    _DEFAULTS.append(False)
+    _VARIABLES.append(flag)
 
 
 @functools.cache

@@ -2,13 +2,10 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from shadow_core.record import Json
-from shadow_core.run import Call, Source, ToolKind
-
-if TYPE_CHECKING:
-    from dryrun.runtime._recorder import Recorder
+from shadow_core.run import Source, ToolKind
 
 
 @dataclass(slots=True)
@@ -26,29 +23,6 @@ class Tool:
     tape: bool = True
     merge: Callable[[Any, str, Any], Any] | None = None  # loaded, a save's name, its arguments
     declared: bool = False  # by its author, and not by an adapter
-
-
-@dataclass(slots=True)
-class Invocation:
-    """One call, from its start to its end."""
-
-    tool: Tool
-    arguments: Any  # as given; `call.arguments` is the copy as JSON
-    kind: ToolKind  # after the code, the config and the tape have had their say
-    call: Call
-    recorder: "Recorder | None"  # None if the call is not being recorded
-    enclosing: "Invocation | None"
-    index: int | None = None  # of `call` in the run
-    started: float = 0.0
-    open: bool = True
-
-    @property
-    def writes(self) -> bool:
-        """Whether running it could change something: a write or a save."""
-        if self.kind == "state":
-            # Only the config calls it state, and the config cannot tell a load from a save.
-            return self.tool.saves or self.tool.kind is None
-        return self.kind == "write"
 
 
 @dataclass(slots=True)

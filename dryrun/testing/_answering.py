@@ -8,15 +8,15 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any
 
-from dryrun.replay._shadow import _ReplayedCall
 from dryrun.runtime._errors import SideEffectBlocked
-from dryrun.runtime._recorder import Recorder
-from dryrun.runtime._tool import Answer, Invocation
+from dryrun.runtime._recorder import Invocation, Recorder
+from dryrun.runtime._tool import Answer
 from dryrun.safety.tripwire import permitted
 from dryrun.testing._cassette import CassettePlayer, CassetteRecorder, refusal
 from dryrun.testing._model import ScriptedModel
 from dryrun.testing._stubs import Stub
 from dryrun.tools._dispatch import _record_start
+from dryrun.tools._shadow import _ReplayedCall
 from shadow_core.cases.format import ModelResponse
 from shadow_core.cases.matching import quoted
 from shadow_core.traffic import Request, Response

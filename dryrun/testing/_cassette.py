@@ -9,10 +9,11 @@ from typing import Any
 
 from pydantic import Field
 
-from dryrun.replay._shadow import _recorded, _simulated
-from dryrun.runtime._tool import Answer, Invocation
+from dryrun.runtime._recorder import Invocation
+from dryrun.runtime._tool import Answer
 from dryrun.safety.tripwire import permitted
 from dryrun.testing._isolation import PLACEHOLDER_KEY
+from dryrun.tools._shadow import _recorded, _simulated
 from shadow_core.arguments import ArgumentRules, unwrapped
 from shadow_core.cases.files import MAX_FILE_BYTES, to_yaml
 from shadow_core.cases.format import FORMAT, TapeEntry, Versioned

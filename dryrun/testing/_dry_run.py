@@ -21,7 +21,7 @@ from dryrun.integrations.models import intercepted
 from dryrun.replay._faults import Faults
 from dryrun.runtime._errors import RunStopped
 from dryrun.runtime._process import process
-from dryrun.runtime._recorder import Recorder, recording
+from dryrun.runtime._recorder import Recorder, RunMemory, recording
 from dryrun.runtime._threads import detached
 from dryrun.safety.guards._test_lines import unguarded_lines
 from dryrun.testing import _app, _isolation
@@ -39,12 +39,6 @@ from shadow_core.run import Call, Run, agreed_kind
 from shadow_core.traffic import Request
 
 _GRACE_SECONDS = 30  # for an app's startup and shutdown
-_BOOKKEEPING = ("saves", "failed model calls")  # in a run's scratch, beside the frameworks' memory
-
-
-def _outlasts_restore(key: object) -> bool:
-    """The request, and the log of model calls under its class: the run's, not the agent's."""
-    return isinstance(key, type) or key == "request"
 
 
 class HiddenProblems(AssertionError):
@@ -184,26 +178,19 @@ class DryRun:
     def restore(self, snapshot: Snapshot) -> None:
         _isolation.mirror_folder(snapshot.folder, self.folder)
         _isolation.set_environment(snapshot.environment)
-        state, saves, frameworks = copy.deepcopy(snapshot.memory)
+        state, saves, self._recorder.memory = copy.deepcopy(snapshot.memory)
         self.state.clear()
         self.state.update(state)
         self._memory()[1][:] = saves
-        kept = {k: v for k, v in self._recorder.scratch.items() if _outlasts_restore(k)}
-        self._recorder.scratch = frameworks | kept
 
-    def _memory(self) -> tuple[dict[str, Any], list[Any], dict[Any, Any]]:
+    def _memory(self) -> tuple[dict[str, Any], list[Any], RunMemory]:
         assert self._recorder.tape is not None
-        scratch = {
-            k: v
-            for k, v in self._recorder.scratch.items()
-            if k not in _BOOKKEEPING and not _outlasts_restore(k)
-        }
         saves = self._recorder.tape.held
         # Arguments remember the call's clients and contexts too, which cannot be copied.
         saves[:] = [
             (name, dict(given) if isinstance(given, dict) else given) for name, given in saves
         ]
-        return self.state, saves, scratch
+        return self.state, saves, self._recorder.memory
 
     def check(
         self,

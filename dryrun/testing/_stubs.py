@@ -4,9 +4,10 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from dryrun.replay._shadow import _simulated
-from dryrun.runtime._tool import Answer, Invocation
+from dryrun.runtime._recorder import Invocation
+from dryrun.runtime._tool import Answer
 from dryrun.tools._decorators import declared
+from dryrun.tools._shadow import _simulated
 
 
 def name_of(tool: Any) -> str:

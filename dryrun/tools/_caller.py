@@ -21,8 +21,8 @@ _SECRET_FIELD = re.compile(
 
 def credentials_of(recorder: Recorder) -> list[tuple[str, str, str]]:
     """The request's credentials: where each is, its name and its value."""
-    if "credentials" in recorder.scratch:
-        return recorder.scratch["credentials"]  # type: ignore[no-any-return]
+    if recorder.credentials is not None:
+        return recorder.credentials
     request = recorder.scratch.get("request", {})
     if "headers" in request:
         headers = [(k.decode("latin-1"), v.decode("latin-1")) for k, v in request["headers"]]
@@ -38,13 +38,12 @@ def credentials_of(recorder: Recorder) -> list[tuple[str, str, str]]:
             found += [("cookie", key, text.strip('"')) for key, _, text in pairs]
         else:
             found.append(("header", name, value.strip()))
-    secret = [
+    recorder.credentials = [
         (place, name, value)
         for place, name, value in found
         if names_a_secret(name) or (place == "cookie" and names_a_session(name))
     ]
-    recorder.scratch["credentials"] = secret
-    return secret
+    return recorder.credentials
 
 
 def note_placeholders(recorder: Recorder) -> None:

@@ -25,7 +25,6 @@ from dryrun.tools._tool_words import (
     actions_of,
     are_namesakes,
     is_helper,
-    kind_of_name,
     letters_of,
     reads_as_a_refusal,
     sounds_like_a_write,
@@ -33,6 +32,7 @@ from dryrun.tools._tool_words import (
     values_of,
     words_of,
 )
+from dryrun.tools._verbs import kind_of_name
 from shadow_core.run import AskedCall, Call, Run, Turn
 from shadow_core.wire import ModelCall, offered_tools, system_prompt
 from shadow_core.wire.tool_results import ReturnedResult, messages_of, tool_results

@@ -12,17 +12,18 @@ from typing import Any
 
 from dryrun.codec._exceptions import describe
 from dryrun.codec._values import Encoder, TooLarge, digest
-from dryrun.replay._shadow import answer_in_shadow
 from dryrun.runtime._process import process
 from dryrun.runtime._recorder import (
     MAX_MESSAGE,
+    Invocation,
     Recorder,
     current,
     current_call,
     enclosing_call,
     mark_delegated,
 )
-from dryrun.runtime._tool import Answer, Invocation, Tool
+from dryrun.runtime._tool import Answer, Tool
+from dryrun.tools._shadow import answer_in_shadow
 from shadow_core.record import Json
 from shadow_core.run import Call, ToolKind, agreed_kind
 
@@ -120,7 +121,7 @@ def _copy_arguments(arguments: Any, recorder: Recorder) -> Json:
     try:
         copy = encoder.encode(dict(arguments) if isinstance(arguments, dict) else arguments)
     except TooLarge as error:
-        recorder.left_out(error)
+        recorder.note_too_large(error)
         most, seconds = _DIGESTED_VALUES * recorder.limits.max_value_bytes, recorder.copy_seconds
         if not isinstance(arguments, dict):
             return digest(arguments, most, seconds)
@@ -170,7 +171,7 @@ def _record_result(invocation: Invocation, recorder: Recorder, value: Any) -> No
         call.result = encoder.encode(tool.encode(value) if tool.encode else value)
     except TooLarge as error:
         call.omitted = True
-        recorder.left_out(error)
+        recorder.note_too_large(error)
     else:
         call.types = encoder.types or None
         recorder.size += encoder.size

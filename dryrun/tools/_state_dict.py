@@ -35,23 +35,24 @@ class StateDict(MutableMapping[Any, Any]):
                 self._note(recorder, key)
             return self._entries
         with recorder.lock:
-            own, seen = self._of_replay(recorder)
+            own = self._copy_for(recorder)
+            seen = recorder.memory.dict_keys.setdefault(id(self), set())
             if key not in seen:
                 seen.add(key)
                 if (value := self._first_value(recorder, key)) is not _ABSENT:
                     own[key] = value
         return own
 
-    def _of_replay(self, recorder: Recorder) -> tuple[MutableMapping[Any, Any], set[Any]]:
-        if ("store", id(self)) not in recorder.scratch:
+    def _copy_for(self, recorder: Recorder) -> MutableMapping[Any, Any]:
+        copies = recorder.memory.dict_copies
+        if id(self) not in copies:
             # Of the same kind, for a defaultdict's factory and an OrderedDict's methods.
-            own = copy.copy(self._entries) if isinstance(self._entries, dict) else {}
-            own.clear()
-            recorder.scratch["store", id(self)] = (own, set())
-        return recorder.scratch["store", id(self)]  # type: ignore[no-any-return]
+            copies[id(self)] = copy.copy(self._entries) if isinstance(self._entries, dict) else {}
+            copies[id(self)].clear()
+        return copies[id(self)]
 
     def _note(self, recorder: Recorder, key: Any) -> None:
-        seen = recorder.scratch.setdefault(("store", id(self)), set())
+        seen = recorder.memory.dict_keys.setdefault(id(self), set())
         if key in seen:
             return
         seen.add(key)
@@ -67,7 +68,7 @@ class StateDict(MutableMapping[Any, Any]):
             call.result = encoder.encode(without_secrets(flat, secrets, by_name=False))
         except TooLarge as error:
             call.omitted = True
-            recorder.left_out(error)
+            recorder.note_too_large(error)
         else:
             call.types = encoder.types or None
             recorder.size += encoder.size

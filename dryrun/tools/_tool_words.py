@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from dryrun.tools._verbs import kind_of_name
 from shadow_core.run import AskedCall
 
 MAX_NAME = 200
@@ -82,12 +83,6 @@ def sounds_like_a_write(asked: AskedCall) -> bool:
         if kind_of_name(name[:MAX_NAME]) == "write" or _WRITE_VERB.fullmatch(words[0]):
             return True
     return False
-
-
-def kind_of_name(name: str) -> str:
-    from dryrun.safety.guards._verbs import kind_of_name as kind  # the guards import the recorder
-
-    return kind(name)
 
 
 def words_of(text: str) -> list[str]:

@@ -38,7 +38,7 @@ class Login:
             note_placeholders(recorder)
             secrets = secrets_of(recorder)
             if secrets and recorder.envelope is None:
-                recorder.scratch["scrub"] = functools.partial(_scrub_calls, secrets)
+                recorder.scrub = functools.partial(_scrub_calls, secrets)
             call = Call(self.name, {}, "state")
             if error:
                 call.outcome, call.raised = "raised", without_secrets(describe(error), secrets)

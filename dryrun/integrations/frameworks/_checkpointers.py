@@ -44,7 +44,7 @@ def _thread_key(saver: Any, /, config: Any, *_: Any, **__: Any) -> Key:
     # Graphs often share a thread id and have an InMemorySaver each. Two connections to a
     # database, though, are far more likely to lead to the same one.
     if (recorder := current()) and hasattr(saver, "storage"):
-        storages = recorder.scratch.setdefault("checkpoint storages", {})
+        storages = recorder.memory.stores.setdefault("checkpoint storages", {})
         number, _storage = storages.setdefault(id(saver.storage), (len(storages), saver.storage))
         return key | {"saver": number} if number else key
     return key

@@ -67,7 +67,8 @@ def _in_memory(store: Any) -> dict[str, list[Any]]:
 
 def _history(store: Any, key: str) -> _ChatHistory:
     recorder = current()
-    known: dict[Any, _ChatHistory] = recorder.scratch.setdefault("chats", {}) if recorder else {}
+    stores = recorder.memory.stores if recorder else {}
+    known: dict[Any, _ChatHistory] = stores.setdefault("chats", {})
     # A workflow restores its memory as a copy each time that its context is used again.
     if (id(store), key) not in known and (messages := _in_memory(store).get(key)):
         for (_, other), history in list(known.items()):

@@ -21,7 +21,7 @@ from dryrun.tools._dispatch import acall_tool, call_tool, is_watched
 
 Key = dict[str, Any]
 
-# Set while a backend works. It may call its own methods or another backend's, which is no news.
+# Set while a backend works. Its calls of its own or another backend's methods are not recorded.
 _working: ContextVar[bool] = ContextVar("dryrun_state_working", default=False)
 
 
@@ -75,9 +75,7 @@ class BackendCall:
 
     def held(self, name: str) -> dict[Any, Any]:
         """Where this run keeps its saves. Outside a run they are dropped."""
-        scratch = self.recorder.scratch if self.recorder else {}
-        held: dict[Any, Any] = scratch.setdefault(name, {})
-        return held
+        return self.recorder.memory.stores.setdefault(name, {}) if self.recorder else {}
 
     def taped_keys(self) -> list[Key]:
         """What the primary addressed with this operation."""
@@ -128,13 +126,16 @@ class BackendCall:
         return self.operation.restore(await self._dispatch(key or self.key))
 
     def _is_worth_recording(self) -> bool:
-        """A graph saves at every step. That a run saved is news once."""
+        """A graph saves at every step. Only the first save to each key is recorded."""
         if self.recorder is None:
             return False
         if not self.operation.saves:
             return True
-        seen = self.held("saves")
-        return seen.setdefault((self.operation.name, repr(self.key)), self) is self
+        save = self.operation.name, repr(self.key)
+        with self.recorder.lock:
+            is_first = save not in self.recorder.recorded_saves
+            self.recorder.recorded_saves.add(save)
+        return is_first
 
     async def live(self) -> Any:
         recorded = False

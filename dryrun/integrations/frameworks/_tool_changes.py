@@ -45,7 +45,7 @@ class ToolChanges:
         ]
         if not alike:
             return {}
-        used = self._recorder.scratch.setdefault(_CHANGES.name, set())
+        used = self._recorder.memory.used_tool_changes
         index = next((index for index in alike if index not in used), alike[-1])
         used.add(index)
         entry = tape.calls[index]

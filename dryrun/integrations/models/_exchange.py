@@ -1,10 +1,9 @@
 """One request to a model and its response, whichever HTTP client carries them."""
 
 import contextlib
-import functools
 import zlib
 from collections import deque
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 from urllib.parse import urlsplit
@@ -12,13 +11,14 @@ from urllib.parse import urlsplit
 from dryrun.integrations.models._request_log import RequestLog, endpoint_of
 from dryrun.integrations.models._reuse import ReusedTurns
 from dryrun.runtime._patching import Patcher
-from dryrun.runtime._process import log, process
+from dryrun.runtime._process import process
 from dryrun.runtime._recorder import Recorder, current
-from dryrun.safety.tripwire import block
+from dryrun.safety._hosted_tools import refuse_hosted_writes
+from dryrun.tools._coverage import Coverage
 from dryrun.tools._saving import current_save, note_agent_turn
 from shadow_core.errors import ConfigError
 from shadow_core.model_requests import SentRequest
-from shadow_core.run import Mode, Turn
+from shadow_core.run import Turn
 from shadow_core.traffic import Request, Response, decoded_body, header
 from shadow_core.wire import (
     EVENT_STREAM,
@@ -28,13 +28,12 @@ from shadow_core.wire import (
     TurnReader,
     as_event_stream,
     conversation_lines,
-    hosted_writes,
     model_call,
     system_prompt,
 )
 
 _MAX_RETRIES = 10  # past it an attempt is a new turn, so the turn cap still ends an endless loop
-_MAX_MADE = 10_000  # ids remembered; a thread older than that is refused like another's
+_MAX_IDS = 10_000  # a thread older than that is refused like another's
 
 
 class Interceptor(Protocol):
@@ -53,22 +52,22 @@ class Interceptor(Protocol):
 
 @dataclass
 class _Settings:
-    hooked: Mode | None = None  # the mode that the process was in
     endpoints: tuple[str, ...] = ()
-    hosted_tools: frozenset[str] = frozenset()
     keep_responses: bool = False
     max_bytes: int = MAX_BYTES
     interceptors: list[Interceptor] = field(default_factory=list)
 
-    def set_endpoints(self, urls: Iterable[str]) -> None:
-        urls = tuple(urls)
+    def update(self, urls: Sequence[str], keep: bool | None, max_bytes: int | None) -> None:
+        """Only what is given changes."""
         for url in urls:
             if not url.startswith(("http://", "https://")):
                 raise ConfigError(
                     f"model_endpoints: {url!r} is not a base URL: "
                     "write it like https://api.openai.com/v1"
                 )
-        self.endpoints = tuple(map(_as_prefix, urls))
+        self.endpoints = tuple(map(_as_prefix, urls)) or self.endpoints
+        self.keep_responses = keep or self.keep_responses
+        self.max_bytes = max_bytes or self.max_bytes
 
     def is_endpoint(self, url: str) -> bool:
         return not self.endpoints or _as_prefix(url).startswith(self.endpoints)
@@ -118,34 +117,30 @@ def find_exchange(url: str, body: bytes, headers: Mapping[str, str]) -> "ModelEx
     return ModelExchange(call, parts.hostname, request, endpoint=endpoint_of(url, headers))
 
 
-class _Made:
+class _ProviderIds:
     """The threads and containers that responses named, which a later request may go on with."""
 
     def __init__(self) -> None:
-        self.own: deque[str] = deque(maxlen=_MAX_MADE)
+        self.own: deque[str] = deque(maxlen=_MAX_IDS)
         # Named by an interceptor's answers, and so perhaps production's: never sent to a provider.
-        self.answered: deque[str] = deque(maxlen=_MAX_MADE)
+        self.answered: deque[str] = deque(maxlen=_MAX_IDS)
 
 
-_made_outside_runs = _Made()
+class _ModelCalls:
+    """What one run's model calls have in common."""
+
+    def __init__(self, recorder: Recorder) -> None:
+        self.failed: dict[int, Turn] = {}  # by the hash of the request, which a retry repeats
+        self.ids = _ProviderIds()
+        self.coverage = Coverage(recorder.run)
+        recorder.check_coverage = self.coverage.finish
 
 
-def _made_by(recorder: Recorder | None) -> _Made:
-    made: _Made = recorder.scratch.setdefault(_Made, _Made()) if recorder else _made_outside_runs
-    return made
+_ids_outside_runs = _ProviderIds()
 
 
-def refuse_hosted_writes(call: ModelCall, own: Collection[str] = ()) -> None:
-    if process.shadow and (names := hosted_writes(call, settings.hosted_tools, own)):
-        advice = f"If it changes nothing real, call dryrun.instrument(hosted_tools={names})"
-        _warn_once(f"a shadow process refused a model request that uses {names}. {advice}")
-        block("hosted_tool", ", ".join(names), advice)
-
-
-@functools.lru_cache(maxsize=100)
-def _warn_once(text: str) -> None:
-    """The agent or its framework may swallow the error, and the advice with it."""
-    log.warning("%s", text)
+def _provider_ids() -> _ProviderIds:
+    return recorder.part(_ModelCalls).ids if (recorder := current()) else _ids_outside_runs
 
 
 class ModelExchange:
@@ -168,7 +163,7 @@ class ModelExchange:
         # A stream is often read in another task or thread, so the run is fixed here.
         self._recorder = current() if call.is_turn else None
         self._interceptor = next(reversed(settings.interceptors), None) if can_be_answered else None
-        self._made = _made_by(current()) if process.shadow else None
+        self._ids = _provider_ids() if process.shadow else None
         self._was_answered = False
         self._events: EventStreamDecoder | None = None
         self._turn: Turn | None = None
@@ -182,7 +177,7 @@ class ModelExchange:
 
     def begin(self) -> Response | None:
         """Refuse the request, or answer it, or return None to have it sent."""
-        own, answered = (self._made.own, self._made.answered) if self._made else ((), ())
+        own, answered = (self._ids.own, self._ids.answered) if self._ids else ((), ())
         refuse_hosted_writes(self._call, [*own, *answered])
         self._start_turn()
         try:
@@ -204,8 +199,10 @@ class ModelExchange:
         return answer
 
     def _reused_answer(self) -> Response | None:
-        if not (turns := self._recorder and ReusedTurns.of(self._recorder)):
+        recorder = self._recorder
+        if not (recorder and recorder.envelope and recorder.envelope.reuse):
             return None
+        turns = recorder.part(ReusedTurns)
         with process.guard("reusing a turn"):
             if (
                 self._sent
@@ -220,13 +217,16 @@ class ModelExchange:
         if self._recorder is None:
             return
         with process.guard("model request"):
-            failed = self._failed_attempts().pop(hash(self._request.body), None)
+            calls = self._recorder.part(_ModelCalls)
+            failed = calls.failed.pop(hash(self._request.body), None)
             if failed is not None and failed.retries < _MAX_RETRIES:
                 self._turn, self._retries = failed, failed.retries + 1
                 failed.seconds = None
             else:
                 self._turn = self._recorder.start_turn()
-                self._recorder.note_request(self._turn, self._call)
+                with self._recorder.lock:
+                    if not self._recorder.closed:
+                        calls.coverage.note_request(self._turn, self._call)
             if text := system_prompt(self._call.api, self._call.body):
                 self._recorder.note_system_prompt(text)
             run = self._recorder.run
@@ -234,18 +234,13 @@ class ModelExchange:
             if not self._recorder.closed and all(turn.seconds is None for turn in run.turns):
                 lines = conversation_lines(self._call.body)
                 run.opening = max(run.opening or [], lines, key=lambda each: (len(each), each))
-            self._sent = RequestLog.of(self._recorder).add(
+            self._sent = self._recorder.part(RequestLog).add(
                 self._turn, self._call, self._endpoint, len(self._request.body)
             )
 
-    def _failed_attempts(self) -> dict[int, Turn]:
-        assert self._recorder is not None
-        attempts: dict[int, Turn] = self._recorder.scratch.setdefault("failed model calls", {})
-        return attempts
-
     def respond(self, status: int, content_type: str, coding: str = "") -> None:
         with process.guard("model response"):
-            if self._turn is not None or (self._made and self._call.is_turn):
+            if self._turn is not None or (self._ids and self._call.is_turn):
                 self._reader = TurnReader(self._call.api, status, settings.max_bytes)
             if self._call.event_stream and status == 200 and not coding:
                 self._events = EventStreamDecoder(settings.max_bytes)
@@ -302,15 +297,15 @@ class ModelExchange:
             self._response.body = bytes(self._kept)
             self._interceptor.observe(self._request, self._call, self._response)
 
-    def _note_made(self, ids: set[str]) -> None:
-        if self._made is None:
+    def _note_ids(self, ids: set[str]) -> None:
+        if self._ids is None:
             return
         # A response that goes on from another's may name a container that the other one made.
         earlier = self._call.body.get("previous_response_id")
         if self._was_answered:
-            self._made.answered.extend(ids)
-        elif not earlier or earlier in self._made.own:
-            self._made.own.extend(each for each in ids if each.encode() not in self._request.body)
+            self._ids.answered.extend(ids)
+        elif not earlier or earlier in self._ids.own:
+            self._ids.own.extend(each for each in ids if each.encode() not in self._request.body)
 
     def _record(self, error: BaseException | None = None) -> None:
         turn, self._turn = self._turn, None
@@ -319,7 +314,7 @@ class ModelExchange:
         parsed = Turn(call.model, self._host, retries=self._retries, api=call.api, cut_short=True)
         if reader is not None:
             reader.finish(parsed)
-            self._note_made(reader.made)
+            self._note_ids(reader.made)
             if reader.too_large:
                 process.count("limit_max_model_response")
         if turn is None or self._recorder is None:
@@ -333,7 +328,7 @@ class ModelExchange:
         is_whole = not (parsed.error or parsed.cut_short or parsed.reused)
         if is_whole and self._sent and self._response and self._kept:
             content_type = header(self._response.headers, "content-type") or ""
-            RequestLog.of(self._recorder).keep_response(self._sent, content_type, self._kept)
+            self._recorder.part(RequestLog).keep_response(self._sent, content_type, self._kept)
         self._recorder.finish_turn(turn, parsed)
         if parsed.error is not None:
-            self._failed_attempts()[hash(self._request.body)] = turn
+            self._recorder.part(_ModelCalls).failed[hash(self._request.body)] = turn

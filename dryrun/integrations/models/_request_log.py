@@ -53,14 +53,6 @@ class RequestLog:
         # A request mostly repeats the last one, and comparing is far cheaper than digesting.
         self._last: list[tuple[Json, int]] = []
 
-    @classmethod
-    def of(cls, recorder: Recorder) -> "RequestLog":
-        with recorder.lock:
-            if cls not in recorder.scratch:
-                recorder.scratch[cls] = cls(recorder)
-            log: RequestLog = recorder.scratch[cls]
-            return log
-
     def add(self, turn: Turn, call: ModelCall, endpoint: str, size: int) -> SentRequest | None:
         recorder, requests = self._recorder, self.requests
         if not self._is_quick(size):

@@ -7,7 +7,7 @@ import zlib
 from dryrun.runtime._errors import RunStopped
 from dryrun.runtime._recorder import Recorder
 from shadow_core.model_requests import ModelRequests, SentRequest, as_text, split_request
-from shadow_core.reuse import RequestMatcher, Reuse
+from shadow_core.reuse import RequestMatcher
 from shadow_core.traffic import Response
 from shadow_core.wire import MAX_BYTES, ModelCall, TurnReader, hosted_writes
 from shadow_core.wire.shapes import obj, string
@@ -27,9 +27,10 @@ _ACTED = re.compile(
 
 
 class ReusedTurns:
-    def __init__(self, recorder: Recorder, offer: Reuse) -> None:
+    def __init__(self, recorder: Recorder) -> None:
+        assert recorder.envelope and recorder.envelope.reuse
         self._recorder = recorder
-        self._offer = offer
+        self._offer = offer = recorder.envelope.reuse
         self._left = [
             each
             for each in offer.requests.sent
@@ -37,16 +38,6 @@ class ReusedTurns:
         ]
         self._stand_ins: dict[str, str] = {}
         self._matcher = RequestMatcher(offer.ignore, self._stand_ins)
-
-    @classmethod
-    def of(cls, recorder: Recorder) -> "ReusedTurns | None":
-        if recorder.envelope is None or recorder.envelope.reuse is None:
-            return None
-        with recorder.lock:
-            if cls not in recorder.scratch:
-                recorder.scratch[cls] = cls(recorder, recorder.envelope.reuse)
-            turns: ReusedTurns = recorder.scratch[cls]
-            return turns
 
     def answer(self, call: ModelCall, sent: SentRequest) -> Response | None:
         """Each of the primary's turns answers once, since a second asking is a second draw."""

@@ -9,10 +9,10 @@ from dryrun.integrations.models._exchange import (
     ModelExchange,
     is_watching,
     patcher,
-    refuse_hosted_writes,
     settings,
 )
 from dryrun.runtime._process import process
+from dryrun.safety._hosted_tools import refuse_hosted_writes
 from dryrun.safety.tripwire import block, permitted
 from shadow_core.traffic import Request, without_credentials
 from shadow_core.wire import ModelCall

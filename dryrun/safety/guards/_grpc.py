@@ -4,10 +4,10 @@ import re
 from typing import Any
 
 from dryrun.safety.guards._rules import check_first, patcher, stop
-from dryrun.safety.guards._verbs import kind_of_name
 from dryrun.safety.policy import allowlist
 from dryrun.safety.tripwire._rules import is_armed, is_permitted
 from dryrun.safety.wall import admit
+from dryrun.tools._verbs import kind_of_name
 
 _HARMLESS = re.compile(  # health checks, and Google's models
     r"/grpc\.health\.|/google\.(ai\.generativelanguage|cloud\.aiplatform)\.\w+\."

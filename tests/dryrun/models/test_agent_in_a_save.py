@@ -4,7 +4,7 @@ import httpx
 import pytest
 
 import dryrun
-from dryrun.integrations import models
+from dryrun.integrations import _installer, _libraries
 from dryrun.runtime._process import process
 from dryrun.runtime._recorder import Recorder, recording
 
@@ -15,7 +15,7 @@ TOOLS = [{"type": "function", "function": {"name": "refund", "parameters": {}}}]
 def test_the_primary_names_a_save_that_runs_the_agent(monkeypatch, caplog, tools, counted):
     monkeypatch.setattr(process, "tools", {})
     process.reset()
-    models.install()
+    _installer.install(_libraries.MODEL_CLIENTS)
     client = httpx.Client(transport=httpx.MockTransport(lambda _: httpx.Response(200, json={})))
 
     @dryrun.state.store

@@ -14,7 +14,7 @@ import pytest
 import zstandard
 from google import genai
 
-from dryrun.integrations import models
+from dryrun.integrations import _installer, _libraries, models
 from dryrun.integrations.models._exchange import settings
 from dryrun.runtime._errors import RunStopped
 from dryrun.runtime._process import process
@@ -43,7 +43,7 @@ MOCKED = "http://127.0.0.1/v1/chat/completions"
 def hooks(sdks):
     """After `sdks`, so these are all clients that were created first."""
     process.reset()
-    models.install()
+    _installer.install(_libraries.MODEL_CLIENTS)
 
 
 @contextlib.contextmanager

@@ -11,7 +11,7 @@ from typing import Any
 from dryrun.runtime._recorder import Recorder, current, enclosing_call
 from shadow_core.run import Call
 
-_MOST_TIMES = 1000  # of one run; after them a replay's clock runs on from the last
+_MAX_TIMES = 1000  # of one run; after them a replay's clock runs on from the last
 
 
 def now(tz: datetime.tzinfo | None = datetime.UTC) -> datetime.datetime:
@@ -24,19 +24,19 @@ def now(tz: datetime.tzinfo | None = datetime.UTC) -> datetime.datetime:
 
 
 def _clock(recorder: Recorder, real: float) -> float:
-    place = _place()
-    if (clock := recorder.scratch.get(("clock", place))) is None:
+    place, memory = _calling_tool(), recorder.memory
+    if (clock := memory.clocks.get(place)) is None:
         taped = _taped(recorder, "dryrun.now", {"inside": place})
         taped = taped if isinstance(taped, list) else []
         call = _record(recorder, "dryrun.now", {"inside": place}, [], bool(taped))
-        clock = recorder.scratch["clock", place] = (taped, call.result)
+        clock = memory.clocks[place] = (taped, call.result)
     taped, given = clock
     if len(given) < len(taped):
-        recorder.scratch["clock_behind"] = real - taped[len(given)]
+        memory.clock_behind = real - taped[len(given)]
     seconds = taped[len(given)] if len(given) < len(taped) else None
     if seconds is None:
-        seconds = real - recorder.scratch.get("clock_behind", 0.0)
-    if len(given) < _MOST_TIMES and not recorder.closed:
+        seconds = real - memory.clock_behind
+    if len(given) < _MAX_TIMES and not recorder.closed:
         given.append(seconds)
     return float(seconds)
 
@@ -50,19 +50,19 @@ def uuid4(name: str = "") -> uuid.UUID:
     if recorder is None:
         return uuid.uuid4()
     with recorder.lock:
-        if "ids" not in recorder.scratch:
+        if recorder.memory.ids is None:
             taped = _taped(recorder, "dryrun.uuid4", {})
             seed = str(taped or os.urandom(16).hex())
             _record(recorder, "dryrun.uuid4", {}, seed, bool(taped))
-            recorder.scratch["ids"] = (seed, Counter())
-        seed, counts = recorder.scratch["ids"]
-        series = (_place(), name)
+            recorder.memory.ids = (seed, Counter())
+        seed, counts = recorder.memory.ids
+        series = (_calling_tool(), name)
         counts[series] += 1
         text = ascii((seed, series, counts[series]))
     return uuid.UUID(bytes=hashlib.blake2b(text.encode(), digest_size=16).digest(), version=4)
 
 
-def _place() -> str:
+def _calling_tool() -> str:
     """A tool that is answered from the tape does not run, so its calls must shift no others."""
     call = enclosing_call()
     return call.tool.name if call else ""

@@ -9,12 +9,12 @@ from dryrun.codec._exceptions import rebuild
 from dryrun.codec._values import revive
 from dryrun.replay._faults import error_of
 from dryrun.replay._plausible import empty, is_vague, plausible
-from dryrun.replay._shapes import learned_result, swapped
+from dryrun.replay._shapes import swapped
 from dryrun.replay._tape import Tape
 from dryrun.runtime._errors import NotOnTape
 from dryrun.runtime._process import log, process
-from dryrun.runtime._recorder import Recorder, current_run
-from dryrun.runtime._tool import Answer, Invocation, Tool
+from dryrun.runtime._recorder import Invocation, Recorder, current_run
+from dryrun.runtime._tool import Answer, Tool
 from shadow_core.replay import Fault
 from shadow_core.run import Call
 
@@ -180,7 +180,7 @@ class _ReplayedCall:
             result = swapped(example.result, example.arguments, arguments)
             example = dataclasses.replace(example, result=result)
         elif self.live_reads and not self.tool.simulate and is_vague(self.tool.returns):
-            example = learned_result(self.tool.name, arguments)
+            example = process.result_shapes.example(self.tool.name, arguments)
         return _recorded(self.tool, example) if example else None
 
     def _save(self) -> Answer:
