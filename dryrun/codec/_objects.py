@@ -16,7 +16,7 @@ from typing import Any
 
 from dryrun.codec._values import MAX_DEPTH, TooLarge, imported_class, name_of
 
-_MOST_VALUES = 200_000
+_MAX_VALUES = 200_000
 _LOCKS: dict[type, Callable[[], Any]] = {
     type(threading.Lock()): threading.Lock,
     type(threading.RLock()): threading.RLock,
@@ -68,7 +68,7 @@ def _is_data(cls: type) -> bool:
 
 def flatten(value: Any, takes: Callable[[type], bool]) -> Any:
     """A copy in which each object of a class that it `takes` is an Instance."""
-    left = _MOST_VALUES
+    left = _MAX_VALUES
     inside: list[int] = []
 
     def flat(value: Any) -> Any:

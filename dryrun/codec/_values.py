@@ -84,20 +84,20 @@ def _is_model(cls: type) -> bool:
     return getattr(pydantic, "BaseModel", None) in cls.__mro__
 
 
-def _is_loose(annotation: Any) -> bool:
+def _is_untyped(annotation: Any) -> bool:
     """Whether it leaves the class of some value unsaid."""
     if isinstance(annotation, TypeVar) or annotation in (Any, object, list, tuple, dict):
         return True
-    return any(map(_is_loose, get_args(annotation)))
+    return any(map(_is_untyped, get_args(annotation)))
 
 
 @functools.lru_cache(maxsize=1024)
-def _loose_fields(cls: Any) -> dict[str, str]:
+def _untyped_fields(cls: Any) -> dict[str, str]:
     """The fields in which a model cannot restore another model, and their names in its JSON."""
     return {
         name: field.serialization_alias or name
         for name, field in cls.model_fields.items()
-        if _is_loose(field.annotation)
+        if _is_untyped(field.annotation)
     }
 
 
@@ -222,7 +222,7 @@ class Encoder:
         if _is_model(cls):
             self.types[key] = name_of(cls)
             copy = self._model(value, key, depth)
-            if _loose_fields(cls):
+            if _untyped_fields(cls):
                 self._note_fields(value, copy, place)
             return copy
         if issubclass(cls, enum.Enum):
@@ -268,7 +268,7 @@ class Encoder:
     def _note_fields(self, model: Any, copy: Json, place: Place) -> None:
         if isinstance(copy, dict):
             model_class: type = type(model)
-            for name, alias in _loose_fields(model_class).items():
+            for name, alias in _untyped_fields(model_class).items():
                 if copy.get(alias) and not _is_built_in(value := vars(model).get(name)):
                     self._note_models(value, copy[alias], (place, alias))
 
@@ -349,7 +349,7 @@ def revive(
 
 def _build_model(cls: Any, plain: Json, revived: Any) -> Any:
     model = cls.model_validate_json(json.dumps(plain))
-    for name, alias in _loose_fields(cls).items() if isinstance(revived, dict) else ():
+    for name, alias in _untyped_fields(cls).items() if isinstance(revived, dict) else ():
         if alias in revived:
             vars(model)[name] = _with_models(vars(model)[name], revived[alias])
     return model

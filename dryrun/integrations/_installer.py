@@ -26,7 +26,8 @@ class Integration:
 
     `hooks` maps a module of the library to one of our functions, written `module:function`. That is
     imported, and called with the library's module, only once the agent imports the library. If it
-    raises, a live process warns and goes on, and a shadow process refuses to.
+    raises, a live process warns and goes on, and a shadow process refuses to. A model client is the
+    exception: without its hook no write can run, since the tripwire stops its requests.
     """
 
     kind: Literal["guard", "model", "framework", "login"]
@@ -107,10 +108,11 @@ def _give_up(integration: Integration, module: str, cause: str) -> None:
         advice = f"Install '{integration.name}>={versions[0]},<{versions[1]}'"
     verb = "guard" if integration.kind == "guard" else "cover"
     problem = f"dryrun cannot {verb} {cause}. {advice}, or upgrade Shadowlane"
-    if not process.shadow:
+    if not process.shadow or integration.kind == "model":
+        process.count("own_faults")
         if process.count(f"uncovered_{integration.name}") == 1:
             lost = {"model": "model calls", "login": "the user"}.get(integration.kind, "tool calls")
-            log.warning("%s. The agent is unaffected, but its runs may lack %s", problem, lost)
+            log.warning("%s. The agent goes on, but its runs may lack %s", problem, lost)
         return
     # Python keeps the submodules of a failed import, and importing one of those would succeed.
     for name in [name for name in sys.modules if name.startswith(f"{module}.")]:

@@ -148,8 +148,8 @@ FRAMEWORKS = (
     _framework(
         "crewai",
         {
-            "crewai_core.paths": "_crewai_state:keep_apart",
-            "crewai.utilities.paths": "_crewai_state:keep_apart",
+            "crewai_core.paths": "_crewai_state:isolate_from_production",
+            "crewai.utilities.paths": "_crewai_state:isolate_from_production",
             "crewai.tools.base_tool": "_crewai:install",
             "crewai.tools.structured_tool": "_crewai:patch_structured",
             "crewai.flow.persistence.base": "_crewai_state:patch_flows",

@@ -17,8 +17,8 @@ class InjectedStatus(Exception):
 
 
 class Faults:
-    """A draw depends on the seed, the tool and how often it was called, never on timing, so that
-    the candidate and the control get the same fault."""
+    """Picks a call's fault from the seed, the tool and how often it was called, never from timing,
+    so that the candidate and the control get the same fault."""
 
     def __init__(self, envelope: Envelope) -> None:
         self._faults = envelope.faults

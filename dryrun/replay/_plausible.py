@@ -13,8 +13,8 @@ from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Union
 
 _MAX_DEPTH = 8
-_GOOD_WORDS = ("ok", "success", "succeeded", "done", "completed", "confirmed", "created", "sent")
-_BAD_WORDS = ("error", "fail", "denied", "reject", "invalid", "declin")
+_SUCCESS_WORDS = ("ok", "success", "succeeded", "done", "completed", "confirmed", "created", "sent")
+_FAILURE_WORDS = ("error", "fail", "denied", "reject", "invalid", "declin")
 
 
 class _OpenResult(dict[str, Any]):
@@ -63,19 +63,21 @@ def _options(annotation: Any) -> list[Any]:
     return [type(None) if annotation is None else annotation]
 
 
-def _sounds_bad(name: Any) -> bool:
-    return any(word in str(name).lower() for word in _BAD_WORDS)
+def _names_a_failure(name: Any) -> bool:
+    return any(word in str(name).lower() for word in _FAILURE_WORDS)
 
 
 def _best(choices: list[Any], label: Any = str) -> Any:
     """The first choice that sounds like success, or else the first that is no failure."""
-    return min(choices, key=lambda c: (label(c).lower() not in _GOOD_WORDS, _sounds_bad(label(c))))
+    return min(
+        choices, key=lambda c: (label(c).lower() not in _SUCCESS_WORDS, _names_a_failure(label(c)))
+    )
 
 
 def _make(annotation: Any, name: str, arguments: Mapping[str, Any], depth: int) -> Any:
     options = _options(annotation)
     real = [option for option in options if option is not type(None)]
-    if not real or (len(real) < len(options) and (_sounds_bad(name) or depth > 2)):
+    if not real or (len(real) < len(options) and (_names_a_failure(name) or depth > 2)):
         return None
     if depth > _MAX_DEPTH:
         return None
@@ -104,9 +106,15 @@ def _make(annotation: Any, name: str, arguments: Mapping[str, Any], depth: int) 
 
 def _scalar(cls: type, name: str) -> Any:
     if cls is str:
-        return "" if _sounds_bad(name) else "ok" if name in ("", "status") else f"simulated-{name}"
+        return (
+            ""
+            if _names_a_failure(name)
+            else "ok"
+            if name in ("", "status")
+            else f"simulated-{name}"
+        )
     if cls in (bool, int, float, decimal.Decimal):
-        return cls(not _sounds_bad(name))
+        return cls(not _names_a_failure(name))
     if issubclass(cls, datetime.date):
         return datetime.datetime.now(datetime.UTC) if cls is datetime.datetime else cls.today()
     if cls is uuid.UUID:

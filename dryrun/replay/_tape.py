@@ -104,7 +104,7 @@ class Tape:
         reads = (call for call in self.calls if call.kind == "read")
         return not is_sent and not any(value in str(call.result) for call in reads)
 
-    def with_the_primarys_ids(self, name: str, arguments: Json) -> Json:
+    def with_primary_ids(self, name: str, arguments: Json) -> Json:
         """A load's arguments, as the primary had them if they differ only in a made-up id."""
         if not isinstance(arguments, dict) or self._matches(name, arguments):
             return arguments
@@ -164,7 +164,7 @@ class Tape:
         """Those of `entries` that had ended when the call at `index` began."""
         return [entry for entry in entries if (self.calls[entry].ended or entry + 1) <= index]
 
-    def is_earned(self, index: int) -> bool:
+    def has_made_earlier_writes(self, index: int) -> bool:
         """Whether this run has made every write that the primary had made before that call."""
         return self._made.issuperset(self._before(self._effects, index))
 
@@ -181,7 +181,9 @@ class Tape:
         return next((index for index in newest if index not in self._used), newest[-1])
 
     def find_read(self, name: str, arguments: Json) -> int | None:
-        matches = [index for index in self._matches(name, arguments) if self.is_earned(index)]
+        matches = [
+            index for index in self._matches(name, arguments) if self.has_made_earlier_writes(index)
+        ]
         if not matches:
             return None
         index = self._newest(matches, self._effects)

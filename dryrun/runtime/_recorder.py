@@ -9,7 +9,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field, fields
 from typing import Any, NoReturn, TypeVar
 
-from dryrun.codec._values import TooLarge, TooSlow
+from dryrun.codec._values import Encoder, TooLarge, TooSlow
 from dryrun.replay._faults import Faults
 from dryrun.replay._tape import Tape
 from dryrun.runtime._errors import RunStopped
@@ -191,6 +191,18 @@ class Recorder:
 
     def note_too_large(self, error: TooLarge) -> None:
         self.hit("max_recording_ms" if isinstance(error, TooSlow) else self.tightest_limit())
+
+    def copy_result(self, call: Call, result: Callable[[], Any]) -> None:
+        """Give the call a copy of `result()` as JSON, or mark it omitted if that is too large."""
+        encoder = Encoder(self.room(), self.copy_seconds)
+        try:
+            call.result = encoder.encode(result())
+        except TooLarge as error:
+            call.omitted = True
+            self.note_too_large(error)
+        else:
+            call.types = encoder.types or None
+            self.size += encoder.size
 
     def add(self, call: Call) -> int | None:
         """The call's index, or None if it is not recorded."""

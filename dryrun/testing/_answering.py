@@ -16,7 +16,7 @@ from dryrun.testing._cassette import CassettePlayer, CassetteRecorder, refusal
 from dryrun.testing._model import ScriptedModel
 from dryrun.testing._stubs import Stub
 from dryrun.tools._dispatch import _record_start
-from dryrun.tools._shadow import _ReplayedCall
+from dryrun.tools._shadow import ReplayedCall
 from shadow_core.cases.format import ModelResponse
 from shadow_core.cases.matching import quoted
 from shadow_core.traffic import Request, Response
@@ -50,7 +50,7 @@ class Tools:
             return call.answer()
 
 
-class _StubbedCall(_ReplayedCall):
+class _StubbedCall(ReplayedCall):
     tools: Tools
 
     @property

@@ -13,7 +13,7 @@ from dryrun.runtime._recorder import Invocation
 from dryrun.runtime._tool import Answer
 from dryrun.safety.tripwire import permitted
 from dryrun.testing._isolation import PLACEHOLDER_KEY
-from dryrun.tools._shadow import _recorded, _simulated
+from dryrun.tools._shadow import recorded_answer, simulated_answer
 from shadow_core.arguments import ArgumentRules, unwrapped
 from shadow_core.cases.files import MAX_FILE_BYTES, to_yaml
 from shadow_core.cases.format import FORMAT, TapeEntry, Versioned
@@ -28,7 +28,7 @@ from shadow_core.text import read_text, write_text
 from shadow_core.traffic import Request, Response, header
 from shadow_core.wire import ModelCall, read_turn
 
-AGAIN = "if that is intended, record it again with --dryrun-record"
+RECORD_AGAIN = "if that is intended, record it again with --dryrun-record"
 _SHORTEST_SECRET = 8  # a shorter value would also be found in innocent text
 _MAX_CHANGES = 10
 _is_secret_name = Redactor().is_secret_field
@@ -71,10 +71,10 @@ class CassettePlayer:
         if nearest is not None and not lines[nearest]:
             return unused.pop(nearest)
         if nearest is None:
-            problem = f"{what} is not on the cassette {self._path}; {AGAIN}"
+            problem = f"{what} is not on the cassette {self._path}; {RECORD_AGAIN}"
         else:
             diff = "".join(f"\n  {line}" for line in lines[nearest][:_MAX_CHANGES])
-            problem = f"{what} differs from the cassette {self._path}; {AGAIN}:{diff}"
+            problem = f"{what} differs from the cassette {self._path}; {RECORD_AGAIN}:{diff}"
         self._report(problem)
         return problem
 
@@ -106,15 +106,19 @@ class CassettePlayer:
             return Answer("simulated", error=AssertionError(found))
         if found.delegated and not invocation.writes:  # its turns and calls are on the cassette
             return Answer("live")
-        if answer := _recorded(invocation.tool, call_of(found)):
+        if answer := recorded_answer(invocation.tool, call_of(found)):
             return answer
-        self._report(problem := f"{call.tool}'s result in {self._path} has another type; {AGAIN}")
+        self._report(
+            problem := f"{call.tool}'s result in {self._path} has another type; {RECORD_AGAIN}"
+        )
         return Answer("simulated", error=AssertionError(problem))
 
     def unplayed(self) -> list[str]:
         left = ["a request to the model"] * len(self._exchanges)
         left += [f"{entry.tool} {quoted(entry.arguments)}" for entry in self._entries]
-        return left and [f"{self._path} holds calls that were not made: {', '.join(left)}; {AGAIN}"]
+        return left and [
+            f"{self._path} holds calls that were not made: {', '.join(left)}; {RECORD_AGAIN}"
+        ]
 
 
 class CassetteRecorder:
@@ -138,7 +142,7 @@ class CassetteRecorder:
 
     def answer(self, invocation: Invocation) -> Answer:
         self._calls.append(invocation.call)
-        return _simulated(invocation) if invocation.writes else Answer("live")
+        return simulated_answer(invocation) if invocation.writes else Answer("live")
 
     def save(self, run: list[Call]) -> None:
         # What happens inside a plain read does not happen again once the read is replayed.

@@ -303,7 +303,7 @@ class DryRun:
                 yield
         except (Exception, RunStopped, BaseExceptionGroup) as error:
             failure = error
-        self._look_back(process.counters["blocked_outside_a_run"] - stray)
+        self._collect_problems(process.counters["blocked_outside_a_run"] - stray)
         if isinstance(self._cassette, CassettePlayer) and not (failure or self._problems):
             self._problems += self._cassette.unplayed()
         self._raise_problems(failure)
@@ -312,7 +312,7 @@ class DryRun:
         if isinstance(self._cassette, CassetteRecorder):
             self._cassette.save(self.run.calls)
 
-    def _look_back(self, stray: int) -> None:
+    def _collect_problems(self, stray: int) -> None:
         self._close_model()
         for blocked in self.run.blocked:
             self._report(f"blocked side effect: {blocked.kind}: {blocked.target}")

@@ -159,9 +159,9 @@ class _Handler(BaseHTTPRequestHandler):
             wait["retry-after"] = str(round(reply.retry_after))
             self._send(reply.status, error_body(prompt.api, reply.status, message), wait)
         elif prompt.stream:
-            self._stream(_kept(streamed_events(answer), reply), reply.pace)
+            self._stream(_truncated(streamed_events(answer), reply), reply.pace)
         else:
-            self._send(reply.status, b"".join(_kept([plain_body(answer)], reply)), {})
+            self._send(reply.status, b"".join(_truncated([plain_body(answer)], reply)), {})
 
     def _refuse(self, status: int, message: str) -> None:
         self._send(status, error_body(None, status, message), {})
@@ -190,7 +190,7 @@ class _Handler(BaseHTTPRequestHandler):
         """Keep a test's output clean."""
 
 
-def _kept(pieces: list[bytes], reply: Reply) -> list[bytes]:
+def _truncated(pieces: list[bytes], reply: Reply) -> list[bytes]:
     if reply.truncate != "body":
         return pieces
     middle = len(pieces) // 2

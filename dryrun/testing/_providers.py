@@ -23,9 +23,9 @@ class ScriptedAnswer:
     def __post_init__(self) -> None:
         reply = self.reply
         self.cut = reply.truncate == "output"
-        self.text = self._kept(reply.text)
+        self.text = self._truncated(reply.text)
         self.calls = [
-            (f"call_{self.number}_{index}", tool, self._kept(_as_text(arguments)))
+            (f"call_{self.number}_{index}", tool, self._truncated(_as_text(arguments)))
             for index, (tool, arguments) in enumerate(reply.calls)
         ]
         written = len(self.text) + sum(len(tool + arguments) for _, tool, arguments in self.calls)
@@ -37,7 +37,7 @@ class ScriptedAnswer:
             self.output = (written + 3) // 4 + reply.reasoning_tokens
         self.counts = self.input, self.output, reply.cached_tokens, reply.reasoning_tokens
 
-    def _kept(self, text: str) -> str:
+    def _truncated(self, text: str) -> str:
         return text[: len(text) // 2] if self.cut else text
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from dryrun.runtime._recorder import Invocation
 from dryrun.runtime._tool import Answer
 from dryrun.tools._decorators import declared
-from dryrun.tools._shadow import _simulated
+from dryrun.tools._shadow import simulated_answer
 
 
 def name_of(tool: Any) -> str:
@@ -43,9 +43,9 @@ class Stub:
             return Answer("simulated", error=error)
         self.calls.append(dict(arguments) if isinstance(arguments, dict) else arguments)
         if does := self._does:
-            return self._doing(does, arguments, report)
+            return self._answer_by_function(does, arguments, report)
         if not self._results:
-            return _simulated(invocation)
+            return simulated_answer(invocation)
         result = self._results[min(len(self.calls), len(self._results)) - 1]
         if isinstance(result, type) and issubclass(result, BaseException):
             result = result()
@@ -53,7 +53,7 @@ class Stub:
             return Answer("simulated", error=result)
         return Answer("simulated", result)
 
-    def _doing(
+    def _answer_by_function(
         self, does: Callable[..., Any], arguments: Any, report: Callable[[str], None]
     ) -> Answer:
         signature = inspect.signature(does)

@@ -13,8 +13,8 @@ from typing import Any
 
 from shadow_core.errors import ConfigError
 
-_PASSING_HOLDERS = (types.FrameType, types.CellType)
-_cleared: set[tuple[str, int]] = set()  # a tool may be defined anew for each request
+_TEMPORARY_HOLDERS = (types.FrameType, types.CellType)
+_checked: set[tuple[str, int]] = set()  # a tool may be defined anew for each request
 
 
 def refuse_bypass(function: Any, label: str) -> None:
@@ -27,14 +27,14 @@ def refuse_bypass(function: Any, label: str) -> None:
     if frame is None or not inspect.isfunction(function):
         return
     file, line = place = frame.f_code.co_filename, frame.f_lineno
-    if place in _cleared:
+    if place in _checked:
         return
-    if (below := _decorator_below(file, line)) and _is_kept(function):
+    if (below := _decorator_below(file, line)) and _is_held_elsewhere(function):
         raise ConfigError(
             f"{file}, line {line}: {below} keeps the real {function.__name__}, which would then "
             f"run in a shadow process: put @dryrun.{label} below it, right above the `def`"
         )
-    _cleared.add(place)
+    _checked.add(place)
 
 
 def _decorator_below(file: str, line: int) -> str | None:
@@ -45,8 +45,8 @@ def _decorator_below(file: str, line: int) -> str | None:
     return following.partition("(")[0] if following.startswith("@") else None
 
 
-def _is_kept(function: Any) -> bool:
-    holders = [each for each in gc.get_referrers(function) if type(each) not in _PASSING_HOLDERS]
+def _is_held_elsewhere(function: Any) -> bool:
+    holders = [each for each in gc.get_referrers(function) if type(each) not in _TEMPORARY_HOLDERS]
     # Pydantic AI keeps it too, but its adapter stops the call.
     return bool(holders) and not any(
         type(holder).__module__.startswith("pydantic_ai") for holder in holders

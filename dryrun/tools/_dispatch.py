@@ -41,7 +41,9 @@ def _declared_kind(tool: Tool) -> ToolKind | None:
     return agreed_kind(tool.kind, "read") if tool.name in process.reads else tool.kind
 
 
-def _opinions(tool: Tool, recorder: Recorder | None) -> tuple[ToolKind | None, ToolKind | None]:
+def _kinds_in_code_and_config(
+    tool: Tool, recorder: Recorder | None
+) -> tuple[ToolKind | None, ToolKind | None]:
     """What the code of either version says, and what the config says."""
     tape = recorder.tape if recorder else None
     if tape is None:
@@ -52,7 +54,7 @@ def _opinions(tool: Tool, recorder: Recorder | None) -> tuple[ToolKind | None, T
 
 def kind_of(tool: Tool) -> ToolKind:
     """The kind that a call would have in the current run."""
-    return agreed_kind(*_opinions(tool, current()))
+    return agreed_kind(*_kinds_in_code_and_config(tool, current()))
 
 
 def is_watched() -> bool:
@@ -64,7 +66,7 @@ def begin(tool: Tool, arguments: Any) -> tuple[Invocation, Answer]:
     recorder, enclosing = current(), enclosing_call()
     if recorder and recorder.envelope:
         recorder.check()
-    code, config = _opinions(tool, recorder)
+    code, config = _kinds_in_code_and_config(tool, recorder)
     kind = code if code and not config else agreed_kind(code, config)
     call = Call(tool.name, None, code and kind, "unfinished", saves=tool.saves)
     invocation = Invocation(tool, arguments, kind, call, None, enclosing)
@@ -125,12 +127,14 @@ def _copy_arguments(arguments: Any, recorder: Recorder) -> Json:
         most, seconds = _DIGESTED_VALUES * recorder.limits.max_value_bytes, recorder.copy_seconds
         if not isinstance(arguments, dict):
             return digest(arguments, most, seconds)
-        return {str(name): _small(value, most, seconds) for name, value in arguments.items()}
+        return {
+            str(name): _copy_or_digest(value, most, seconds) for name, value in arguments.items()
+        }
     recorder.size += encoder.size
     return copy
 
 
-def _small(value: Any, most: int, seconds: float) -> Json:
+def _copy_or_digest(value: Any, most: int, seconds: float) -> Json:
     try:
         return Encoder(_SMALL_ARGUMENT).encode(value)
     except TooLarge:
@@ -166,23 +170,15 @@ def _record_result(invocation: Invocation, recorder: Recorder, value: Any) -> No
     if tool.failed and call.outcome == "ok":
         with process.guard("failed"):
             call.outcome = "rejected" if tool.failed(value) else "ok"
-    encoder = Encoder(recorder.room(), recorder.copy_seconds)
-    try:
-        call.result = encoder.encode(tool.encode(value) if tool.encode else value)
-    except TooLarge as error:
-        call.omitted = True
-        recorder.note_too_large(error)
-    else:
-        call.types = encoder.types or None
-        recorder.size += encoder.size
+    recorder.copy_result(call, lambda: tool.encode(value) if tool.encode else value)
 
 
-def pause_of(invocation: Invocation, answer: Answer) -> float:
+def delay_of(invocation: Invocation, answer: Answer) -> float:
     left = invocation.recorder.seconds_left if invocation.recorder else answer.delay
     return max(0.0, min(answer.delay, left))
 
 
-def given(answer: Answer) -> Any:
+def value_of(answer: Answer) -> Any:
     if answer.error:
         raise answer.error
     return answer.produce() if answer.produce else answer.value
@@ -202,8 +198,8 @@ def call_tool(tool: Tool, arguments: Any, run: Callable[[], Any], hides_async: b
     token = current_call.set(invocation)
     try:
         if answer.delay:
-            time.sleep(pause_of(invocation, answer))
-        value = run() if answer.source == "live" else given(answer)
+            time.sleep(delay_of(invocation, answer))
+        value = run() if answer.source == "live" else value_of(answer)
     except BaseException as error:
         end(invocation, answer, None, error)
         raise
@@ -228,10 +224,10 @@ async def _awaited(
     try:
         if answer.delay or (invocation.recorder and invocation.recorder.envelope):
             # A real tool would yield too, which lets parallel calls overlap and a deadline fire.
-            await asyncio.sleep(pause_of(invocation, answer))
+            await asyncio.sleep(delay_of(invocation, answer))
         if answer.source == "live":
             value = await run()
-        elif inspect.isawaitable(value := given(answer)):
+        elif inspect.isawaitable(value := value_of(answer)):
             value = await value
     except BaseException as error:
         end(invocation, answer, None, error)

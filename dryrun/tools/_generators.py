@@ -11,7 +11,7 @@ from dryrun.codec._values import Encoder, TooLarge
 from dryrun.runtime._process import process
 from dryrun.runtime._recorder import current_call
 from dryrun.runtime._tool import Answer, Tool
-from dryrun.tools._dispatch import begin, end, pause_of
+from dryrun.tools._dispatch import begin, delay_of, end
 
 
 class _Stream:
@@ -54,20 +54,20 @@ class _Stream:
         self.invocation.call.omitted |= self._items is None
 
 
-def _given(answer: Answer) -> Generator[Any, Any, None]:
+def _answer_items(answer: Answer) -> Generator[Any, Any, None]:
     for item in (answer.produce() if answer.produce else answer.value) or ():  # noqa: UP028
         yield item  # `yield from` would pass a reader's send() on to a list
     if answer.error:
         raise answer.error
 
 
-async def _given_async(answer: Answer) -> AsyncGenerator[Any, Any]:
+async def _answer_items_async(answer: Answer) -> AsyncGenerator[Any, Any]:
     items = answer.produce() if answer.produce else answer.value
     if inspect.isasyncgen(items):
         items = [item async for item in items]
     elif inspect.isawaitable(items):
         items = await items
-    for item in _given(Answer(answer.source, items, answer.error)):
+    for item in _answer_items(Answer(answer.source, items, answer.error)):
         yield item
 
 
@@ -75,8 +75,8 @@ def stream_tool(tool: Tool, arguments: Any, run: Callable[[], Any]) -> Generator
     stream = _Stream(tool, arguments)
     try:
         if stream.answer.delay:
-            time.sleep(pause_of(stream.invocation, stream.answer))
-        source = run() if stream.answer.source == "live" else _given(stream.answer)
+            time.sleep(delay_of(stream.invocation, stream.answer))
+        source = run() if stream.answer.source == "live" else _answer_items(stream.answer)
         advance: Callable[[Any], Any] = source.send
         sent: Any = None
         while True:
@@ -109,9 +109,9 @@ def async_stream_wrapper(
         stream = _Stream(*prepare(args, kwargs))
         try:
             if stream.answer.delay:
-                await asyncio.sleep(pause_of(stream.invocation, stream.answer))
+                await asyncio.sleep(delay_of(stream.invocation, stream.answer))
             live = stream.answer.source == "live"
-            source = function(*args, **kwargs) if live else _given_async(stream.answer)
+            source = function(*args, **kwargs) if live else _answer_items_async(stream.answer)
             step = source.asend(None)
             while True:
                 with stream.step():

@@ -23,17 +23,17 @@ def answer_in_shadow(invocation: Invocation) -> Answer:
     recorder = invocation.recorder
     if recorder and recorder.tape:
         with recorder.lock:
-            return _ReplayedCall(invocation, recorder, recorder.tape).answer()
+            return ReplayedCall(invocation, recorder, recorder.tape).answer()
     if not invocation.writes:
         return Answer("live")
     if recorder is None and invocation.kind == "write" and current_run.get():
         process.count("writes_after_a_run")  # caused by a request, yet in no comparison
     if recorder is None and process.count("writes_outside_a_run") == 1:
         log.warning("%r was called outside any run: simulated, not recorded", invocation.tool.name)
-    return _simulated(invocation)
+    return simulated_answer(invocation)
 
 
-def _simulated(invocation: Invocation, like: Answer | None = None) -> Answer:
+def simulated_answer(invocation: Invocation, like: Answer | None = None) -> Answer:
     tool, arguments = invocation.tool, invocation.arguments
 
     def produce() -> Any:
@@ -52,7 +52,7 @@ def _simulated(invocation: Invocation, like: Answer | None = None) -> Answer:
     return Answer("simulated", produce=produce)
 
 
-def _recorded(tool: Tool, entry: Call) -> Answer | None:
+def recorded_answer(tool: Tool, entry: Call) -> Answer | None:
     """The entry as an answer, unless its result cannot be had in this version's type."""
     if entry.omitted:
         return None
@@ -70,7 +70,7 @@ def _recorded(tool: Tool, entry: Call) -> Answer | None:
     return Answer("tape", value, error, rejected=entry.outcome == "rejected")
 
 
-class _ReplayedCall:
+class ReplayedCall:
     def __init__(self, invocation: Invocation, recorder: Recorder, tape: Tape) -> None:
         self.invocation, self.recorder, self.tape = invocation, recorder, tape
         self.tool, self.call = invocation.tool, invocation.call
@@ -82,7 +82,7 @@ class _ReplayedCall:
         if fault and (error := error_of(fault, self.tool.name)):
             return Answer("simulated", error=error)
         if fault and fault.kind == "empty":
-            return Answer("simulated", self._nothing())
+            return Answer("simulated", self._empty_result())
         if self.invocation.kind == "state":
             answer = self._save() if self.invocation.writes else self._load()
         else:
@@ -106,7 +106,7 @@ class _ReplayedCall:
             turn=call.turn,
         )
 
-    def _nothing(self) -> Any:
+    def _empty_result(self) -> Any:
         """An empty result, shaped like the annotation or else like the primary's results."""
         results = (self.tape.calls[index].result for index in self.tape.entries(self.tool.name))
         like = next((type(result) for result in results if result is not None), str)
@@ -118,7 +118,7 @@ class _ReplayedCall:
                 return self.tool.decode(nothing)
         return None
 
-    def _take(self, index: int) -> None:
+    def _use_entry(self, index: int) -> None:
         """Use an entry. The calls made inside it will not happen here, so they come along."""
         self.tape.use(index)
         self._copy_inside(index, self.invocation.index)
@@ -130,15 +130,15 @@ class _ReplayedCall:
             copy = dataclasses.replace(inner, source="tape", parent=parent, ended=None, seconds=0.0)
             self._copy_inside(index, self.recorder.add(copy))
 
-    def _served(self, index: int | None, theirs: Any = None) -> Answer | None:
+    def _from_tape(self, index: int | None, theirs: Any = None) -> Answer | None:
         """`theirs` are the primary's arguments, where they have its ids in place of this run's."""
         entry = None if index is None else self.tape.calls[index]
         if entry and theirs is not None and theirs is not self.call.arguments:
             result = swapped(entry.result, theirs, self.call.arguments)
             entry = dataclasses.replace(entry, result=result)
-        answer = _recorded(self.tool, entry) if entry else None
+        answer = recorded_answer(self.tool, entry) if entry else None
         if answer and index is not None:
-            self._take(index)
+            self._use_entry(index)
         return answer
 
     def _read(self) -> Answer:
@@ -149,7 +149,9 @@ class _ReplayedCall:
         index = self.tape.find_read(self.tool.name, self.call.arguments)
         always_runs = not (self.tool.tape and self.tape.policy(self.tool.name).tape)
         delegated = index is not None and self.tape.calls[index].delegated
-        if not (self.live_reads and (always_runs or delegated)) and (answer := self._served(index)):
+        if not (self.live_reads and (always_runs or delegated)) and (
+            answer := self._from_tape(index)
+        ):
             return answer
         if not self.live_reads:
             error = NotOnTape(f"this call of {self.tool.name} is not on the tape")
@@ -162,16 +164,16 @@ class _ReplayedCall:
         answer = None
         if index is not None:
             entry = self.tape.calls[index]
-            if self.tape.is_earned(index):
-                answer = _recorded(self.tool, entry)
+            if self.tape.has_made_earlier_writes(index):
+                answer = recorded_answer(self.tool, entry)
             # Out of order it gets no recorded result, but it is still the primary's write.
             if answer or entry.outcome == "ok":
-                self._take(index)
+                self._use_entry(index)
             if answer and entry.outcome == "invalid":
                 self.call.outcome = "invalid"
-        return answer or _simulated(self.invocation, self._like_the_primarys())
+        return answer or simulated_answer(self.invocation, self._example_answer())
 
-    def _like_the_primarys(self) -> Answer | None:
+    def _example_answer(self) -> Answer | None:
         """A result of the shape that the agent's code is known to cope with."""
         if self.tool.declared and self.tool.simulate:
             return None
@@ -181,23 +183,23 @@ class _ReplayedCall:
             example = dataclasses.replace(example, result=result)
         elif self.live_reads and not self.tool.simulate and is_vague(self.tool.returns):
             example = process.result_shapes.example(self.tool.name, arguments)
-        return _recorded(self.tool, example) if example else None
+        return recorded_answer(self.tool, example) if example else None
 
     def _save(self) -> Answer:
         if self.tool.kind is None:  # it may as well be a load, so only its own arguments will do
             index = self.tape.find_load(self.tool.name, self.call.arguments, earliest=False)
-            return self._served(index) or _simulated(self.invocation)
+            return self._from_tape(index) or simulated_answer(self.invocation)
         self.tape.held.append((self.tool.name, self.invocation.arguments))
         index = None if self.tool.simulate else self.tape.find_save(self.tool.name)
-        return self._served(index) or _simulated(self.invocation)
+        return self._from_tape(index) or simulated_answer(self.invocation)
 
     def _load(self) -> Answer:
         tape, tool, run = self.tape, self.tool, self.recorder.run
         ours = self.call.arguments
-        theirs = tape.with_the_primarys_ids(tool.name, ours) if tool.declared else ours
+        theirs = tape.with_primary_ids(tool.name, ours) if tool.declared else ours
         index = tape.find_load(tool.name, theirs, earliest=tool.merge is not None)
         again = tape.was_loaded(tool.name, theirs)
-        answer = self._served(index, theirs)
+        answer = self._from_tape(index, theirs)
         if answer is None or index is None:
             if self.live_reads:
                 merges_itself = tool.merge and not tool.declared  # as an adapter does

@@ -6,7 +6,7 @@ from typing import Any
 
 from dryrun.codec._annotations import decode
 from dryrun.codec._objects import flatten, is_own_class, restore
-from dryrun.codec._values import Encoder, TooLarge, to_json
+from dryrun.codec._values import to_json
 from dryrun.runtime._process import log, process
 from dryrun.runtime._recorder import Recorder, current
 from dryrun.tools._caller import note_placeholders, secrets_of, without_secrets
@@ -25,7 +25,7 @@ class StateDict(MutableMapping[Any, Any]):
         self._entries, self._name, self._package = entries, name, package
         process.register(name, "state", "dryrun.state.store")
 
-    def _holding(self, key: Any) -> MutableMapping[Any, Any]:
+    def _mapping_for(self, key: Any) -> MutableMapping[Any, Any]:
         """Where this caller finds `key`."""
         recorder = current()
         if recorder is None:
@@ -61,17 +61,13 @@ class StateDict(MutableMapping[Any, Any]):
         if safe_key != key:  # such as a session cookie, for which a replay gets a placeholder
             note_placeholders(recorder)
         call = Call(self._name, {"key": to_json(safe_key)}, "state")
-        encoder = Encoder(recorder.room(), recorder.copy_seconds)
-        try:
-            found = [self._entries[key]] if key in self._entries else []
-            flat = flatten(found, lambda cls: is_own_class(cls, self._package))
-            call.result = encoder.encode(without_secrets(flat, secrets, by_name=False))
-        except TooLarge as error:
-            call.omitted = True
-            recorder.note_too_large(error)
-        else:
-            call.types = encoder.types or None
-            recorder.size += encoder.size
+
+        def found() -> Any:
+            values = [self._entries[key]] if key in self._entries else []
+            flat = flatten(values, lambda cls: is_own_class(cls, self._package))
+            return without_secrets(flat, secrets, by_name=False)
+
+        recorder.copy_result(call, found)
         recorder.add(call)
 
     def _first_value(self, recorder: Recorder, key: Any) -> Any:
@@ -95,7 +91,7 @@ class StateDict(MutableMapping[Any, Any]):
         # What this process has had from its start, such as a table of defaults.
         return copy.deepcopy(self._entries[key]) if key in self._entries else _ABSENT
 
-    def _whole(self) -> MutableMapping[Any, Any]:
+    def _all_entries(self) -> MutableMapping[Any, Any]:
         """Going through all entries records none, since they are other people's."""
         recorder = current()
         if recorder is None or recorder.tape is None:
@@ -103,59 +99,59 @@ class StateDict(MutableMapping[Any, Any]):
         taped = (recorder.tape.calls[i].arguments for i in recorder.tape.entries(self._name))
         keys = [each["key"] for each in taped if isinstance(each["key"], str | int)]
         for key in [*self._entries, *keys]:
-            self._holding(key)
-        return self._of_replay(recorder)[0]
+            self._mapping_for(key)
+        return self._copy_for(recorder)
 
     def __getitem__(self, key: Any) -> Any:
-        return self._holding(key)[key]
+        return self._mapping_for(key)[key]
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        self._holding(key)[key] = value
+        self._mapping_for(key)[key] = value
 
     def __delitem__(self, key: Any) -> None:
-        del self._holding(key)[key]
+        del self._mapping_for(key)[key]
 
     def __contains__(self, key: object) -> bool:
-        return key in self._holding(key)
+        return key in self._mapping_for(key)
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self._whole())
+        return iter(self._all_entries())
 
     def __len__(self) -> int:
-        return len(self._whole())
+        return len(self._all_entries())
 
     def __repr__(self) -> str:
-        return repr(self._whole())
+        return repr(self._all_entries())
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
-        return getattr(self._whole(), name)
+        return getattr(self._all_entries(), name)
 
     # MutableMapping's own would make a defaultdict's entries, and would not be atomic.
     def get(self, key: Any, default: Any = None) -> Any:
-        return self._holding(key).get(key, default)
+        return self._mapping_for(key).get(key, default)
 
     def setdefault(self, key: Any, default: Any = None) -> Any:
-        return self._holding(key).setdefault(key, default)
+        return self._mapping_for(key).setdefault(key, default)
 
     def pop(self, key: Any, *default: Any) -> Any:
-        return self._holding(key).pop(key, *default)
+        return self._mapping_for(key).pop(key, *default)
 
     def popitem(self, *args: Any, **kwargs: Any) -> Any:
-        return self._whole().popitem(*args, **kwargs)
+        return self._all_entries().popitem(*args, **kwargs)
 
     def keys(self) -> Any:
-        return self._whole().keys()
+        return self._all_entries().keys()
 
     def items(self) -> Any:
-        return self._whole().items()
+        return self._all_entries().items()
 
     def values(self) -> Any:
-        return self._whole().values()
+        return self._all_entries().values()
 
     def clear(self) -> None:
-        self._whole().clear()
+        self._all_entries().clear()
 
     def move_to_end(self, key: Any, last: bool = True) -> None:
-        self._holding(key).move_to_end(key, last)  # type: ignore[attr-defined]
+        self._mapping_for(key).move_to_end(key, last)  # type: ignore[attr-defined]

@@ -15,6 +15,7 @@ from typing import Any
 
 from dryrun.codec._objects import LOCK_TYPES, attributes_of, flatten, is_own_class, is_row, restore
 from dryrun.codec._values import to_json
+from dryrun.replay._plausible import plausible
 from dryrun.runtime._process import process
 from dryrun.runtime._recorder import current, recording
 from dryrun.runtime._tool import Tool
@@ -222,11 +223,11 @@ class _Method:
         function, inner = self._function, inspect.unwrap(self._function)
 
         def plain(*args: Any, **kwargs: Any) -> Any:
-            if self._runs_as_it_is(args):
+            if self._skips_dispatch(args):
                 return function(*args, **kwargs)
 
             def run() -> Any:
-                with _at_work(self._name if self._saves else None):
+                with _inside_store_method(self._name if self._saves else None):
                     found = function(*args, **kwargs)
                     return list(found) if inspect.isgenerator(found) else found
 
@@ -234,23 +235,23 @@ class _Method:
             return iter(value or ()) if inspect.isgeneratorfunction(function) else value
 
         async def coroutine(*args: Any, **kwargs: Any) -> Any:
-            if self._runs_as_it_is(args):
+            if self._skips_dispatch(args):
                 return await function(*args, **kwargs)
 
             async def run() -> Any:
-                with _at_work(self._name if self._saves else None):
+                with _inside_store_method(self._name if self._saves else None):
                     return await function(*args, **kwargs)
 
             return self._restored(await acall_tool(*self._plan(args, kwargs), run))
 
         async def stream(*args: Any, **kwargs: Any) -> Any:
-            if self._runs_as_it_is(args):
+            if self._skips_dispatch(args):
                 async for item in function(*args, **kwargs):
                     yield item
                 return
 
             async def run() -> Any:
-                with _at_work(self._name if self._saves else None):
+                with _inside_store_method(self._name if self._saves else None):
                     return [item async for item in function(*args, **kwargs)]
 
             for item in self._restored(await acall_tool(*self._plan(args, kwargs), run)) or ():
@@ -266,7 +267,7 @@ class _Method:
             coroutine if inspect.iscoroutinefunction(function) else plain
         )
 
-    def _runs_as_it_is(self, args: tuple[Any, ...]) -> bool:
+    def _skips_dispatch(self, args: tuple[Any, ...]) -> bool:
         if not is_watched() or (_working.get() and not (process.shadow and self._saves)):
             return True
         return bool(args) and any(type(v) is StateDict for v in attributes_of(args[0]).values())
@@ -279,16 +280,14 @@ class _Method:
                 functools.partial(_merged, arguments) if self._must_merge(arguments) else None
             )
         elif process.shadow:
-            tool.simulate = None if self._is_taped() else self._made_up
+            tool.simulate = None if self._is_taped() else self._simulated_result
         return tool, arguments
 
     def _is_taped(self) -> bool:
         tape = recorder.tape if (recorder := current()) else None
         return tape is not None and tape.find_save(self._name) is not None
 
-    def _made_up(self, arguments: Arguments) -> Any:
-        from dryrun.replay._plausible import plausible
-
+    def _simulated_result(self, arguments: Arguments) -> Any:
         returns = self._signature.returns(yields=False)
         return None if returns is Any else plausible(returns, arguments)
 
@@ -298,7 +297,7 @@ class _Method:
         if recorder is None or recorder.tape is None:
             return False
         with recorder.lock:
-            theirs = recorder.tape.with_the_primarys_ids(self._name, to_json(dict(arguments)))
+            theirs = recorder.tape.with_primary_ids(self._name, to_json(dict(arguments)))
             index = recorder.tape.find_load(self._name, theirs, earliest=False)
         saves = [call for call in recorder.run.calls if call.saves]
         return index is None or not recorder.tape.saved_alike(index, saves)
@@ -311,7 +310,7 @@ class _Method:
 
 
 @contextlib.contextmanager
-def _at_work(save: str | None) -> Iterator[None]:
+def _inside_store_method(save: str | None) -> Iterator[None]:
     before, outer_save = _working.get(), current_save.get()
     _working.set(True)
     current_save.set(None if process.shadow else save)
@@ -340,7 +339,7 @@ def _merged(load: Arguments, loaded: Any, save: str, saved: Arguments) -> Any:
         last = loaded[-1] if loaded else None
         if adds and len(values) == 1 and (last is None or type(last) is type(values[0])):
             return [*loaded, values[0]]
-        if adds and len(values) > 1 and (item := _like(last, given)) is not None:
+        if adds and len(values) > 1 and (item := _message_like(last, given)) is not None:
             return [*loaded, item]
     elif len(values) == 1 and type(values[0]) is type(loaded):
         return values[0]
@@ -349,7 +348,7 @@ def _merged(load: Arguments, loaded: Any, save: str, saved: Arguments) -> Any:
     return loaded
 
 
-def _like(last: Any, fields: dict[str, Any]) -> Any:
+def _message_like(last: Any, fields: dict[str, Any]) -> Any:
     """A message with these fields, of the same kind as the last one."""
     if last is None or isinstance(last, dict):
         return dict(fields) if last is None or fields.keys() <= last.keys() else None

@@ -128,7 +128,7 @@ def unwrapped(value: Any) -> Any:
     return value._get_current_object() if name == "LocalProxy" else value
 
 
-def _places(recorder: Recorder, arguments: list[Any]) -> dict[str, MutableMapping[str, Any]]:
+def _user_holders(recorder: Recorder, arguments: list[Any]) -> dict[str, MutableMapping[str, Any]]:
     """Where authentication leaves the user for the code after it."""
     places: dict[str, MutableMapping[str, Any]] = {}
     flask = sys.modules.get("flask")
@@ -147,12 +147,12 @@ class _Authentication:
 
     def __init__(self, login: Login, arguments: list[Any]) -> None:
         self._login, self.recorder = login, current()
-        self._places: dict[str, MutableMapping[str, Any]] = {}
+        self._user_holders: dict[str, MutableMapping[str, Any]] = {}
         self._before: dict[str, dict[str, Any]] = {}
         if self.recorder:
             with process.guard("user"):
-                self._places = _places(self.recorder, arguments)
-                self._before = {name: dict(place) for name, place in self._places.items()}
+                self._user_holders = _user_holders(self.recorder, arguments)
+                self._before = {name: dict(place) for name, place in self._user_holders.items()}
 
     def replayed(self) -> Any:
         facts = self._login.taped(self.recorder)
@@ -160,8 +160,8 @@ class _Authentication:
             return _MISSING
         for key, value in facts.items():
             place, _, name = key.partition(".")
-            if place in self._places:
-                self._places[place][name] = value
+            if place in self._user_holders:
+                self._user_holders[place][name] = value
         if "error" in facts:
             raise facts["error"]
         return facts.get("user")
@@ -172,7 +172,7 @@ class _Authentication:
         with process.guard("user"):
             facts = {
                 f"{place}.{name}": value
-                for place, values in self._places.items()
+                for place, values in self._user_holders.items()
                 for name, value in values.items()
                 if self._before[place].get(name, _MISSING) is not value
                 and not name.startswith("_")

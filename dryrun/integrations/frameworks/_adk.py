@@ -60,19 +60,19 @@ def patch_executors(module: Any) -> None:
     patcher.each_subclass(module.BaseCodeExecutor, patch_class)
 
 
-def _is_adks(thing: Any) -> bool:
+def _is_from_adk(thing: Any) -> bool:
     return str(getattr(thing, "__module__", "")).startswith("google.adk.")
 
 
-def _only_steers(thing: Any) -> bool:
-    return _is_adks(thing) and (
+def _is_control_flow(thing: Any) -> bool:
+    return _is_from_adk(thing) and (
         thing.__module__.rpartition(".")[2] in _RUN_IN_SHADOW
         or getattr(thing, "__name__", "") in _SKILL_READERS
     )
 
 
 def _is_a(tool: Any, name: str) -> bool:
-    return any(cls.__name__ == name and _is_adks(cls) for cls in type(tool).__mro__)
+    return any(cls.__name__ == name and _is_from_adk(cls) for cls in type(tool).__mro__)
 
 
 def _owner(tool: Any) -> type:
@@ -81,10 +81,10 @@ def _owner(tool: Any) -> type:
     return next(cls for cls in type(tool).__mro__ if names & vars(cls).keys())
 
 
-def _is_covered_further_in(tool: Any) -> bool:
+def _is_covered_by_inner_patch(tool: Any) -> bool:
     owner = _owner(tool)
-    if not (_is_a(tool, "FunctionTool") and _is_adks(owner)):
-        return _only_steers(owner) or (_is_adks(owner) and _is_a(tool, "McpTool"))
+    if not (_is_a(tool, "FunctionTool") and _is_from_adk(owner)):
+        return _is_control_flow(owner) or (_is_from_adk(owner) and _is_a(tool, "McpTool"))
     function = inspect.unwrap(tool.func)
     yields = inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function)
     return not yields or declared(tool.func) is not None
@@ -96,13 +96,13 @@ def _list_tools(agent: Any) -> None:
 
 
 def _list_tool(tool: Any) -> None:
-    if _is_a(tool, "BaseRetrievalTool") and _is_adks(_owner(tool)):
+    if _is_a(tool, "BaseRetrievalTool") and _is_from_adk(_owner(tool)):
         process.register(tool.name, "read", "a Google ADK retrieval tool")
     elif _is_a(tool, "BaseTool"):
         function = getattr(tool, "func", None)
-        if not (_only_steers(function or _owner(tool)) or _is_a(tool, "McpTool")):
+        if not (_is_control_flow(function or _owner(tool)) or _is_a(tool, "McpTool")):
             list_tool(tool.name, function, _ORIGIN)
-    elif callable(tool) and not _only_steers(tool):
+    elif callable(tool) and not _is_control_flow(tool):
         list_tool(getattr(tool, "__name__", type(tool).__name__), tool, _ORIGIN)
 
 
@@ -143,8 +143,8 @@ class _ToolCall:
         self.described = None
         _list_tool(tool)
         note_covered(tool.name)
-        if not _is_covered_further_in(tool):
-            retrieves = _is_a(tool, "BaseRetrievalTool") and _is_adks(_owner(tool))
+        if not _is_covered_by_inner_patch(tool):
+            retrieves = _is_a(tool, "BaseRetrievalTool") and _is_from_adk(_owner(tool))
             self.described = Tool(tool.name, "read" if retrieves else None, failed=_failed)
         decorated = declared(getattr(tool, "func", None))
         self._changes = ToolChanges(decorated.name if decorated else tool.name, arguments)
@@ -172,7 +172,7 @@ class _ToolCall:
 async def _invoke(original: Any, tool: Any, /, target: Any, args_to_call: Any) -> Any:
     run = functools.partial(original, tool, target, args_to_call)
     # It also invokes the function that says whether a call needs confirming.
-    if target is not tool.func or not is_watched() or declared(target) or _only_steers(target):
+    if target is not tool.func or not is_watched() or declared(target) or _is_control_flow(target):
         return await run()
     running, given = _running.get()
     hidden = getattr(tool, "_ignore_params", ())

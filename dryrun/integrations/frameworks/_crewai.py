@@ -52,7 +52,7 @@ def _patch_class(cls: Any) -> None:
         owner = next((base for base in cls.__mro__ if name in vars(base)), None)
         if owner and owner.__module__ != _BASE:
             passes = owner.__module__ in (*_MCP_TOOLS, *_RUN_IN_SHADOW)
-            patcher.patch(cls, name, _pass_on if passes else _method)
+            patcher.patch(cls, name, _call_inner_tool if passes else _method)
 
 
 def _name_of(tool: Any) -> str:
@@ -67,7 +67,7 @@ def _list_tool(tool: Any) -> None:
         list_tool(_name_of(tool), function, _ORIGIN)
 
 
-def _pass_on(original: Any, tool: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _call_inner_tool(original: Any, tool: Any, /, *args: Any, **kwargs: Any) -> Any:
     note_covered(name := _name_of(tool))
     with offered_as(name if original.__module__ in _MCP_TOOLS else ""):
         return original(tool, *args, **kwargs)

@@ -34,7 +34,7 @@ def _own_folder() -> str:
     return folder
 
 
-def keep_apart(_: Any) -> None:
+def isolate_from_production(_: Any) -> None:
     """CrewAI keeps files and sends telemetry by itself, some of it as it is imported."""
     if process.shadow:
         os.environ["CREWAI_STORAGE_DIR"] = _own_folder()
@@ -91,7 +91,7 @@ def patch_flows(module: Any) -> None:
     )
 
 
-def _searched(memory: Any, /, query: Any = None, *args: Any, **options: Any) -> Key:
+def _search_key(memory: Any, /, query: Any = None, *args: Any, **options: Any) -> Key:
     scope = getattr(memory, "root_scope", None)
     asked = {"query": query, "options": [*args], **options}
     return {"memory": type(memory).__name__, "root_scope": scope} | asked
@@ -101,7 +101,7 @@ async def _remember(call: BackendCall, /, content: str, *_: Any, **__: Any) -> A
     return sys.modules["crewai.memory.types"].MemoryRecord(content=content)
 
 
-async def _none_yet(call: BackendCall, /, *_: Any, **__: Any) -> list[Any]:
+async def _no_records(call: BackendCall, /, *_: Any, **__: Any) -> list[Any]:
     """`remember_many` saves in the background, and returns no records."""
     return []
 
@@ -117,8 +117,8 @@ async def _update(call: BackendCall, /, record_id: str, content: Any = None, **_
 
 def patch_memory(module: Any) -> None:
     loads = ("recall", "list_records", "list_scopes")
-    operations = {name: Operation(f"memory.{name}", _searched, empty=no_items) for name in loads}
-    saves = {"remember": _remember, "remember_many": _none_yet, "forget": _forget}
+    operations = {name: Operation(f"memory.{name}", _search_key, empty=no_items) for name in loads}
+    saves = {"remember": _remember, "remember_many": _no_records, "forget": _forget}
     for name, in_shadow in (saves | {"update": _update, "reset": nothing}).items():
         operations[name] = _save(f"memory.{name}", in_shadow)
     operations["reset_all"] = operations["reset"]
@@ -128,7 +128,7 @@ def patch_memory(module: Any) -> None:
 def patch_older_memory(module: Any) -> None:
     """The short-term, long-term, entity and external memories."""
     operations = with_async(
-        search=Operation("memory.search", _searched, empty=no_items),
+        search=Operation("memory.search", _search_key, empty=no_items),
         save=_save("memory.save"),
         reset=_save("memory.reset"),
     )

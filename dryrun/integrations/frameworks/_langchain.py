@@ -113,7 +113,7 @@ def _rename(before: str, tool: Any) -> None:
             del _named[before], process.tools[before]
 
 
-def _described(tool: Any, function: Any) -> Tool:
+def _describe_tool(tool: Any, function: Any) -> Tool:
     returns = return_type(function)
     if mentions(returns, "Command", "ToolMessage"):
         returns = Any
@@ -134,7 +134,7 @@ def _arguments(tool: Any, body: Any, args: tuple[Any, ...], kwargs: dict[str, An
     return arguments
 
 
-def _shaped(tool: Any, result: Any) -> Any:
+def _in_response_format(tool: Any, result: Any) -> Any:
     if not process.shadow:
         return result
     result = restored(result)
@@ -147,7 +147,7 @@ def _plan(body: Any, tool: Any, args: Any, kwargs: Any) -> tuple[Tool, Any] | No
     with harmless_if_live("langchain"):
         function = _function_of(tool, body)
         if not (declared(function) or _runs_in_shadow(function)):
-            return _described(tool, function), _arguments(tool, body, args, kwargs)
+            return _describe_tool(tool, function), _arguments(tool, body, args, kwargs)
     return None
 
 
@@ -156,7 +156,7 @@ def _body(body: Any, tool: Any, /, *args: Any, **kwargs: Any) -> Any:
     if not is_watched():
         return run()
     plan = _plan(body, tool, args, kwargs)
-    return _shaped(tool, call_tool(*plan, run) if plan else run())
+    return _in_response_format(tool, call_tool(*plan, run) if plan else run())
 
 
 async def _async_body(body: Any, tool: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -164,10 +164,10 @@ async def _async_body(body: Any, tool: Any, /, *args: Any, **kwargs: Any) -> Any
     if not is_watched():
         return await run()
     if plan := _plan(body, tool, args, kwargs):
-        return _shaped(tool, await acall_tool(*plan, run))
+        return _in_response_format(tool, await acall_tool(*plan, run))
     from_mcp = getattr(getattr(tool, "coroutine", None), "__module__", None) in _MCP_ADAPTERS
     with offered_as(tool.name if from_mcp else ""):
-        return _shaped(tool, await run())
+        return _in_response_format(tool, await run())
 
 
 def _run(original: Any, tool: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -184,7 +184,7 @@ def _finished(tool: Any, result: Any, call_id: str | None) -> Any:
         with process.guard("handoff"):
             for node in _destinations(result):
                 recorder.handoff(node)
-    return _addressed(tool, result, call_id) if process.shadow and call_id else result
+    return _with_call_id(tool, result, call_id) if process.shadow and call_id else result
 
 
 def _destinations(result: Any) -> Iterator[str]:
@@ -194,7 +194,7 @@ def _destinations(result: Any) -> Iterator[str]:
                 yield str(node)
 
 
-def _addressed(tool: Any, result: Any, call_id: str) -> Any:
+def _with_call_id(tool: Any, result: Any, call_id: str) -> Any:
     """A ToolMessage from the tape answers the primary's call, which had another id."""
     messages = importlib.import_module("langchain_core.messages")
     ids: list[str] = []

@@ -33,7 +33,7 @@ def _query_key(_: Any, /, *prefix: Any, refresh_ttl: Any = None, **options: Any)
     return {"namespace": list(prefix[0]) if prefix else None, **options}
 
 
-def _is_scratch(call: BackendCall) -> bool:
+def _is_startup_store(call: BackendCall) -> bool:
     """An InMemoryStore that is filled at start-up is this process's own."""
     return call.recorder is None and type(call.backend).__module__ == "langgraph.store.memory"
 
@@ -66,7 +66,7 @@ async def _search(call: BackendCall, prefix: Any, /, **options: Any) -> Any:
 async def _put(
     call: BackendCall, /, namespace: Any, key: Any, value: Any = None, *_: Any, **__: Any
 ) -> None:
-    if _is_scratch(call):
+    if _is_startup_store(call):
         await call.real()
         return
     now, place = datetime.datetime.now(datetime.UTC), (tuple(namespace), str(key))
@@ -84,7 +84,7 @@ def _batch_key(_: Any, /, ops: Any) -> Key:
 async def _batch(call: BackendCall, /, ops: Any) -> list[Any]:
     ops, put = list(ops), _base().PutOp
     call.args, call.kwargs = (ops,), {}
-    if _is_scratch(call):
+    if _is_startup_store(call):
         return list(await call.real())
     reads = [
         op._replace(refresh_ttl=False) if hasattr(op, "refresh_ttl") else op

@@ -40,7 +40,7 @@ _ADDS = ("add_message", "add_messages")
 
 _working: ContextVar[bool] = ContextVar("dryrun_chat_store_working", default=False)
 # Session ids that LlamaIndex made up, which differ in every process.
-_made_up: "weakref.WeakValueDictionary[str, Any]" = weakref.WeakValueDictionary()
+_by_generated_id: "weakref.WeakValueDictionary[str, Any]" = weakref.WeakValueDictionary()
 
 
 @dataclass
@@ -78,7 +78,7 @@ def _history(store: Any, key: str) -> _ChatHistory:
                 break
     if (id(store), key) not in known:
         # Every agent's default memory has the same key, so they are told apart by order of use.
-        name = None if key in _made_up else key
+        name = None if key in _by_generated_id else key
         earlier = len({id(each) for each in known.values() if each.address["key"] == name})
         known[id(store), key] = _ChatHistory([store], {"key": name, "store": earlier})
     return known[id(store), key]
@@ -236,13 +236,17 @@ def patch_stores(module: Any) -> None:
 
 def _from_defaults(original: Any, cls: Any, /, *args: Any, **kwargs: Any) -> Any:
     is_named = args[0] if args else kwargs.get("session_id")
-    return original(cls, *args, **kwargs) if is_named else _unnamed(original, cls, args, kwargs)
+    return (
+        original(cls, *args, **kwargs)
+        if is_named
+        else _with_generated_id(original, cls, args, kwargs)
+    )
 
 
-def _unnamed(original: Any, cls: Any, args: Any, kwargs: Any) -> Any:
+def _with_generated_id(original: Any, cls: Any, args: Any, kwargs: Any) -> Any:
     memory = original(cls, *args, **kwargs)
     with process.guard("state"):
-        _made_up[memory.session_id] = memory
+        _by_generated_id[memory.session_id] = memory
     return memory
 
 

@@ -83,7 +83,7 @@ def _note_tools(session: Any, result: Any) -> Any:
     return result
 
 
-async def _listed(session: Any, name: str) -> Any:
+async def _find_listed_tool(session: Any, name: str) -> Any:
     """A live process makes no request of its own, so it may not know the tool."""
     tools = tools_of(session)
     options: dict[str, Any] = {}
@@ -149,7 +149,7 @@ async def _plan(session: Any, method: str, params: Any, result_type: Any) -> tup
         arguments = {name: value for name, value in params.items() if name != "_meta"}
         return Tool(method, encode=_as_json, simulate=simulate), arguments
     name = params["name"]
-    listed = await _listed(session, name)
+    listed = await _find_listed_tool(session, name)
     tool = Tool(
         # A prefix is what tells two servers' tools of one name apart.
         offered_name(name),

@@ -53,7 +53,7 @@ def _name_streams(opener: Any, names: Callable[..., tuple[str, ...]]) -> None:
     async def opened(*args: Any, **kwargs: Any) -> AsyncIterator[Any]:
         async with contextlib.AsyncExitStack() as stack:
             # mcp 1 posts from tasks that the transport starts here.
-            with permitted() if process.shadow and _is_first_major() else contextlib.nullcontext():
+            with permitted() if process.shadow and _is_mcp_1() else contextlib.nullcontext():
                 streams = await stack.enter_async_context(original(*args, **kwargs))
             with process.guard("mcp_server"):
                 _names[id(streams[1])] = names(*args, **kwargs)
@@ -67,7 +67,7 @@ def _name_streams(opener: Any, names: Callable[..., tuple[str, ...]]) -> None:
     cell.cell_contents = opened
 
 
-def _is_first_major() -> bool:
+def _is_mcp_1() -> bool:
     return hasattr(getattr(sys.modules.get("mcp.types"), "ClientRequest", None), "model_fields")
 
 

@@ -18,13 +18,12 @@ from dryrun.integrations.frameworks import (
     patcher,
 )
 from dryrun.integrations.frameworks._openai_agents import (
-    _BLANK_SCREENSHOT,
-    _callback_name,
+    _ORIGIN,
     _callback_of,
-    _custom_arguments,
-    _Editor,
-    _handler,
-    _shell_arguments,
+    _execute_handoffs,
+    _list_other_tools,
+    _patch_handlers,
+    _use_computer,
 )
 from dryrun.integrations.frameworks._tools import (
     list_tool,
@@ -39,7 +38,6 @@ from dryrun.tools._coverage import note_covered
 from dryrun.tools._decorators import declared
 from dryrun.tools._dispatch import acall_tool, is_watched
 
-_ORIGIN = "an OpenAI Agents SDK tool"
 _BODY_CELLS = ("_on_invoke_tool_impl", "invoke_func_impl")
 
 
@@ -165,45 +163,7 @@ def _list_tools(agent: Any) -> None:
     for tool in agent.tools:
         if hasattr(tool, "params_json_schema") and not _is_sub_agent(tool):
             list_tool(_name_of(tool), _function_of(_body_of(tool)), _ORIGIN)
-        elif _is_a(tool, "ComputerTool"):
-            list_tool("computer", None, _ORIGIN)
-        elif _is_a(tool, "ApplyPatchTool", "CustomTool") or getattr(tool, "executor", None):
-            list_tool(tool.name, None, _ORIGIN)
-    for handoff in getattr(agent, "handoffs", ()):
-        if callback := _callback_of(handoff):
-            list_tool(_callback_name(handoff, callback), callback, "a handoff's callback")
-
-
-def _is_a(tool: Any, *names: str) -> bool:
-    """By name, since each of these types came with a later version."""
-    return any(
-        cls.__name__ in names and cls.__module__ == "agents.tool" for cls in type(tool).__mro__
-    )
-
-
-def _patch_handlers(tools: list[Any]) -> None:
-    for tool in tools:
-        if _is_a(tool, "ShellTool", "LocalShellTool") and tool.executor:
-            tool.executor = _handler(tool.name, tool.executor, _shell_arguments)
-        elif _is_a(tool, "CustomTool"):
-            tool.on_invoke_tool = _handler(tool.name, tool.on_invoke_tool, _custom_arguments)
-        elif _is_a(tool, "ApplyPatchTool") and not isinstance(tool.editor, _Editor):
-            tool.editor = _Editor(tool.name, tool.editor)
-
-
-def _execute_handoffs(original: Any, /, *owner: Any, **kwargs: Any) -> Any:
-    return _openai_agents._execute_handoffs(functools.partial(original, *owner), **kwargs)
-
-
-async def _use_computer(original: Any, cls: Any, computer: Any, tool_call: Any) -> Any:
-    if hasattr(cls, "_iter_actions") and hasattr(cls, "_serialize_action_payload"):
-        return await _openai_agents._use_computer(original, cls, computer, tool_call)
-    action = tool_call.action
-    looks = action.type in ("screenshot", "wait")
-    tool = Tool("computer.screenshot", "read") if looks else Tool("computer")
-    tool.simulate = lambda _: _BLANK_SCREENSHOT
-    arguments = {"actions": [action.model_dump(exclude_none=True)]}
-    return await acall_tool(tool, arguments, lambda: original(cls, computer, tool_call))
+    _list_other_tools(agent)
 
 
 async def _get_all_tools(original: Any, agent: Any, /, *args: Any, **kwargs: Any) -> Any:

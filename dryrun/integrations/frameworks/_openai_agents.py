@@ -9,11 +9,11 @@ from typing import Any
 from dryrun.integrations.frameworks import _agents_guardrails, _agents_sessions, patcher
 from dryrun.integrations.frameworks._schemas import instance_of
 from dryrun.integrations.frameworks._tools import (
+    awaited_if_needed,
     list_tool,
     offered_as,
     parsed_arguments,
     return_type,
-    settled,
 )
 from dryrun.runtime._patching import closure_of, harmless_if_live, require
 from dryrun.runtime._process import process
@@ -73,15 +73,18 @@ def _check_private_details(agents: Any) -> None:
 
 
 def _list_tools(agent: Any) -> None:
-    agents = _module("tool")
-    local = (agents.LocalShellTool, agents.ApplyPatchTool, agents.CustomTool)
     for tool in agent.tools:
-        if isinstance(tool, agents.FunctionTool):
-            if not (tool._is_agent_tool or _is_from_mcp_client(tool)):
-                list_tool(tool.qualified_name, _function_of(tool), _ORIGIN)
-        elif isinstance(tool, agents.ComputerTool):
+        if _is_a(tool, "FunctionTool") and not (tool._is_agent_tool or _is_from_mcp_client(tool)):
+            list_tool(tool.qualified_name, _function_of(tool), _ORIGIN)
+    _list_other_tools(agent)
+
+
+def _list_other_tools(agent: Any) -> None:
+    """All but the function tools."""
+    for tool in agent.tools:
+        if _is_a(tool, "ComputerTool"):
             list_tool("computer", None, _ORIGIN)
-        elif isinstance(tool, local) or getattr(tool, "executor", None):
+        elif _is_a(tool, "ApplyPatchTool", "CustomTool") or getattr(tool, "executor", None):
             list_tool(tool.name, None, _ORIGIN)
     for handoff in getattr(agent, "handoffs", ()):
         if callback := _callback_of(handoff):
@@ -100,7 +103,7 @@ def _is_from_mcp_client(tool: Any) -> bool:
     )
 
 
-def _twin(original: Any, **changes: Any) -> Any:
+def _changed_copy(original: Any, **changes: Any) -> Any:
     """A changed copy for one call, made without running `__post_init__` again."""
     twin = object.__new__(type(original))
     vars(twin).update(vars(original), **changes)
@@ -111,7 +114,7 @@ def _invoke(original: Any, invoker: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Steps in below the SDK's error handling, which turns an exception into a plain result."""
     if is_watched():
         body = functools.partial(_call, invoker._function_tool, invoker._invoke_tool_impl)
-        invoker = _twin(invoker, _invoke_tool_impl=body)
+        invoker = _changed_copy(invoker, _invoke_tool_impl=body)
     return original(invoker, *args, **kwargs)
 
 
@@ -119,7 +122,7 @@ def _invoke_hand_built(original: Any, /, *, function_tool: Any, **kwargs: Any) -
     invoke = function_tool.on_invoke_tool
     if is_watched() and not hasattr(invoke, "__agents_bind_function_tool__"):
         dispatched = patcher.wrap(invoke, functools.partial(_call, function_tool))
-        function_tool = _twin(function_tool, on_invoke_tool=dispatched)
+        function_tool = _changed_copy(function_tool, on_invoke_tool=dispatched)
     return original(function_tool=function_tool, **kwargs)
 
 
@@ -155,14 +158,20 @@ async def _get_all_tools(original: Any, agent: Any, /, *args: Any, **kwargs: Any
     return tools
 
 
+def _is_a(tool: Any, *names: str) -> bool:
+    """By name, since each of these types came with a later version."""
+    return any(
+        cls.__name__ in names and cls.__module__ == "agents.tool" for cls in type(tool).__mro__
+    )
+
+
 def _patch_handlers(tools: list[Any]) -> None:
-    agents = _module("tool")
     for tool in tools:
-        if isinstance(tool, agents.ShellTool | agents.LocalShellTool) and tool.executor:
+        if _is_a(tool, "ShellTool", "LocalShellTool") and tool.executor:
             tool.executor = _handler(tool.name, tool.executor, _shell_arguments)
-        elif isinstance(tool, agents.CustomTool):
+        elif _is_a(tool, "CustomTool"):
             tool.on_invoke_tool = _handler(tool.name, tool.on_invoke_tool, _custom_arguments)
-        elif isinstance(tool, agents.ApplyPatchTool) and not isinstance(tool.editor, _Editor):
+        elif _is_a(tool, "ApplyPatchTool") and not isinstance(tool.editor, _Editor):
             tool.editor = _Editor(tool.name, tool.editor)
 
 
@@ -187,7 +196,7 @@ def _handler(name: str, handler: Any, arguments: Callable[..., Any]) -> Any:
         if given is None:
             return original(*args)
         tool = Tool(name, failed=lambda result: getattr(result, "status", None) == "failed")
-        return acall_tool(tool, given, lambda: settled(original(*args)))
+        return acall_tool(tool, given, lambda: awaited_if_needed(original(*args)))
 
     return handler if declared(handler) else patcher.wrap(handler, around)
 
@@ -202,11 +211,16 @@ class _Editor:
         return _handler(self._name, found, _patch_arguments) if edits else found
 
 
+def _computer_actions(cls: Any, tool_call: Any) -> list[dict[str, Any]]:
+    if hasattr(cls, "_iter_actions") and hasattr(cls, "_serialize_action_payload"):
+        return [dict(cls._serialize_action_payload(each)) for each in cls._iter_actions(tool_call)]
+    return [tool_call.action.model_dump(exclude_none=True)]  # older versions have one in a call
+
+
 async def _use_computer(original: Any, cls: Any, computer: Any, tool_call: Any) -> Any:
     actions = None
     with harmless_if_live("openai_agents"):
-        if is_watched():
-            actions = [dict(cls._serialize_action_payload(a)) for a in cls._iter_actions(tool_call)]
+        actions = _computer_actions(cls, tool_call) if is_watched() else None
     if actions is None:
         return await original(cls, computer, tool_call)
     # Looking at the screen changes nothing, and would otherwise be scored as an effect.
@@ -242,7 +256,7 @@ def _dispatched_invoke(handoff: Any) -> Any:
         # A callback returns nothing, so the tape cannot stand in for one that is a read.
         tool = Tool(_callback_name(handoff, callback), tape=False, encode=lambda _: None)
         arguments = {"input": given[0]} if given else {}
-        await acall_tool(tool, arguments, lambda: settled(callback(context, *given)))
+        await acall_tool(tool, arguments, lambda: awaited_if_needed(callback(context, *given)))
 
     holder = _callback_holder(handoff)
     cells = closure_of(holder) | {"on_handoff": types.CellType(dispatched)}
@@ -252,17 +266,17 @@ def _dispatched_invoke(handoff: Any) -> Any:
     return twin if invoke is holder else functools.partial(invoke.func, twin, *invoke.args[1:])
 
 
-def _execute_handoffs(original: Any, /, *, run_handoffs: list[Any], **kwargs: Any) -> Any:
+def _execute_handoffs(original: Any, /, *owner: Any, run_handoffs: list[Any], **kwargs: Any) -> Any:
     if is_watched():
         with harmless_if_live("openai_agents"):
             run_handoffs = [_dispatched_handoff(asked) for asked in run_handoffs]
-    return original(run_handoffs=run_handoffs, **kwargs)
+    return original(*owner, run_handoffs=run_handoffs, **kwargs)
 
 
 def _dispatched_handoff(asked: Any) -> Any:
     note_covered(asked.handoff.tool_name)
     invoke = functools.partial(_hand_off, _dispatched_invoke(asked.handoff))
-    return _twin(asked, handoff=_twin(asked.handoff, on_invoke_handoff=invoke))
+    return _changed_copy(asked, handoff=_changed_copy(asked.handoff, on_invoke_handoff=invoke))
 
 
 async def _hand_off(invoke: Any, *args: Any) -> Any:

@@ -86,7 +86,7 @@ async def _validate_and_execute(
         return await original(manager, call, *args, **kw)
 
 
-def _passes_on(toolset: Any, tool: Any) -> bool:
+def _only_forwards(toolset: Any, tool: Any) -> bool:
     """Whether a user's toolset only stands in front of the one that has the tool."""
     toolsets = _module("toolsets")
     if isinstance(toolset, toolsets.WrapperToolset | toolsets.CombinedToolset):
@@ -94,7 +94,7 @@ def _passes_on(toolset: Any, tool: Any) -> bool:
     return any(cls.__module__ == "pydantic_ai.mcp" for cls in type(toolset).__mro__)
 
 
-def _described(name: str, function: Any) -> Tool:
+def _describe_tool(name: str, function: Any) -> Tool:
     returns = return_type(function)
     return Tool(name, returns=Any if mentions(returns, "ToolReturn") else returns)
 
@@ -103,8 +103,8 @@ async def _call_tool(original: Any, toolset: Any, /, *args: Any, **kwargs: Any) 
     run = functools.partial(original, toolset, *args, **kwargs)
     tool = None
     with harmless_if_live("pydantic_ai"):
-        name, arguments, _, found = _ordered(args, kwargs)
-        if is_watched() and not _passes_on(toolset, found):
+        name, arguments, _, found = _positional(args, kwargs)
+        if is_watched() and not _only_forwards(toolset, found):
             tool = _tool_of(name, found)
     if tool is None:
         return await run()
@@ -119,14 +119,14 @@ def _function_of(tool: Any) -> Any:
 
 
 def _tool_of(name: str, tool: Any) -> Tool:
-    described = _described(offered_name(name, tool.args_validator), _function_of(tool))
+    described = _describe_tool(offered_name(name, tool.args_validator), _function_of(tool))
     if described.returns is Any and (fits := getattr(tool.tool_def, "return_schema", None)):
         described.simulate = functools.partial(instance_of, fits)
     list_tool(described.name, _function_of(tool), "a Pydantic AI tool")
     return described
 
 
-def _ordered(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
+def _positional(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
     return (*args, *(kwargs[name] for name in ("name", "tool_args", "ctx", "tool")[len(args) :]))
 
 
@@ -141,7 +141,7 @@ async def _output_function(original: Any, schema: Any, /, *given: Any, **kwargs:
     function, arguments = schema.function, kwargs["args"]
     if not is_watched():
         return await original(schema, **kwargs)
-    tool = declared(function) or _described(_name_of(function), function)
+    tool = declared(function) or _describe_tool(_name_of(function), function)
     if getattr(kwargs["run_context"], "partial_output", False):
         # Streaming calls it for every partial output. Only the last call counts as an effect.
         if process.shadow and kind_of(tool) != "read":
@@ -166,5 +166,5 @@ async def _choice_action(original: Any, action: Any) -> Any:
     arguments = {}
     if isinstance(action, functools.partial):
         arguments = {"args": list(action.args), **action.keywords}
-    tool = _described(_name_of(action), action)
+    tool = _describe_tool(_name_of(action), action)
     return await acall_tool(tool, arguments, lambda: original(action))

@@ -88,7 +88,7 @@ class _Maker:
         yield from sorted(schema.get("enum", ()), key=lambda v: bool(_FAILURE.search(str(v))))
         rest = {key: value for key, value in schema.items() if key not in ("anyOf", "oneOf")}
         options = [self._flat(option, 0) for option in schema.get("anyOf", schema.get("oneOf", ()))]
-        for option in sorted(options, key=_is_unwelcome):
+        for option in sorted(options, key=_is_null_or_error):
             yield self.make(_merged(rest, option), name, depth + 1)
         kinds = schema.get("type", "object" if "properties" in schema else "string")
         for kind in sorted([kinds] if isinstance(kinds, str) else kinds, key="null".__eq__):
@@ -121,7 +121,7 @@ class _Maker:
         return {name: self.make(properties.get(name, other), name, depth + 1) for name in names}
 
 
-def _is_unwelcome(option: dict[str, Any]) -> bool:
+def _is_null_or_error(option: dict[str, Any]) -> bool:
     return option.get("type") == "null" or bool(_FAILURE.search(str(option.get("title", ""))))
 
 

@@ -53,7 +53,7 @@ def parsed_arguments(text: Any) -> Any:
         return text
 
 
-async def settled(value: Any) -> Any:
+async def awaited_if_needed(value: Any) -> Any:
     return await value if inspect.isawaitable(value) else value
 
 

@@ -10,13 +10,11 @@ from urllib.parse import urlencode
 
 from dryrun.integrations.models._exchange import ModelExchange, patcher
 from dryrun.integrations.models._outgoing import Outgoing, bytes_of, find_outgoing, is_of_interest
-from dryrun.runtime._process import process
 from shadow_core.traffic import Response, header
 
 
 def install(aiohttp: ModuleType) -> None:
-    with process.guard("hooking aiohttp"):
-        patcher.patch(aiohttp.ClientSession, "_request", _request)
+    patcher.patch(aiohttp.ClientSession, "_request", _request)
 
 
 async def _request(send: Any, /, session: Any, method: str, str_or_url: Any, **options: Any) -> Any:
@@ -33,7 +31,7 @@ async def _request(send: Any, /, session: Any, method: str, str_or_url: Any, **o
         if answer is None:
             response = await send(session, method, str_or_url, **options)
         else:
-            response = await _served(answer, lambda url: send(session, method, url))
+            response = await _response_over_loopback(answer, lambda url: send(session, method, url))
     if (exchange := outgoing.exchange) is None:
         return response
     inflates = options.get("auto_decompress")
@@ -70,7 +68,7 @@ def _find(session: Any, method: str, url: Any, options: dict[str, Any]) -> Outgo
     return find_outgoing(method, str(url), headers, body)
 
 
-async def _served(answer: Response, fetch: Callable[[str], Awaitable[Any]]) -> Any:
+async def _response_over_loopback(answer: Response, fetch: Callable[[str], Awaitable[Any]]) -> Any:
     """aiohttp builds a response only from a connection, so an answer comes over loopback."""
     head = (
         f"HTTP/1.1 {answer.status} \r\nconnection: close\r\ncontent-length: {len(answer.body)}\r\n"
@@ -107,17 +105,17 @@ class _TappedContent:
             except BaseException as error:
                 self._exchange.end(error)
                 raise
-            self._saw(result[0] if name == "readchunk" else result)
+            self._feed(result[0] if name == "readchunk" else result)
             return result
 
         return read
 
     def read_nowait(self, n: int = -1) -> bytes:
         data: bytes = self._content.read_nowait(n)
-        self._saw(data)
+        self._feed(data)
         return data
 
-    def _saw(self, data: bytes) -> None:
+    def _feed(self, data: bytes) -> None:
         self._exchange.feed(data)
         if self._content.at_eof():
             self._exchange.end()

@@ -6,22 +6,15 @@ sees each redirect and each retry as a request of its own.
 
 import json
 from collections.abc import AsyncIterator, Iterator
-from types import ModuleType
 from typing import Any
 
 from dryrun.integrations.models._exchange import ModelExchange, patcher
 from dryrun.integrations.models._outgoing import Outgoing, find_outgoing, is_of_interest
 from dryrun.runtime._errors import SideEffectBlocked
-from dryrun.runtime._process import process
 from shadow_core.traffic import Response
 
 
-def install(httpx: ModuleType) -> None:
-    with process.guard(f"hooking {httpx.__name__}"):
-        _patch(httpx)
-
-
-def _patch(httpx: Any) -> None:
+def install(httpx: Any) -> None:
     tapped = type("TappedStream", (_Tap, httpx.SyncByteStream), {})
     tapped_async = type("AsyncTappedStream", (_AsyncTap, httpx.AsyncByteStream), {})
 

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator, Mapping
 from contextvars import ContextVar
 from urllib.parse import urlsplit
 
-from dryrun.integrations.models._errands import errand_of
 from dryrun.integrations.models._exchange import ModelExchange, find_exchange, is_watching, settings
+from dryrun.integrations.models._harmless import harmless_kind
 from dryrun.integrations.models._put_back import Rewritten, rewritten
 from dryrun.integrations.models._tracing import exporter_reply
 from dryrun.runtime._process import process
@@ -15,11 +15,11 @@ from shadow_core.traffic import Response
 from shadow_core.wire import is_model_path
 
 # One client often runs on another, as httpx may on aiohttp. Only the outermost hook acts.
-_is_carried: ContextVar[bool] = ContextVar("dryrun_carried", default=False)
+_inside_a_hook: ContextVar[bool] = ContextVar("dryrun_inside_a_hook", default=False)
 
 
 class Outgoing:
-    """A request that is a model call, an exporter's, or harmless. A hook leaves all others be."""
+    """A request that is a model call, an exporter's, or harmless. Hooks ignore all others."""
 
     def __init__(
         self,
@@ -38,7 +38,7 @@ class Outgoing:
     @contextlib.contextmanager
     def sending(self, in_process: bool = False) -> Iterator[None]:
         """`in_process` is for an app of the user's, which must stay under the tripwire."""
-        token = _is_carried.set(not in_process)
+        token = _inside_a_hook.set(not in_process)
         try:
             with contextlib.nullcontext() if in_process else permitted():
                 yield
@@ -47,13 +47,13 @@ class Outgoing:
                 self.exchange.end(error)
             raise
         finally:
-            _is_carried.reset(token)
+            _inside_a_hook.reset(token)
 
 
 def is_of_interest(method: str) -> bool:
     if method != "POST" and not (process.shadow and method in ("PUT", "PATCH")):
         return False
-    return is_watching() and not _is_carried.get()
+    return is_watching() and not _inside_a_hook.get()
 
 
 def find_outgoing(
@@ -73,8 +73,8 @@ def find_outgoing(
         fields = {_text(name).lower(): _text(value) for name, value in headers.items()}
         if reply := exporter_reply(method, parts.path, fields):
             return Outgoing(reply=reply)
-        errand = errand_of(method, parts.hostname or "", parts.path, fields, body)
-        if errand and (errand != "model" or settings.is_endpoint(url)):
+        kind = harmless_kind(method, parts.hostname or "", parts.path, fields, body)
+        if kind and (kind != "model" or settings.is_endpoint(url)):
             return Outgoing()
     return None
 

@@ -27,7 +27,7 @@ from shadow_core.wire.shapes import obj, string
 
 _MAX_MESSAGE = 2**14  # characters; a longer message is known by its digest
 _MAX_DEPTH = 100  # of a setup; a run nested much deeper could not be read again
-_MOST_BODIES = 2  # times the budget: the largest request or response that is looked at
+_MAX_BODY_FACTOR = 2  # times the budget: the largest request or response that is looked at
 _ENTRY_BYTES = 64
 _INDEX_BYTES = 4
 _PUBLIC_QUERY = ("alt", "api-version", "beta")  # keys travel in the query too
@@ -55,7 +55,7 @@ class RequestLog:
 
     def add(self, turn: Turn, call: ModelCall, endpoint: str, size: int) -> SentRequest | None:
         recorder, requests = self._recorder, self.requests
-        if not self._is_quick(size):
+        if not self._is_small_enough(size):
             return None
         with recorder.lock:
             turns = recorder.run.turns
@@ -65,7 +65,7 @@ class RequestLog:
             if index in self._by_turn:  # another attempt at it
                 return self._by_turn[index]
             parts = split_request(call)
-            if not self._take(_ENTRY_BYTES + _INDEX_BYTES * len(parts.messages)):
+            if not self._reserve(_ENTRY_BYTES + _INDEX_BYTES * len(parts.messages)):
                 return None
             setup, messages = self._setup(call, endpoint, parts), self._indices(parts.messages)
             digests = [
@@ -80,21 +80,21 @@ class RequestLog:
             return sent
 
     def keep_response(self, sent: SentRequest, content_type: str, body: bytearray) -> None:
-        if not self._is_quick(len(body)):
+        if not self._is_small_enough(len(body)):
             return
         deflated = zlib.compress(body, 1)  # a stream repeats itself in every event
         with self._recorder.lock:
-            if not self._recorder.closed and self._take(len(deflated) * 4 // 3):
+            if not self._recorder.closed and self._reserve(len(deflated) * 4 // 3):
                 sent.response, sent.content_type = deflated, content_type[:100]
 
-    def _is_quick(self, size: int) -> bool:
+    def _is_small_enough(self, size: int) -> bool:
         """A user waits while a body is digested or deflated."""
-        if size > _MOST_BODIES * self._recorder.limits.max_model_bytes:
+        if size > _MAX_BODY_FACTOR * self._recorder.limits.max_model_bytes:
             process.count("limit_max_model_bytes")
             return False
         return True
 
-    def _take(self, size: int, spared: float = 0.0) -> bool:
+    def _reserve(self, size: int, spared: float = 0.0) -> bool:
         """`spared` is the share of the budget to leave for what matters more."""
         if size > self._room - spared * self._recorder.limits.max_model_bytes:
             process.count("limit_max_model_bytes")
@@ -107,7 +107,7 @@ class RequestLog:
         text = as_text([endpoint, call.model, *fields])
         if (digest := _digest(text)) not in self._setups:
             head = digest, call.api, endpoint[:2000], call.model and call.model[:500]
-            fits = not _is_deep(text, fields) and self._take(len(text), spared=0.25)
+            fits = not _is_too_deep(text, fields) and self._reserve(len(text), spared=0.25)
             self._setups[digest] = len(self.requests.setups)
             self.requests.setups.append(
                 Setup(*head, *fields) if fits else Setup(*head, omitted=True)
@@ -126,7 +126,7 @@ class RequestLog:
         text = as_text(message)
         if (digest := _digest(text)) not in self._messages:
             self._room -= _ENTRY_BYTES
-            fits = len(text) <= _MAX_MESSAGE and self._take(len(text), spared=0.75)
+            fits = len(text) <= _MAX_MESSAGE and self._reserve(len(text), spared=0.75)
             role = string(obj(message).get("role") or obj(message).get("type"))[:32] or "user"
             self._messages[digest] = len(self.requests.messages)
             self.requests.messages.append(SentMessage(digest, role, text if fits else None))
@@ -137,7 +137,7 @@ def _digest(text: str) -> str:
     return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:24]
 
 
-def _is_deep(text: str, fields: tuple[Json, ...]) -> bool:
+def _is_too_deep(text: str, fields: tuple[Json, ...]) -> bool:
     # Most setups have too few brackets in a row to be worth a walk.
     if "}" * 8 not in text.replace("]", "}"):
         return False

@@ -20,7 +20,7 @@ _CLIENT_TOOL = re.compile(
 )
 _CLIENT_KEYS = {"name", "function", "toolSpec", "cachePoint"}
 # What the provider did though the request does not show it, as a proxy's own tools do.
-_ACTED = re.compile(
+_PROVIDER_ACTED = re.compile(
     rb'"type":\s*"(?:mcp_\w+|server_tool_use|(?:code_interpreter|image_generation)_call)"'
     rb'|"(?:executed_tools|executableCode|container|conversation|thread)":\s*[\[{]\s*[{"]'
 )
@@ -31,7 +31,7 @@ class ReusedTurns:
         assert recorder.envelope and recorder.envelope.reuse
         self._recorder = recorder
         self._offer = offer = recorder.envelope.reuse
-        self._left = [
+        self._unused = [
             each
             for each in offer.requests.sent
             if each.response and (offer.turns is None or each.turn in offer.turns)
@@ -40,17 +40,17 @@ class ReusedTurns:
         self._matcher = RequestMatcher(offer.ignore, self._stand_ins)
 
     def answer(self, call: ModelCall, sent: SentRequest) -> Response | None:
-        """Each of the primary's turns answers once, since a second asking is a second draw."""
+        """Each of the primary's turns answers once: a repeated request needs a new answer."""
         with self._recorder.lock:
             own = self._recorder.run.requests
-            if own is None or not self._may_go_on() or _acts_at_provider(call):
+            if own is None or not self._may_reuse() or _acts_at_provider(call):
                 return None
             found = self._equal_to(own, sent)
             if found is None or found.response is None:
                 return None
-            self._left.remove(found)
+            self._unused.remove(found)
             body = zlib.decompressobj().decompress(found.response, MAX_BYTES)
-            if _ACTED.search(body):
+            if _PROVIDER_ACTED.search(body):
                 return None
             body = self._without_thread_ids(call, body)
             sent.reused = found.turn
@@ -66,16 +66,18 @@ class ReusedTurns:
             self._recorder.stop("crash", message)
             raise RunStopped(message)
 
-    def _may_go_on(self) -> bool:
-        """After a fresh draw, whether a request is equal is luck that the control would lack."""
+    def _may_reuse(self) -> bool:
+        """Reuse ends at the model's first new answer. Later requests would match only by luck,
+        which would favour one side over the other.
+        """
         return self._offer.turns is not None or all(
             turn.reused or turn.seconds is None for turn in self._recorder.run.turns
         )
 
     def _equal_to(self, own: ModelRequests, sent: SentRequest) -> SentRequest | None:
         primary = self._offer.requests
-        exact = (each for each in self._left if each.digest == sent.digest)
-        alike = (each for each in self._left if self._matcher.are_equal(primary, each, own, sent))
+        exact = (each for each in self._unused if each.digest == sent.digest)
+        alike = (each for each in self._unused if self._matcher.are_equal(primary, each, own, sent))
         return next(exact, None) or next(alike, None)
 
     def _without_thread_ids(self, call: ModelCall, body: bytes) -> bytes:
@@ -96,13 +98,13 @@ class ReusedTurns:
 
 
 def _acts_at_provider(call: ModelCall) -> bool:
-    """Told from the request: reusing only some kinds of response would be no fair draw."""
+    """Decided from the request, since choosing by the response would bias the sample."""
     if call.body.get("background") or call.body.get("web_search_options") is not None:
         return True
-    return bool(hosted_writes(call)) or not all(map(_is_clients, split_request(call).tools))
+    return bool(hosted_writes(call)) or not all(map(_is_client_tool, split_request(call).tools))
 
 
-def _is_clients(tool: object) -> bool:
+def _is_client_tool(tool: object) -> bool:
     if kind := string(obj(tool).get("type")):
         return bool(_CLIENT_TOOL.fullmatch(kind))
     return bool(_CLIENT_KEYS & obj(tool).keys())

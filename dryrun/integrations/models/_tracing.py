@@ -43,15 +43,13 @@ def exporter_reply(method: str, path: str, headers: Mapping[str, str]) -> Respon
 
 
 def install_grpc(exporters: Any) -> None:
-    with process.guard("hooking OpenTelemetry"):
-        patcher.patch(exporters.OTLPExporterMixin, "_export", _export_over_grpc)
+    patcher.patch(exporters.OTLPExporterMixin, "_export", _export_over_grpc)
 
 
 def install_langsmith(environment: Any) -> None:
     """LangSmith runs git, to put the commit on its traces."""
     if process.shadow:
-        with process.guard("hooking LangSmith"):
-            patcher.patch(environment, "exec_git", lambda *_, **__: None)
+        patcher.patch(environment, "exec_git", lambda *_, **__: None)
 
 
 def _export_over_grpc(export: Any, exporter: Any, /, *args: Any, **kwargs: Any) -> Any:

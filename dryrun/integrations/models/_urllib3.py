@@ -13,14 +13,12 @@ from shadow_core.traffic import Response
 
 
 def install(pools: ModuleType) -> None:
-    with process.guard("hooking urllib3"):
-        patcher.patch(pools.HTTPConnectionPool, "urlopen", _urlopen, "body", "headers")
+    patcher.patch(pools.HTTPConnectionPool, "urlopen", _urlopen, "body", "headers")
 
 
 def install_requests(adapters: ModuleType) -> None:
     """The tripwire stops a request at the adapter, before it would reach urllib3."""
-    with process.guard("hooking requests"):
-        patcher.patch(adapters.HTTPAdapter, "send", _send)
+    patcher.patch(adapters.HTTPAdapter, "send", _send)
 
 
 def _send(send: Any, adapter: Any, /, request: Any, *args: Any, **kwargs: Any) -> Any:
@@ -54,12 +52,12 @@ def _urlopen(
     **options: Any,
 ) -> Any:
     outgoing = is_of_interest(method) and find_outgoing(
-        method, _whole(pool, url), headers or pool.headers, lambda: bytes_of(body)
+        method, _absolute_url(pool, url), headers or pool.headers, lambda: bytes_of(body)
     )
     if not outgoing:
         return send(pool, method, url, body, headers, *args, **options)
     if changed := outgoing.changed:
-        url = changed.url.removeprefix(_whole(pool, url).removesuffix(url))
+        url = changed.url.removeprefix(_absolute_url(pool, url).removesuffix(url))
         body, headers = changed.body, changed.headers(headers or pool.headers)
     if answer := outgoing.begin():
         response = _answered(answer, options.get("preload_content", True))
@@ -70,7 +68,7 @@ def _urlopen(
     return response
 
 
-def _whole(pool: Any, url: str) -> str:
+def _absolute_url(pool: Any, url: str) -> str:
     if not url.startswith("/"):  # whole already, if it goes to a proxy
         return url
     host = f"[{pool.host}]" if ":" in pool.host else pool.host

@@ -23,17 +23,15 @@ _KEPT_AS = "_dryrun_responses"
 
 
 def install_async(client: ModuleType) -> None:
-    with process.guard("hooking websockets"):
-        patcher.patch(client.ClientConnection, "send", _send_async)
-        patcher.patch(client.ClientConnection, "recv", _receive_async)
-        patcher.patch(client.ClientConnection, "close", _close)
+    patcher.patch(client.ClientConnection, "send", _send_async)
+    patcher.patch(client.ClientConnection, "recv", _receive_async)
+    patcher.patch(client.ClientConnection, "close", _close)
 
 
 def install_sync(client: ModuleType) -> None:
-    with process.guard("hooking websockets"):
-        patcher.patch(client.ClientConnection, "send", _send)
-        patcher.patch(client.ClientConnection, "recv", _receive)
-        patcher.patch(client.ClientConnection, "close", _close)
+    patcher.patch(client.ClientConnection, "send", _send)
+    patcher.patch(client.ClientConnection, "recv", _receive)
+    patcher.patch(client.ClientConnection, "close", _close)
 
 
 class _ResponsesSocket:

@@ -23,7 +23,7 @@ def test_every_hook_in_the_table_names_a_function():
     [("pika", "instrument"), ("httpx2", "instrument"), ("flask_wtf.csrf", "replay_logins")],
 )
 @pytest.mark.parametrize("mode", ["live", "shadow"])
-def test_a_library_that_has_changed_stops_only_a_shadow_process(tmp_path, library, call, mode):
+def test_a_library_that_has_changed_is_refused_if_it_could_write(tmp_path, library, call, mode):
     folder = tmp_path.joinpath(*library.split("."))
     folder.mkdir(parents=True)
     (folder.parent / "__init__.py").touch()
@@ -36,7 +36,8 @@ def test_a_library_that_has_changed_stops_only_a_shadow_process(tmp_path, librar
         text=True,
     )
     assert f"this version of {library}" in done.stderr
-    assert (done.returncode, done.stdout) == ((0, "1\n") if mode == "live" else (1, ""))
+    could_write = mode == "shadow" and library != "httpx2"
+    assert (done.returncode, done.stdout) == ((1, "") if could_write else (0, "1\n"))
 
 
 @pytest.mark.parametrize("cls", [SideEffectBlocked, NotOnTape, InjectedStatus])

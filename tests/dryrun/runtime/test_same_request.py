@@ -184,7 +184,7 @@ def test_ids_that_the_client_sent_are_never_taken_for_each_other():
     sent, own = uuid.uuid4().hex, {"key": uuid.uuid4().hex}
     request = Request("POST", "/", body=sent.encode())
     tape = Tape(Envelope("a", request, [Call("load", {"key": sent}, "state")]))
-    assert tape.with_the_primarys_ids("load", own) == own
+    assert tape.with_primary_ids("load", own) == own
 
 
 NOTES = []

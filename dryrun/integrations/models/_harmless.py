@@ -11,12 +11,12 @@ from urllib.parse import parse_qs
 from shadow_core.wire.shapes import loads, obj
 
 # "model": at a model's provider, so `model_endpoints` applies to it.
-Errand = Literal["model", "lookup", "credentials"]
+HarmlessKind = Literal["model", "lookup", "credentials"]
 
 # The end of the path, and sets of keys: the JSON body must have all of one set.
-_BY_JSON: list[tuple[re.Pattern[str], Errand, list[set[str]]]] = [
-    (re.compile(ending + r"/?\Z"), errand, [set(keys.split()) for keys in shapes.split("|")])
-    for ending, errand, shapes in list[tuple[str, Errand, str]](
+_BY_JSON: list[tuple[re.Pattern[str], HarmlessKind, list[set[str]]]] = [
+    (re.compile(ending + r"/?\Z"), kind, [set(keys.split()) for keys in shapes.split("|")])
+    for ending, kind, shapes in list[tuple[str, HarmlessKind, str]](
         [
             ("/rerank", "model", "query documents | query texts | queries sources"),
             ("/reranking", "model", "query passages"),
@@ -58,9 +58,10 @@ _KEEP_REFRESH_TOKENS = {
 }
 
 
-def errand_of(
+def harmless_kind(
     method: str, host: str, path: str, headers: Mapping[str, str], body: Callable[[], bytes]
-) -> Errand | None:
+) -> HarmlessKind | None:
+    """What kind of harmless request this is, or None if it may write."""
     if method == "PUT":  # how an EC2 instance begins to fetch its role's credentials
         asks = path == "/latest/api/token" and "x-aws-ec2-metadata-token-ttl-seconds" in headers
         return "credentials" if asks else None
@@ -68,9 +69,9 @@ def errand_of(
         return None
     if _TRANSCRIPTION.search(path):
         return "model" if headers.get("content-type", "").startswith("multipart/") else None
-    for pattern, errand, shapes in _BY_JSON:
+    for pattern, kind, shapes in _BY_JSON:
         if pattern.search(path) and any(keys <= obj(loads(body())).keys() for keys in shapes):
-            return errand
+            return kind
     if path in ("", "/") or "token" in path.lower():
         return "credentials" if _asks_for_token(host, headers, body()) else None
     return None
