@@ -20,7 +20,11 @@ def test_every_hook_in_the_table_names_a_function():
 
 @pytest.mark.parametrize(
     ("library", "call"),
-    [("pika", "instrument"), ("httpx2", "instrument"), ("flask_wtf.csrf", "replay_logins")],
+    [
+        ("pika", "instrument"),
+        ("urllib3.connectionpool", "instrument"),
+        ("flask_wtf.csrf", "replay_logins"),
+    ],
 )
 @pytest.mark.parametrize("mode", ["live", "shadow"])
 def test_a_library_that_has_changed_is_refused_if_it_could_write(tmp_path, library, call, mode):
@@ -36,7 +40,7 @@ def test_a_library_that_has_changed_is_refused_if_it_could_write(tmp_path, libra
         text=True,
     )
     assert f"this version of {library}" in done.stderr
-    could_write = mode == "shadow" and library != "httpx2"
+    could_write = mode == "shadow" and library != "urllib3.connectionpool"
     assert (done.returncode, done.stdout) == ((1, "") if could_write else (0, "1\n"))
 
 
