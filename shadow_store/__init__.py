@@ -11,14 +11,22 @@ from shadow_store._runs import Runs
 from shadow_store.backlog import Backlog
 from shadow_store.evidence import StoredEvidence
 from shadow_store.link import AnyConfig, Link, StoreError as StoreError
+from shadow_store.migrations import migrate
 from shadow_store.recording import Committer
 from shadow_store.status import Status
 
 
 class Store(Generic[AnyConfig]):
-    def __init__(self, config: AnyConfig) -> None:
+    def __init__(self, config: AnyConfig, *, migrating: bool = False) -> None:
+        """With `migrating`, the first use of Redis runs any migrations that are due.
+
+        The hub, the worker and the jobs ask for that. The gateway must never wait for it, and
+        `doctor` changes nothing.
+        """
         self.config = config
         self.link = Link(config)
+        if migrating:
+            self.link.before_first_call(migrate)
         self.backlog = Backlog(self.link)
         self.runs = Runs(self.link)
         self.record = Committer(self.link)
@@ -35,7 +43,7 @@ class Store(Generic[AnyConfig]):
         return dict(await self.link.call(self.link.redis.info()))
 
     async def close(self) -> None:
-        await self.link.redis.aclose()
+        await self.link.close()
 
     async def __aenter__(self) -> Self:
         return self

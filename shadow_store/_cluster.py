@@ -17,14 +17,13 @@ from redis.exceptions import AskError, MovedError
 
 Address = tuple[str, int]
 
-_RQ = "rq:"
 _UNREACHABLE = (redis.ConnectionError, redis.TimeoutError)
 _BEING_MOVED = "the cluster is moving this agent's keys to another node"
 
 
 @dataclass
 class SlotRoute:
-    """What a process has learnt. It outlives a client, since each job makes its own."""
+    """Where the slot is, as far as this process knows. Shared by all of its clients."""
 
     seed: Address
     prefix: str
@@ -32,7 +31,6 @@ class SlotRoute:
     owner: Address | None = None
     nodes: list[Address] = field(default_factory=list)  # whom to ask once the owner is gone
     is_cluster: bool | None = None
-    moves_rq_keys: bool | None = None
 
     def to_try(self) -> Iterator[Address]:
         """Each once. A node that names another owner meanwhile puts that one next."""
@@ -79,19 +77,19 @@ def follow_slot(pool: Any, prefix: str, nodes: str, is_async: bool) -> None:
     named = tuple((node.hostname or "localhost", node.port or 6379) for node in given)
     base, options = pool.connection_class, pool.connection_kwargs
     route = _route((options.get("host", "localhost"), options.get("port", 6379)), prefix, named)
-    pool.connection_class = _mixed(_AsyncFollower if is_async else _RqFollower, base)
+    pool.connection_class = with_mixin(_AsyncFollower if is_async else _BlockingFollower, base)
     options["route"] = route
 
 
 @functools.cache
-def _mixed(follower: type, base: type) -> type:
-    return type(base.__name__, (follower, base), {})
+def with_mixin(mixin: type, base: type) -> type:
+    return type(base.__name__, (mixin, base), {})
 
 
-_Connection: Any = object  # one of redis-py's, with or without TLS, which `_mixed` supplies
+Connection: Any = object  # one of redis-py's, with or without TLS, which `with_mixin` supplies
 
 
-class _AsyncFollower(_Connection):  # type: ignore[misc]
+class _AsyncFollower(Connection):  # type: ignore[misc]
     host: str
     port: int
 
@@ -110,14 +108,14 @@ class _AsyncFollower(_Connection):  # type: ignore[misc]
             try:
                 await super().connect()
                 if route.is_cluster is not False:
-                    await self._ask_the_way()
+                    await self._learn_the_owner()
             except _UNREACHABLE as error:
                 failures.append(error)
             else:
                 route.owner = address
                 return
         await self.disconnect(nowait=True)
-        raise _most_telling(failures)
+        raise _clearest_failure(failures)
 
     async def read_response(self, *arguments: Any, **options: Any) -> Any:
         try:
@@ -128,7 +126,7 @@ class _AsyncFollower(_Connection):  # type: ignore[misc]
                 raise redirection from None
             raise
 
-    async def _ask_the_way(self) -> None:
+    async def _learn_the_owner(self) -> None:
         try:
             await self.send_command("CLUSTER", "SLOTS")
             self._route.note_nodes(await self.read_response(), self.host)
@@ -139,20 +137,13 @@ class _AsyncFollower(_Connection):  # type: ignore[misc]
             await self.read_response()
 
 
-class _RqFollower(_Connection):  # type: ignore[misc]
-    """In a cluster, it also puts the agent's prefix before rq's keys, unknown to rq.
-
-    rq's own prefix is fixed for a process on import, before anyone can ask the server. Outside a
-    cluster the keys keep their names, so that queued jobs outlive an upgrade.
-    """
-
+class _BlockingFollower(Connection):  # type: ignore[misc]
     host: str
     port: int
 
     def __init__(self, route: SlotRoute, **options: Any) -> None:
         super().__init__(**options)
         self._route = route
-        self._prefix = route.prefix.encode()
 
     def connect(self) -> None:
         route, failures = self._route, []
@@ -163,32 +154,26 @@ class _RqFollower(_Connection):  # type: ignore[misc]
             self.host, self.port = address
             try:
                 super().connect()
-                self._ask_the_way()
+                if route.is_cluster is not False:
+                    self._learn_the_owner()
             except _UNREACHABLE as error:
                 failures.append(error)
             else:
                 route.owner = address
                 return
         self.disconnect()
-        raise _most_telling(failures)
-
-    def send_command(self, *words: Any, **options: Any) -> None:
-        super().send_command(*self._prefixed(words), **options)
-
-    def pack_commands(self, commands: Any) -> Any:
-        return super().pack_commands([self._prefixed(words) for words in commands])
+        raise _clearest_failure(failures)
 
     def read_response(self, *arguments: Any, **options: Any) -> Any:
         try:
-            reply = super().read_response(*arguments, **options)
+            return super().read_response(*arguments, **options)
         except redis.ResponseError as error:
             if redirection := self._route.redirection(error, self.host):
                 self.disconnect()
                 raise redirection from None
             raise
-        return self._without_prefix(reply) if self._route.moves_rq_keys else reply
 
-    def _ask_the_way(self) -> None:
+    def _learn_the_owner(self) -> None:
         route = self._route
         try:
             self.send_command("CLUSTER", "SLOTS")
@@ -198,32 +183,8 @@ class _RqFollower(_Connection):  # type: ignore[misc]
         with contextlib.suppress(redis.ResponseError):
             self.send_command("EXISTS", route.prefix)
             self.read_response()
-        route.moves_rq_keys = route.is_cluster or route.moves_rq_keys or self._minds_slots()
-
-    def _minds_slots(self) -> bool:
-        """For an ACL that refuses CLUSTER, and for a proxy that hides its cluster."""
-        try:
-            self.send_command("SINTER", "rq:{a}", "rq:{b}")
-            self.read_response()
-        except redis.ResponseError as error:
-            return bool(re.search("slot|permissions to access", str(error), re.IGNORECASE))
-        return False
-
-    def _prefixed(self, words: Any) -> Any:
-        if not self._route.moves_rq_keys:
-            return words
-        encoded = (w.encode() if isinstance(w, str) and w.startswith(_RQ) else w for w in words)
-        return [
-            self._prefix + w if isinstance(w, bytes) and w.startswith(_RQ.encode()) else w
-            for w in encoded
-        ]
-
-    def _without_prefix(self, reply: Any) -> Any:
-        if isinstance(reply, list):
-            return [self._without_prefix(item) for item in reply]
-        return reply.removeprefix(self._prefix) if isinstance(reply, bytes) else reply
 
 
-def _most_telling(failures: list[Any]) -> Any:
+def _clearest_failure(failures: list[Any]) -> Any:
     """That a node could not be reached says more than that the others point at it."""
     return next((error for error in failures if "have moved" not in str(error)), failures[0])

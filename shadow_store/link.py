@@ -1,5 +1,8 @@
 """The connection to Redis, and the naming of keys."""
 
+import asyncio
+import copy
+import inspect
 import os
 import re
 from collections.abc import Awaitable, Callable
@@ -19,6 +22,7 @@ from typing_extensions import TypeVar
 from shadow_core.errors import ConfigError, ShadowlaneError
 from shadow_core.traffic import without_credentials
 from shadow_store._cluster import follow_slot
+from shadow_store._rq_keys import prefix_rq_keys
 from shadow_store.config import ServiceConfig
 from shadow_store.embedded import socket_path
 
@@ -47,6 +51,28 @@ class Link(Generic[AnyConfig]):
         self.redis: Any = _connect(
             self.url, self.prefix, redis.asyncio, redis.asyncio.retry.Retry(NoBackoff(), 0)
         )
+        self._prepare: Callable[[], Awaitable[None]] | None = None
+        self._attempt: asyncio.Future[None] | None = None
+
+    def before_first_call(self, prepare: Callable[["Link"], Awaitable[None]]) -> None:
+        """Hold back every call until `prepare` has succeeded. It gets a link that is not held."""
+        unheld = copy.copy(self)
+        self._prepare = lambda: prepare(unheld)
+
+    async def _prepared(self) -> None:
+        """Callers share one attempt, so that they do not queue up while Redis is away."""
+        if self._prepare is None:
+            return
+        if self._attempt is None or self._attempt.done():
+            self._attempt = asyncio.ensure_future(self._prepare())
+        await asyncio.shield(self._attempt)
+        self._prepare = None
+
+    async def close(self) -> None:
+        if self._attempt:
+            self._attempt.cancel()
+            await asyncio.gather(self._attempt, return_exceptions=True)
+        await self.redis.aclose()
 
     def key(self, *parts: str) -> str:
         return self.prefix + ":".join(parts)
@@ -54,11 +80,15 @@ class Link(Generic[AnyConfig]):
     async def call(self, reply: Awaitable[Any]) -> Any:
         """Await a command or a pipeline, with any trouble as a StoreError."""
         try:
+            await self._prepared()
             return await reply
         except (redis.RedisError, OSError) as error:
             raise StoreError(
                 f"Redis at {without_credentials(self.url)}: {str(error) or 'timed out'}"
             ) from error
+        finally:
+            if inspect.iscoroutine(reply):
+                reply.close()  # or Python warns of one that was held back and never sent
 
     def script(self, lua: str) -> Script:
         """`await script(*arguments)` runs `lua`, where `P` is the prefix of every key.
@@ -114,7 +144,9 @@ def key_prefix(config: ServiceConfig) -> str:
 
 def blocking_client(url: str, prefix: str) -> Any:
     """A client for rq, which is not async."""
-    return _connect(url, prefix, redis, redis.retry.Retry(NoBackoff(), 0))
+    client = _connect(url, prefix, redis, redis.retry.Retry(NoBackoff(), 0))
+    prefix_rq_keys(client.connection_pool, prefix)
+    return client
 
 
 def _connect(url: str, prefix: str, library: Any, retry: Any) -> Any:

@@ -31,7 +31,7 @@ return slot - now
 
 
 # Notes when a pair was first and last seen, by Redis's clock.
-_SIGHT = """
+_NOTE_PAIR = """
 local time = redis.call('TIME')
 local now = string.format('%d.%03d', time[1], time[2] / 1000)
 redis.call('HSETNX', P .. 'pair:' .. ARGV[1], 'about', ARGV[2])
@@ -105,7 +105,7 @@ class State:
     tokens_today: int
     workers: int
     totals: dict[str, float]  # `shadow_tokens|SIDE`, `shadow_cost|SIDE`, `limit|NAME`
-    pair_id: str | None = None  # the one that a worker last reported
+    counting: int = COUNTS_FORMAT  # the format of the counts that workers last reported
 
     @property
     def handshakes(self) -> list[Handshake]:
@@ -117,7 +117,7 @@ class Status:
         self._link = link
         self._key = link.key("status")
         self._reserve = link.script(_RESERVE)
-        self._sight = link.script(_SIGHT)
+        self._note_pair = link.script(_NOTE_PAIR)
 
     async def read(self) -> State:
         link = self._link
@@ -144,7 +144,7 @@ class Status:
             tokens_today=int(tokens or 0),
             workers=workers,
             totals={key: float(value) for key, value in texts(totals).items()},
-            pair_id=fields.get("pair"),
+            counting=int(fields.get("counting", COUNTS_FORMAT)),
         )
 
     async def report(
@@ -160,7 +160,8 @@ class Status:
         pipeline = link.redis.pipeline(transaction=False)
         if pair is not None:
             fields |= {"pair": pair.id, "primary": pair.primary, "rules": pair.rules}
-            await self._sight(pair.id, pair.to_json())
+            fields["counting"] = str(pair.counting)
+            await self._note_pair(pair.id, pair.to_json())
         if fields:
             pipeline.hset(self._key, mapping=fields)
         pipeline.hsetnx(self._key, "format", LAYOUT_FORMAT)

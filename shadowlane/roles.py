@@ -29,5 +29,6 @@ def run_worker(config: Config) -> None:
     from shadow_worker.lifecycle import run_async
     from shadow_worker.worker import consume
 
-    store, workers = Store(config), parts(lambda feature: feature.worker())
+    store = Store(config, migrating=True)
+    workers = parts(lambda feature: feature.worker())
     run_async(consume(store, lambda targets: [each.follow_up(store, targets) for each in workers]))

@@ -1,4 +1,3 @@
-import contextlib
 import getpass
 from dataclasses import replace
 from typing import Any
@@ -55,10 +54,9 @@ class HubClient:
                 if each.get("accepted"):
                     report.accepted[each["key"]] = each["accepted"]
             report.suggestions.extend(map(Suggestion.from_dict, found["suggestions"]))
-            with contextlib.suppress(NotFound):  # a hub of an earlier release
-                found = self.get("/v1/changes", pair=verdict["pair"])
-                report.explanations.extend(map(Explanation.from_dict, found["explanations"]))
-                report = replace(report, changed=WhatChanged.from_dict(found))
+            found = self.get("/v1/changes", pair=verdict["pair"])
+            report.explanations.extend(map(Explanation.from_dict, found["explanations"]))
+            report = replace(report, changed=WhatChanged.from_dict(found))
         return report
 
     def _send(self, method: str, path: str, **options: Any) -> Json:

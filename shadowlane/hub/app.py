@@ -32,7 +32,7 @@ log = structlog.get_logger()
 def create_app(config: Config) -> FastAPI:
     @contextlib.asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
-        async with Store(config) as app.state.store:
+        async with Store(config, migrating=True) as app.state.store:
             app.state.sessions = Sessions(app.state.store)
             with contextlib.closing(ComparisonIndex(app.state.store)) as app.state.index:
                 indexing = asyncio.create_task(app.state.index.keep_current())

@@ -12,7 +12,6 @@ from shadowlane.jobs.queues import QueueName, queue
 
 Body = Callable[..., Awaitable[None]]
 
-_ENTRY_POINT = "shadow_worker._job_runner.perform"
 _KEEP_FAILED_SECONDS = 86400
 
 
@@ -33,7 +32,7 @@ class Job:
 
         def put() -> None:
             queue(store.config, self.queue).enqueue_call(
-                _ENTRY_POINT,
+                "shadowlane.jobs.runner.perform",
                 args=(self.name, payload),
                 description=self.name,  # rq would otherwise log the payload
                 timeout=round(self.timeout) + 1,

@@ -9,6 +9,7 @@ from typing import Any
 import structlog
 from rq import SimpleWorker
 from rq.exceptions import StopRequested
+from rq.job import Job as RqJob
 from rq.serializers import JSONSerializer
 from rq.timeouts import BaseDeathPenalty
 
@@ -36,7 +37,7 @@ def perform(name: str, payload: dict[str, Json]) -> None:
         raise LookupError(name)
 
     async def run() -> None:
-        async with Store(_config.get()) as store, asyncio.timeout(job.timeout):
+        async with Store(_config.get(), migrating=True) as store, asyncio.timeout(job.timeout):
             await job.body(store, **payload)
 
     try:
@@ -49,6 +50,13 @@ def perform(name: str, payload: dict[str, Json]) -> None:
         # A periodic job comes again anyway, and rq would keep each of its failures for a day.
         if job.every is None:
             raise
+
+
+class _StoredJob(RqJob):
+    @property
+    def func(self) -> Any:
+        """rq would import the path stored with the job, which would pin this module's place."""
+        return perform
 
 
 class _TimedByAsyncio(BaseDeathPenalty):
@@ -108,6 +116,7 @@ def _work(config: Config, name: QueueName, stopping: threading.Event) -> None:
                 worker = _ThreadWorker(
                     [queue(config, name, connection)],
                     connection=connection,
+                    job_class=_StoredJob,
                     serializer=JSONSerializer,
                     maintenance_interval=30,  # how soon a dead runner's job is retried
                 )
@@ -155,7 +164,7 @@ async def run_jobs(config: Config) -> None:
         threading.Thread(target=_work, args=(config, name, stopping), name=name, daemon=True)
         for name in QUEUES
     ]
-    async with Store(config) as store:
+    async with Store(config, migrating=True) as store:
         stop = stop_on_signals()
         mark_alive()
         for thread in threads:

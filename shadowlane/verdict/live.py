@@ -52,9 +52,7 @@ def current_pair(config: Config, state: State) -> Pair | None:
     if candidate is None or candidate.handshake is None or state.primary_version is None:
         return None
     pair = pair_of(config, state.primary_version, candidate.handshake, state.epoch)
-    # Until an upgraded worker has reported, the evidence to show is what the older ones counted.
-    older = (replace(pair, counting=counting) for counting in range(1, COUNTS_FORMAT))
-    return next((each for each in older if each.id == state.pair_id), pair)
+    return replace(pair, counting=min(state.counting, pair.counting))
 
 
 async def assess(

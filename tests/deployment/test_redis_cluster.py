@@ -92,7 +92,7 @@ def test_a_job_runs_and_is_retried_with_all_its_keys_in_the_agents_slot(
 async def test_doctor_accepts_a_refused_info_and_faults_refused_jobs(processes):
     processes.valkey(port := free_port())
     client, url = redis.Redis(port=port, protocol=2), f"redis://narrow:secret@127.0.0.1:{port}"
-    client.execute_command(f"{NARROW} ~rq:*")
+    client.execute_command(NARROW)
     problems, said = await doctor_says(url)
     assert (problems, "it refuses INFO" in said) == (0, True), said
     client.execute_command("ACL SETUSER narrow -lrem")

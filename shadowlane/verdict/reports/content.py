@@ -26,12 +26,12 @@ def printable(text: str) -> str:
 
 def cause(verdict: Verdict) -> str:
     """The reason, less a count of conversations that the next step has already given."""
-    is_told = verdict.needed and f"{verdict.needed:,} more" in verdict.next_step
-    return verdict.waiting_for[0] if is_told and verdict.waiting_for else verdict.reason
+    is_in_step = verdict.needed and f"{verdict.needed:,} more" in verdict.next_step
+    return verdict.waiting_for[0] if is_in_step and verdict.waiting_for else verdict.reason
 
 
 def headlines(verdict: Verdict) -> tuple[str, str]:
-    """The line beside the verdict, and the one below it. A hub that is older gives no step."""
+    """The line beside the verdict, and the one below it. A verdict may have no next step."""
     reason, step = printable(cause(verdict)), printable(verdict.next_step)
     if step and verdict.verdict == "wait":
         return f"{step}.", f"Why: {reason}."

@@ -102,7 +102,7 @@ def test_an_error_from_redis_does_not_use_up_a_receivers_retries(processes, inbo
 
     # Redis refuses the mailboxes alone, so rq still sees the job fail.
     client = redis.Redis(port=port, protocol=2)
-    client.execute_command("ACL SETUSER default resetkeys ~rq:* ~*lease*")
+    client.execute_command("ACL SETUSER default resetkeys ~*:rq:* ~*lease*")
     inbox.released.set()
     wait_for(lambda: '"job": "deliver_alerts"' in runner.output)
     client.execute_command("ACL SETUSER default allkeys")

@@ -2,7 +2,6 @@ import asyncio
 import contextvars
 
 import pytest
-from rq.utils import import_attribute
 
 from shadowlane.jobs import runner
 from shadowlane.jobs.define import Job
@@ -42,16 +41,3 @@ def test_a_job_past_its_timeout_is_cancelled(perform):
 def test_a_job_from_a_later_release_fails_so_that_it_can_be_retried():
     with pytest.raises(LookupError):
         runner.perform("not_yet_invented", {})
-
-
-def test_a_job_that_an_earlier_release_queued_still_runs(monkeypatch, redis_url):
-    seen = []
-
-    async def body(store, word):
-        seen.append(word)
-
-    monkeypatch.setitem(JOBS, "tried", Job("tried", body, "steps", 60, None))
-    context = contextvars.copy_context()
-    context.run(runner._config.set, config_of(redis_url=redis_url))
-    context.run(import_attribute("shadow_worker._job_runner.perform"), "tried", {"word": "hello"})
-    assert seen == ["hello"]
