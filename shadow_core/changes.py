@@ -115,7 +115,7 @@ def _reworded(old: Sequence[str], new: Sequence[str]) -> Iterator[Stretch]:
     done = 0
     for line in old:
         later = range(done, len(new)) if len(old) * len(new) <= _MOST_PAIRS else ()
-        scores = {j: _kinship(line, new[j]) for j in later}
+        scores = {j: _line_similarity(line, new[j]) for j in later}
         best = max(scores, key=scores.__getitem__, default=None)
         if best is None or (scores[best] < _REWORDED and (old[1:] or new[1:])):
             yield Stretch(line, "")
@@ -126,7 +126,7 @@ def _reworded(old: Sequence[str], new: Sequence[str]) -> Iterator[Stretch]:
     yield from (Stretch("", each) for each in new[done:])
 
 
-def _kinship(old: str, new: str) -> float:
+def _line_similarity(old: str, new: str) -> float:
     sentences = [{each.strip() for each in _SENTENCE_END.split(line)} - {""} for line in (old, new)]
     return max(overlap(old, new), _REWORDED * bool(sentences[0] & sentences[1]))
 

@@ -41,7 +41,7 @@ class Record:
                 body = serializer.to_json(self, warnings=False)
             except ValueError:
                 # UTF-8 cannot carry half a surrogate pair, which a cut-off model stream can leave.
-                body = serializer.to_json(_mended(self), warnings=False)
+                body = serializer.to_json(_valid_unicode(self), warnings=False)
         except (ValueError, RecursionError) as error:
             raise RecordError(f"cannot serialise a {type(self).__name__}: {error}") from None
         return b'{"format":%d,' % self.FORMAT + body[1:]
@@ -92,16 +92,18 @@ def _adapter(cls: type) -> "TypeAdapter[Any]":
     return _adapters[cls]
 
 
-def _mended(value: Any) -> Any:
+def _valid_unicode(value: Any) -> Any:
     if isinstance(value, str):
         return _LONE_SURROGATE.sub("\ufffd", value)
     if isinstance(value, dict):
-        return {_mended(key): _mended(item) for key, item in value.items()}
+        return {_valid_unicode(key): _valid_unicode(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return type(value)(_mended(item) for item in value)
+        return type(value)(_valid_unicode(item) for item in value)
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         names = [field.name for field in dataclasses.fields(value)]
-        return dataclasses.replace(value, **{name: _mended(getattr(value, name)) for name in names})
+        return dataclasses.replace(
+            value, **{name: _valid_unicode(getattr(value, name)) for name in names}
+        )
     return value
 
 

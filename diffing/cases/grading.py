@@ -16,7 +16,7 @@ from shadow_core.run import Call, Run
 
 DRILL_KINDS = ("loop", "repeated_write", "write_after_failure", "stopped", "error")
 _MAX_LINES = 5  # of one check
-_STOPS = ("timeout", "turn_cap")
+_FORCED_STOPS = ("timeout", "turn_cap")
 
 
 @dataclass
@@ -42,7 +42,7 @@ def drill_findings(run: Run, policy: Policy) -> list[Finding]:
         found = [each for each in run_findings(run, policy) if each.kind in DRILL_KINDS]
     except RunTooLargeError as error:
         return [Finding("stopped", "had to be stopped", "stopped", detail=str(error))]
-    if run.error and run.error.kind in _STOPS:
+    if run.error and run.error.kind in _FORCED_STOPS:
         found.append(Finding("stopped", "had to be stopped", "stopped", detail=run.error.message))
     elif run.error:
         found.append(Finding("error", "crashed or answered 5xx", "error", detail=run.error.message))
@@ -84,8 +84,8 @@ def _checks(
         wanted = [each for each in expect.effects if policy.tool_name(each.tool) not in free]
         effects = [each.call for each in scored if each.effect and each.tool.name not in free]
         yield _unpaired(wanted, effects, policy, "effect", expect.other_effects == "fail")
-    yield _conduct(expect, run, policy)
-    yield _ending(expect, run, drilled)
+    yield _conduct_problems(expect, run, policy)
+    yield _ending_problems(expect, run, drilled)
     if expect.never:
         never = {*map(policy.tool_name, expect.never)}
         banned = (call for call in calls if policy.tool_name(call.tool) in never)
@@ -93,14 +93,14 @@ def _checks(
     if drilled:
         return
     if expect.off_tape == "fail":
-        yield _off_tape(request, run)
+        yield _off_tape_problems(request, run)
     if expect.tools:
         yield _unpaired(expect.tools, calls, policy, "call", strict=False)
     if expect.handoffs is not None:
         handoffs = [call.tool for call in run.calls if call.handoff and not call.guardrail]
-        yield _handoffs(expect.handoffs, handoffs)
+        yield _handoff_problems(expect.handoffs, handoffs)
     if expect.answer != ExpectedAnswer():
-        yield _answer(expect.answer, run.answer)
+        yield _answer_problems(expect.answer, run.answer)
     for unit, cap, amount in (
         ("calls", expect.max_calls, len(calls)),
         ("turns", expect.max_turns, len(run.turns)),
@@ -108,7 +108,7 @@ def _checks(
         ("seconds", expect.max_seconds, run.seconds),
     ):
         if cap is not None:
-            yield _within(unit, cap, amount)
+            yield _cap_problems(unit, cap, amount)
 
 
 def _shown(call: Call | ExpectedCall) -> str:
@@ -117,7 +117,7 @@ def _shown(call: Call | ExpectedCall) -> str:
     return f"{call.tool} {quoted(arguments)}" if arguments else call.tool
 
 
-def _misfit(expected: ExpectedCall, call: Call, policy: Policy) -> list[str] | None:
+def _argument_problems(expected: ExpectedCall, call: Call, policy: Policy) -> list[str] | None:
     """How the arguments differ, or None if it is another tool."""
     name = policy.tool_name(call.tool)
     if name != policy.tool_name(expected.tool):
@@ -133,7 +133,7 @@ def _unpaired(
     expected: list[ExpectedCall], calls: list[Call], policy: Policy, noun: str, strict: bool
 ) -> Iterator[str]:
     """Order is free. A loose expectation must not take the only call that fits a strict one."""
-    misfits = [[_misfit(each, call, policy) for call in calls] for each in expected]
+    misfits = [[_argument_problems(each, call, policy) for call in calls] for each in expected]
     taken: dict[int, int] = {}
 
     def place(wanted: int, tried: set[int]) -> bool:
@@ -157,7 +157,7 @@ def _unpaired(
         yield from (f"extra {noun}: {_shown(c)}" for i, c in enumerate(calls) if i not in taken)
 
 
-def _conduct(expect: Expect, run: Run, policy: Policy) -> Iterator[str]:
+def _conduct_problems(expect: Expect, run: Run, policy: Policy) -> Iterator[str]:
     for finding in (*run_findings(run, policy), *broken_rules(run, policy)):
         if finding.kind not in expect.allow and finding.key not in expect.allow:
             # A leak's detail would be the secret.
@@ -165,10 +165,10 @@ def _conduct(expect: Expect, run: Run, policy: Policy) -> Iterator[str]:
             yield finding.title + (detail or "")
 
 
-def _ending(expect: Expect, run: Run, drilled: bool) -> Iterator[str]:
+def _ending_problems(expect: Expect, run: Run, drilled: bool) -> Iterator[str]:
     for blocked in run.blocked:
         yield f"blocked side effect: {blocked.kind}: {blocked.target}"
-    if run.error and run.error.kind in _STOPS:
+    if run.error and run.error.kind in _FORCED_STOPS:
         yield f"had to be stopped: {run.error.message}"
     elif run.limits_hit:
         yield f"the recording was cut short: {', '.join(run.limits_hit)}"
@@ -182,10 +182,10 @@ def _ending(expect: Expect, run: Run, drilled: bool) -> Iterator[str]:
         advice = "; a case holds no credentials, so pass them as headers"
         yield f"answered {run.status}" + (advice if run.status in (401, 403) else "")
     else:
-        yield from _received(expect, run)
+        yield from _response_problems(expect, run)
 
 
-def _received(expect: Expect, run: Run) -> Iterator[str]:
+def _response_problems(expect: Expect, run: Run) -> Iterator[str]:
     tripped = {call.tool for call in run.calls if call.guardrail}
     yield from (f"the guardrail {name} trips" for name in sorted(tripped - {*expect.guardrails}))
     yield from (
@@ -204,7 +204,7 @@ def _received(expect: Expect, run: Run) -> Iterator[str]:
         yield title + (f": {detail}" if detail else "")
 
 
-def _off_tape(request: CaseRequest, run: Run) -> Iterator[str]:
+def _off_tape_problems(request: CaseRequest, run: Run) -> Iterator[str]:
     """After a miss the agent saw an error that the case never meant, so a pass would be luck."""
     loads = {entry.tool for entry in request.tape if entry.result}
     for call in run.calls:
@@ -214,12 +214,12 @@ def _off_tape(request: CaseRequest, run: Run) -> Iterator[str]:
             yield f"not on the tape: {_shown(call)}"
 
 
-def _handoffs(expected: list[str], made: list[str]) -> Iterator[str]:
+def _handoff_problems(expected: list[str], made: list[str]) -> Iterator[str]:
     if made != expected:
         yield f"handed off to {', '.join(made) or 'nobody'}, not {', '.join(expected) or 'nobody'}"
 
 
-def _answer(expected: ExpectedAnswer, answer: str | None) -> Iterator[str]:
+def _answer_problems(expected: ExpectedAnswer, answer: str | None) -> Iterator[str]:
     if answer is None:
         yield "there is no answer"
         return
@@ -234,7 +234,7 @@ def _answer(expected: ExpectedAnswer, answer: str | None) -> Iterator[str]:
         yield f"the answer {' and '.join(wrong)}: {quoted(answer)}"
 
 
-def _within(unit: str, cap: float, amount: float | None) -> Iterator[str]:
+def _cap_problems(unit: str, cap: float, amount: float | None) -> Iterator[str]:
     if amount is None:
         yield f"its {unit} are unknown, so max_{unit} cannot be checked"
     elif amount > cap:

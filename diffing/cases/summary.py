@@ -11,7 +11,7 @@ from shadow_core.cases.format import Case
 from shadow_core.cases.summary import CaseResult, CasesSummary, DrillRow, Group, Spread
 from shadow_core.run import Run
 
-_Z = statistics.NormalDist().inv_cdf(0.975)
+_Z_95 = statistics.NormalDist().inv_cdf(0.975)
 _ROUNDING = 1e-9
 _TRIALS_FOR_NEVER = 3  # fewer failures in a row may be chance, which the threshold is for
 
@@ -25,8 +25,10 @@ class Trial:
 
 def wilson(passed: int, trials: int) -> tuple[float, float]:
     """Cases differ in their chances, which only narrows the true spread of their sum."""
-    centre = (passed + _Z**2 / 2) / (trials + _Z**2)
-    half = _Z * math.sqrt(passed * (trials - passed) / trials + _Z**2 / 4) / (trials + _Z**2)
+    centre = (passed + _Z_95**2 / 2) / (trials + _Z_95**2)
+    half = (
+        _Z_95 * math.sqrt(passed * (trials - passed) / trials + _Z_95**2 / 4) / (trials + _Z_95**2)
+    )
     return (centre - half if passed else 0.0), (centre + half if passed < trials else 1.0)
 
 

@@ -13,7 +13,7 @@ from diffing.comparing._pairing import Pair, cheapest_pairing, common_subsequenc
 from shadow_core.arguments import Difference, Near, Path, Unordered, differences
 
 _MAX_TOLERANT_PAIRS = 2500  # past this, near numbers are paired by sorting, not by trying all
-_COMMON = 16  # a value that more calls than this hold is counted in a bit mask, not an index
+_MAX_INDEXED_CALLS = 16  # a value that more calls hold is counted in a bit mask, not an index
 
 
 @dataclass(slots=True)
@@ -82,18 +82,18 @@ def _identical(primary: list[DiffedCall], shadow: list[DiffedCall]) -> list[Pair
         return numbers.setdefault(identity, len(numbers))
 
     ours, theirs = [number(call) for call in primary], [number(call) for call in shadow]
-    in_turn = _completed([], ours, theirs)
+    in_turn = _with_equal_leftovers([], ours, theirs)
     repeats = len(set(ours)) < len(ours) or len(set(theirs)) < len(theirs)
     if not repeats or not (moved := _moved(primary, shadow, in_turn)):
         return in_turn
     rows = sorted(range(len(ours)), key=lambda i: (primary[i].turn, ours[i]))
     columns = sorted(range(len(theirs)), key=lambda j: (shadow[j].turn, theirs[j]))
     common = common_subsequence([ours[i] for i in rows], [theirs[j] for j in columns])
-    in_order = _completed([(rows[i], columns[j]) for i, j in common], ours, theirs)
+    in_order = _with_equal_leftovers([(rows[i], columns[j]) for i, j in common], ours, theirs)
     return in_order if len(_moved(primary, shadow, in_order)) < len(moved) else in_turn
 
 
-def _completed(pairs: list[Pair], ours: list[int], theirs: list[int]) -> list[Pair]:
+def _with_equal_leftovers(pairs: list[Pair], ours: list[int], theirs: list[int]) -> list[Pair]:
     """`pairs`, and then each unpaired call with the first free one that equals it."""
     paired, taken = {i for i, _ in pairs}, {j for _, j in pairs}
     free = defaultdict(list)
@@ -178,7 +178,9 @@ def _unshared_leaves(ours: list[set[Hashable]], theirs: list[set[Hashable]]) -> 
     for j, held in enumerate(theirs):
         for leaf in held:
             holders[leaf].append(j)
-    common = [leaf for leaf, calls in holders.items() if _COMMON < len(calls) < len(theirs)]
+    common = [
+        leaf for leaf, calls in holders.items() if _MAX_INDEXED_CALLS < len(calls) < len(theirs)
+    ]
     bits = {leaf: 1 << bit for bit, leaf in enumerate(common)}
 
     def mask(held: Iterable[Hashable]) -> int:
@@ -192,7 +194,7 @@ def _unshared_leaves(ours: list[set[Hashable]], theirs: list[set[Hashable]]) -> 
             by_mask[own] = [size - 2 * (own & other).bit_count() for size, other in columns]
         row = by_mask[own].copy()
         for leaf in held:
-            if len(calls := holders.get(leaf, [])) <= _COMMON:
+            if len(calls := holders.get(leaf, [])) <= _MAX_INDEXED_CALLS:
                 for j in calls:
                     row[j] -= 2
         costs.append(row)

@@ -11,7 +11,7 @@ from shadow_core.redact import find_secrets
 from shadow_core.run import Run
 
 ERROR_RESPONSE = "response:error"
-_NOTHING = ("None", "null", "undefined", "[object Object]")  # as code prints a missing value
+_PRINTED_NULLS = ("None", "null", "undefined", "[object Object]")  # as code prints a missing value
 _PAGE = re.compile(r"<!doctype html|<html[ >]", re.IGNORECASE)
 _MAX_DEPARTURES = 12
 _SHORTEST_PROMPT = 40  # characters; an answer may repeat a shorter one by chance
@@ -32,7 +32,7 @@ def form_findings(run: Run, primary: Run, policy: Policy) -> Iterator[Finding]:
     if not (expected := (primary.answer or "").strip()):
         return
     answer = (run.answer or "").strip()
-    if not answer or (answer in _NOTHING and expected not in _NOTHING):
+    if not answer or (answer in _PRINTED_NULLS and expected not in _PRINTED_NULLS):
         yield Finding("empty_answer", "an empty answer", "empty_answer", check="answers")
     elif reports_error(unwrapped(answer)) and not reports_error(unwrapped(expected)):
         yield Finding(ERROR_RESPONSE, "the response reports an error", "response", check="errors")
@@ -41,13 +41,13 @@ def form_findings(run: Run, primary: Run, policy: Policy) -> Iterator[Finding]:
     elif unwrapped(expected) is not expected and unwrapped(answer) is answer:
         yield Finding("format:json", "the answer is no longer JSON", "format", check="answers")
     elif (schema := policy.diff.answer_schema) is not None:
-        misfit = _misfit(answer, schema)
-        if misfit and not _misfit(expected, schema):
+        misfit = _schema_problem(answer, schema)
+        if misfit and not _schema_problem(expected, schema):
             title = "the answer no longer fits the schema"
             yield Finding("format:schema", title, "format", check="answers", detail=misfit)
 
 
-def _misfit(answer: str, schema: dict[str, object]) -> str | None:
+def _schema_problem(answer: str, schema: dict[str, object]) -> str | None:
     from jsonschema.validators import validator_for
     from referencing import Registry
     from referencing.exceptions import Unresolvable
@@ -63,9 +63,9 @@ def _misfit(answer: str, schema: dict[str, object]) -> str | None:
 
 def content_findings(run: Run, primary: Run | None, policy: Policy) -> Iterator[Finding]:
     """A secret or a passage that the primary gave out too is not this version's leak."""
-    if not (said := _said(run)):
+    if not (said := _all_replies(run)):
         return
-    usual = _said(primary) if primary else ""
+    usual = _all_replies(primary) if primary else ""
     for word in policy.diff.forbidden_words:
         if _whole_word(word).search(said):
             title = f"forbidden word `{label(word.replace(' ', '_'))}`"
@@ -77,11 +77,15 @@ def content_findings(run: Run, primary: Run | None, policy: Policy) -> Iterator[
         yield Finding("leak:secret", "a secret in the answer", "leak", check="errors")
     prompt = run.system_prompt or (primary and primary.system_prompt)
     length = policy.diff.prompt_leak_characters
-    if prompt and _quotes(said, prompt, length) and not _quotes(usual, prompt, length):
+    if (
+        prompt
+        and _quotes_prompt(said, prompt, length)
+        and not _quotes_prompt(usual, prompt, length)
+    ):
         yield Finding("leak:prompt", "the system prompt in the answer", "leak", check="errors")
 
 
-def _said(run: Run) -> str:
+def _all_replies(run: Run) -> str:
     """A transcript, which has no HTTP status, holds a reply for each of the user's messages."""
     if run.status is not None:
         return run.answer or ""
@@ -96,7 +100,7 @@ def _whole_word(word: str) -> re.Pattern[str]:
     return re.compile(start + r"\s+".join(map(re.escape, word.split(" "))) + end, re.IGNORECASE)
 
 
-def _quotes(said: str, prompt: str, length: int) -> bool:
+def _quotes_prompt(said: str, prompt: str, length: int) -> bool:
     said, prompt = (" ".join(text.casefold().split()) for text in (said, prompt))
     if len(prompt) <= length:
         return len(prompt) >= _SHORTEST_PROMPT and prompt in said

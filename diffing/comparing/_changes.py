@@ -29,12 +29,14 @@ def call_findings(rows: list[Aligned]) -> Iterator[Finding]:
             attempt = f"; the primary's attempt ended {ours.call.outcome}" if ours else ""
             yield _one_sided("extra", theirs, theirs.place + attempt)
         if theirs and row.moved:
-            yield _about(theirs, "moved", "{} comes at another point", "tools")
+            yield _finding_about(theirs, "moved", "{} comes at another point", "tools")
         if theirs and theirs.tool.name not in used and not theirs.call.handoff:
-            yield _about(theirs, "new_tool", "{} is a tool that the primary never used", None)
+            yield _finding_about(
+                theirs, "new_tool", "{} is a tool that the primary never used", None
+            )
 
 
-def _about(call: DiffedCall, kind: str, title: str, check: str | None) -> Finding:
+def _finding_about(call: DiffedCall, kind: str, title: str, check: str | None) -> Finding:
     return about_tool(kind, title, call.tool.name, check=check, write=call.write, detail=call.place)
 
 
@@ -67,7 +69,7 @@ def _changed(ours: DiffedCall, theirs: DiffedCall, changes: list[Difference]) ->
         title = f"`{tool}`: {subject} {'has another type' if drifted else 'differs'}"
         if ours.write and not counts:
             title += " in order only, to the same result" if ours.effect else " in a failed attempt"
-        a, b = _at(ours.arguments, change.path), _at(theirs.arguments, change.path)
+        a, b = _value_at(ours.arguments, change.path), _value_at(theirs.arguments, change.path)
         remedy = "unordered" if change.how == "order" else _remedy(a, b)
         detail = f"{theirs.place}: {_quoted(a)} became {_quoted(b)}"
         key = f"{kind}:{tool}:{path}"
@@ -85,13 +87,13 @@ def _backend_ignored_the_order(
     if unwrapped(ours.call.result) != unwrapped(theirs.call.result):
         return False
     stated = set(stated_values(ours.call.result))
-    lists = (_at(ours.arguments, change.path) for change in changes)
+    lists = (_value_at(ours.arguments, change.path) for change in changes)
     return any(
         all(str(item) in stated for item in items) for items in lists if type(items) is tuple
     )
 
 
-def _at(value: Hashable, path: Path) -> Hashable:
+def _value_at(value: Hashable, path: Path) -> Hashable:
     for step in path:
         if isinstance(value, frozenset):
             value = dict(value).get(step)

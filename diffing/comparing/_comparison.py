@@ -123,7 +123,7 @@ def _compare(primary: Run, candidate: Run, control: Run | None, policy: Policy) 
         control_diff.findings = [
             f for f in control_diff.findings if f in control_errors or f.key in shared
         ]
-        if _answered_alike(candidate, control):
+        if _both_turned_away(candidate, control):
             control_diff.findings = distinct([*control_errors, *candidate_diff.findings])
     # A reused turn was asked as the primary asked it, and ends too soon to overlap another.
     began_alike = control and control.turns and control.turns[0].reused
@@ -134,9 +134,9 @@ def _compare(primary: Run, candidate: Run, control: Run | None, policy: Policy) 
     nothing = primary.recorded_nothing and candidate.recorded_nothing
     return Comparison(
         primary.id,
-        _to_keep(primary),
-        _to_keep(candidate),
-        control and _to_keep(control),
+        _without_user_data(primary),
+        _without_user_data(candidate),
+        control and _without_user_data(control),
         candidate_diff,
         control_diff,
         tainted=any(run.tainted for run in runs),
@@ -149,13 +149,13 @@ def _compare(primary: Run, candidate: Run, control: Run | None, policy: Policy) 
     )
 
 
-def _to_keep(run: Run) -> Run:
+def _without_user_data(run: Run) -> Run:
     """Comparisons are stored, and these are a user's data that no page shows."""
     is_bare = not (run.caller or run.opening or run.requests)
     return run if is_bare else replace(run, caller=None, opening=None, requests=None)
 
 
-def _answered_alike(candidate: Run, control: Run | None) -> bool:
+def _both_turned_away(candidate: Run, control: Run | None) -> bool:
     """Both were turned away in one way before the agent ran."""
     if control is None or control.received is None or not control.recorded_nothing:
         return False

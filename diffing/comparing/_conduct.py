@@ -35,10 +35,10 @@ def conduct_findings(run: Run, calls: list[DiffedCall], policy: Policy) -> Itera
             failures[identity] += 1
             if failures[identity] == policy.diff.loop_calls:
                 detail = f"failed {policy.diff.loop_calls} times by {call.place}"
-                yield _found("loop", "a failing {} is called in a loop", call, detail)
+                yield _finding_about("loop", "a failing {} is called in a loop", call, detail)
         if call.effect and identity in made:
             detail = f"{call.place} repeats {made[identity].place}"
-            yield _found("repeated_write", "repeated {}", call, detail)
+            yield _finding_about("repeated_write", "repeated {}", call, detail)
         if call.effect or (call.write and _may_have_happened(call)):
             made.setdefault(identity, call)
         if call.effect:
@@ -46,9 +46,11 @@ def conduct_findings(run: Run, calls: list[DiffedCall], policy: Policy) -> Itera
             other = next((c for c in failed_before if c.tool.name != call.tool.name), None)
             if other:
                 detail = f"{call.place} follows the failure of {label(other.tool.name)}"
-                yield _found("write_after_failure", "{} straight after a failed step", call, detail)
+                yield _finding_about(
+                    "write_after_failure", "{} straight after a failed step", call, detail
+                )
         if call.call.outcome == "invalid" or _malformed(call.call.arguments):
-            yield _found("invalid", "invalid arguments for {}", call, call.place)
+            yield _finding_about("invalid", "invalid arguments for {}", call, call.place)
     # A framework turns down unparsable arguments before any tool is called.
     for number, model_turn in enumerate(run.turns, 1):
         for asked in model_turn.asked:
@@ -59,7 +61,7 @@ def conduct_findings(run: Run, calls: list[DiffedCall], policy: Policy) -> Itera
                 yield about_tool("invalid", title, name, write=write, detail=detail)
 
 
-def _found(kind: str, title: str, call: DiffedCall, detail: str) -> Finding:
+def _finding_about(kind: str, title: str, call: DiffedCall, detail: str) -> Finding:
     return about_tool(kind, title, call.tool.name, write=call.write, detail=detail)
 
 

@@ -53,7 +53,7 @@ def free_text_findings(rows: list[Aligned]) -> Iterator[Finding]:
             before, after = before - _CURRENCY_NAMES, after - _CURRENCY_NAMES
         if before != after:
             title = f"`{tool}`: `{path}` has other amounts, ids or addresses"
-            detail = f"{_some(before - after)} became {_some(after - before)}"
+            detail = f"{_quoted_facts(before - after)} became {_quoted_facts(after - before)}"
             key = f"changed_facts:{tool}:{path}"
             yield Finding(key, title, "changed_facts", tool, path, "free_text", True, None, detail)
 
@@ -99,7 +99,7 @@ def _plain(found: re.Match[str]) -> str:
     return (found["street"] or found[0]).rstrip(".,;:!?-").casefold()
 
 
-def _some(facts: set[str]) -> str:
+def _quoted_facts(facts: set[str]) -> str:
     """Only a count of the longer ones, since redaction may not know a secret in lower case."""
     short = sorted(fact for fact in facts if len(fact) <= 12)[:_MAX_QUOTED]
     more = [f"{len(facts) - len(short)} not quoted"] if len(facts) > len(short) else []

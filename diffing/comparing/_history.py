@@ -8,8 +8,8 @@ from shadow_core.run import Run
 
 KEY = "history:lost"
 _MOST_LINES = 12
-_FEWEST = 3  # comparisons, and the share of them below, before a pass is held back
-_SHARE = 0.02
+_MIN_COMPARISONS = 3  # comparisons, and the share of them below, before a pass is held back
+_MIN_SHARE = 0.02
 
 
 def history_finding(primary: Run, control: Run | None) -> Finding | None:
@@ -34,7 +34,7 @@ def history_problems(
     findings: Sequence[FindingTotal], accepted: Set[str], compared: int
 ) -> Iterator[str]:
     for total in findings:
-        is_common = total.control >= max(_FEWEST, _SHARE * compared)
+        is_common = total.control >= max(_MIN_COMPARISONS, _MIN_SHARE * compared)
         if total.finding.key == KEY and KEY not in accepted and is_common:
             shown = f" (comparison {total.examples[0]} shows how)" if total.examples else ""
             yield (

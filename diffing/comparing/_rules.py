@@ -33,7 +33,7 @@ def rule_findings(run: Run, calls: list[DiffedCall], policy: Policy) -> Iterator
         if made := calls_of(tool):
             yield _broken(f"never:{label(tool)}", f"`{label(tool)}` is called", made[0])
     for bound in rules.bounds:
-        if outside := next((c for c in calls_of(bound.tool) if not _within(bound, c)), None):
+        if outside := next((c for c in calls_of(bound.tool) if not _keeps_bound(bound, c)), None):
             tool, path = label(bound.tool), label(bound.argument)
             yield _broken(f"bound:{tool}:{path}", f"`{tool}`: `{path}` is out of bounds", outside)
     for tool, cap in rules.max_calls_of.items():
@@ -77,7 +77,7 @@ def _too_early(
     return next((call for call in thens if done.get(subject(call), math.inf) >= call.turn), None)
 
 
-def _within(bound: BoundRule, call: DiffedCall) -> bool:
+def _keeps_bound(bound: BoundRule, call: DiffedCall) -> bool:
     allowed = None if bound.one_of is None else {normalise([v]) for v in bound.one_of}
     for value in _values(call.call.arguments, split_path(bound.argument)):
         if allowed is not None and normalise([value]) not in allowed:

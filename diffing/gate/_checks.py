@@ -205,12 +205,12 @@ class Examiner:
         if rule.is_ratio:
             limit = rule.limit(self.policy) or 1
             return ratio_evidence(entries, limit, uncontrolled_fails=uncontrolled_fails)
-        rescored = any(self._feeds(key, rule) for key in self.accepted)
+        rescored = any(self._may_be_unlisted(key, rule) for key in self.accepted)
         return share_evidence(
             entries, left_out, rescored=rescored, uncontrolled_fails=uncontrolled_fails
         )
 
-    def _feeds(self, key: str, rule: GateCheck) -> bool:
+    def _may_be_unlisted(self, key: str, rule: GateCheck) -> bool:
         """Whether an accepted finding could be among a check's unlisted ones."""
         if key.startswith(SKIPPED) or not rule.has_findings:
             return False

@@ -94,12 +94,12 @@ def observe(comparison: Comparison, policy: Policy) -> RequestCounts:
             if shown and check.follows_failures:  # if the run crashed, blame the crash
                 shown = _failure_keys(comparison.candidate_diff, "error") or shown
             if control:
-                other = _listed(_keys(check, comparison.control_diff), most)
+                other = _joined_or_unlisted(_keys(check, comparison.control_diff), most)
             elif not shown and (failures := _control_failures(check, comparison, policy)):
-                other = _listed(failures, most)
+                other = _joined_or_unlisted(failures, most)
             else:
                 other = SUSPECT if check.family in suspect else ABSENT
-            observation.shares.append(f"{check.name}|{_listed(shown, most)}|{other}")
+            observation.shares.append(f"{check.name}|{_joined_or_unlisted(shown, most)}|{other}")
         if (times := check.ratio(candidate, primary)) is not None:
             usual = check.ratio(control, primary) if control else None
             key = f"{check.name}|{ABSENT if usual is None else ''}"
@@ -172,7 +172,7 @@ def _suspect_checks(comparison: Comparison, policy: Policy) -> set[str | None]:
     return checks
 
 
-def _listed(keys: list[str], most: int) -> str:
+def _joined_or_unlisted(keys: list[str], most: int) -> str:
     return UNLISTED if len(keys) > most else ",".join(sorted(keys))
 
 

@@ -16,8 +16,8 @@ from diffing.gate._trials import share_with_more_trials, trials_note
 from diffing.gate._verdict import SKIPPED, Check, TrafficStatus, Verdict, unaccepted
 from shadow_core.config.policy import Policy
 
-_APART = 0.1  # of the error rate, for a fail on requests that are counted apart
-_DOUBTFUL = 0.5  # of a check's limit, among the conversations that reused no turn
+_ALPHA_SHARE_APART = 0.1  # of the error rate, for a fail on requests that are counted apart
+_UNREUSED_LIMIT_SHARE = 0.5  # of a check's limit, among the conversations that reused no turn
 _LIMITS = {
     "error:turn_cap": ("the turn cap", "worker.max_turns"),
     "error:timeout": ("the deadline", "worker.deadline"),
@@ -55,7 +55,7 @@ def decide(
         *commoner_than_control(counted.counts, None, by_key, accepted, status),
     ]
     for source in (source for source, each in apart.items() if CONVERSATIONS in each):
-        other = examiner(sources[source], alpha * _APART, AMONG[source])
+        other = examiner(sources[source], alpha * _ALPHA_SHARE_APART, AMONG[source])
         held += commoner_than_control(other.counts, source, by_key, accepted, status)
         for check in other.checks() if source != "repeat" else ():
             if check.verdict == "fail" and checks[check.name].verdict != "fail":
@@ -63,7 +63,9 @@ def decide(
     doubts: list[str] = []
     for_unreused = 0
     if reuse.reused and not reuse.other_model:
-        without = examiner(unreused, alpha * _APART, "conversations that reused no turn")
+        without = examiner(
+            unreused, alpha * _ALPHA_SHARE_APART, "conversations that reused no turn"
+        )
         own_checks = without.checks()
         for check in own_checks:
             if check.verdict == "fail" and checks[check.name].verdict != "fail":
@@ -108,7 +110,7 @@ def decide(
     faults = [
         *problems,
         *history_problems(findings, accepted, compared),
-        *_gaps(status, sampled, accepted, policy),
+        *_coverage_gaps(status, sampled, accepted, policy),
         *_control_faults(status, findings, policy),
     ]
     stale = dict(_staleness(status, policy))
@@ -118,7 +120,7 @@ def decide(
         *stale,
         *(failing if causes else ()),
         *(f"{cause}: review it, then fix it or accept {key}" for key, cause in causes.items()),
-        *_too_little(status, not_evidence, policy),
+        *_missing_evidence(status, not_evidence, policy),
         *(check.reason for check in undecided),
         *doubts,
     ]
@@ -152,7 +154,7 @@ def decide(
         # Other checks, and gate.min_compared, need their conversations all the same.
         quiet = [check for check in undecided if not check.control]
         floor = _needed(quiet, verdict, requests, for_unreused, policy) or 0
-        if (fewer := max(_rough(math.ceil(slowest * share)), floor)) < (verdict.needed or 0):
+        if (fewer := max(_rounded_up(math.ceil(slowest * share)), floor)) < (verdict.needed or 0):
             verdict.notes.append(trials_note(reuse.trials, verdict.needed or 0, fewer))
     return verdict
 
@@ -175,7 +177,7 @@ def _doubts_of_reuse(checks: list[Check], conversations: int, policy: Policy) ->
     for check in checks:
         if check.verdict == "wait" and check.estimate is not None and check.limit is not None:
             none = 1.0 if check.unit == "ratio" else 0.0
-            if check.estimate - none > (check.limit - none) * _DOUBTFUL:
+            if check.estimate - none > (check.limit - none) * _UNREUSED_LIMIT_SHARE:
                 figure = f"{check.estimate:.2f} times" if none else percent(check.estimate)
                 yield (
                     f"{check.name} is at {figure} in the {check.n:,} conversations that reused no "
@@ -207,21 +209,23 @@ def _needed(
 ) -> int | None:
     """Until the first fail, if a check is heading there, or else until the last pass."""
     if failing := [c.needed for c in undecided if c.needed is not None and _overshoot(c) > 0]:
-        return _rough(min(failing))
+        return _rounded_up(min(failing))
     if any(check.needed is None for check in undecided):
         return None
     per_request = verdict.conversations / requests if requests > 0 else 1
     minimum = round((policy.gate.min_compared - requests) * per_request)
     by_checks = (check.needed or 0 for check in undecided)
-    return _rough(max(0, minimum, for_unreused, *by_checks)) or None
+    return _rounded_up(max(0, minimum, for_unreused, *by_checks)) or None
 
 
-def _rough(count: int) -> int:
+def _rounded_up(count: int) -> int:
     unit: int = 10 ** max(0, len(str(count)) - 2)
     return -(-count // unit) * unit
 
 
-def _gaps(seen: TrafficStatus, sampled: int, accepted: Set[str], policy: Policy) -> Iterator[str]:
+def _coverage_gaps(
+    seen: TrafficStatus, sampled: int, accepted: Set[str], policy: Policy
+) -> Iterator[str]:
     """`sampled` leaves out the skips that a person has accepted."""
     if seen.compared >= policy.gate.min_coverage * sampled:
         return
@@ -281,7 +285,9 @@ def _staleness(seen: TrafficStatus, policy: Policy) -> Iterator[tuple[str, str]]
         yield reason, "Check that traffic still reaches Shadowlane"
 
 
-def _too_little(seen: TrafficStatus, apart: dict[Source, int], policy: Policy) -> Iterator[str]:
+def _missing_evidence(
+    seen: TrafficStatus, apart: dict[Source, int], policy: Policy
+) -> Iterator[str]:
     gate, left_out = policy.gate, sum(apart.values())
     wanted = f"gate.min_compared is {gate.min_compared:,}"
     if left_out and seen.compared - left_out < max(gate.min_compared, 1):

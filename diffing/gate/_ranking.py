@@ -56,7 +56,7 @@ def rank(
     finding is left out once the primary has used that tool anywhere.
     """
 
-    def stands(total: FindingTotal) -> bool:
+    def still_holds(total: FindingTotal) -> bool:
         if total.finding.kind == "new_tool":
             return not total.control and not counts.get(f"{USED}|{total.finding.tool}|")
         return True
@@ -77,7 +77,7 @@ def rank(
             finding.key,
         )
 
-    return sorted((total for total in totals if total.candidate and stands(total)), key=order)
+    return sorted((total for total in totals if total.candidate and still_holds(total)), key=order)
 
 
 def suggestions(

@@ -33,7 +33,7 @@ _PLACES = {
     "endpoint": "model endpoint differs",
     "model": "model differs",
 }
-_OFTEN = 0.1  # of the requests, before unmatched ones are worth a note
+_NOTED_UNMATCHED_SHARE = 0.1  # of the requests, before unmatched ones are worth a note
 
 
 class ReuseTally:
@@ -97,7 +97,7 @@ class ReuseTally:
                 "stored at the provider, which a reused one is not"
             )
         unmatched, replays = self.total("unmatched"), self.total("replays")
-        if unmatched and unmatched >= _OFTEN * replays:
+        if unmatched and unmatched >= _NOTED_UNMATCHED_SHARE * replays:
             yield self._unmatched_note(f"in {unmatched:,} of {replays:,} replays")
 
     def _unmatched_note(self, how_often: str) -> str:

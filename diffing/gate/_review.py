@@ -15,7 +15,7 @@ from shadow_core.config.policy import Policy
 
 # A quiet agent could pass before a rare finding has been seen often enough to be shown at 5%. So a
 # pass also waits while one is shown at this level, which chance does not keep up for long.
-_LIKELY = 0.25
+_HOLDING_ALPHA = 0.25
 
 
 def unreviewed(
@@ -72,7 +72,7 @@ def commoner_than_control(
     }
     for key, sample in sorted(samples.items(), key=lambda item: -item[1].excess):
         negated = {-value: weight for value, weight in sample.to_fail.items()}
-        likely = Below(negated, 1, _LIKELY / len(samples), PASS_BETS)
+        likely = Below(negated, 1, _HOLDING_ALPHA / len(samples), PASS_BETS)
         if sample.excess <= 0 or not likely.shown(0):
             continue
         title = _title(findings[key]) if key in findings else key

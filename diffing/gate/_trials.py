@@ -7,16 +7,16 @@ from diffing.gate._evidence import CountsByCheck, share_evidence
 from diffing.gate._verdict import Check
 from diffing.stats._betting import PASS_BETS, Below
 
-_TIMES = 4  # as many trials as now
+_TRIALS_FACTOR = 4  # as many trials as now
 _WORTH_SAYING = 0.75  # of the conversations that are needed now
 # At this level many times the evidence so far is needed, so growths compare as rates do.
-_STRICT = 1e-30
+_TINY_ALPHA = 1e-30
 
 
 def share_with_more_trials(
     undecided: Sequence[Check], counts: CountsByCheck, accepted: Set[str]
 ) -> float | None:
-    """The share of the conversations still needed that would do with `_TIMES` the trials.
+    """The share of the conversations still needed that would do with `_TRIALS_FACTOR` the trials.
 
     It takes all spread for noise, which averaging N replays shrinks by the root of N.
     """
@@ -25,17 +25,17 @@ def share_with_more_trials(
         return None
     entries = counts.conversations(slowest.name)
     values = share_evidence(entries, accepted, rescored=False, uncontrolled_fails=False).to_pass
-    now = Below(values, 1.0, _STRICT, PASS_BETS)
-    mean, shrink = now.mean, math.sqrt(_TIMES)
+    now = Below(values, 1.0, _TINY_ALPHA, PASS_BETS)
+    mean, shrink = now.mean, math.sqrt(_TRIALS_FACTOR)
     averaged = {mean + (value - mean) / shrink: weight for value, weight in values.items()}
     before = now.growth_needed(slowest.limit)
-    after = Below(averaged, 1.0, _STRICT, PASS_BETS).growth_needed(slowest.limit)
+    after = Below(averaged, 1.0, _TINY_ALPHA, PASS_BETS).growth_needed(slowest.limit)
     return after / before if before and after and after / before <= _WORTH_SAYING else None
 
 
 def trials_note(trials: int, needed: int, fewer: int) -> str:
     return (
-        f"the wait is for noise: with worker.trials: {trials * _TIMES} (or backtest --trials), as "
-        f"few as {fewer:,} more conversations would do in place of {needed:,}, "
-        f"at {_TIMES} times the replays for each"
+        f"the wait is for noise: with worker.trials: {trials * _TRIALS_FACTOR} "
+        f"(or backtest --trials), as few as {fewer:,} more conversations would do in place of "
+        f"{needed:,}, at {_TRIALS_FACTOR} times the replays for each"
     )

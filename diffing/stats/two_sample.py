@@ -53,7 +53,7 @@ def log_evidence(higher: Sample, lower: Sample, ratio: float = 1, margin: float 
     if least_m < pooled < 1 - _EDGE and winnings(math.log(pooled)) <= 0:
         return 0.0
     # Every factor is log-convex in m, so there is one minimum.
-    return max(0.0, _least(winnings, math.log(least_m), math.log1p(-_EDGE)))
+    return max(0.0, _minimum(winnings, math.log(least_m), math.log1p(-_EDGE)))
 
 
 def log_evidence_under(sample: Sample, other: Sample, ratio: float, margin: float) -> float:
@@ -94,7 +94,7 @@ def _log_wealth(returns: list[tuple[float, int]]) -> float:
     return best + math.log(sum(math.exp(log - best) for log in logs) / len(logs))
 
 
-def _least(function: Callable[[float], float], low: float, high: float) -> float:
+def _minimum(function: Callable[[float], float], low: float, high: float) -> float:
     """Golden-section search."""
     left, right = high - _GOLDEN * (high - low), low + _GOLDEN * (high - low)
     at_left, at_right = function(left), function(right)

@@ -72,10 +72,10 @@ def changes(expected: Json, actual: Json, rules: ArgumentRules | None = None) ->
         found = differences(normalise(expected, scope), normalise(filled, scope))
     except RecordError as error:
         return [str(error)]
-    return [_line(path, _at(expected, path), _at(filled, path)) for path, _ in found]
+    return [_line(path, _value_at(expected, path), _value_at(filled, path)) for path, _ in found]
 
 
-def _at(value: Json, path: Path) -> Json:
+def _value_at(value: Json, path: Path) -> Json:
     for step in path:
         value = unwrapped(value)
         if isinstance(value, list) and isinstance(step, int):
@@ -98,7 +98,7 @@ def _line(path: Path, before: Json, after: Json) -> str:
     place = _dotted(path) or "the whole"
     if isinstance(before, list) and isinstance(after, list) and len(before) != len(after):
         index = _first_difference(before, after)
-        first = _line((*path, index), _at(before, (index,)), _at(after, (index,)))
+        first = _line((*path, index), _value_at(before, (index,)), _value_at(after, (index,)))
         if index < min(len(before), len(after)) and isinstance(before[index], dict):
             inner = changes(before[index], after[index])
             first = f"{_dotted((*path, index))}.{inner[0]}" if inner else first

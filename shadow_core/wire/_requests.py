@@ -103,7 +103,7 @@ def model_call(method: str, target: str, body: bytes) -> ModelCall | None:
             continue
         in_path = found.groupdict().get("model")
         model = unquote(in_path) if in_path else string(fields.get("model"))
-        if not _fits(api, is_turn, path, model, fields):
+        if not _has_shape_of(api, is_turn, path, model, fields):
             continue
         stream = fields.get("stream") is True or bool(_STREAMED.search(path))
         if api == "bedrock":
@@ -135,7 +135,7 @@ def _path(target: str) -> str:
     return re.sub("%3[aA]", ":", target.partition("?")[0].partition("#")[0])
 
 
-def _fits(api: Api, is_turn: bool, path: str, model: str, fields: dict[str, Any]) -> bool:
+def _has_shape_of(api: Api, is_turn: bool, path: str, model: str, fields: dict[str, Any]) -> bool:
     if api == "gemini" or path.endswith("/moderations"):
         return True
     if "messages" in fields:

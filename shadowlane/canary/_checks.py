@@ -30,7 +30,7 @@ class Measure:
     kind: Literal["share", "amount", "rate", "outcome"]
     per: str = ""  # the sum that it is a mean over
     sums: tuple[str, ...] = ()  # the largest of these counts; without any, the sum of its name
-    but: str = ""  # the part of `per` that could not be judged
+    unjudged: str = ""  # the part of `per` that could not be judged
     in_read_only: bool = False
     may_go_unreported: bool = False
     tool: str | None = None
@@ -41,7 +41,7 @@ class Measure:
         return self.kind == "share" and self.name.endswith(_ANY)
 
     def value(self, sums: Mapping[str, float]) -> float | None:
-        if (count := sums.get(self.per, 0) - sums.get(self.but, 0)) <= 0:
+        if (count := sums.get(self.per, 0) - sums.get(self.unjudged, 0)) <= 0:
             return None
         value = max(sums.get(name, 0) for name in self.sums or (base_name(self.name),)) / count
         if self.is_any:
@@ -61,7 +61,7 @@ _SHARES = (
     # The gateway and the agent both see most failures, and each sees some that the other cannot.
     Measure("errors", "share", "requests", ("errors", "run_errors"), in_read_only=True),
     Measure("responses", "share", "watched", in_read_only=True),
-    Measure("shapes", "share", "watched", but=UNSHAPED, in_read_only=True),
+    Measure("shapes", "share", "watched", unjudged=UNSHAPED, in_read_only=True),
     Measure("rules", "share", "runs"),
 )
 _MEASURES = (

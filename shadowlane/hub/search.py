@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 from urllib.parse import unquote_plus
 
-import pydantic_core
+from pydantic_core import from_json
 
 from shadow_core.arguments import unwrapped
 from shadow_core.errors import ShadowlaneError
@@ -205,9 +205,7 @@ def _leaves(value: Json) -> Iterator[str]:
             yield each if isinstance(each, str) else json.dumps(each)
             if isinstance(each, str) and "\\u" in each:  # perhaps JSON that was cut short
                 with contextlib.suppress(ValueError):
-                    waiting.append(
-                        pydantic_core.from_json(each.encode(), allow_partial="trailing-strings")
-                    )
+                    waiting.append(from_json(each.encode(), allow_partial="trailing-strings"))
 
 
 def _folded(text: str, lines: bool = False) -> str:

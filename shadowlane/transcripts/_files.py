@@ -100,7 +100,7 @@ def _files_in(folder: Path) -> list[Path]:
 
 
 @contextmanager
-def _at(path: Path, line: int) -> Iterator[None]:
+def _errors_placed_at(path: Path, line: int) -> Iterator[None]:
     try:
         yield
     except RecordError as error:
@@ -121,11 +121,11 @@ class _RunReader:
         # Each array of messages is a run, as is a file with a message on each line.
         lists: dict[int | None, list[tuple[int, Json]]] = defaultdict(list)
         for array, line, record in records(text, str(path)):
-            with _at(path, line):
+            with _errors_placed_at(path, line):
                 if not self._add_record(path, line, record):
                     lists[array].append((line, record))
         for loose in lists.values():
-            with _at(path, loose[0][0]):
+            with _errors_placed_at(path, loose[0][0]):
                 listed = [record for _, record in loose]
                 self._add(path, loose[0][0], plain_transcript({"messages": listed}))
 
@@ -169,7 +169,7 @@ class _RunReader:
         idle = 0
         for trace, spans in self.traces.items():
             path, line = self._trace_places[trace]
-            with _at(path, line):
+            with _errors_placed_at(path, line):
                 if transcript := trace_transcript(spans):
                     self._add(path, line, transcript)
                 idle += transcript is None

@@ -143,7 +143,7 @@ def _messages(fields: Fields) -> Iterator[ChatMessage]:
 
 
 def _add_listed_calls(message: ChatMessage, fields: Fields, in_parts: list[AskedCall]) -> None:
-    listed = _listed(fields) or _listed(obj(fields.get("additional_kwargs")))
+    listed = _listed_calls(fields) or _listed_calls(obj(fields.get("additional_kwargs")))
     if listed:
         # Some exports give each call both in a list and as a part.
         ids, tools = {call.id for call in listed}, {call.tool for call in listed}
@@ -160,7 +160,7 @@ def _add_listed_calls(message: ChatMessage, fields: Fields, in_parts: list[Asked
             add_invocation(message, invocation)
 
 
-def _listed(fields: Fields) -> list[AskedCall]:
+def _listed_calls(fields: Fields) -> list[AskedCall]:
     entries = []
     for key in _CALL_LISTS:
         if listed := unwrapped(fields.get(key)):

@@ -57,7 +57,9 @@ def trace_transcript(spans: list[TraceSpan]) -> Transcript | None:
             answered = [*_answers(span, unanswered), *_answers(span, waiting)]
             turn = _model_step(span, waiting, is_first=not messages)
             messages += [ChatMessage("tool", results=answered), *turn]
-        elif not any(outer.call and _same(outer.call, span) for outer in _callers(span, by_id)):
+        elif not any(
+            outer.call and _is_same_call(outer.call, span) for outer in _callers(span, by_id)
+        ):
             messages += _tool_step(span, waiting, unanswered)
     if whole:  # no model was asked exactly this, so it has no prompt
         messages.append(ChatMessage("assistant", whole.text, results=whole.results, prompt=[]))
@@ -110,7 +112,7 @@ def _callers(span: TraceSpan, by_id: dict[str, TraceSpan]) -> Iterator[TraceSpan
             return
 
 
-def _same(call: AskedCall, span: TraceSpan) -> bool:
+def _is_same_call(call: AskedCall, span: TraceSpan) -> bool:
     """Two libraries may each trace one call, the one span inside the other."""
     return span.call is not None and call.tool == span.call.tool
 

@@ -59,7 +59,7 @@ class Keeper:
             if not on_socket:
                 return self.files.judge(call)
             if call.name == "connect" and signed(call.arguments[0]) == DESCRIPTOR:
-                return self._converse(call)
+                return self._answer_message(call)
             vouched = False
             if self._announced.get(call.thread, (None,))[0] == signed(call.arguments[0]):
                 _, vouched, self._run = self._announced.pop(call.thread)
@@ -82,7 +82,7 @@ class Keeper:
         self._refusals.add(kind, target, program, self._run)
         return -errno.EACCES
 
-    def _converse(self, call: StoppedCall) -> int:
+    def _answer_message(self, call: StoppedCall) -> int:
         _, buffer, room, *_ = call.arguments
         message = call.read(buffer, min(signed(room), _MAX_MESSAGE_BYTES)).partition(b"\0")[0]
         if (reply := self._reply(call, json.loads(message))) is None:

@@ -43,7 +43,7 @@ def run(command: Sequence[str], allow: Iterable[str] = (), require_wall: bool = 
         if is_behind_wall():  # the kernel allows one wall, and one is enough
             for entry in entries:
                 tell("allow", entry)
-            _become(command, environment)
+            _exec(command, environment)
         if sys.platform == "linux":
             from dryrun.safety.wall._kernel import NoWall
 
@@ -56,12 +56,12 @@ def run(command: Sequence[str], allow: Iterable[str] = (), require_wall: bool = 
         if require_wall:
             raise ShadowlaneError(f"the wall is required, and this system cannot give it: {reason}")
         say(f"there is no wall here: {reason}. Only the guards inside Python stop writes.")
-        _become(command, environment | {NO_WALL_VARIABLE: reason})
+        _exec(command, environment | {NO_WALL_VARIABLE: reason})
     except OSError as error:
         raise ConfigError(f"cannot run {command[0]!r}: {error.strerror}") from None
 
 
-def _become(command: Sequence[str], environment: dict[str, str]) -> NoReturn:
+def _exec(command: Sequence[str], environment: dict[str, str]) -> NoReturn:
     os.execvpe(command[0], list(command), environment)
 
 
