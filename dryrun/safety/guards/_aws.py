@@ -1,10 +1,11 @@
 """botocore and aiobotocore. Most of AWS's reads are POSTs, so the operation's name decides."""
 
+import contextlib
 import re
 from collections.abc import Generator, Mapping
 from typing import Any
 
-from dryrun.safety.guards._rules import guard, is_async, is_private, patcher, stop
+from dryrun.safety.guards._rules import afollow, follow, guard, is_async, is_private, patcher, stop
 from dryrun.safety.policy import allowlist
 from dryrun.safety.tripwire import permitted
 
@@ -84,34 +85,22 @@ def _decide(client: Any, operation: str, parameters: Mapping[str, Any]) -> Looku
 
 
 def _call(original: Any, client: Any, operation_name: str, api_params: Any) -> Any:
-    lookups, reply = _decide(client, operation_name, api_params), None
+    def look_up(lookup: tuple[str, dict[str, Any]]) -> Any:
+        with contextlib.suppress(client.exceptions.ClientError):
+            return original(client, *lookup)
+
     with permitted():
-        while True:
-            try:
-                lookup = lookups.send(reply)
-            except StopIteration as end:
-                answer = end.value
-                break
-            try:
-                reply = original(client, *lookup)
-            except client.exceptions.ClientError:
-                reply = None
+        answer = follow(_decide(client, operation_name, api_params), look_up)
         return answer or original(client, operation_name, api_params)
 
 
 async def _acall(original: Any, client: Any, operation_name: str, api_params: Any) -> Any:
-    lookups, reply = _decide(client, operation_name, api_params), None
+    async def look_up(lookup: tuple[str, dict[str, Any]]) -> Any:
+        with contextlib.suppress(client.exceptions.ClientError):
+            return await original(client, *lookup)
+
     with permitted():
-        while True:
-            try:
-                lookup = lookups.send(reply)
-            except StopIteration as end:
-                answer = end.value
-                break
-            try:
-                reply = await original(client, *lookup)
-            except client.exceptions.ClientError:
-                reply = None
+        answer = await afollow(_decide(client, operation_name, api_params), look_up)
         return answer or await original(client, operation_name, api_params)
 
 

@@ -14,6 +14,7 @@ from dryrun.safety.tripwire import block
 from dryrun.safety.wall import opening
 
 T = TypeVar("T")
+Q = TypeVar("Q")
 # A guard's logic without its I/O: it yields a query, and is sent the first value of the result.
 Steps = Generator[str, Any, T]
 
@@ -50,7 +51,7 @@ def stop(kind: str, url: str, what: str) -> NoReturn:
     block(kind, f"{url}: {what}", advice)
 
 
-def follow(steps: Steps[T], query: Callable[[str], Any]) -> T:
+def follow(steps: Generator[Q, Any, T], query: Callable[[Q], Any]) -> T:
     answer = None
     while True:
         try:
@@ -61,7 +62,7 @@ def follow(steps: Steps[T], query: Callable[[str], Any]) -> T:
         answer = query(text)
 
 
-async def afollow(steps: Steps[T], query: Callable[[str], Awaitable[Any]]) -> T:
+async def afollow(steps: Generator[Q, Any, T], query: Callable[[Q], Awaitable[Any]]) -> T:
     answer = None
     while True:
         try:
