@@ -16,6 +16,7 @@ from typing import Any
 
 import httpx
 
+_PROTOCOL = 2
 _PATH = "/.shadowlane/replay"
 _MARK = "x-shadowlane-mode"
 _ABSENT = "/conformance-no-such-route"
@@ -117,6 +118,21 @@ def _(agent: _Agent) -> None:
             tool.get("kind") in ("read", "write", "state", None), True, f"whether {name} has a kind"
         )
     agent.hello = hello
+
+
+@_check("any", "the handshake gives a protocol that is new enough")
+def _(agent: _Agent) -> None:
+    if (protocol := agent.hello.get("protocol", 1)) < _PROTOCOL:
+        raise _Broken(f"protocol is {protocol}, and must be {_PROTOCOL} or more: upgrade the SDK")
+
+
+@_check("shadow", "the handshake says whether the process is behind the wall")
+def _(agent: _Agent) -> None:
+    wall = agent.hello.get("wall") or {}
+    _expect(isinstance(wall.get("up"), bool), True, "whether wall.up is true or false")
+    for each in wall.get("refused", []):
+        is_whole = each["kind"] in ("connection", "file") and isinstance(each["target"], str)
+        _expect(is_whole, True, "whether each of wall.refused has a kind and a target")
 
 
 @_check("any", "a stranger is refused")
@@ -263,6 +279,47 @@ def _(agent: _Agent) -> None:
     run, _ = agent.script(turn, _LOOKUP, turn, turn, max_turns=2)
     _expect([each["input_tokens"] for each in run["turns"]], [10, 10], "the input tokens")
     _expect([run["calls"][0].get("turn"), _error(run)], [0, "turn_cap"], "the turn and the error")
+
+
+@_check("script", "a run tells what the model was told, offered and asked for")
+def _(agent: _Agent) -> None:
+    run, _ = agent.script({"ask": "charge", "arguments": {"amount": 5}})
+    _expect(agent.hello.get("instrumented"), True, "instrumented")
+    _expect(run.get("system_prompt"), "You help.", "system_prompt")
+    tools = ["charge", "lookup", "notify", "recall", "remember"]
+    _expect(sorted(run.get("offered", [])), tools, "offered")
+    _expect([each["tool"] for each in run["turns"][0]["asked"]], ["charge"], "asked")
+    _expect(run.get("limits_hit", []), [], "limits_hit")
+
+
+@_check("script", "a tool that ran with no recorded call is uncovered, and no other")
+def _(agent: _Agent) -> None:
+    run, _ = agent.script({"ask": "notify", "arguments": {"text": "hi"}})
+    _expect(run.get("uncovered", []), ["notify"], "uncovered")
+    run, _ = agent.script({"ask": "lookup", "arguments": {"key": "a"}})
+    _expect(run.get("uncovered", []), [], "uncovered, after a declared tool,")
+
+
+@_check("script", "a side effect outside any tool is stopped, and listed")
+def _(agent: _Agent) -> None:
+    run, seen = agent.script({"program": True})
+    _expect([each["kind"] for each in run.get("blocked", [])], ["subprocess"], "blocked")
+    _expect(seen["changes"], 0, "the number of real changes")
+
+
+@_check("script", "a write after the response is in the run, or counted in the handshake")
+def _(agent: _Agent) -> None:
+    def counted() -> int:
+        counters = agent.client.get(_PATH).json().get("counters", {})
+        return int(counters.get("writes_after_a_run", 0))
+
+    before = counted()
+    run, _ = agent.script({"charge_after": 0.3})
+    give_up = time.monotonic() + 5
+    while not run.get("calls") and counted() == before:
+        if time.monotonic() > give_up:
+            raise _Broken("it is neither in calls nor in counters.writes_after_a_run")
+        time.sleep(0.05)
 
 
 @_check("script", "at the deadline the partial run is returned")

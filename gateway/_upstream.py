@@ -10,7 +10,6 @@ from gateway._connection import Connection
 from gateway._http import (
     CHUNKED,
     CHUNKED_LINE,
-    CLOSE_LINE,
     WEBSOCKET_LINES,
     RequestHead,
     header_lines,
@@ -56,12 +55,6 @@ class Upstream:
         target = request.target if request.target == b"*" else self._prefix + request.target
         first_line = b"%b %b HTTP/1.1\r\n" % (request.method, target)
         return first_line + lines + added_lines + b"\r\n"
-
-    def own_head(self, method: bytes, path: bytes, lines: bytes, length: int) -> bytes:
-        """For a request of the gateway's own, on a connection that is used once."""
-        first_line = b"%b %b HTTP/1.1\r\n" % (method, self._prefix + path)
-        lines += b"Content-Length: %d\r\n" % length
-        return first_line + self._host_line + lines + CLOSE_LINE + b"\r\n"
 
     async def connect(self) -> Connection:
         """An open connection, or OSError, in which case nothing has been sent.

@@ -13,6 +13,7 @@ from shadow_core.traffic import Mirrored, Request, Response, conversation_digest
 from shadow_store.config import AgentConfig, ServiceConfig
 from shadow_store.status import Spend
 from shadow_worker.agent_target import client_session
+from shadow_worker.door import Door
 from shadow_worker.replaying import Lane, ReplayStep, Weighed
 from shadowlane.backtest.candidates import lane_for
 
@@ -56,13 +57,12 @@ async def _judge(urls: list[str], size: int, seed: str, worker: dict) -> Judged:
     config = ServiceConfig(name="desk", primary={"url": "http://127.0.0.1:9"}, worker=worker)
     tally, weighed = EvidenceTally(config, TrafficStatus(write_tools=["refund"])), []
     async with client_session() as session:
-        lanes = [
-            lane_for("candidate" if side == "candidate" else "control", agent, config, session)
-            for side, agent in agents.items()
-        ]
-        await asyncio.gather(*(lane.watch.refresh() for lane in lanes))
-        primary, candidate, control = lanes
-        step = ReplayStep(config, control, [lane.watch for lane in lanes])
+        door = Door.of(config)
+        primary, candidate, control = (
+            lane_for(side, agent, config, session, door) for side, agent in agents.items()
+        )
+        await door.shake_hands()
+        step = ReplayStep(config, control, door)
         async for batch in _batches(step, primary, candidate, size, seed):
             weighed += batch
             for each in batch:

@@ -2,7 +2,7 @@
 
 import zlib
 from dataclasses import dataclass, field
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from shadow_core.arguments import ArgumentRules
 from shadow_core.caller import Caller
@@ -12,6 +12,10 @@ from shadow_core.reuse import Reuse
 from shadow_core.run import Call, Mode, Run, ToolKind
 from shadow_core.sent_requests import PutBack
 from shadow_core.traffic import Request, Response
+
+# Raise it when a check comes to rely on something that earlier agents do not report. They are then
+# told to upgrade, and get no replays and no pass. docs/reference/protocol.md gives the number too.
+PROTOCOL = 2
 
 HEADER_PREFIX = "x-shadowlane-"
 RUN_HEADER = "x-shadowlane-run"  # gateway to live agent: record this request under this id
@@ -64,9 +68,20 @@ class Handshake(Record):
     frameworks: list[str] = field(default_factory=list)
     hub: str | None = None
     counters: dict[str, int] = field(default_factory=dict)  # limits hit, runs dropped, own faults
-    wall: WallStatus | None = None  # None: a live process, or a release that had no wall
+    wall: WallStatus | None = None  # None: a live process, or an SDK that has no wall
     without_adapter: list[str] = field(default_factory=list)  # agent frameworks that it imported
     unguarded: list[str] = field(default_factory=list)  # connections that no guard understands
+    protocol: int = PROTOCOL
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, source: Any, handler: Any) -> Any:
+        """A handshake that is read without `protocol` has protocol 1, and not this release's."""
+        from pydantic_core import core_schema
+
+        return core_schema.no_info_before_validator_function(
+            lambda fields: {"protocol": 1} | fields if isinstance(fields, dict) else fields,
+            handler(source),
+        )
 
 
 @dataclass(slots=True)

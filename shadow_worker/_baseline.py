@@ -2,7 +2,6 @@
 
 import asyncio
 import time
-from collections.abc import Callable
 from dataclasses import replace
 
 from shadow_core.capture import Captured
@@ -16,7 +15,7 @@ from shadow_worker.targets import Skip
 
 
 class Baseline:
-    """`stands_in`: the control's first run takes the place of an earlier primary's."""
+    """`is_reference`: the control's first run takes the place of an earlier primary's."""
 
     def __init__(
         self,
@@ -25,21 +24,19 @@ class Baseline:
         capture: Captured,
         envelope: Envelope,
         spend: Spend,
-        on_run: Callable[[str, Run], None],
-        stands_in: bool,
+        is_reference: bool,
         measure_noise: bool,
     ) -> None:
         self.capture, self.envelope, self.spend = capture, envelope, spend
-        self.stands_in = stands_in and control is not None
+        self.is_reference = is_reference and control is not None
         self._config = config
         self._control = control
-        self._on_run = on_run
-        self._measures_noise = control is not None and (measure_noise or not stands_in)
+        self._measures_noise = control is not None and (measure_noise or not is_reference)
         self._runs: dict[tuple[int, tuple[int, ...]], asyncio.Task[Run]] = {}
 
     def begin(self, trial: int) -> None:
-        """Start what needs no word from a candidate, so that they run side by side."""
-        if self.stands_in:
+        """Start the control's replay now, so that it runs at the same time as the candidate's."""
+        if self.is_reference:
             self._started(0, self.envelope, [])
         elif self._measures_noise:
             self._started(trial, self.envelope, [])
@@ -50,7 +47,7 @@ class Baseline:
 
     async def reference(self) -> Run:
         """Raises Skip."""
-        if not self.stands_in:
+        if not self.is_reference:
             return self.capture.primary
         run = await self._started(0, self.envelope, [])
         if run.error:
@@ -63,7 +60,7 @@ class Baseline:
         if not self._measures_noise:
             return None
         envelope = offering(self.envelope, reference, self._config.worker, turns)
-        run = await self._started(trial + self.stands_in, envelope, turns)
+        run = await self._started(trial + self.is_reference, envelope, turns)
         control = replace(with_waits(run, reference))  # weighing may mark it as failed
         agent = self._config.control
         is_same = control.version == reference.version
@@ -91,8 +88,6 @@ class Baseline:
             run, problem = None, skip.reason
         else:
             problem = watch.problem or "it did not answer the handshake"
-        if run:
-            self._on_run("control", run)
         return run or Run(envelope.id, mode="shadow", error=RunError("unusable", problem))
 
 

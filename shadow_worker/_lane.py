@@ -1,4 +1,4 @@
-"""Replays on one agent."""
+"""Replays on one agent through the door, with retries, and adds up what they cost."""
 
 import time
 from typing import Protocol
@@ -7,16 +7,15 @@ import structlog
 
 from shadow_core.answers import read_response
 from shadow_core.capture import Captured
-from shadow_core.replay import Envelope, Handshake
+from shadow_core.replay import Envelope
 from shadow_core.run import Run, RunError
 from shadow_core.traffic import Response
 from shadow_store.config import ServiceConfig
 from shadow_store.status import Spend
-from shadow_worker._watch import Watch
+from shadow_worker.door import Door, Refused
 from shadow_worker.prices import price
-from shadow_worker.recordings import add_spend
 from shadow_worker.reuse import ReuseWatch
-from shadow_worker.targets import Interrupted, NotReady, Target, missing_wall
+from shadow_worker.targets import Interrupted, NotReady, Target
 
 log = structlog.get_logger()
 
@@ -30,47 +29,51 @@ class KeptRuns(Protocol):
 
 
 class Lane:
-    """A candidate or the control. Its owner calls `watch.refresh` every so often."""
+    """A candidate or the control. It adds itself to `door`."""
 
-    def __init__(self, side: str, target: Target, config: ServiceConfig) -> None:
+    def __init__(self, side: str, target: Target, config: ServiceConfig, door: Door) -> None:
         self.side = side
-        self.watch = Watch(side, self._handshake)
+        self.watch = door.add(side, target)
         self.kept: KeptRuns | None = None
         self.reuse = ReuseWatch(config.worker)
         self.replays = 0  # that were paid for, like the two below
         self.tokens = 0
         self.cost = 0.0
-        self._target = target
+        self._door = door
         self._config = config
-
-    async def _handshake(self) -> Handshake:
-        handshake = await self._target.handshake()
-        if problem := missing_wall(self._config, self.side, handshake):
-            raise NotReady(problem)
-        return handshake
 
     async def run(
         self, capture: Captured, envelope: Envelope, patience: float, spend: Spend, trial: int = 0
     ) -> Run | None:
-        """None if the agent was not ready within `patience` seconds. Raises Skip."""
+        """None if the agent was not ready within `patience` seconds. Raises Skip or Refused."""
         if self.kept and (run := self.kept.get(capture, envelope, trial)):
+            self._door.check_after(self.side, envelope, run)
             return run
-        if run := await self._replay(envelope, patience):
-            self.replays += 1
-            self.tokens += add_spend(spend, self.side, run)
-            self.cost += sum(turn.cost or 0.0 for turn in run.turns if not turn.reused)
+        try:
+            run = await self._replay(envelope, patience, spend)
+        except Refused as refused:
+            if refused.run:
+                self._count(refused.run)
+            raise
+        if run:
+            self._count(run)
             if self.kept:
                 self.kept.put(capture, envelope, trial, run)
         return run
 
-    async def _replay(self, envelope: Envelope, patience: float) -> Run | None:
+    def _count(self, run: Run) -> None:
+        paid = [turn for turn in run.turns if not turn.reused]
+        self.replays += 1
+        self.tokens += sum(turn.tokens or 0 for turn in paid)
+        self.cost += sum(turn.cost or 0.0 for turn in paid)
+
+    async def _replay(self, envelope: Envelope, patience: float, spend: Spend) -> Run | None:
         side, watch, attempts = self.side, self.watch, 0
         give_up = time.monotonic() + patience
         while await watch.ready_by(give_up):
             try:
-                replayed = await self._target.replay(envelope)
-            except NotReady as error:
-                watch.stop(error)
+                replayed = await self._door.replay(side, envelope, spend)
+            except NotReady:
                 if time.monotonic() > give_up:
                     return None
             except Interrupted as error:

@@ -33,7 +33,7 @@ from shadow_core.wire import (
 )
 from shadow_store.config import AgentConfig, ServiceConfig
 from shadow_worker.agent_target import read_bounded
-from shadow_worker.targets import Interrupted, NotReady, Skip, Targets
+from shadow_worker.targets import HasRoom, Interrupted, NotReady, Skip, Targets
 
 _CONNECT_SECONDS = 10
 _REFUSED_SECONDS = 30  # before a key that was refused is tried again
@@ -226,28 +226,33 @@ class ModelTarget:
             self._reached = True
         return self._about
 
-    async def replay(self, envelope: Envelope) -> Replayed:
+    async def replay(self, envelope: Envelope, has_room: HasRoom | None = None) -> Replayed:
         await self.handshake()
         prepared = self._prepare(envelope.request, self._takes_stream_options, envelope.put_back)
-        replayed = await self._send(envelope, *prepared)
+        replayed = await self._send(envelope, *prepared, has_room)
         if replayed.run.status in (400, 422):
             # Some servers refuse the `stream_options` that were added, and need not say so.
             plain = self._prepare(envelope.request, False, envelope.put_back)
             if plain[2].body != prepared[2].body:
-                replayed = await self._send(envelope, *plain)
+                replayed = await self._send(envelope, *plain, has_room)
                 self._takes_stream_options &= replayed.run.status != 200
         replayed.run.requests = _asked(prepared[2], self._url)
         return replayed
 
     async def _send(
-        self, envelope: Envelope, url: URL, headers: dict[str, str], call: ModelCall
+        self,
+        envelope: Envelope,
+        url: URL,
+        headers: dict[str, str],
+        call: ModelCall,
+        has_room: HasRoom | None,
     ) -> Replayed:
-        give_up = time.monotonic() + envelope.deadline
+        give_up, limit = time.monotonic() + envelope.deadline, envelope.max_response_bytes
         for attempt in range(1, _ATTEMPTS + 1):
             started = time.monotonic()
             try:
                 async with asyncio.timeout(envelope.deadline):
-                    response = await self._post(url, headers, call, envelope.max_response_bytes)
+                    response = await self._post(url, headers, call, limit, has_room)
             except TimeoutError:
                 turn = Turn(call.model, cut_short=True)
                 run = _run(envelope.id, self._about, call, turn, time.monotonic() - started)
@@ -304,7 +309,12 @@ class ModelTarget:
         } | {"content-type": "application/json"}
 
     async def _post(
-        self, url: URL, headers: dict[str, str], call: ModelCall, limit: int
+        self,
+        url: URL,
+        headers: dict[str, str],
+        call: ModelCall,
+        limit: int,
+        has_room: HasRoom | None,
     ) -> Response:
         try:
             async with self._session.post(
@@ -315,7 +325,7 @@ class ModelTarget:
                 allow_redirects=False,
                 timeout=aiohttp.ClientTimeout(connect=_CONNECT_SECONDS),
             ) as response:
-                body = await read_bounded(response, limit)
+                body = await read_bounded(response, limit, has_room)
         except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
             self._reached = False
             raise NotReady(f"{self._name} is unreachable: {error}") from None

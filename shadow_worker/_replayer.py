@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import time
 from collections.abc import Sequence
-from dataclasses import replace
 
 import structlog
 
@@ -15,9 +14,8 @@ from shadow_store import Store
 from shadow_store.backlog import Entry
 from shadow_store.link import keep_trying
 from shadow_store.status import Spend, State, pair_of
-from shadow_store.uncovered import UncoveredTools
 from shadow_worker._archiver import Archiver
-from shadow_worker._watch import Watch
+from shadow_worker.door import Door
 from shadow_worker.follow_up import Chooser, Compared, FollowUp, InPlaceOfReplays
 from shadow_worker.recordings import Recordings
 from shadow_worker.replaying import Lane, ReplayStep, complete, is_cut_short
@@ -30,17 +28,17 @@ _LARGE_BYTES = 2**18
 
 class Replayer:
     def __init__(self, store: Store, targets: Targets, follow_ups: Sequence[FollowUp]) -> None:
-        self.state: State | None = None
+        self._epoch: int | None = None
         self._store = store
         self._config = store.config
         self._targets = targets
+        self.door = door = Door.of(store.config, store)
+        door.add_primary(targets.primary)
         sides = {"candidate": targets.candidate, "control": targets.control}
-        self._lanes = {side: Lane(side, to, store.config) for side, to in sides.items() if to}
+        self._lanes = {side: Lane(side, to, store.config, door) for side, to in sides.items() if to}
         for lane in self._lanes.values():
             lane.reuse.draws_daily = True
-        self.watches = {"primary": Watch("primary", targets.primary.handshake)}
-        self.watches |= {side: lane.watch for side, lane in self._lanes.items()}
-        self._step = ReplayStep(store.config, self._lanes.get("control"), [*self.watches.values()])
+        self._step = ReplayStep(store.config, self._lanes.get("control"), door)
         archive = store.config.archive
         self.archiver = Archiver(store, archive, targets.primary) if archive else None
         self._recordings = Recordings(store.config)
@@ -52,38 +50,23 @@ class Replayer:
         ]
         replays = "candidate" in self._lanes and not self._in_place_of_replays
         self._choosers = [each for each in follow_ups if replays and isinstance(each, Chooser)]
-        self._version_in_runs: str | None = None
 
     def can_take(self) -> bool:
         """Entries stay in the stream while the candidate is away, so that none is lost to that."""
         # Every first handshake comes first, since any of them may declare a write.
-        if self.state is None or not all(watch.status() for watch in self.watches.values()):
+        if self.door.state is None or not all(
+            watch.status() for watch in self.door.watches.values()
+        ):
             return False
-        replays = not self._in_place_of_replays and self._halt_reason() is None
-        candidate = self.watches.get("candidate")
+        replays = not self._in_place_of_replays and self.door.halt_reason() is None
+        candidate = self.door.watches.get("candidate")
         return not replays or candidate is None or candidate.ready.is_set()
 
-    def primary_version(self) -> str | None:
-        watch = self.watches["primary"]
-        return watch.last.version if watch.last and not watch.problem else self._version_in_runs
-
     async def refresh(self) -> State:
-        """Read what the roles share, and tell the other workers of uncovered tools."""
-        watch, stored = self._step.uncovered, UncoveredTools(self._store.link)
-        state = await self._store.status.read()
-        if found := watch.unreported[:]:
-            await stored.add([replace(each, epoch=state.epoch) for each in found])
-        # By this worker's own handshakes, which the store may not have yet.
-        agents = {side: status for side, each in self.watches.items() if (status := each.status())}
-        version = self.primary_version() or state.primary_version
-        standing = await stored.standing(replace(state, agents=agents, primary_version=version))
-        for each in standing:
-            if each not in watch.reported:
-                log.error("uncovered_tool", tool=each.tool, problem=each.advice())
-        watch.reported, watch.unreported = standing, watch.unreported[len(found) :]
-        if self.state and self.state.epoch != state.epoch and "candidate" in self._lanes:
+        state = await self.door.refresh()
+        if self._epoch not in (None, state.epoch) and "candidate" in self._lanes:
             self._lanes["candidate"].reuse.forget()
-        self.state = state
+        self._epoch = state.epoch
         return state
 
     async def handle(self, entry: Entry) -> None:
@@ -102,18 +85,10 @@ class Replayer:
         except Exception:  # it stays pending, to be tried again and in the end set aside
             log.exception("attempt_failed", run_id=entry.run_id, attempt=entry.deliveries)
 
-    def _halt_reason(self) -> str | None:
-        budget = self._config.worker.tokens_per_day
-        if self.state is not None and self.state.paused:
-            return "paused"
-        if self.state is not None and budget is not None and self.state.tokens_today >= budget:
-            return "budget_spent"
-        return None
-
     async def _compare(self, entry: Entry, spend: Spend) -> None:
         capture = await self._read(entry)
         mirrored, primary = capture.mirrored, capture.primary
-        self._step.note_uncovered("primary", primary)
+        self._step.note_primary(primary)
         if self._in_place_of_replays:
             if is_cut_short(primary):
                 raise Skip("primary_run_cut_short")
@@ -125,11 +100,11 @@ class Replayer:
         if rate := self._config.worker.rate:
             await asyncio.sleep(await keep_trying(lambda: self._store.status.reserve_replay(rate)))
             self._check_wanted(mirrored)
-        assert self.state is not None
-        epoch = self.state.epoch
+        assert self.door.state is not None
+        epoch = self.door.state.epoch
         patience = mirrored.at + self._config.worker.max_age - time.time()
         (weighed,) = await self._step.weigh(capture, [self._lanes["candidate"]], patience, spend)
-        self.state.tokens_today += spend.tokens  # so that a burst cannot overrun the budget unseen
+        self.door.state.tokens_today += spend.tokens  # before the next refresh shows it
         if isinstance(weighed, Skip):
             raise weighed
         pair = pair_of(self._config, primary.version, weighed.candidate, epoch)
@@ -143,7 +118,7 @@ class Replayer:
             runs = primary, weighed.candidate, weighed.control
             for follow_up in self._follow_ups:
                 await follow_up.after_comparison(
-                    Compared(mirrored, weighed.envelope, *runs, pair.id)
+                    Compared(mirrored, weighed.envelope, *runs, pair.id, self.door)
                 )
 
     async def _read(self, entry: Entry) -> Captured:
@@ -156,18 +131,16 @@ class Replayer:
                 raise Skip("paced")
             if entry.deliveries > attempts:
                 raise Skip("kept_failing", f"no worker finished it in {attempts} attempts")
-            capture = await self._capture(entry, mirrored)
+            return await self._capture(entry, mirrored)
         except NewerFormatError as error:
             if entry.deliveries < attempts:  # during an upgrade, a newer worker may yet claim it
                 raise
             raise Skip("newer_format", str(error)) from None
         except RecordError as error:
             raise Skip("corrupt", str(error)) from None
-        self._version_in_runs = capture.primary.version
-        return capture
 
     async def _is_chosen(self, mirrored: Mirrored) -> bool:
-        if self._choosers and self.state is not None and self.state.paused:
+        if self._choosers and self.door.state is not None and self.door.state.paused:
             return True  # it is skipped as paused, and must not use up the plan
         return all([await each.chooses(mirrored) for each in self._choosers])
 
@@ -178,8 +151,7 @@ class Replayer:
                 primary = (await self.archiver.capture(entry, mirrored)).primary
             else:
                 primary = await keep_trying(lambda: self._targets.primary.run_of(mirrored))
-            self._version_in_runs = primary.version
-            self._step.note_uncovered("primary", primary)
+            self._step.note_primary(primary)
 
     async def _capture(self, entry: Entry, mirrored: Mirrored) -> Captured:
         if self.archiver:
@@ -197,7 +169,7 @@ class Replayer:
         return Captured(mirrored, primary)
 
     def _check_wanted(self, mirrored: Mirrored) -> None:
-        if reason := self._halt_reason():
+        if reason := self.door.halt_reason():
             raise Skip(reason)
         if time.time() - mirrored.at > self._config.worker.max_age:
             raise Skip("too_old")

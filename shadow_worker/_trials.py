@@ -1,7 +1,6 @@
 """One candidate's replays of a capture, each beside a control that reused the same turns."""
 
 from collections import Counter
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from diffing import CaptureEvidence, Diff, ReuseChoice, ReuseTally, is_major
@@ -11,7 +10,6 @@ from shadow_store.config import ServiceConfig
 from shadow_worker._baseline import Baseline, is_unusable
 from shadow_worker._comparing import live_evidence
 from shadow_worker._lane import Lane
-from shadow_worker._uncovered_watch import UncoveredWatch
 from shadow_worker.reuse import can_offer, is_withheld, offering, reused_turns, with_waits
 from shadow_worker.targets import Skip
 
@@ -34,32 +32,26 @@ class Trials:
         lane: Lane,
         baseline: Baseline,
         patience: float,
-        uncovered: UncoveredWatch,
-        on_run: Callable[[str, Run], None],
     ) -> None:
         self._config = config
         self._lane = lane
         self._baseline = baseline
         self._patience = patience
-        self._uncovered = uncovered
-        self._on_run = on_run
         self._sums: Counter[str] = Counter()
 
     async def weigh(self) -> Weighed:
-        """Raises Skip."""
-        self._uncovered.check(self._lane.side)
+        """Raises Skip or Refused."""
         choice = await self._choose()
         may_reuse = choice == "allowed"
         trials: list[Weighed] = []
         while len(trials) < self._config.worker.trials:
             candidate, control = await self._replay(len(trials), may_reuse)
-            self._uncovered.check(self._lane.side)
             reference = await self._baseline.reference()
             if choice:
                 self._sums += self._lane.reuse.tally(reference, candidate, control)
             trials.append(self._weighed(reference, candidate, control))
             may_reuse = bool(reused_turns(candidate))
-            if not _is_a_draw(trials[0]):
+            if not _is_random(trials[0]):
                 break
         return self._together(trials, "withheld" if "own_turns|" in self._sums else choice)
 
@@ -95,7 +87,7 @@ class Trials:
         return await self._run(baseline.envelope, trial), await baseline.control(trial, [])
 
     def _needs_own_turns(self, run: Run, candidate: Run | None = None) -> bool:
-        """Only for this capture, it would be a second draw of just those that went one way."""
+        """Turns reuse off for the build. Redoing only such captures would bias the sample."""
         if not (run.requests and run.requests.needs_own_turns):
             return False
         self._lane.reuse.turn_off(candidate or run, "it goes on from responses at the provider")
@@ -107,7 +99,6 @@ class Trials:
         run = await lane.run(baseline.capture, envelope, self._patience, baseline.spend, trial)
         if run is None:
             raise Skip("too_old")
-        self._on_run(lane.side, run)
         return run
 
     def _weighed(self, reference: Run, candidate: Run, control: Run | None) -> Weighed:
@@ -132,7 +123,7 @@ class Trials:
         return replace(shown, evidence=replace(shown.evidence, request_counts=counts))
 
 
-def _is_a_draw(first: Weighed) -> bool:
+def _is_random(first: Weighed) -> bool:
     """Whether another replay could go otherwise."""
     if first.evidence.request_counts.source == "no_agent":
         return False

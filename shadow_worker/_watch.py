@@ -17,13 +17,17 @@ log = structlog.get_logger()
 class Watch:
     """One agent's latest handshake. Any doubt stops replays until the next one succeeds."""
 
-    def __init__(self, side: str, handshake: Callable[[], Awaitable[Handshake]]) -> None:
+    def __init__(
+        self, side: str, handshake: Callable[[], Awaitable[Handshake]], logs: bool
+    ) -> None:
+        """`logs` is off in a command, which reports problems itself."""
         self.side = side
         self.ready = asyncio.Event()
         self.last: Handshake | None = None
         self.problem: str | None = None
         self.unready_since = time.monotonic()
         self._handshake = handshake
+        self._logs = logs
 
     async def refresh(self) -> None:
         try:
@@ -31,7 +35,7 @@ class Watch:
         except NotReady as error:
             self.stop(error)
             return
-        if not self.ready.is_set():
+        if self._logs and not self.ready.is_set():
             log.info("agent_ready", side=self.side, version=self.last.version)
         self.problem = None
         self.ready.set()
@@ -45,7 +49,7 @@ class Watch:
     def stop(self, error: NotReady) -> None:
         if self.ready.is_set():
             self.unready_since = time.monotonic()
-        if str(error) != self.problem:
+        if self._logs and str(error) != self.problem:
             log.warning("agent_not_ready", side=self.side, problem=str(error))
         self.problem = str(error)
         self.ready.clear()

@@ -17,11 +17,10 @@ from shadow_core.tokens import token
 from shadow_core.traffic import Mirrored, without_credentials
 from shadow_store import Store, StoreError
 from shadow_store.config import AgentConfig
-from shadow_worker.targets import Interrupted, NotReady, Skip
+from shadow_worker.targets import HasRoom, Interrupted, NotReady, Skip, Unreachable
 
 _HANDSHAKE_SECONDS = 10
-_UNREACHABLE = "is unreachable"
-_MOST_COMPRESSED = 2**17
+_COMPRESS_UP_TO = 2**17
 _GRACE_SECONDS = 5  # for the middleware to send a partial run after the deadline
 
 
@@ -45,10 +44,10 @@ class AgentTarget:
         self._replay_headers = [(name.lower(), value) for name, value in agent.headers.items()]
         self._token = {replay.TOKEN_HEADER: secret} if (secret := token()) else {}
         self._last: Handshake | None = None
-        self._side, self._is_started = side, bool(agent.url)
+        self._side, self._has_url = side, bool(agent.url)
 
     async def handshake(self) -> Handshake:
-        if not self._is_started:
+        if not self._has_url:
             raise NotReady(
                 f"the {self._side} has a `command`, which only `shadowlane up` runs: start that "
                 f"first, or start the agent with `shadowlane shadow` and give {self._setting}"
@@ -63,13 +62,13 @@ class AgentTarget:
             raise NotReady(f"{self._name} failed the handshake: {error}") from None
         return self._last
 
-    async def replay(self, envelope: Envelope) -> Replayed:
+    async def replay(self, envelope: Envelope, has_room: HasRoom | None = None) -> Replayed:
         last = self._last or await self.handshake()
         sealed = _seal(self._with_headers(envelope))
         started = time.monotonic()
         try:
             async with asyncio.timeout(envelope.deadline + _GRACE_SECONDS):
-                return Replayed.from_json(await self._exchange("POST", sealed))
+                return Replayed.from_json(await self._exchange("POST", sealed, has_room))
         except TimeoutError:
             error = RunError("timeout", f"no reply within {envelope.deadline:g} s")
             seconds = time.monotonic() - started
@@ -89,7 +88,9 @@ class AgentTarget:
         request = dataclasses.replace(envelope.request, headers=kept + self._replay_headers)
         return dataclasses.replace(envelope, request=request)
 
-    async def _exchange(self, method: str, sealed: bytes | None) -> bytes:
+    async def _exchange(
+        self, method: str, sealed: bytes | None, has_room: HasRoom | None = None
+    ) -> bytes:
         headers = self._token | ({"content-type": replay.ENVELOPE_TYPE} if sealed else {})
         try:
             async with self._session.request(
@@ -102,9 +103,9 @@ class AgentTarget:
                 timeout=aiohttp.ClientTimeout(connect=_HANDSHAKE_SECONDS),
             ) as response:
                 self._check_mark(response)
-                body = await read_bounded(response, replay.MAX_ENVELOPE_BYTES)
+                body = await read_bounded(response, replay.MAX_ENVELOPE_BYTES, has_room)
         except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
-            raise NotReady(f"{self._name} {_UNREACHABLE}: {error}") from None
+            raise Unreachable(f"{self._name} is unreachable: {error}") from None
         except (aiohttp.ClientError, ConnectionError) as error:
             raise Interrupted(f"the connection broke: {type(error).__name__}") from None
         if response.status in (401, 403):
@@ -147,9 +148,9 @@ class AgentPrimary:
         """A queue's worker listens nowhere, and sends its handshake along with its captures."""
         try:
             return await self._agent.handshake()
-        except NotReady as error:
+        except Unreachable:
             with contextlib.suppress(StoreError, RecordError):
-                if _UNREACHABLE in str(error) and (sent := await self._store.runs.last_sender()):
+                if sent := await self._store.runs.last_sender():
                     return sent
             raise
 
@@ -178,15 +179,19 @@ def _seal(envelope: Envelope) -> bytes:
     if _last_sealed and _last_sealed[0][0] is envelope:
         return _last_sealed.pop()[1]
     # A large body is mostly an image, which takes long to compress and hardly shrinks.
-    level = 0 if len(envelope.request.body) > _MOST_COMPRESSED else 1
+    level = 0 if len(envelope.request.body) > _COMPRESS_UP_TO else 1
     _last_sealed[:] = [(envelope, zlib.compress(envelope.to_json(), level))]
     return _last_sealed[0][1]
 
 
-async def read_bounded(response: aiohttp.ClientResponse, limit: int) -> bytes:
+async def read_bounded(
+    response: aiohttp.ClientResponse, limit: int, has_room: HasRoom | None
+) -> bytes:
     body = bytearray()
     async for chunk in response.content.iter_any():
         body += chunk
         if len(body) > limit:
             raise Interrupted(f"its reply is longer than {limit} bytes")
+        if has_room and not has_room(len(chunk)):
+            raise Skip("too_large")
     return bytes(body)

@@ -7,10 +7,8 @@ from typing import Protocol, runtime_checkable
 from shadow_core.replay import Envelope
 from shadow_core.run import Run
 from shadow_core.traffic import Mirrored
-from shadow_store import Store
+from shadow_worker.door import Door
 from shadow_worker.targets import Targets
-
-HALT_REASONS = ("paused", "budget_spent")
 
 
 @dataclass
@@ -23,6 +21,7 @@ class Compared:
     candidate: Run
     control: Run | None
     pair_id: str
+    door: Door  # for further replays
 
 
 class FollowUp(Protocol):
@@ -48,11 +47,3 @@ class Chooser(Protocol):
 
 
 FollowUps = Callable[[Targets], Sequence[FollowUp]]
-
-
-async def halt_reason(store: Store) -> str | None:
-    """Why nothing may be replayed now."""
-    state, budget = await store.status.read(), store.config.worker.tokens_per_day
-    if state.paused:
-        return "paused"
-    return "budget_spent" if budget is not None and state.tokens_today >= budget else None

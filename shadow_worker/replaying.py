@@ -14,21 +14,18 @@ from shadow_worker._baseline import Baseline
 from shadow_worker._comparing import live_evidence
 from shadow_worker._lane import KeptRuns, Lane, complete
 from shadow_worker._trials import Trials, Weighed
-from shadow_worker._uncovered_watch import UncoveredWatch
-from shadow_worker._watch import Watch
+from shadow_worker.door import Door, Refused
 from shadow_worker.targets import Skip
-from shadow_worker.tool_kinds import policies_with_writes
+from shadow_worker.tool_kinds import with_writes
 
 __all__ = ["KeptRuns", "Lane", "ReplayStep", "Weighed", "complete", "is_cut_short", "live_evidence"]
 
 
 class ReplayStep:
-    def __init__(self, config: ServiceConfig, control: Lane | None, watches: Sequence[Watch]):
-        """`watches` are of every version, since a tool that one calls a write is one for all."""
+    def __init__(self, config: ServiceConfig, control: Lane | None, door: Door):
         self._config = config
         self._control = control
-        self.uncovered = UncoveredWatch()
-        self._watches = watches
+        self._door = door
         self._handshakes: list[Handshake] = []
         self._tools = config.tool_policies()
 
@@ -50,31 +47,25 @@ class ReplayStep:
         # An earlier primary's uncovered tool may have been declared since. Its tape still lacks it.
         names = capture.primary.uncovered
         if not (control_is_reference and self._are_declared(names)):
-            self.note_uncovered("primary", capture.primary)
-        if (names and uncovered_in(capture.primary, "primary", self._tool_policies())) or all(
-            self.uncovered.stopping(lane.side) for lane in candidates
-        ):
+            self.note_primary(capture.primary)
+        if names and uncovered_in(capture.primary, "primary", self._tool_policies()):
             return [Skip("uncovered_tool") for _ in candidates]
         if is_cut_short(capture.primary):
             return [Skip("primary_run_cut_short") for _ in candidates]
         envelope = self.envelope(capture)
         if len(capture.primary.turns) > envelope.max_turns:
             return [Skip("too_many_turns") for _ in candidates]
-        config, note = self._config, self.note_uncovered
+        config = self._config
         baseline = Baseline(
-            config,
-            self._control,
-            capture,
-            envelope,
-            spend,
-            note,
-            control_is_reference,
-            measure_noise,
+            config, self._control, capture, envelope, spend, control_is_reference, measure_noise
         )
 
         async def weigh_one(lane: Lane) -> Weighed | Skip:
             try:
-                return await Trials(config, lane, baseline, patience, self.uncovered, note).weigh()
+                self._door.check_before(lane.side)  # or the control would be replayed in vain
+                return await Trials(config, lane, baseline, patience).weigh()
+            except Refused as refused:
+                return Skip(refused.reason)
             except Skip as skip:
                 return skip
 
@@ -85,12 +76,12 @@ class ReplayStep:
         finally:
             baseline.cancel()
 
-    def note_uncovered(self, side: str, run: Run) -> None:
-        if run.uncovered:
-            self.uncovered.note(side, run, self._tool_policies())
+    def note_primary(self, run: Run) -> None:
+        self._door.note("primary", run, self._tool_policies())
 
     def _are_declared(self, tools: list[str]) -> bool:
-        return all(watch.last and watch.last.tools.keys() >= {*tools} for watch in self._watches)
+        watches = self._door.watches.values()
+        return all(watch.last and watch.last.tools.keys() >= {*tools} for watch in watches)
 
     def envelope(self, capture: Captured) -> Envelope:
         return Envelope(
@@ -112,10 +103,10 @@ class ReplayStep:
         return max(worker.max_turns, RUNAWAY * len(primary.turns))
 
     def _tool_policies(self) -> dict[str, ToolPolicy]:
-        handshakes = [watch.last for watch in self._watches if watch.last]
+        handshakes = self._door.handshakes
         if handshakes != self._handshakes:
             self._handshakes = handshakes
-            self._tools = policies_with_writes(self._config, handshakes)
+            self._tools = with_writes(self._config.tool_policies(), handshakes)
         return self._tools
 
 

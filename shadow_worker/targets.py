@@ -1,5 +1,6 @@
 """What the worker needs from whatever it shadows: an agent, or a bare model API."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -7,11 +8,16 @@ from shadow_core.errors import ShadowlaneError
 from shadow_core.replay import Envelope, Handshake, Replayed
 from shadow_core.run import Run
 from shadow_core.traffic import Mirrored
-from shadow_store.config import ServiceConfig
+
+HasRoom = Callable[[int], bool]  # asked before that many more bytes of a reply are held
 
 
 class NotReady(ShadowlaneError):
     """Nothing may be replayed here until a handshake succeeds. The message says how to fix it."""
+
+
+class Unreachable(NotReady):
+    """No connection could be made."""
 
 
 class Interrupted(ShadowlaneError):
@@ -36,12 +42,12 @@ class Primary(Protocol):
 
 
 class Target(Protocol):
-    """A candidate or a control."""
+    """A candidate or a control. Only a `Door` calls `replay`."""
 
     async def handshake(self) -> Handshake:
-        """Raises NotReady, also for anything that is not safe to replay on."""
+        """Raises NotReady."""
 
-    async def replay(self, envelope: Envelope) -> Replayed:
+    async def replay(self, envelope: Envelope, has_room: HasRoom | None = None) -> Replayed:
         """Raises NotReady, Interrupted or Skip. A run that failed is a result, with its error."""
 
 
@@ -50,12 +56,3 @@ class Targets:
     primary: Primary
     candidate: Target | None  # None: traffic is only captured
     control: Target | None
-
-
-def missing_wall(config: ServiceConfig, side: str, handshake: Handshake) -> str | None:
-    """Why `wall.required` forbids replays on this agent."""
-    wall = handshake.wall
-    if not config.wall.required or config.kind != "agent" or (wall and wall.up):
-        return None
-    cause = wall.absence() if wall else "its dryrun is from before the wall; upgrade it"
-    return f"wall.required is set, so nothing is replayed on the {side}: {cause}"

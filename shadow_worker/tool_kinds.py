@@ -1,6 +1,6 @@
 """What the config and the running versions together say about each tool."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from shadow_core.config.policy import Policy
@@ -25,12 +25,14 @@ def write_tools(policy: Policy, handshakes: Sequence[Handshake]) -> list[str]:
     )
 
 
-def policies_with_writes(policy: Policy, handshakes: Sequence[Handshake]) -> dict[str, ToolPolicy]:
-    """The config's policies, with `write` on each tool that any version's code declares as one.
+def with_writes(
+    tools: Mapping[str, ToolPolicy], handshakes: Sequence[Handshake]
+) -> dict[str, ToolPolicy]:
+    """The policies, with `write` on each tool that any version's code declares as one.
 
     A candidate that mislabels a write would otherwise run it wherever the tape does not show it.
     """
-    policies = policy.tool_policies()
+    policies = dict(tools)
     for handshake in handshakes:
         for name, tool in handshake.tools.items():
             if tool.kind == "write":

@@ -68,7 +68,7 @@ class Worker:
         chores = [
             *(
                 _repeat(watch.refresh, settings.handshake_every)
-                for watch in self._replayer.watches.values()
+                for watch in self._replayer.door.watches.values()
             ),
             _repeat(self._report, min(settings.handshake_every, 0.5)),
             _repeat(self._renew, settings.reclaim_after / 3),
@@ -150,10 +150,10 @@ class Worker:
     async def _report(self) -> None:
         replayer, config = self._replayer, self._store.config
         state = await replayer.refresh()
-        watches = replayer.watches.items()
+        watches = replayer.door.watches.items()
         agents = {side: status for side, each in watches if (status := each.status())}
-        candidate = watch.last if (watch := replayer.watches.get("candidate")) else None
-        primary = replayer.primary_version() or state.primary_version
+        candidate = watch.last if (watch := replayer.door.watches.get("candidate")) else None
+        primary = replayer.door.primary_version() or state.primary_version
         pair = pair_of(config, primary, candidate, state.epoch) if primary and candidate else None
         self._pair_id = pair.id if pair else ""
         await self._store.status.report(self.name, stale_after(config), agents, pair)

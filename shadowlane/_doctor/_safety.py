@@ -3,18 +3,18 @@
 import contextlib
 
 from shadow_core.errors import ShadowlaneError
-from shadow_core.replay import Handshake
+from shadow_core.replay import Handshake, WallStatus
 from shadow_store.recent_skips import RecentSkips
 from shadow_store.skips import against_coverage, explain_skip
 from shadow_store.status import AgentStatus
-from shadow_worker.targets import missing_wall
+from shadow_worker.door import missing_wall, too_old
 from shadowlane._doctor._results import Results
 from shadowlane.config import Config, Store
 from shadowlane.safety.holds import refused, refused_connections, uncovered
 from shadowlane.verdict.live import current_pair
 
 # No setting of the user's would have kept these requests.
-_BEYOND_MENDING = {
+_NOT_FIXABLE = {
     "client_left",
     "shutdown",
     "primary_broken",
@@ -26,6 +26,9 @@ _BEYOND_MENDING = {
 
 async def check_safety(config: Config, handshakes: dict[str, Handshake], out: Results) -> None:
     for side, handshake in handshakes.items() if config.kind == "agent" else ():
+        if problem := too_old(side, handshake):
+            out.problem(side, problem)
+            continue
         for framework in handshake.without_adapter:
             out.note(
                 side,
@@ -54,11 +57,9 @@ def note_unguarded(side: str, handshake: Handshake, out: Results) -> None:
 
 
 def _wall(config: Config, side: str, handshake: Handshake, out: Results) -> None:
-    wall = handshake.wall
-    if problem := missing_wall(config, side, handshake):
+    wall = handshake.wall or WallStatus(up=False)
+    if config.wall.required and (problem := missing_wall(side, handshake)):
         out.problem(side, problem)
-    elif wall is None:
-        out.note(side, "its dryrun is from before the wall: upgrade it")
     elif wall.up:
         out.ok(side, "behind the wall")
     else:
@@ -80,5 +81,5 @@ async def _stored(store: Store, handshakes: dict[str, Handshake], out: Results) 
         out.problem("requests", "shadowing is paused, so all are skipped: run `shadowlane resume`")
     going_on = await RecentSkips(store.link).going_on(ledger, pair.id if pair else "")
     for reason, count in against_coverage(going_on).items():
-        if reason not in _BEYOND_MENDING and reason != "uncovered_tool":
+        if reason not in _NOT_FIXABLE and reason != "uncovered_tool":
             out.problem("requests", f"{count:,} just skipped as {reason}: {explain_skip(reason)}")

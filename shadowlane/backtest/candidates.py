@@ -16,6 +16,7 @@ from shadow_core.text import read_text
 from shadow_core.traffic import without_credentials
 from shadow_store.config import AgentConfig
 from shadow_worker.agent_target import AgentTarget
+from shadow_worker.door import Door
 from shadow_worker.model_runs import model_targets
 from shadow_worker.replaying import Lane
 from shadowlane.config import Config
@@ -150,11 +151,16 @@ def _object(text: str) -> dict[str, Any]:
 
 
 def lane_for(
-    side: str, agent: AgentConfig, config: Config, session: aiohttp.ClientSession, name: str = ""
+    side: str,
+    agent: AgentConfig,
+    config: Config,
+    session: aiohttp.ClientSession,
+    door: Door,
+    name: str = "",
 ) -> Lane:
     """`name` tells several candidates apart."""
     label = f"{side} {name}" if name not in ("", side) else side
     if config.kind == "agent":
-        return Lane(label, AgentTarget(side, agent, session), config)
+        return Lane(label, AgentTarget(side, agent, session), config, door)
     target = getattr(model_targets(config.model_copy(update={side: agent}), session), side)
-    return Lane(label, target, config)
+    return Lane(label, target, config, door)

@@ -11,11 +11,12 @@ from typing import NamedTuple
 
 from diffing import TrafficStatus
 from shadow_core.capture import Captured
-from shadow_core.errors import NewerFormatError, RecordError, ShadowlaneError
+from shadow_core.errors import NewerFormatError, RecordError
 from shadow_core.replay import DeclaredTool, Handshake
 from shadow_store.archive import Filed
 from shadow_store.status import Spend
 from shadow_worker.agent_target import client_session
+from shadow_worker.door import Door
 from shadow_worker.model_runs import tools_offered_in
 from shadow_worker.replaying import Lane, ReplayStep, Weighed
 from shadow_worker.targets import Skip
@@ -74,6 +75,7 @@ class Backtest:
         self._replays = traffic.kept
         self._kept: dict[Lane, KeptByLane] = {}
         self._control: Lane | None = None
+        self._door = Door.of(config)
         self._slots = asyncio.Semaphore(options.concurrency)
         self._handshakes: list[Handshake] = []
         self._next_start = 0.0
@@ -89,20 +91,14 @@ class Backtest:
         async with client_session() as session:
             agents = [("candidate", *each) for each in self._contenders]
             agents += [("control", "control", config.control)] if config.control else []
-            lanes = [lane_for(side, to, config, session, name) for side, name, to in agents]
-            await asyncio.gather(*(lane.watch.refresh() for lane in lanes))
-            if problems := [lane.watch.problem for lane in lanes if lane.watch.problem]:
-                raise ShadowlaneError("\n".join(dict.fromkeys(problems)))
-            for lane, (_, name, agent) in zip(lanes, agents, strict=True):
-                kept = KeptByLane(self._replays, lane, name, agent, self._options.fresh)
-                lane.kept = self._kept[lane] = kept
-            self._set_up(lanes)
-            watching = [asyncio.create_task(self._watch(lane)) for lane in lanes]
-            try:
+            door = self._door
+            lanes = [lane_for(side, to, config, session, door, name) for side, name, to in agents]
+            async with door.watching(config.worker.handshake_every):
+                for lane, (_, name, agent) in zip(lanes, agents, strict=True):
+                    kept = KeptByLane(self._replays, lane, name, agent, self._options.fresh)
+                    lane.kept = self._kept[lane] = kept
+                self._set_up(lanes)
                 yield
-            finally:
-                for task in watching:
-                    task.cancel()
 
     def _set_up(self, lanes: Sequence[Lane]) -> None:
         config, options, facts = self._config, self._options, self.window.facts
@@ -110,8 +106,7 @@ class Backtest:
         about = self._control and self._control.watch.last
         recorded = ", ".join(sorted(facts.versions))
         self.reference = about.version if about and not self._replays_as_recorded() else recorded
-        self._lanes = lanes
-        self._step = ReplayStep(config, self._control, [lane.watch for lane in lanes])
+        self._step = ReplayStep(config, self._control, self._door)
         self.spending = Spending(options.budget, lanes, self.window.volume)
         for contender, lane in zip(self._contenders, lanes, strict=False):
             assert lane.watch.last is not None
@@ -137,17 +132,11 @@ class Backtest:
     def _note_write_tools(self) -> None:
         """Frameworks declare tools as they first use them, and a model's are only in requests."""
         declared = {name: DeclaredTool() for name in self._offered}
-        handshakes = [Handshake("shadow", "", "", declared)]
-        handshakes += [lane.watch.last for lane in self._lanes if lane.watch.last]
+        handshakes = [Handshake("shadow", "", "", declared), *self._door.handshakes]
         if handshakes != self._handshakes:
             self._handshakes = handshakes
             for standing in self.standings:
                 standing.status.write_tools = write_tools(self._config, handshakes)
-
-    async def _watch(self, lane: Lane) -> None:
-        while True:
-            await asyncio.sleep(self._config.worker.handshake_every)
-            await lane.watch.refresh()
 
     def estimate(self) -> Estimate:
         facts = self.window.facts
@@ -276,9 +265,8 @@ class Backtest:
         for standing, outcome in zip(flight.standings, outcomes, strict=True):
             if not standing.is_active:
                 continue
-            if uncovered := self._step.uncovered.stopping(standing.lane.side):
-                is_own = uncovered[0].side == standing.lane.side
-                standing.trouble = uncovered[0].advice(standing.lane.watch.last if is_own else None)
+            if advice := self._door.uncovered(standing.lane.side):
+                standing.trouble = advice
             elif not isinstance(outcome, Skip):
                 assert flight.capture is not None
                 standing.add(flight.capture.mirrored, outcome)

@@ -3,24 +3,26 @@
 import asyncio
 import contextlib
 import re
+from collections.abc import Callable
 from dataclasses import replace
 
 import structlog
 
-from gateway import Body, Broken, Exchange, ResponseHead, Upstream, header_lines, read_head
+from gateway import Broken, Exchange, header_lines
 from shadow_core import replay
-from shadow_core.errors import RecordError
-from shadow_core.replay import Envelope, Handshake, Replayed, ToolPolicy
+from shadow_core.replay import Envelope, Replayed, ToolPolicy
 from shadow_core.run import Run, agreed_kind
-from shadow_core.tokens import token
 from shadow_core.traffic import Request, Response
+from shadow_store import StoreError
+from shadow_store.config import AgentConfig
+from shadow_worker.agent_target import AgentTarget, client_session
+from shadow_worker.door import Door, Refused
+from shadow_worker.targets import Interrupted, NotReady, Skip, Unreachable
 from shadowlane.canary.records import Rollout
-from shadowlane.config import Config
+from shadowlane.config import Store
 
 log = structlog.get_logger()
 
-_HANDSHAKE_SECONDS = 5
-_MAX_HANDSHAKE = 16 * 2**20
 _HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~\w-]+", re.ASCII)
 # What the candidate's server would have dealt with, had the response come over a socket.
 _FRAMING = frozenset({"content-length", "transfer-encoding", "connection", "keep-alive"})
@@ -31,24 +33,33 @@ class _Discard(Exception):
 
 
 class ReadOnly:
-    def __init__(self, config: Config, timeout: float) -> None:
-        candidate = config.candidate
-        assert candidate is not None  # a config with a canary has one
-        self._upstream = Upstream("candidate", candidate.url, candidate.ca_file, config.gateway)
-        self._config = config
+    def __init__(self, store: Store, timeout: float) -> None:
+        self._config = store.config
+        self._door = Door.of(store.config, store)
         self._timeout = timeout
         self._tools: dict[str, ToolPolicy] = {}
         self._ready_for: str | None = None  # the rollout whose version the handshake showed
 
-    async def handshake(self, rollout: Rollout) -> None:
-        try:
-            async with asyncio.timeout(_HANDSHAKE_SECONDS):
-                found = Handshake.from_json(await self._call(b"GET", b"", None))
-            is_ready = (found.version, found.build) == (rollout.version, rollout.build)
-        except (_Discard, Broken, OSError, RecordError):
-            is_ready = False
-        self._tools = self._policies(rollout)
-        self._ready_for = rollout.id if is_ready else None
+    async def watch(self, active: Callable[[], Rollout | None]) -> None:
+        """Keeps the door up to date, so that no request waits for a handshake or for Redis."""
+        candidate, door = self._config.candidate, self._door
+        assert candidate is not None  # a config with a canary has one
+        # The user's own credentials, never `candidate.headers`: the user gets this answer.
+        agent = AgentConfig(url=candidate.url, ca_file=candidate.ca_file)
+        async with client_session() as session:
+            watch = door.add("candidate", AgentTarget("candidate", agent, session))
+            while True:
+                if (rollout := active()) is None or rollout.current.kind != "read_only":
+                    await asyncio.sleep(0.1)
+                    continue
+                await watch.refresh()
+                with contextlib.suppress(StoreError):  # what was last read still holds
+                    await door.refresh()
+                running = watch.last and (watch.last.version, watch.last.build)
+                is_ready = door.state and running == (rollout.version, rollout.build)
+                self._tools = self._policies(rollout)
+                self._ready_for = rollout.id if is_ready else None
+                await asyncio.sleep(self._config.worker.handshake_every)
 
     def _policies(self, rollout: Rollout) -> dict[str, ToolPolicy]:
         """There is no tape, so a write that the candidate mislabels as a read would really run."""
@@ -64,23 +75,28 @@ class ReadOnly:
             return "not_ready"
         try:
             async with asyncio.timeout(self._timeout):
-                sealed = self._envelope(exchange, body).seal()
-                replayed = Replayed.from_json(await self._call(b"POST", sealed, exchange))
+                envelope = self._envelope(exchange, body)
+                replayed = await self._door.replay("candidate", envelope, has_room=exchange.reserve)
             response = self._harmless_response(replayed, rollout)
             exchange.answer(response.status, _lines(response), response.body)
         except _Discard as discard:
             return str(discard)
+        except Refused as refused:
+            return refused.reason
+        except Skip:
+            return "too_large"
         except TimeoutError:
             return "timeout"
-        except (Broken, OSError, RecordError, UnicodeError):
+        except (Unreachable, Interrupted, Broken, OSError, UnicodeError):
             return "error"
+        except NotReady:
+            return "not_ready"
         except Exception:  # whatever happens here, the primary can still serve the user
             log.exception("read_only_failed", run_id=exchange.run_id)
             return "error"
         return "served"
 
     def _envelope(self, exchange: Exchange, body: bytes) -> Envelope:
-        # The user's own credentials, never `candidate.headers`: the user gets this answer.
         request = exchange.request
         headers = [(name.decode(), value.decode("latin-1")) for name, _, value in request.fields]
         if request.length is not None and request.get(b"content-length") is None:
@@ -117,28 +133,6 @@ class ReadOnly:
             if not call.handoff and (kind == "write" or call.saves or call.source == "simulated"):
                 return True
         return False
-
-    async def _call(self, method: bytes, sealed: bytes, exchange: Exchange | None) -> bytes:
-        lines = b"Content-Type: %b\r\n" % replay.ENVELOPE_TYPE.encode() if sealed else b""
-        if secret := token():
-            lines += b"%b: %b\r\n" % (replay.TOKEN_HEADER.encode(), secret.encode())
-        head = self._upstream.own_head(method, replay.REPLAY_PATH.encode(), lines, len(sealed))
-        max_head = self._config.gateway.max_head
-        with contextlib.closing(await self._upstream.connect()) as connection:
-            connection.write(head + sealed)
-            response = ResponseHead(connection, await read_head(connection, max_head))
-            if response.withheld.get(replay.MODE_HEADER.encode()) != b"shadow":
-                self._ready_for = None
-                raise _Discard("not_ready")
-            if response.status != 200:
-                raise _Discard("error" if response.status >= 500 else "not_ready")
-            body, reply = Body(connection, response.body_length(method), max_head), bytearray()
-            while piece := await body.read():
-                reply += piece
-                has_room = exchange.reserve(len(piece)) if exchange else len(reply) < _MAX_HANDSHAKE
-                if not has_room:
-                    raise _Discard("too_large")
-        return bytes(reply)
 
 
 def _lines(response: Response) -> bytes:

@@ -1,12 +1,10 @@
 """Serves each conversation from its side of the rollout."""
 
-import asyncio
 import time
 from collections.abc import Awaitable, Callable
 
 from gateway import RUN_LINE, Exchange, Proxy, Router, Upstream
 from shadowlane.canary._follower import RolloutFollower, Served
-from shadowlane.canary._read_only import ReadOnly
 from shadowlane.canary._received import ReplyReader, ReplySummary, route_of
 from shadowlane.canary.config import CanaryConfig
 from shadowlane.canary.records import Assignment, Rollout
@@ -27,17 +25,20 @@ def _hard_failure(exchange: Exchange, side: str, is_own: bool) -> str | None:
 
 class CanaryRouter:
     def __init__(self, canary: CanaryConfig, store: Store, proxy: Proxy) -> None:
+        # Here, so that a gateway with no canary does not load the worker's libraries.
+        from shadowlane.canary._read_only import ReadOnly
+
         self._config = config = store.config
         self._proxy = proxy
         self._follower = RolloutFollower(canary, store, proxy.metrics)
         self._canary = Upstream("canary", canary.url, canary.ca_file, config.gateway)
-        self._read_only = ReadOnly(config, canary.read_only_timeout)
+        self._read_only = ReadOnly(store, canary.read_only_timeout)
         self._tells_run_id = bool(canary.outcomes)
         self.jobs: list[Callable[[], Awaitable[None]]] = [
             self._follower.follow,
             self._follower.report,
             self._canary.close_stale,
-            self._watch_candidate,
+            lambda: self._read_only.watch(lambda: self._follower.active),
         ]
 
     @property
@@ -130,12 +131,3 @@ class CanaryRouter:
     async def _fall_back(self, exchange: Exchange) -> None:
         exchange.run_id = None  # the primary's run must not count as the canary's
         await self._proxy.forward(exchange, self._proxy.primary)
-
-    async def _watch_candidate(self) -> None:
-        while True:
-            rollout = self._follower.active
-            if rollout and rollout.current.kind == "read_only":
-                await self._read_only.handshake(rollout)
-                await asyncio.sleep(self._config.worker.handshake_every)
-            else:
-                await asyncio.sleep(0.1)

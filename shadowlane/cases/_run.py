@@ -15,15 +15,18 @@ from rich.console import Console
 from rich.progress import Progress
 
 from diffing.cases.summary import Trial, summarise
-from shadow_core.cases.files import load_setup
 from shadow_core.cases.format import Case
 from shadow_core.cases.play import CaseSetup
 from shadow_core.cases.summary import CasesSummary
+from shadow_core.config.load import load_part
+from shadow_core.config.policy import Policy
+from shadow_core.config.replays import WorkerConfig
 from shadow_core.config.values import HeaderValues, Share, Url
 from shadow_core.errors import ConfigError, RecordError
 from shadow_core.text import read_text, write_text
-from shadow_store.config import AgentConfig
+from shadow_store.config import AgentConfig, WallConfig
 from shadow_worker.agent_target import AgentTarget, client_session
+from shadow_worker.door import Door
 from shadowlane.cases._trials import run_trials
 from shadowlane.config import load_config
 
@@ -50,7 +53,12 @@ def headers_of(lines: Sequence[str]) -> dict[str, str]:
     return dict(option("--header", HeaderValues, {name.strip(): value for name, value in pairs}))
 
 
-def agent_and_setup(agent: str, config: Path | None) -> tuple[AgentConfig, CaseSetup]:
+class _CasesConfig(Policy):
+    worker: WorkerConfig = WorkerConfig()
+    wall: WallConfig = WallConfig()
+
+
+def agent_and_setup(agent: str, config: Path | None) -> tuple[AgentConfig, CaseSetup, Door]:
     """`agent` is a URL, or a side of the config. With a URL, the config needs only `tools`."""
     if agent in ("candidate", "control"):
         if config is None:
@@ -60,11 +68,14 @@ def agent_and_setup(agent: str, config: Path | None) -> tuple[AgentConfig, CaseS
             raise ConfigError(f"{config}: cases run on an agent, and this shadows a bare model")
         if (chosen := getattr(whole, agent)) is None:
             raise ConfigError(f"{config} has no {agent}")
-        return chosen, CaseSetup(whole, whole.worker)
-    return AgentConfig(url=option("--agent", Url, agent)), load_setup(config)
+        return chosen, CaseSetup(whole, whole.worker), Door.of(whole)
+    url = option("--agent", Url, agent)
+    part = load_part(config, _CasesConfig) if config else _CasesConfig()
+    return AgentConfig(url=url), CaseSetup(part, part.worker), Door(part.wall.required)
 
 
 def run_cases(
+    door: Door,
     side: str,
     agent: AgentConfig,
     cases: list[Case],
@@ -80,12 +91,13 @@ def run_cases(
 
     async def run() -> tuple[str, list[Trial]]:
         async with client_session() as session:
-            target = AgentTarget(side, agent, session)
-            version = (await target.handshake()).version
+            door.add(side, AgentTarget(side, agent, session))
+            await door.shake_hands()
+            version = door.handshakes[0].version
             with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
                 task = bar.add_task("Running trials", total=len(cases) * trials)
                 return version, await run_trials(
-                    target, cases, setup, trials, concurrency, lambda: bar.advance(task)
+                    door, side, cases, setup, trials, concurrency, lambda: bar.advance(task)
                 )
 
     version, done = asyncio.run(run())

@@ -11,13 +11,10 @@ from shadow_core.errors import ConfigError, ShadowlaneError
 from shadow_core.run import Run
 from shadow_store.status import Spend, add_spend_now
 from shadow_store.stored import redactor_of
-from shadow_store.uncovered import UncoveredTools
 from shadow_worker.agent_target import AgentTarget, client_session
-from shadow_worker.follow_up import halt_reason
-from shadow_worker.prices import price
-from shadow_worker.recordings import add_spend
-from shadow_worker.targets import NotReady, Target, missing_wall
-from shadow_worker.tool_kinds import policies_with_writes
+from shadow_worker.door import Door, Refused, halt_reason
+from shadow_worker.targets import NotReady
+from shadow_worker.tool_kinds import with_writes
 from shadowlane.cases._trials import run_trial
 from shadowlane.cases.store import CaseResults
 from shadowlane.config import Config, Store
@@ -28,7 +25,8 @@ _MAX_PROBLEMS = 10
 
 
 async def run_smoke(store: Store) -> None:
-    if reason := await halt_reason(store):
+    state = await store.status.read()
+    if reason := halt_reason(store.config, state):
         await store.status.add_total(f"smoke_skipped|{reason}")
         return
     results = CaseResults(store.link)
@@ -42,29 +40,24 @@ async def run_smoke(store: Store) -> None:
         await results.put_smoke(result)
         await add_spend_now(store.link, spend)
 
+    door = Door.of(store.config, store)
     async with client_session() as session:
         try:
             side, cases = _chosen(store.config)
-            target = AgentTarget(side, getattr(store.config, side), session)
-            await _check_safe(store, side, target)
+            door.add(side, AgentTarget(side, getattr(store.config, side), session))
+            await door.shake_hands()
+            await door.refresh()
+            door.check_before(side)
         except ShadowlaneError as error:  # smoke runs that stopped unseen would be the worst kind
             await put(SmokeResult(SETUP, "", time.time(), False, str(error).splitlines()), Spend())
             return
         await results.keep_smoke({case.name for case in cases})
-        known = policies_with_writes(store.config, (await store.status.read()).handshakes)
+        known = with_writes(store.config.tool_policies(), state.handshakes)
         writes = [name for name, tool in known.items() if tool.kind == "write"]
         setup = CaseSetup(store.config, store.config.worker, live_reads=True, writes=writes)
-        for done in asyncio.as_completed([_run(case, side, target, setup) for case in cases]):
+        for done in asyncio.as_completed([_run(door, side, case, setup) for case in cases]):
             await put(*await done)
-
-
-async def _check_safe(store: Store, side: str, target: Target) -> None:
-    for tool in await UncoveredTools(store.link).standing(await store.status.read()):
-        raise ShadowlaneError(tool.advice())
-    if store.config.wall.required and (
-        problem := missing_wall(store.config, side, await target.handshake())
-    ):
-        raise ShadowlaneError(problem)
+    await door.refresh()  # an uncovered tool must stop the workers and the next round too
 
 
 def _chosen(config: Config) -> tuple[str, list[Case]]:
@@ -80,19 +73,14 @@ def _chosen(config: Config) -> tuple[str, list[Case]]:
     return side, cases
 
 
-async def _run(
-    case: Case, side: str, target: Target, setup: CaseSetup
-) -> tuple[SmokeResult, Spend]:
+async def _run(door: Door, side: str, case: Case, setup: CaseSetup) -> tuple[SmokeResult, Spend]:
     result, spend = SmokeResult(case.name, case.category, time.time(), False), Spend()
     try:
         async with asyncio.timeout(MAX_SECONDS):
-            trial = await run_trial(target, case, 1, setup)
-    except (NotReady, TimeoutError) as error:
+            trial = await run_trial(door, side, case, 1, setup, spend)
+    except (NotReady, Refused, TimeoutError) as error:
         result.problems = [str(error) or f"still running after {MAX_SECONDS} s"]
         return result, spend
-    for run in trial.runs:
-        price(run)
-        add_spend(spend, side, run)
     result.problems = trial.grade.problems + _broken_reads(case, trial.runs)
     result.passed, result.version = not result.problems, trial.runs[0].version
     result.seconds = sum(run.seconds or 0 for run in trial.runs)

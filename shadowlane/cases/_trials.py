@@ -9,39 +9,44 @@ from shadow_core.cases.format import Case
 from shadow_core.cases.play import CaseSetup, play
 from shadow_core.replay import Envelope, Replayed
 from shadow_core.run import Run, RunError
-from shadow_worker.targets import Interrupted, Skip, Target
+from shadow_store.status import Spend
+from shadow_worker.door import Door
+from shadow_worker.targets import Interrupted, Skip
 
 
-async def replay_once(target: Target, envelope: Envelope) -> Replayed:
-    """A replay that breaks off is a crash of that run. Raises NotReady."""
-    try:
-        return await target.replay(envelope)
-    except Interrupted as error:
-        problem = str(error)
-    except Skip as skip:
-        problem = skip.reason.replace("_", " ")
-    return Replayed(Run(envelope.id, mode="shadow", error=RunError("crash", problem)))
+async def run_trial(
+    door: Door, side: str, case: Case, number: int, setup: CaseSetup, spend: Spend | None = None
+) -> Trial:
+    """A replay that breaks off is a crash of that run. Raises NotReady or Refused."""
 
+    async def replay(envelope: Envelope) -> Replayed:
+        try:
+            return await door.replay(side, envelope, spend)
+        except Interrupted as error:
+            problem = str(error)
+        except Skip as skip:
+            problem = skip.reason.replace("_", " ")
+        return Replayed(Run(envelope.id, mode="shadow", error=RunError("crash", problem)))
 
-async def run_trial(target: Target, case: Case, number: int, setup: CaseSetup) -> Trial:
-    runs = await play(case, number, setup, lambda envelope: replay_once(target, envelope))
+    runs = await play(case, number, setup, replay)
     return Trial(case, runs, grade(case, runs, setup.policy, drill=bool(setup.faults)))
 
 
 async def run_trials(
-    target: Target,
+    door: Door,
+    side: str,
     cases: Sequence[Case],
     setup: CaseSetup,
     trials: int,
     concurrency: int,
     on_trial: Callable[[], object],
 ) -> list[Trial]:
-    """In the order of the cases. Raises NotReady."""
+    """In the order of the cases. Raises NotReady or Refused."""
     slots = asyncio.Semaphore(concurrency)
 
     async def run(case: Case, number: int) -> Trial:
         async with slots:
-            trial = await run_trial(target, case, number, setup)
+            trial = await run_trial(door, side, case, number, setup)
         on_trial()
         return trial
 

@@ -117,13 +117,13 @@ def run(
     fall = _run.share("--threshold", threshold)
     faults = [_run.option("--fault", FaultConfig, each).fault() for each in fault or ()]
     config = config or (DEFAULT_CONFIG if DEFAULT_CONFIG.exists() else None)
-    target, setup = _run.agent_and_setup(agent, config)
+    target, setup, door = _run.agent_and_setup(agent, config)
     setup = replace(setup, headers=_run.headers_of(header or ()), faults=faults, seed=seed)
     earlier = _run.read_baseline(baseline) if baseline else None
     _run.check_replaceable(save_baseline, runs)
 
     side = agent if agent.isalpha() else "agent"
-    done, summary = _run.run_cases(side, target, cases, setup, trials, concurrency)
+    done, summary = _run.run_cases(door, side, target, cases, setup, trials, concurrency)
     if faults and not summary.faulted:
         summary.reasons.append("no fault fired, so nothing was drilled: check the tools' names")
     decide_cases(summary, least, earlier, fall)

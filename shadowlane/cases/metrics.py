@@ -1,6 +1,6 @@
 """The metrics of recorded cases and smoke runs."""
 
-from shadow_worker.follow_up import HALT_REASONS
+from shadow_worker.door import HALT_REASONS
 from shadowlane.cases.store import CaseResults
 from shadowlane.config import Store
 from shadowlane.hub.families import Families

@@ -1,11 +1,17 @@
 """The metrics of drills."""
 
 from diffing.cases.grading import DRILL_KINDS
-from shadow_worker.follow_up import HALT_REASONS
+from shadow_worker.door import HALT_REASONS
 from shadowlane.config import Store
 from shadowlane.hub.families import Families
 
-_DRILL_SKIPS = (*HALT_REASONS, "no_such_call", "no_fault_fired", "agent_unavailable")
+_DRILL_SKIPS = (
+    *HALT_REASONS,
+    "uncovered_tool",
+    "no_such_call",
+    "no_fault_fired",
+    "agent_unavailable",
+)
 
 
 async def collect(store: Store, out: Families) -> None:

@@ -14,10 +14,9 @@ from shadow_core.run import Call, Run
 from shadow_store import StoreError
 from shadow_store.status import Spend, add_spend_now
 from shadow_store.stored import redactor_of
-from shadow_worker.follow_up import Compared, FollowUp, halt_reason
-from shadow_worker.prices import price
-from shadow_worker.recordings import add_spend
-from shadow_worker.targets import Interrupted, NotReady, Skip, Target, Targets
+from shadow_worker.door import Door, Refused
+from shadow_worker.follow_up import Compared, FollowUp
+from shadow_worker.targets import Interrupted, NotReady, Skip, Targets
 from shadowlane.config import Store
 from shadowlane.drills.store import DrillExample, DrillFinding, Drills
 
@@ -27,12 +26,11 @@ _MAX_CALLS = 30  # lines of one example
 
 
 class DrillRunner:
-    def __init__(self, store: Store, targets: Targets) -> None:
+    def __init__(self, store: Store) -> None:
         self._store = store
         self._config = store.config
         self._drills = Drills(store.link)
         self._faults = [fault.fault() for fault in store.config.drills.faults]
-        self._targets = {"candidate": targets.candidate, "control": targets.control}
 
     async def after_comparison(self, compared: Compared) -> None:
         """Drill a request that has just been compared, if it is chosen. Never raises."""
@@ -43,25 +41,29 @@ class DrillRunner:
         if seed / 2**32 >= drills.share:
             return
         try:
-            await self._drill(replace(envelope, faults=self._faults, seed=seed), pair_id)
+            await self._drill(
+                compared.door, replace(envelope, faults=self._faults, seed=seed), pair_id
+            )
         except Exception as error:  # the comparison is recorded, and must not be tried again
             expected = isinstance(error, StoreError)
             log.warning("drill_failed", run_id=envelope.id, error=str(error), exc_info=not expected)
 
-    async def _drill(self, envelope: Envelope, pair_id: str) -> None:
+    async def _drill(self, door: Door, envelope: Envelope, pair_id: str) -> None:
         store = self._store
         if not any(map(self._may_get_a_fault, envelope.tape)):
             await store.status.add_total("drills_skipped|no_such_call")
             return
         if rate := self._config.worker.rate:
             await asyncio.sleep(await store.status.reserve_replay(rate))
-        if reason := await halt_reason(store):
-            await store.status.add_total(f"drills_skipped|{reason}")
+        await door.refresh()
+        try:
+            door.check_before("candidate")
+        except Refused as refused:  # counted once, and the control is not drilled alone
+            await store.status.add_total(f"drills_skipped|{refused.reason}")
             return
         async with asyncio.TaskGroup() as group:
-            for side, target in self._targets.items():
-                if target is not None:
-                    group.create_task(self._drill_side(side, target, envelope, pair_id))
+            for side in store.config.sides[1:]:
+                group.create_task(self._drill_side(door, side, envelope, pair_id))
 
     def _may_get_a_fault(self, call: Call) -> bool:
         """Going by the primary's calls spares the tokens of a replay in which nothing fires."""
@@ -71,15 +73,19 @@ class DrillRunner:
             for fault in self._faults
         )
 
-    async def _drill_side(self, side: str, target: Target, envelope: Envelope, pair: str) -> None:
-        try:
-            run = (await target.replay(envelope)).run
-        except (NotReady, Interrupted, Skip):
-            await self._store.status.add_total("drills_skipped|agent_unavailable")
-            return
+    async def _drill_side(self, door: Door, side: str, envelope: Envelope, pair: str) -> None:
         spend = Spend()
-        price(run)
-        add_spend(spend, side, run)
+        try:
+            run = (await door.replay(side, envelope, spend)).run
+        except Refused as refused:
+            spend.add(f"drills_skipped|{refused.reason}")
+        except (NotReady, Interrupted, Skip):
+            spend.add("drills_skipped|agent_unavailable")
+        else:
+            await self._grade(side, run, pair, spend)
+        await add_spend_now(self._store.link, spend)
+
+    async def _grade(self, side: str, run: Run, pair: str, spend: Spend) -> None:
         # An agent that never replied left no calls to show the fault, and is what drills are for.
         if any(call.fault for call in run.calls) or (run.error and run.error.kind == "timeout"):
             found = drill_findings(run, self._config)
@@ -90,7 +96,6 @@ class DrillRunner:
             await self._drills.add(pair, findings, self._example(side, run, findings))
         else:
             spend.add("drills_skipped|no_fault_fired")
-        await add_spend_now(self._store.link, spend)
 
     def _example(self, side: str, run: Run, findings: list[DrillFinding]) -> DrillExample:
         text = redactor_of(self._config).text  # a model can make up a tool's name
@@ -109,4 +114,4 @@ class DrillRunner:
 
 
 def follow_up(store: Store, targets: Targets) -> FollowUp:
-    return DrillRunner(store, targets)
+    return DrillRunner(store)

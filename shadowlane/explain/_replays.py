@@ -9,10 +9,10 @@ from typing import TypeVar
 
 from shadow_core.capture import Captured
 from shadow_core.changes import Change, Counterpart, PutBack, changes_between, likeness, same_change
-from shadow_core.errors import ShadowlaneError
 from shadow_core.run import Run
 from shadow_store.status import Spend
 from shadow_store.stored import redactor_of
+from shadow_worker.door import Door
 from shadow_worker.replaying import Lane, ReplayStep, is_cut_short, live_evidence
 from shadow_worker.targets import Skip
 from shadowlane.backtest.config import SpendLimit
@@ -49,7 +49,13 @@ class Example:
 
 class ExampleReplays:
     def __init__(
-        self, key: str, config: Config, candidate: Lane, control: Lane | None, budget: SpendLimit
+        self,
+        key: str,
+        config: Config,
+        door: Door,
+        candidate: Lane,
+        control: Lane | None,
+        budget: SpendLimit,
     ) -> None:
         self.examples: list[Example] = []
         self.changes: list[ShownChange] = []  # by number
@@ -60,12 +66,12 @@ class ExampleReplays:
         self.lanes = [candidate, *filter(None, [control])]
         self._key, self._config, self._budget = key, config, budget
         self._candidate = candidate
-        self._step = ReplayStep(config, control, [lane.watch for lane in self.lanes])
+        self._step = ReplayStep(config, control, door)
         self._slots = asyncio.Semaphore(config.backtest.concurrency)
         self._pace = asyncio.Lock()
         self._comes_from_errors = key.startswith(("error", "blocked", "runaway"))
         self._under_way = 0
-        self._dearest = 0.0  # of one replay, in the budget's unit
+        self._highest_cost = 0.0  # of one replay, in the budget's unit
         self._runs: list[tuple[Example, Run]] = []
         self._failures: Counter[Kept] = Counter()
         self._replays: Counter[Kept] = Counter()
@@ -90,7 +96,7 @@ class ExampleReplays:
         self.examples = [example for example, _ in self._runs]
 
     def _is_usable(self, capture: Captured) -> bool:
-        self._step.note_uncovered("primary", capture.primary)
+        self._step.note_primary(capture.primary)
         return not is_cut_short(capture.primary)
 
     async def list_changes(self) -> None:
@@ -99,7 +105,7 @@ class ExampleReplays:
             if any(run.turns for run in runs) and not any(run.requests for run in runs):
                 raise SearchStopped(
                     f"the {side}'s runs hold no model requests, so its changes can be neither "
-                    "seen nor put back: upgrade the agent's `dryrun`"
+                    "seen nor put back: its SDK must record `requests`, as dryrun.instrument() does"
                 )
         agent, about = self._config.control, self.control and self.control.watch.last
         if agent and about:  # the noise of another version says nothing about these examples
@@ -135,7 +141,7 @@ class ExampleReplays:
             each.primary and (each.primary.omitted or each.candidate.omitted) for each in everywhere
         )
 
-    async def replay(self, kept: Kept, start: int, count: int) -> list[bool]:
+    async def try_with(self, kept: Kept, start: int, count: int) -> list[bool]:
         examples = [self.examples[(start + i) % len(self.examples)] for i in range(count)]
         results = await _all(self._shows(each, kept) for each in examples)
         self._replays[kept] += count
@@ -181,9 +187,7 @@ class ExampleReplays:
             if worker.rate:
                 async with self._pace:
                     await asyncio.sleep(1 / worker.rate)
-            if uncovered := self._step.uncovered.stopping(self._candidate.side):
-                raise ShadowlaneError(uncovered[0].advice(None))
-            expected = max(self._dearest, self._amount(capture.primary))
+            expected = max(self._highest_cost, self._amount(capture.primary))
             if self._spent() + (self._under_way + 1) * expected > budget.amount:
                 raise SearchStopped(f"the budget of {budget} ran out: raise --budget")
             envelope = replace(self._step.envelope(capture), put_back=asked)
@@ -196,8 +200,7 @@ class ExampleReplays:
                 self._under_way -= 1
         if run is None:
             raise SearchStopped(lane.watch.problem or f"the {lane.side} stopped answering")
-        self._step.note_uncovered(lane.side, run)
-        self._dearest = max(self._dearest, self._amount(run))
+        self._highest_cost = max(self._highest_cost, self._amount(run))
         if budget.unit == "dollars" and any(t.tokens and t.cost is None for t in run.turns):
             raise SearchStopped("the model has no known price: give --budget in tokens")
         return run
@@ -215,7 +218,7 @@ def _is_broken(run: Run) -> bool:
 
 
 def _still_has(run: Run, asked: PutBack) -> bool:
-    """Told from what the run sent, since a `dryrun` that knows no better ignores the request."""
+    """Told from what the run sent, since an SDK may ignore `put_back`."""
     for sent in setups_of(run):
         pair = max(asked.setups, key=lambda each: likeness(each.candidate, sent))
         if pair.primary is None or likeness(pair.candidate, sent) < _SAME_STEP:

@@ -1,6 +1,6 @@
 """One explanation, from the examples to its sentences."""
 
-import asyncio
+import contextlib
 import time
 from collections.abc import Iterable, Iterator
 
@@ -8,7 +8,7 @@ from shadow_core.capture import Captured
 from shadow_core.errors import ShadowlaneError
 from shadow_store.config import AgentConfig
 from shadow_worker.agent_target import client_session
-from shadow_worker.replaying import Lane
+from shadow_worker.door import Door
 from shadowlane.backtest.candidates import lane_for
 from shadowlane.backtest.config import SpendLimit
 from shadowlane.config import Config
@@ -27,16 +27,16 @@ async def explain(
     is_known_real: bool = False,
 ) -> Explanation:
     """Unless `are_examples`, the captures are first searched for some that show the finding."""
-    async with client_session() as session:
-        lane = lane_for("candidate", candidate, config, session)
-        control = lane_for("control", config.control, config, session) if config.control else None
-        replays = ExampleReplays(key, config, lane, control, budget)
-        await asyncio.gather(*(each.watch.refresh() for each in replays.lanes))
-        if problems := [each.watch.problem for each in replays.lanes if each.watch.problem]:
-            raise ShadowlaneError("\n".join(dict.fromkeys(problems)))
+    door = Door.of(config)
+    async with client_session() as session, contextlib.AsyncExitStack() as stack:
+        lane = lane_for("candidate", candidate, config, session, door)
+        control = (
+            lane_for("control", config.control, config, session, door) if config.control else None
+        )
+        replays = ExampleReplays(key, config, door, lane, control, budget)
+        await stack.enter_async_context(door.watching(config.worker.handshake_every))
         assert lane.watch.last is not None
         result = Explanation(key, "undecided", [], candidate=lane.watch.last.version)
-        watching = [asyncio.create_task(_watch(each, config)) for each in replays.lanes]
         try:
             await replays.gather(captures, are_examples)
             if not replays.examples:
@@ -50,23 +50,14 @@ async def explain(
             result.summary = [f"Undecided: {stop}."]
         else:
             has_control = replays.control is not None
-            search = CauseSearch(len(replays.changes), replays.replay, has_control, is_known_real)
+            search = CauseSearch(len(replays.changes), replays.try_with, has_control, is_known_real)
             _conclude(result, await search.run(), search, replays)
-        finally:
-            for task in watching:
-                task.cancel()
     result.at, result.examples = time.time(), len(replays.examples)
     for each in replays.lanes:
         result.replays += each.replays
         result.tokens += each.tokens
         result.cost += each.cost
     return result
-
-
-async def _watch(lane: Lane, config: Config) -> None:
-    while True:
-        await asyncio.sleep(config.worker.handshake_every)
-        await lane.watch.refresh()
 
 
 def _suspect(shown: ShownChange) -> Suspect:

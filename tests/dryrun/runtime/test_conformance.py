@@ -1,7 +1,13 @@
+import dataclasses
+import re
+
+import httpx
 import pytest
 
 from dryrun import conformance
-from harness.processes import Processes, free_port
+from harness.processes import ROOT, Processes, free_port
+from shadow_core.replay import PROTOCOL, Envelope, Handshake, WallStatus
+from shadow_core.run import Call, Run, Turn
 from tests.dryrun.runtime.support import Sink
 
 CARELESS = """
@@ -43,6 +49,38 @@ def test_a_live_agent_gets_only_the_checks_that_change_nothing(urls, capsys, mon
 def test_an_sdk_that_runs_a_write_fails(urls, capsys):
     assert conformance.main([urls["careless"]]) == 1
     assert "FAILED  a write never runs" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("field", "rule"),
+    [
+        ("protocol", "the handshake gives a protocol"),
+        ("wall", "the handshake says whether"),
+        ("offered", "a run tells what the model"),
+        ("uncovered", "a tool that ran with no recorded call"),
+        ("blocked", "a side effect outside any tool"),
+    ],
+)
+def test_an_sdk_that_leaves_out_a_field_fails(urls, capsys, monkeypatch, field, rule):
+    def without_it(reply, parse=httpx.Response.json):
+        body = parse(reply)
+        body.get("run", body).pop(field, None)
+        return body
+
+    monkeypatch.setattr(httpx.Response, "json", without_it)
+    first, *others = conformance._CHECKS
+    monkeypatch.setattr(conformance, "_CHECKS", [first, *(c for c in others if rule in c[1])])
+    assert conformance.main([urls["shadow"]]) == 1
+    assert f"FAILED  {rule}" in capsys.readouterr().out
+
+
+def test_the_page_and_the_checks_keep_up_with_the_records():
+    page = (ROOT / "docs/reference/protocol.md").read_text()
+    named = set(re.findall(r"\w+", " ".join(re.findall(r"`([^`\n]+)`", page))))
+    records = Handshake, WallStatus, Envelope, Run, Turn, Call
+    assert {field.name for each in records for field in dataclasses.fields(each)} - named == set()
+    assert page.startswith(f"# The replay protocol, version {PROTOCOL}\n")
+    assert conformance._PROTOCOL == PROTOCOL
 
 
 def test_a_server_that_is_no_agent_is_asked_once(capsys):

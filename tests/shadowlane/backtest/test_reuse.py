@@ -12,6 +12,7 @@ from shadow_core.traffic import Mirrored, Request, Response
 from shadow_store.config import AgentConfig, ServiceConfig
 from shadow_store.status import Spend
 from shadow_worker.agent_target import client_session
+from shadow_worker.door import Door
 from shadow_worker.replaying import ReplayStep
 from shadow_worker.reuse import reused_turns
 from shadowlane.backtest.candidates import lane_for
@@ -38,8 +39,9 @@ async def test_each_candidate_gets_a_control_that_reused_its_own_turns(desks, tm
     )
     replays = KeptReplays(config)
 
-    async def ready(side, version, is_kept=True):
-        lane = lane_for(side, desks[version], config, session)
+    async def ready(door, side, version, is_kept=True):
+        name = version if side == "candidate" else ""
+        lane = lane_for(side, desks[version], config, session, door, name)
         await lane.watch.refresh()
         lane.kept = KeptByLane(replays, lane, version, desks[version]) if is_kept else None
         return lane
@@ -51,9 +53,10 @@ async def test_each_candidate_gets_a_control_that_reused_its_own_turns(desks, tm
         return Captured(Mirrored(order, 0, request, Response(200), 1), run)
 
     async def backtest(*versions):
-        control = await ready("control", "v1")
-        lanes = [await ready("candidate", version) for version in versions]
-        step = ReplayStep(config, control, [lane.watch for lane in (*lanes, control)])
+        door = Door.of(config)
+        control = await ready(door, "control", "v1")
+        lanes = [await ready(door, "candidate", version) for version in versions]
+        step = ReplayStep(config, control, door)
         found = set()
         for capture in captures:
             outcomes = await step.weigh(
@@ -72,7 +75,7 @@ async def test_each_candidate_gets_a_control_that_reused_its_own_turns(desks, tm
         return control.replays
 
     async with client_session() as session:
-        recorder = await ready("control", primary, is_kept=False)
+        recorder = await ready(Door.of(config), "control", primary, is_kept=False)
         captures = await asyncio.gather(*(capture_of(f"A-{n}") for n in range(12)))
         assert await backtest("same") > 0
         assert await backtest(*REUSED) > 0

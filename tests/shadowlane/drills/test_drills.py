@@ -1,11 +1,12 @@
 import pytest
 
-from shadow_core.replay import Envelope, Replayed
+from shadow_core.replay import Envelope, Handshake, Replayed
 from shadow_core.run import Call, Run, Turn
 from shadow_core.traffic import Request
 from shadow_store import Store
+from shadow_worker.door import Door
 from shadow_worker.follow_up import Compared
-from shadow_worker.targets import NotReady, Targets
+from shadow_worker.targets import NotReady
 from shadowlane.config import Config
 from shadowlane.drills.store import Drills
 from shadowlane.drills.worker import DrillRunner
@@ -17,7 +18,10 @@ class Looping:
     def __init__(self, away=False):
         self.envelopes, self.away = [], away
 
-    async def replay(self, envelope):
+    async def handshake(self):
+        return Handshake("shadow", "v2", "b")
+
+    async def replay(self, envelope, has_room):
         if self.away:
             raise NotReady("away")
         self.envelopes.append(envelope)
@@ -33,12 +37,16 @@ async def drill(redis_url, agent_name):
         agent, candidate = {"url": "http://unused"}, Looping()
         drills = {"share": share, "faults": "get:429", "max_examples": 2}
         keys |= {"name": agent_name, "redis_url": redis_url, "drills": drills}
+        keys |= {"control": agent} if control else {}
         stores.append(store := Store(Config(primary=agent, candidate=agent, **keys)))
         await store.status.set_paused(paused, "test")
-        driller = DrillRunner(store, Targets(None, candidate, control))
+        driller, door = DrillRunner(store), Door.of(store.config, store)
+        for side, target in (("candidate", candidate), ("control", control)):
+            if target:
+                await door.add(side, target).refresh()
         for number in range(requests):
             envelope = Envelope(f"r{number}", Request("GET", "/"), [Call("get")])
-            await driller.after_comparison(Compared(None, envelope, None, None, None, "pair"))
+            await driller.after_comparison(Compared(None, envelope, None, None, None, "pair", door))
         return candidate, await Drills(store.link).report("pair"), await store.status.read()
 
     yield run
