@@ -4,7 +4,7 @@ import shutil
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Hashable, MutableMapping
+from collections.abc import Callable, Hashable, Mapping, MutableMapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field, fields
 from typing import Any, NoReturn, TypeVar
@@ -78,7 +78,8 @@ class Recorder:
         self.limits = process.settings.limits
         if envelope and envelope.live_reads:  # a case must not depend on which ran before it
             process.result_shapes.learn(envelope.tape, self.limits.max_tools)
-        self.scratch: dict[Any, Any] = {}
+        self.request: Mapping[str, Any] = {}  # the ASGI scope or WSGI environ, if there is one
+        self.mirrored = False  # the run is sent with its request, as a capture
         self.memory = RunMemory()
         self.credentials: list[tuple[str, str, str]] | None = None  # the request's, once looked for
         self.recorded_saves: set[tuple[str, str]] = set()  # to a framework's memory: name and key

@@ -132,7 +132,7 @@ class Middleware(Endpoint):
         if isinstance(replay := self._unsealed(bytes(sealed)), EndpointReply):
             return replay
         inner = _inner_scope(scope, base, replay, headers.get("host"))
-        replay.recorder.scratch["request"] = inner
+        replay.recorder.request = inner
         await _run(self._app_for(replay.envelope), inner, replay, receive)
         return replay.reply()
 

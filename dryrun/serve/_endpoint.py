@@ -155,7 +155,7 @@ class Endpoint:
                 self._sender.skip("mirror_error")
         if live:
             live.recorder.run.version, live.recorder.run.build = self._version, self._build
-            live.recorder.scratch["request"] = request
+            live.recorder.request = request
         return live
 
     def _app_for(self, envelope: Envelope) -> Any:

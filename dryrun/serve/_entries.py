@@ -185,7 +185,7 @@ def _handed_over() -> Iterator[None]:
     _threads.note_begun(parent)
     timer = None
     # A job that begins after the response, as Starlette's background tasks do, keeps the run open.
-    if parent.run.seconds is not None and "mirrored" not in parent.scratch:
+    if parent.run.seconds is not None and not parent.mirrored:
         with process.guard("entry"):
             timer = threading.Timer(_PARENT_SECONDS, exporter.finish, [parent])
             timer.daemon = True
@@ -199,7 +199,7 @@ def _handed_over() -> Iterator[None]:
 
 def _is_called_by_a_test() -> bool:
     recorder = current()
-    return process.intercept is not None and not (recorder and "request" in recorder.scratch)
+    return process.intercept is not None and not (recorder and recorder.request)
 
 
 @overload

@@ -47,7 +47,7 @@ class OpenCapture(LiveRequest):
 
     def __init__(self, capture: RawCapture, has_body: bool) -> None:
         super().__init__(Recorder(sender.new_id()))
-        self.recorder.scratch["mirrored"] = True
+        self.recorder.mirrored = True
         self.capture, self.wants_body = capture, has_body
         self.skipped: str | None = None
         self._request: list[bytes] = []

@@ -109,7 +109,7 @@ class WSGIMiddleware(Endpoint):
         replay = self._unsealed(environ["wsgi.input"].read(int(length)))
         if isinstance(replay, EndpointReply):
             return replay
-        inner = replay.recorder.scratch["request"] = _inner_environ(environ, base, replay)
+        inner = replay.recorder.request = _inner_environ(environ, base, replay)
         _run(self._app_for(replay.envelope), inner, replay)
         return replay.reply()
 

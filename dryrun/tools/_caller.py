@@ -23,7 +23,7 @@ def credentials_of(recorder: Recorder) -> list[tuple[str, str, str]]:
     """The request's credentials: where each is, its name and its value."""
     if recorder.credentials is not None:
         return recorder.credentials
-    request = recorder.scratch.get("request", {})
+    request = recorder.request
     if "headers" in request:
         headers = [(k.decode("latin-1"), v.decode("latin-1")) for k, v in request["headers"]]
         query = request.get("query_string", b"").decode("latin-1")

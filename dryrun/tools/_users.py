@@ -134,7 +134,7 @@ def _user_holders(recorder: Recorder, arguments: list[Any]) -> dict[str, Mutable
     flask = sys.modules.get("flask")
     if flask and flask.has_app_context():
         places["g"] = vars(flask.g._get_current_object())
-    if isinstance(state := recorder.scratch.get("request", {}).get("state"), dict):
+    if isinstance(state := recorder.request.get("state"), dict):
         places["state"] = state
     for argument in arguments:
         if any(cls.__name__ == "HttpRequest" for cls in type(argument).__mro__):
