@@ -6,7 +6,6 @@ from dryrun.runtime import _threads
 from dryrun.runtime._process import process
 from dryrun.safety import tripwire
 from dryrun.safety.policy import allowlist
-from dryrun.safety.tripwire._rules import is_permitted
 
 
 def _listed(values: Any) -> tuple[Any, ...]:
@@ -47,7 +46,6 @@ def instrument(
     for entry in (*entries, *wall.launcher_entries()):
         allowlist.add(entry)
     process.reads.update(names)
-    _threads.carry(is_permitted)
     _threads.install()
     if process.shadow:
         tripwire.install()

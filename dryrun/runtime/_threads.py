@@ -13,8 +13,11 @@ from typing import Any
 from dryrun.runtime._patching import Patcher
 from dryrun.runtime._recorder import Recorder, current, current_call, current_run
 
-_VARIABLES: list[ContextVar[Any]] = [current_run, current_call]
-_DEFAULTS: list[Any] = [None, None]
+# True inside `tripwire.permitted()`, which the guards and the wall respect too.
+is_permitted: ContextVar[bool] = ContextVar("dryrun_permitted", default=False)
+
+_VARIABLES: tuple[ContextVar[Any], ...] = (current_run, current_call, is_permitted)
+_DEFAULTS = [None, None, False]
 
 ENTRY_MARK = "__dryrun_entry__"
 
@@ -22,7 +25,7 @@ patcher = Patcher()
 
 
 def _within(values: list[Any], function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    tokens = [variable.set(value) for variable, value in zip(_VARIABLES, values, strict=False)]
+    tokens = [variable.set(value) for variable, value in zip(_VARIABLES, values, strict=True)]
     try:
         return function(*args, **kwargs)
     finally:
@@ -74,13 +77,6 @@ def _submit(submit: Any, pool: Any, function: Any, /, *args: Any, **kwargs: Any)
     _hold_for_entry(function)
     # The job belongs to this run. A worker thread that starts for it will serve others too.
     return detached(submit, pool, functools.partial(_within, values, function), *args, **kwargs)
-
-
-@functools.cache
-def carry(flag: ContextVar[bool]) -> None:
-    """Carry one more variable, which is False by default."""
-    _DEFAULTS.append(False)
-    _VARIABLES.append(flag)
 
 
 @functools.cache

@@ -3,9 +3,10 @@
 import re
 from typing import Any
 
+from dryrun.runtime._threads import is_permitted
 from dryrun.safety.guards._rules import check_first, patcher, stop
 from dryrun.safety.policy import allowlist
-from dryrun.safety.tripwire._rules import is_armed, is_permitted
+from dryrun.safety.tripwire._rules import is_armed
 from dryrun.safety.wall import admit
 from dryrun.tools._verbs import kind_of_name
 

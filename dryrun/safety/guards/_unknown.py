@@ -11,10 +11,11 @@ from typing import Any
 
 from dryrun.runtime._process import process
 from dryrun.runtime._recorder import current_run
+from dryrun.runtime._threads import is_permitted
 from dryrun.safety.guards._rules import check_first, is_guarding, patch, url_of
 from dryrun.safety.policy import allowlist
 from dryrun.safety.tripwire import block
-from dryrun.safety.tripwire._rules import is_armed, is_permitted
+from dryrun.safety.tripwire._rules import is_armed
 
 # These only carry bytes for their caller.
 _CARRIERS = frozenset(

@@ -8,10 +8,11 @@ import re
 from typing import Any
 from urllib.parse import urlsplit
 
+from dryrun.runtime._threads import is_permitted
 from dryrun.safety._hosted_tools import refuse_hosted_writes
 from dryrun.safety.guards._rules import check_first, opens_connections, patcher, stop, url_of
 from dryrun.safety.policy import allowlist
-from dryrun.safety.tripwire._rules import is_armed, is_permitted
+from dryrun.safety.tripwire._rules import is_armed
 from dryrun.tools._verbs import kind_of_name
 from shadow_core.wire import ModelCall
 

@@ -4,7 +4,6 @@ import contextlib
 import functools
 import sys
 from collections.abc import Callable, Iterator
-from contextvars import ContextVar
 from types import FrameType
 from typing import Any, NoReturn
 
@@ -12,9 +11,9 @@ from dryrun.runtime._errors import SideEffectBlocked
 from dryrun.runtime._patching import Patcher
 from dryrun.runtime._process import log, process
 from dryrun.runtime._recorder import current, enclosing_call
+from dryrun.runtime._threads import is_permitted
 
 patcher = Patcher()
-is_permitted: ContextVar[bool] = ContextVar("dryrun_permitted", default=False)
 
 
 @contextlib.contextmanager

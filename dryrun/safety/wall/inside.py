@@ -9,8 +9,8 @@ from typing import Any
 
 from dryrun.runtime._patching import Patcher
 from dryrun.runtime._recorder import Recorder, current
+from dryrun.runtime._threads import is_permitted
 from dryrun.safety.policy import absolute, allowlist
-from dryrun.safety.tripwire._rules import is_permitted
 from dryrun.safety.wall import _log_files
 from dryrun.safety.wall._channel import (
     ALLOW_VARIABLE,
