@@ -71,6 +71,20 @@ def test_a_hold_that_is_never_released_is_given_up(lane, hub):
     assert hub.runs["held"].limits_hit == ["max_hold_seconds"]
 
 
+def test_a_held_run_that_is_finished_twice_is_sent_and_charged_once(lane, hub):
+    lane.become("live", hub=hub.url, max_queued_bytes=100_000)
+    exporter = Exporter()
+    for n in range(5):  # a long background job finishes the run, and later its request does too
+        recorder = Recorder(str(n))
+        recorder.size = 5000
+        recorder.hold()
+        exporter.finish(recorder)
+        exporter.finish(recorder)
+        recorder.release()
+    sent(5)
+    assert [run.limits_hit for run in hub.runs.values()] == [[]] * 5
+
+
 FORKS = """
 import os
 from dryrun.serve._exporter import exporter

@@ -153,6 +153,35 @@ async def test_a_crash_is_captured_and_a_body_that_was_not_seen_whole_is_not(hub
     assert hub.skipped == {"body_unread": 1}
 
 
+def wsgi_agent(environ, start_response):
+    body = b"" if environ["PATH_INFO"] == "/deaf" else environ["wsgi.input"].read()
+    if environ["PATH_INFO"] == "/crash":
+        raise RuntimeError("on purpose")
+    start_response("200 OK", [("X-Thread", "minted")])
+    yield b"re: "
+    dryrun.turn()
+    yield body
+
+
+def test_a_wsgi_app_is_captured_as_it_streams_and_with_a_body_that_it_ignored(hub):
+    transport = httpx.WSGITransport(dryrun.WSGIMiddleware(wsgi_agent))
+    client = httpx.Client(transport=transport, base_url="http://127.0.0.1")
+    response = client.post("/chat?q=1", content="hi")
+    assert (response.text, list(response.headers)) == ("re: hi", ["x-thread"])
+    client.post("/deaf", content="unread")
+    client.post("/deaf", content="unsent", headers={"expect": "100-continue"})
+    with pytest.raises(RuntimeError):
+        client.post("/crash", content="hi")
+    hub.settle(4)
+    assert [(c.request.target, c.request.body, c.response.body) for c in hub.captures] == [
+        ("/chat?q=1", b"hi", b"re: hi"),
+        ("/deaf", b"unread", b"re: "),
+        ("/crash", b"hi", b""),
+    ]
+    assert [(run.status, len(run.turns)) for run in hub.runs] == [(200, 1), (200, 1), (500, 0)]
+    assert hub.skipped == {"body_unread": 1}
+
+
 @pytest.mark.parametrize("variables", [{"mirror": "maybe"}, {"mirror": 1}])
 def test_a_bad_setting_stops_the_start(lane, variables):
     lane.become("live", **variables)
