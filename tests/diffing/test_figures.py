@@ -28,12 +28,14 @@ def test_a_weaker_model_fails_within_130_conversations(shared_data):
     assert verdicts(recorded_traffic.weaker_model(), 130) == {"fail"}
 
 
+@pytest.mark.slow
 def test_no_ordering_of_one_agents_trials_fails(shared_data):
     assert {polled(airline_policy(), o, 25).verdict for o in recorded_traffic.orderings()} == {
         "wait"
     }
 
 
+@pytest.mark.slow
 def test_an_agent_passes_against_itself_and_fails_without_its_writes(shared_data):
     assert verdicts(recorded_traffic.itself(), 4000, every=250) == {"pass"}
     assert verdicts(recorded_traffic.itself(writes=False), 300) == {"fail"}

@@ -9,6 +9,8 @@ import pytest
 from harness.service import Service
 from tests.end_to_end.transcripts import RUNS, transcripts, turns_of
 
+pytestmark = pytest.mark.slow
+
 SIDES = ("primary", "candidate", "control")
 TRIPLES = [
     ("gpt-4o.trial0", "gpt-4o.trial1", "gpt-4o.trial2"),

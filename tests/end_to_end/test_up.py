@@ -40,6 +40,7 @@ def test_up_restarts_a_role_drains_on_sigterm_and_keeps_its_evidence(processes):
     assert supervisor.stop() == 0
 
 
+@pytest.mark.slow
 def test_up_names_a_port_that_is_taken(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         listen = f"127.0.0.1:{taken.getsockname()[1]}"
@@ -61,6 +62,7 @@ def test_init_writes_a_config_that_loads_and_never_overwrites_one(tmp_path):
     assert path.read_text() == edited
 
 
+@pytest.mark.slow
 def test_the_hub_refuses_to_listen_off_loopback_without_a_token(tmp_path):
     agents = "primary: {url: 'http://127.0.0.1:1'}\ncandidate: {url: 'http://127.0.0.1:1'}"
     (tmp_path / "c.yaml").write_text(f"name: a\n{agents}\nhub: {{listen: '0.0.0.0:0'}}")

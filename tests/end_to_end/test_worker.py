@@ -6,6 +6,8 @@ import redis
 from harness.processes import wait_for
 from tests.end_to_end.conftest import AGENT
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def running(refund_service):

@@ -25,6 +25,7 @@ def service(refund_service):
         ),
     ],
 )
+@pytest.mark.slow
 def test_no_write_happens_twice_and_the_reason_says_why(service, app, mode, reason):
     service.restart_agent("candidate", app, SHADOWLANE_MODE=mode)
     for _ in range(5):
@@ -53,6 +54,7 @@ def test_a_write_that_outlives_its_run_is_stopped_and_holds_back_a_pass(service)
     assert len(service.real_writes()) == service.sent
 
 
+@pytest.mark.slow
 def test_a_primary_that_takes_the_gateway_for_the_hub_starts_no_loop_and_doctor_says_so(service):
     service.restart_agent("primary", SHADOWLANE_HUB=service.url("gateway"))
     service.chat()

@@ -56,6 +56,7 @@ def test_redis_absent_frozen_or_killed_fails_no_request_and_the_ledger_adds_up(p
     wait_for(lambda: gateway.ledger().pending == 10)
 
 
+@pytest.mark.slow
 def test_sigterm_finishes_requests_and_then_empties_the_queue(processes, redis_url, upstream):
     gateway = Gateway(processes, redis_url, upstream.url)
     release = threading.Event()

@@ -37,6 +37,7 @@ def test_a_new_gateway_takes_over_and_two_interrupts_end_its_drain(processes, re
     assert gateway.ledger().skipped == {"shutdown": 1}
 
 
+@pytest.mark.slow
 def test_after_a_handover_a_stream_outlasts_the_drain(processes, redis_url, upstream):
     gateway = Gateway(processes, redis_url, upstream.url, {"drain": "10ms"})
     old, release = gateway.process, threading.Event()

@@ -45,6 +45,7 @@ def test_a_projects_own_package_called_agents_is_left_alone(tmp_path):
         ("0.99.0", "agents.tool"),
     ],
 )
+@pytest.mark.slow
 def test_a_shadow_process_refuses_a_version_that_it_cannot_cover(tmp_path, version, reason, order):
     installed(tmp_path, "openai-agents", version, agents="FunctionTool = None")
     done = python(

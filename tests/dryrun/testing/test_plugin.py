@@ -1,6 +1,8 @@
 import re
 import tomllib
 
+import pytest
+
 from harness.processes import ROOT
 from tests.dryrun.testing.support import PLUGIN, run_pytest
 from tests.shadowlane.cases.support import refund_case
@@ -117,6 +119,7 @@ def test_aiohttp(url, dry_run):
 """
 
 
+@pytest.mark.slow
 def test_model_calls_pass_in_an_agent_that_was_instrumented_before_the_test_began(tmp_path):
     (tmp_path / "test_agent.py").write_text(MODEL_CALLS)
     output = run_pytest(tmp_path)

@@ -39,6 +39,7 @@ def replay(agent, path, **body):
     return json.loads(replayed.response.body), replayed.run
 
 
+@pytest.mark.slow
 def test_model_calls_and_http_reads_need_no_allowlist(agent):
     page = str(agent.base_url).replace("127.0.0.1", "localhost") + "/openapi.json"
     with ScriptedModel(default="hello") as model:

@@ -191,6 +191,7 @@ def test_a_mistake_is_named(arguments, said):
     assert (done.returncode, said in done.stderr, "Traceback" in done.stderr) == (2, True, False)
 
 
+@pytest.mark.slow
 def test_a_system_without_the_wall_says_so_or_refuses_to_start():
     # `setarch` makes the kernel give its release as 2.6.
     old = "setarch", "--uname-2.6", *WALL

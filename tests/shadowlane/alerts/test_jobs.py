@@ -33,6 +33,7 @@ def all_values(url):
     return b"".join(key + (client.dump(key) or b"") for key in client.scan_iter())
 
 
+@pytest.mark.slow
 async def test_two_runners_retry_a_delivery_once_each_time_and_then_resolve_it(
     processes, redis_url, agent_name, inbox
 ):
@@ -63,6 +64,7 @@ async def test_two_runners_retry_a_delivery_once_each_time_and_then_resolve_it(
     assert SECRET.removeprefix("whsec_") not in seen
 
 
+@pytest.mark.slow
 def test_a_runner_waits_for_redis_outlives_its_restart_and_finishes_a_job_on_sigterm(
     processes, inbox
 ):
@@ -92,6 +94,7 @@ def test_a_runner_waits_for_redis_outlives_its_restart_and_finishes_a_job_on_sig
     assert int(counted) >= 1
 
 
+@pytest.mark.slow
 def test_an_error_from_redis_does_not_use_up_a_receivers_retries(processes, inbox):
     port = free_port()
     processes.valkey(port)

@@ -11,6 +11,8 @@ from harness.processes import clean_environment, wait_for
 from harness.service import Service
 from tests.shadowlane.cases.support import refund_case, shop_environment
 
+pytestmark = pytest.mark.slow
+
 REQUESTS = 3
 
 

@@ -12,6 +12,8 @@ from shadowlane._demo import _orders
 from shadowlane._demo._model import reply_to
 from tests.dryrun.testing.support import run_pytest
 
+pytestmark = pytest.mark.slow
+
 AGENT = "shadowlane._demo._agent:app"
 FINDING = "extra_effect:refund"
 # What a user would write. The model follows the prompt that it is sent, as a real one does.

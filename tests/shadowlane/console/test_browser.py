@@ -35,6 +35,8 @@ from tests.shadowlane.console.scene import (
 )
 from tests.shadowlane.console.tabs import act, download, refresh_until, sign_in
 
+pytestmark = pytest.mark.slow
+
 PAGES = "/ /findings /comparisons /effects /cases /canary /pairs /operations".split()  # noqa: SIM905
 FORMS = [
     *("/findings/accept", "/findings/undo", "/logout"),
@@ -519,7 +521,6 @@ def test_a_report_file_shows_the_same_views_with_no_server_or_script(stranger, s
     assert (stranger.locator("#hit, script").count(), len(requested)) == (0, 1)
 
 
-@pytest.mark.slow
 @pytest.mark.timeout(450)
 def test_the_demos_console_opens_without_a_token_and_shows_the_extra_refund(browser, processes):
     demo = processes.shadowlane("demo", env={"PYTHONUNBUFFERED": "1"})

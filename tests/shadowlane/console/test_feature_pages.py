@@ -15,6 +15,8 @@ from tests.shadowlane.console import features
 from tests.shadowlane.console.scene import MARKUP, extra_refunds, read, run, write
 from tests.shadowlane.explain.test_changes import run_of
 
+pytestmark = pytest.mark.slow
+
 PHONE = {"width": 360, "height": 700}
 LABEL = "cell => getComputedStyle(cell, '::before').content"
 

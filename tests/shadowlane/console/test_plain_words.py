@@ -14,6 +14,8 @@ from shadowlane.cli import build_app
 from shadowlane.verdict.live import assess
 from tests.shadowlane.console.scene import MARKUP, TOKEN, Scene, extra_refunds, read, run, write
 
+pytestmark = pytest.mark.slow
+
 TOOL = "refund_the_whole_order_to_the_original_card"
 
 

@@ -16,6 +16,7 @@ def config(text):
     return parse_yaml(f"name: a\nprimary: {{url: 'http://p'}}\n{text}", "c.yaml", Config)
 
 
+@pytest.mark.slow
 def test_a_folders_version_is_its_commit_and_changes_with_its_files(repository, tmp_path):
     commit = repository.commit("one")
     assert in_folder(repository.folder, "candidate").version == commit
@@ -27,6 +28,7 @@ def test_a_folders_version_is_its_commit_and_changes_with_its_files(repository, 
     assert in_folder(tmp_path, "candidate").version is None
 
 
+@pytest.mark.slow
 def test_a_ref_is_checked_out_as_deep_as_the_folder_and_leaves_the_repository_alone(
     repository, tmp_path
 ):
@@ -41,6 +43,7 @@ def test_a_ref_is_checked_out_as_deep_as_the_folder_and_leaves_the_repository_al
         at_ref(repository.folder, "v2", tmp_path / "checkout", "control")
 
 
+@pytest.mark.slow
 def test_an_agent_that_does_not_start_is_named_with_its_last_words(tmp_path):
     with (
         pytest.raises(ShadowlaneError, match=r"ended with status 3\n  no module on \d+"),
