@@ -1,8 +1,11 @@
 PYTHON ?= python3
-BIN := .venv/bin
+VENV := .venv
+BIN := $(VENV)/bin
 # Stamps, so that each install runs only when the dependencies have changed.
-BASE := .venv/.installed
-DEV := .venv/.installed-dev
+BASE := $(VENV)/.installed
+TEST := $(VENV)/.installed-test
+DEV := $(VENV)/.installed-dev
+INSTALL_WHEELS := $(BIN)/python -m pip install --quiet --only-binary :all: -c constraints.txt
 
 BENCHMARKS ?= gateway worker recording guards model_calls diff_accuracy diff_speed \
 	gate_recorded gate_simulated gate_live canary explain
@@ -16,20 +19,26 @@ install: $(BASE)
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Shadowlane needs Python 3.11 or later: try make PYTHON=python3.12")'
-	$(PYTHON) -m venv .venv
+	$(PYTHON) -m venv $(VENV)
 
 $(BASE): pyproject.toml constraints.txt | $(BIN)/python
-	$(BIN)/python -m pip install --quiet -c constraints.txt -e .
+	$(INSTALL_WHEELS) -e .
 	@touch $@
 
-$(DEV): pyproject.toml constraints.txt | $(BIN)/python
-	$(BIN)/python -m pip install --quiet -c constraints.txt -e '.[dev]'
+$(TEST): pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL_WHEELS) -e '.[test]'
 	@touch $@ $(BASE)
+
+# This one compiles mysqlclient, with what .ci/install-tools installs.
+$(DEV): pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL_WHEELS) uv
+	$(BIN)/python -m uv pip install --quiet --compile-bytecode -c constraints.txt -e '.[dev]'
+	@touch $@ $(TEST) $(BASE)
 
 demo: $(BASE)
 	$(BIN)/shadowlane demo $(ARGS)
 
-test: $(DEV)
+test: $(TEST)
 	$(BIN)/pytest -n 3 --dist loadfile -m 'not slow' $(ARGS)
 
 test-slow: $(DEV)

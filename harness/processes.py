@@ -44,10 +44,12 @@ def is_listening(port):
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
-def find_program(name):
-    """A program on PATH, or in the folder that `.ci/run` installs tools in."""
-    folders = [os.environ.get("PATH", ""), str(ROOT / ".tools" / "bin"), "/usr/sbin"]
-    return shutil.which(name, path=os.pathsep.join(folders))
+def find_program(name, first_in=()):
+    """A program on PATH, or where `.ci/install-tools` puts it. `.ci/try-fresh` allows only PATH."""
+    if os.environ.get("SHADOWLANE_TESTS_PATH_ONLY"):
+        return shutil.which(name)
+    folders = [*first_in, os.environ.get("PATH", ""), ROOT / ".tools" / "bin", "/usr/sbin"]
+    return shutil.which(name, path=os.pathsep.join(map(str, folders)))
 
 
 def clean_environment(extra=None):

@@ -3,7 +3,6 @@
 import contextlib
 import json
 import os
-import shutil
 import signal
 import subprocess
 import tempfile
@@ -29,7 +28,7 @@ def _program(name):
         Path("/usr/lib/rabbitmq/bin"),
         *sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True),
     ]
-    if found := shutil.which(name, path=os.pathsep.join(map(str, folders))) or find_program(name):
+    if found := find_program(name, first_in=folders):
         return found
     raise ServerMissing(f"{name} is not installed: run .ci/install-tools")
 

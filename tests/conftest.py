@@ -1,4 +1,6 @@
+import ast
 import os
+import re
 import uuid
 
 import pytest
@@ -14,6 +16,28 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+def is_marked_slow(path):
+    return any(
+        re.match(r"pytestmark = \[?pytest\.mark\.slow\b", ast.unparse(node))
+        for node in ast.parse(path.read_bytes()).body
+        if isinstance(node, ast.Assign)
+    )
+
+
+def pytest_ignore_collect(collection_path, config):
+    """The quick run leaves slow files unimported, since it may lack their libraries."""
+    is_quick = config.option.markexpr == "not slow"
+    if is_quick and collection_path.match("test_*.py") and is_marked_slow(collection_path):
+        return True
+    return None  # not False, which would overrule `collect_ignore`
+
+
+def pytest_itemcollected(item):
+    """A test that needs an outside program, itself or through a fixture, is slow."""
+    if "program" in item.fixturenames:
+        item.add_marker(pytest.mark.slow)
 
 
 @pytest.fixture
@@ -51,7 +75,7 @@ def shared_data():
 
 @pytest.fixture(scope="session")
 def program():
-    """`program("promtool")` is its path, or skips the test."""
+    """`program("promtool")` is its path, or skips the test. Using this makes a test slow."""
     return lambda name: find_program(name) or pytest.skip(f"{name} is not installed")
 
 

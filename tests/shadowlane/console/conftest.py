@@ -1,5 +1,4 @@
 import pytest
-from playwright.sync_api import expect
 
 from shadowlane.hub.sessions import SESSION_COOKIE, new_session
 from tests.shadowlane.console.scene import (
@@ -20,7 +19,7 @@ CHROMIUM_FLAGS = [
 # Not for the session: while Playwright runs, no async test can.
 @pytest.fixture(scope="module")
 def browser(program):
-    from playwright.sync_api import sync_playwright
+    from playwright.sync_api import expect, sync_playwright
 
     path = program("chromium")
     expect.set_options(timeout=60_000)
