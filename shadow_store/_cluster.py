@@ -89,7 +89,7 @@ def with_mixin(mixin: type, base: type) -> type:
 Connection: Any = object  # one of redis-py's, with or without TLS, which `with_mixin` supplies
 
 
-class _AsyncFollower(Connection):  # type: ignore[misc]
+class _Follower(Connection):  # type: ignore[misc]
     host: str
     port: int
 
@@ -97,6 +97,8 @@ class _AsyncFollower(Connection):  # type: ignore[misc]
         super().__init__(**options)
         self._route = route
 
+
+class _AsyncFollower(_Follower):
     async def connect(self) -> None:
         """The pool calls this before each use."""
         route, failures = self._route, []
@@ -137,14 +139,7 @@ class _AsyncFollower(Connection):  # type: ignore[misc]
             await self.read_response()
 
 
-class _BlockingFollower(Connection):  # type: ignore[misc]
-    host: str
-    port: int
-
-    def __init__(self, route: SlotRoute, **options: Any) -> None:
-        super().__init__(**options)
-        self._route = route
-
+class _BlockingFollower(_Follower):
     def connect(self) -> None:
         route, failures = self._route, []
         if self._sock and (self.host, self.port) == route.owner:

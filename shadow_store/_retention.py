@@ -5,6 +5,7 @@ import time
 from shadow_store import lua
 from shadow_store.link import Link
 from shadow_store.recording import EVICT, TIMELINES
+from shadow_store.types import TimedSet
 
 _PAIR_KEYS = (
     *("counts", "sums", "tools", "findings", "shown", "examples", "accepted", "all", "differing"),
@@ -49,8 +50,7 @@ class Retention:
         cutoff = max(0.0, time.time() - retention.max_age)
         while await self._expire(cutoff, retention.max_bytes, int(cutoff * 1000)):
             pass
-        ids = await link.call(link.redis.zrevrange(link.key("pairs"), 0, -1))
-        pair_ids = [each.decode() for each in ids]
+        pair_ids = await TimedSet(link, "pairs").newest()
         for pair_id in pair_ids[: retention.max_pairs]:
             for step, points in TIMELINES.items():
                 await self._trim_timeline(pair_id, step, points)

@@ -7,6 +7,7 @@ from shadow_core.replay import Handshake
 from shadow_core.run import Run
 from shadow_store import lua
 from shadow_store.link import Link
+from shadow_store.types import Latest, Table
 
 _SENDER_SECONDS = 60
 
@@ -46,9 +47,7 @@ class Runs:
 
     async def last_sender(self) -> Handshake | None:
         """The primary that has lately sent captures of its own, if there is one."""
-        found = await self._link.call(self._link.redis.get(self._link.key("mirroring")))
-        return None if found is None else Handshake.from_json(found)
+        return await Latest(self._link, Handshake, "mirroring").get()
 
     async def get(self, run_id: str) -> Run | None:
-        found = await self._link.call(self._link.redis.hget(self._link.key("runs"), run_id))
-        return None if found is None else Run.from_json(found)
+        return await Table(self._link, Run, "runs").get(run_id)

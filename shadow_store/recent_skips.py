@@ -11,7 +11,7 @@ _FORGET_SECONDS = 3600
 _QUIET_GAPS = 3  # how many usual gaps between skips show that they have ended
 
 
-class _Spell(NamedTuple):
+class _Streak(NamedTuple):
     """A stretch of time in which requests were skipped for one reason. Counts are the ledger's."""
 
     skipped_before: int
@@ -36,30 +36,31 @@ class RecentSkips:
         self._key = link.key("recent_skips", "1")  # the format
 
     async def note(self, ledger: Ledger, pair: str) -> None:
-        """Workers call it every few seconds."""
-        if changed := (await self._spells(ledger, pair))[1]:
-            fields = {reason: json.dumps(spell) for reason, spell in changed.items()}
+        """Store the streaks that have grown. Workers call it every few seconds."""
+        if changed := (await self._streaks(ledger, pair))[1]:
+            fields = {reason: json.dumps(streak) for reason, streak in changed.items()}
             await self._link.call(self._link.redis.hset(self._key, mapping=fields))
 
     async def going_on(self, ledger: Ledger, pair: str) -> dict[str, int]:
-        """By reason, the requests that were skipped in the present spell."""
-        stored, changed = await self._spells(ledger, pair)
+        """By reason, the requests that were skipped in the present streak."""
+        stored, changed = await self._streaks(ledger, pair)
         return {
-            reason: spell.skipped - spell.skipped_before
-            for reason, spell in (stored | changed).items()
-            if not spell.is_over(ledger, pair)
+            reason: streak.skipped - streak.skipped_before
+            for reason, streak in (stored | changed).items()
+            if not streak.is_over(ledger, pair)
         }
 
-    async def _spells(
+    async def _streaks(
         self, ledger: Ledger, pair: str
-    ) -> tuple[dict[str, _Spell], dict[str, _Spell]]:
+    ) -> tuple[dict[str, _Streak], dict[str, _Streak]]:
+        """The stored streaks by reason, and those that the ledger has since moved on."""
         raw = texts(await self._link.call(self._link.redis.hgetall(self._key)))
-        stored = {reason: _Spell(*json.loads(value)) for reason, value in raw.items()}
+        stored = {reason: _Streak(*json.loads(value)) for reason, value in raw.items()}
         changed = {}
         for reason, count in ledger.skipped.items():
-            last = stored.get(reason, _Spell(0, ledger.compared, 0, 0, time.time(), pair))
+            last = stored.get(reason, _Streak(0, ledger.compared, 0, 0, time.time(), pair))
             if count > last.skipped:
                 is_new = last.pair not in ("", pair) or time.time() - last.at > _FORGET_SECONDS
                 start = (last.skipped, ledger.compared) if is_new else last[:2]
-                changed[reason] = _Spell(*start, count, ledger.compared, time.time(), pair)
+                changed[reason] = _Streak(*start, count, ledger.compared, time.time(), pair)
         return stored, changed

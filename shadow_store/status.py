@@ -16,7 +16,9 @@ from shadow_store import lua
 from shadow_store.config import ServiceConfig
 from shadow_store.link import Link, texts
 
-LAYOUT_FORMAT = 1  # of the keys as a whole; each record in them has a format of its own
+# Of the keys as a whole; each record in them has a format of its own. Raise it with a migration
+# after which an earlier release would misread the data: that release then refuses it.
+LAYOUT_FORMAT = 1
 MAX_ACTIONS = 10_000
 
 # Reserves the next free slot, and answers how many microseconds away it is.

@@ -1,7 +1,7 @@
 """Finds comparisons by conversation, text, tool, finding and time.
 
 Each hub keeps its own index in a temporary SQLite file, built from the redacted comparisons in
-Redis. So searching costs the workers and Redis nothing, and covers what earlier releases stored.
+Redis. So searching costs the workers and Redis nothing.
 """
 
 import asyncio
