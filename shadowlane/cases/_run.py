@@ -24,6 +24,7 @@ from shadow_core.config.replays import WorkerConfig
 from shadow_core.config.values import HeaderValues, Share, Url
 from shadow_core.errors import ConfigError, RecordError
 from shadow_core.text import read_text, write_text
+from shadow_core.wire.shapes import loads, obj
 from shadow_store.config import AgentConfig, WallConfig
 from shadow_worker.agent_target import AgentTarget, client_session
 from shadow_worker.door import Door
@@ -120,7 +121,8 @@ def check_replaceable(baseline: Path | None, runs: Path | None) -> None:
     """Before any trial, so that a slip of the hand costs neither a file nor tokens."""
     if baseline and baseline.exists():
         read_baseline(baseline)
-    if runs and runs.exists() and read_text(runs)[:10] not in ("", '{"format":'):
+    lines = read_text(runs).split("\n") if runs and runs.exists() else []
+    if not all({"format", "calls"} <= obj(loads(line)).keys() for line in lines if line.strip()):
         raise ConfigError(f"--runs: {runs} holds something other than runs: name another file")
 
 
