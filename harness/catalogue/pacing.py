@@ -5,7 +5,7 @@ import random
 
 from diffing import TrafficStatus, Verdict
 from shadow_core.config.policy import GateConfig
-from shadowlane.pacing.plan import BURST, FIRST, Intake, planned_rate
+from shadowlane.pacing.plan import Intake, planned_rate, share_to_choose
 
 _DAY = 86_400
 _MEAN_RATE = 0.2  # conversations a second: a fifth of that at night, and nine fifths at noon
@@ -29,7 +29,6 @@ class PacedClock:
         self._verdict = verdict
 
     def wait_for_a_chosen_one(self, status: TrafficStatus) -> None:
-        """By the rule of the script in `shadowlane.pacing.store`."""
         rate = planned_rate(self._verdict, self._progress, self._gate)
         assert rate, "nothing is chosen after a fail"
         while True:
@@ -37,8 +36,8 @@ class PacedClock:
             gap = self._rng.expovariate(traffic)
             self.now += gap
             self.offered += 1
-            self._crowd = self._crowd * math.exp(-gap * rate / BURST) + 1
-            if self._progress.chosen < FIRST or self._rng.random() < BURST / self._crowd:
+            share, self._crowd = share_to_choose(rate, self._crowd, gap, self.offered)
+            if self._rng.random() < share:
                 break
         self._progress.chosen += 1
         status.seconds_observed = self._progress.seconds_observed = self.now

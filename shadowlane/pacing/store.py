@@ -7,55 +7,70 @@ from shadow_store import lua
 from shadow_store.evidence import PairEvidence
 from shadow_store.link import Link
 from shadow_store.recording import TIMELINES
-from shadowlane.pacing.plan import BURST, FIRST, Intake
+from shadow_store.types import Fields, TimedSet
+from shadowlane.pacing.plan import Intake, share_to_choose
 
 _REMEMBER_SECONDS = 3600
 
-# `crowd` counts new conversations, and forgets them in the time that the plan takes for BURST.
-# BURST / crowd is therefore the planned rate over the rate at which they have lately come.
-_CHOOSE = f"""{lua.BLOBS}
+_REMEMBERED = """
+local name, at, remember = ARGV[1], tonumber(ARGV[2]), tonumber(ARGV[3])
+local function remembered(pace)
+  for chosen, set in pairs({[1] = pace .. ':in', [0] = pace .. ':out'}) do
+    local seen = tonumber(redis.call('ZSCORE', set, name))
+    if seen and seen > at - remember then
+      redis.call('ZADD', set, 'GT', at, name)
+      return chosen
+    elseif seen then  -- on light traffic, no new conversation comes to sweep it out
+      redis.call('ZREM', set, name)
+    end
+  end
+end
+"""
+
+# Returns the earlier choice, or else what a new one is made from. The conversation joins the crowd
+# here, so that those which arrive together see each other.
+_ARRIVE = f"""{_REMEMBERED}
 local pair = redis.call('HGET', P .. 'status', 'pair')
 if not pair then return 1 end
 local pace = P .. 'pair:' .. pair .. ':pace'
-local name, keyed, at, remember = ARGV[1], ARGV[2] == '1', tonumber(ARGV[3]), tonumber(ARGV[4])
-for chosen, set in pairs({{[1] = pace .. ':in', [0] = pace .. ':out'}}) do
-  local seen = tonumber(redis.call('ZSCORE', set, name))
-  if seen and seen > at - remember then
-    redis.call('ZADD', set, 'GT', at, name)
-    return chosen
-  elseif seen then  -- on light traffic, no new conversation comes to sweep it out
-    redis.call('ZREM', set, name)
-  end
-end
-local state = redis.call('HMGET', pace, 'rate', 'crowd', 'at', 'chosen')
-local rate, last = tonumber(state[1]), tonumber(state[3]) or at
-local crowd = (tonumber(state[2]) or 0) * math.exp(-math.max(0, at - last) * (rate or 0) / {BURST})
-crowd = crowd + 1
-local share = 1
-if rate == 0 then
-  share, crowd = 0, 0
-elseif (tonumber(state[4]) or 0) >= {FIRST} then  -- also in the second before the first plan
-  share = math.min(1, {BURST} / crowd)
-end
-local draw = tonumber(string.sub(redis.sha1hex(pair .. name), 1, 12), 16) / 16 ^ 12
-local chosen = draw < share and 1 or 0
-redis.call('HSET', pace, 'crowd', crowd, 'at', math.max(at, last), 'share', share)
+local earlier = remembered(pace)
+if earlier then return earlier end
+local state = redis.call('HMGET', pace, 'rate', 'crowd', 'at')
+redis.call('HINCRBYFLOAT', pace, 'crowd', 1)
 redis.call('HSETNX', pace, 'since', at)
-redis.call('HINCRBY', pace, 'offered', 1)
+return {{pair, redis.call('HINCRBY', pace, 'offered', 1), unpack(state)}}
+"""
+
+# The first choice for a conversation stands. Of those who saw the same `last`, one thins the crowd.
+_COMMIT = f"""{lua.BLOBS}{_REMEMBERED}
+local pair, keyed, most, share, chosen, last, forgotten = unpack(ARGV, 4)
+local pace = P .. 'pair:' .. pair .. ':pace'
+local earlier = remembered(pace)
+if earlier then
+  forgotten = 1
+  redis.call('HINCRBY', pace, 'offered', -1)
+elseif (redis.call('HGET', pace, 'at') or '') == last then
+  redis.call('HSET', pace, 'at', math.max(at, tonumber(last) or at))
+else
+  forgotten = 0
+end
+redis.call('HSET', pace, 'crowd', math.max(0, (redis.call('HGET', pace, 'crowd') or 0) - forgotten))
+if earlier then return earlier end
+redis.call('HSET', pace, 'share', share)
 redis.call('HINCRBY', pace, 'chosen', chosen)
 -- A chosen request that stands alone is kept too, or a slow one could be dropped on its second try.
-if keyed or chosen == 1 then
-  local set = pace .. (chosen == 1 and ':in' or ':out')
+if keyed == '1' or chosen == '1' then
+  local set = pace .. (chosen == '1' and ':in' or ':out')
   redis.call('ZADD', set, at, name)
   local old = redis.call('ZCOUNT', set, '-inf', at - remember)
   if old > 0 then redis.call('ZREMRANGEBYRANK', set, 0, math.min(old, 100) - 1) end
-  if redis.call('ZCARD', set) > tonumber(ARGV[5]) then
+  if redis.call('ZCARD', set) > tonumber(most) then
     redis.call('ZPOPMIN', set)
     limit_hit('max_paced_conversations')
   end
   redis.call('EXPIRE', set, 7 * 86400)
 end
-return chosen
+return tonumber(chosen)
 """
 
 
@@ -71,33 +86,40 @@ class Pace:
 class Paces:
     def __init__(self, link: Link) -> None:
         self._link = link
-        self._choose = link.script(_CHOOSE)
+        self._arrive = link.script(_ARRIVE)
+        self._commit = link.script(_COMMIT)
 
     async def choose(self, conversation: str | None, run_id: str, at: float) -> bool:
         """Whether to replay a request. It is told nothing of how the request went."""
         config = self._link.config
         name = hashlib.blake2b((conversation or run_id).encode(), digest_size=8).hexdigest()
-        remember = max(config.worker.conversation_idle, _REMEMBER_SECONDS)
-        most = config.retention.max_paced_conversations
-        return bool(await self._choose(name, int(bool(conversation)), at, remember, most))
+        request = name, at, max(config.worker.conversation_idle, _REMEMBER_SECONDS)
+        if isinstance(found := await self._arrive(*request), int):
+            return bool(found)
+        pair, offered, rate, crowd, last = found
+        before, gap = float(crowd or 0), at - float(last or at)
+        share, after = share_to_choose(float(rate) if rate else None, before, gap, offered)
+        draw = int.from_bytes(hashlib.sha1(pair + name.encode()).digest()[:6]) / 2**48
+        keyed, most = int(bool(conversation)), config.retention.max_paced_conversations
+        choice = share, int(draw < share), last or "", before + 1 - after
+        return bool(await self._commit(*request, pair, keyed, most, *choice))
 
     async def set_rate(self, pair_id: str, rate: float) -> None:
-        link = self._link
-        await link.call(link.redis.hset(link.key("pair", pair_id, "pace"), "rate", rate))
+        await Fields(self._link, "pair", pair_id, "pace").put("rate", rate)
 
     async def compared_lately(self, pair_id: str, now: float) -> tuple[int, float]:
         """How many requests of about the last hour were compared, and when that hour began."""
         link, step = self._link, max(TIMELINES)
         starts = range(int(now - 3600) // step * step, int(now) + 1, step)
-        key = link.key("pair", pair_id, "timeline", str(step))
-        amounts = await link.call(link.redis.hmget(key, [f"{at}|compared" for at in starts]))
+        timeline = Fields(link, "pair", pair_id, "timeline", str(step))
+        amounts = await timeline.get(*(f"{at}|compared" for at in starts))
         return sum(int(amount or 0) for amount in amounts), starts[0]
 
     async def read(self, evidence: PairEvidence) -> Pace:
         link, pair_id = self._link, evidence.pair.id
         seconds_observed = (evidence.counted_to or 0) - (evidence.counted_from or 0)
         state = {k: float(v) for k, v in (await link.hash("pair", pair_id, "pace")).items()}
-        still_open = await link.call(link.redis.zcard(link.key("pair", pair_id, "open")))
+        still_open = await TimedSet(link, "pair", pair_id, "open").size()
         return Pace(
             Intake(seconds_observed, still_open, int(state.get("chosen", 0))),
             state.get("rate"),
