@@ -4,8 +4,15 @@ import random
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 
-from shadowlane.canary._burst import Burst
-from shadowlane.canary._judging import conversation_values, failing_alone, harm, judge, waiting_for
+from diffing import Verdict
+from shadowlane.canary._burst import bursts_by_check
+from shadowlane.canary._deciding import (
+    CanaryHealth,
+    Surroundings,
+    decide_on_counts,
+    decide_on_stage,
+)
+from shadowlane.canary._judging import conversation_values
 from shadowlane.canary.config import CanaryConfig
 from shadowlane.canary.records import Rollout
 from shadowlane.canary.store import rounded
@@ -65,7 +72,8 @@ def simulate(config, primary, canary, seed):
     rng = random.Random(seed)
     rollout = Rollout(f"{seed:08x}", "v2", "", "v1", config.plan(), ["refund"])
     counts, served, in_stage = defaultdict(Counter), 0, 0
-    bursts = {"errors": Burst(config.burst), "responses": Burst(config.burst, may_be_usual=True)}
+    bursts, now = bursts_by_check(config), 0.0
+    healthy = Surroundings(Verdict("pass", ""), rollout.build, CanaryHealth(), None)
     while rollout.status == "running":
         stage, load = rollout.current, rng.uniform(0.5, 1.5)
         target = in_stage + stage.min_traffic // LOOKS_PER_STAGE
@@ -77,7 +85,8 @@ def simulate(config, primary, canary, seed):
             sums = conversation(agent, rng, load)
             served, in_stage = served + (side == "canary"), in_stage + (side == "canary")
             if any(
-                each.add(side, key, name if sums[name] else None) for name, each in bursts.items()
+                each.add(side, key, name if sums.get(name) else None)
+                for name, each in bursts.items()
             ):
                 return "rolled_back", served
             values = conversation_values(rollout, rollout.stage, sums)
@@ -85,11 +94,12 @@ def simulate(config, primary, canary, seed):
                 values["outcome:resolved"] = float(rng.random() < agent.resolved)
             for check, value in values.items():
                 counts[rollout.stage, side, check][float(rounded(value))] += 1
-        checks = judge(rollout, counts, config)
-        if harm(checks):
-            return "rolled_back", served
-        if not (failing_alone(rollout, counts, config) or waiting_for(rollout, counts, checks)):
-            rollout, in_stage = rollout.after("advance", 0, "", "", checks)[0], 0
+        now += stage.min_duration  # so that only traffic holds a stage back
+        progress, action, reason = decide_on_counts(config, rollout, counts, {}, now)
+        if not action:
+            progress, action, reason = decide_on_stage(config, rollout, counts, progress, healthy)
+        if action:
+            rollout, in_stage = rollout.after(action, now, "", reason, progress.checks)[0], 0
         elif in_stage > GIVE_UP_AFTER * stage.min_traffic:
             return "held", served
     return rollout.status, served

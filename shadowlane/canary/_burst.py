@@ -4,6 +4,7 @@ import math
 from collections import Counter, OrderedDict
 
 from shadowlane.canary._judging import as_in
+from shadowlane.canary.config import CanaryConfig
 
 _WINDOW_FACTOR = 4
 _PRIMARY_WINDOW = 200
@@ -65,6 +66,13 @@ class Burst:
                     f"{self._where}; the commonest is {cause}{as_in(examples)}"
                 )
         return None
+
+
+def bursts_by_check(config: CanaryConfig) -> dict[str, Burst]:
+    watched = [name for name in ("responses", "shapes") if getattr(config.limits, name) is not None]
+    return {"errors": Burst(config.burst)} | {
+        name: Burst(config.burst, may_be_usual=True) for name in watched
+    }
 
 
 def _surprise_between(failures: int, count: int, primary: list[bool]) -> float:

@@ -8,11 +8,11 @@ import structlog
 from shadow_core.errors import ShadowlaneError
 from shadow_core.replay import Handshake
 from shadow_worker.tool_kinds import write_tools
+from shadowlane.canary._deciding import runs_new_version
 from shadowlane.canary._running import (
     canary_health,
     live_handshake,
     primary_handshake,
-    runs_it,
     still_served,
 )
 from shadowlane.canary.config import CanaryConfig
@@ -127,18 +127,18 @@ async def roll_back(store: Store, by: str, note: str = "", force: bool = False) 
     canary = Canary(store.link)
     rollout = await _rollout(canary)
     # An emergency command must not wait for a handshake, unless the primary is due to change.
-    is_in_vain = rollout.status == "finished" and runs_it(
+    changes_nothing = rollout.status == "finished" and runs_new_version(
         await primary_handshake(store.config.primary), rollout
     )
-    if is_in_vain and not force:
+    if changes_nothing and not force:
         raise ShadowlaneError(
             f"not rolled back, since {still_served(rollout)}. To send everyone to the primary "
             "all the same, use `shadowlane canary rollback --force`"
         )
     serving: tuple[RolloutStatus, ...] = ("running", "paused", "awaiting_approval", "finished")
-    reason = f"on request, although {still_served(rollout)}" if is_in_vain else "on request"
+    reason = f"on request, although {still_served(rollout)}" if changes_nothing else "on request"
     await _act(store, "rollback", serving, by, _with_note(reason, note))
-    if is_in_vain:
+    if changes_nothing:
         progress = await canary.progress(rollout)
         progress = progress or Progress(rollout.id, time.time(), rollout.stage, 0, "")
         progress.handover_since = progress.handover_since or time.time()

@@ -15,7 +15,7 @@ from gateway import Metrics
 from shadow_core.errors import RecordError
 from shadow_store import StoreError
 from shadow_store.link import keep_trying
-from shadowlane.canary._burst import Burst
+from shadowlane.canary._burst import Burst, bursts_by_check
 from shadowlane.canary._checks import UNSHAPED
 from shadowlane.canary._received import MAX_ROUTES, ReplySummary, UsualReplies, route_name
 from shadowlane.canary.config import CanaryConfig
@@ -52,6 +52,7 @@ class RolloutFollower:
         self._metrics = metrics
         self._file = Path(store.config.data_dir) / f"{store.config.name}.rollout.json"
         self.rollout = self._load_finished()
+        self._is_bypassed = False
         self.has_looked = asyncio.Event()
         self._read_at = -_FRESH_SECONDS
         self._on_canary: OrderedDict[str, None] = OrderedDict()
@@ -59,7 +60,7 @@ class RolloutFollower:
         self._forget_traffic()
         self._observations: list[CanaryObservation] = []
         metrics.gauges["canary_share_ratio"] = lambda: (
-            self.rollout.live_share if self.rollout and self._takes_new(self.rollout) else 0
+            self.active.live_share if self.active and self._takes_new(self.active) else 0
         )
 
     @property
@@ -72,7 +73,7 @@ class RolloutFollower:
         rollout = self.rollout
         if rollout is None or rollout.is_over or self._tripped or rollout.current.kind == "shadow":
             return None
-        return rollout
+        return None if self._is_bypassed else rollout
 
     def assign(
         self, rollout: Rollout, conversation: str | None, is_judged: bool
@@ -170,10 +171,7 @@ class RolloutFollower:
         self._on_canary.clear()
         self._tripped = None
         self._usual = UsualReplies()
-        self._bursts = {"errors": Burst(self._config.burst)}
-        for check in ("responses", "shapes"):
-            if getattr(self._config.limits, check) is not None:
-                self._bursts[check] = Burst(self._config.burst, may_be_usual=True)
+        self._bursts = bursts_by_check(self._config)
 
     def _takes_new(self, rollout: Rollout) -> bool:
         is_fresh = time.monotonic() - self._read_at < _FRESH_SECONDS
@@ -186,11 +184,16 @@ class RolloutFollower:
             return
         if found is None or known is None or found.id != known.id or not found.is_under_way:
             self._forget_traffic()
+        was_bypassed = self._is_bypassed
+        if not found or found.status != "finished":
+            self._is_bypassed = False
+        elif progress := await self._store.progress(found):
+            self._is_bypassed = progress.is_bypassed
         self.rollout = found
-        if found != known:
+        if found != known or self._is_bypassed != was_bypassed:
             stage, status = (found.current.name, found.status) if found else (None, None)
-            log.info("rollout_changed", stage=stage, status=status)
-            await asyncio.to_thread(self._keep_if_finished, found)
+            log.info("rollout_changed", stage=stage, status=status, bypassed=self._is_bypassed)
+            await asyncio.to_thread(self._keep_if_finished, None if self._is_bypassed else found)
         if found and self._tripped:
             # Done here rather than by the next step, so that it needs no job runner.
             progress = await self._store.progress(found)

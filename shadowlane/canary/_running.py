@@ -1,13 +1,13 @@
 """Asks the canary and the primary what they run, which may not be what the rollout planned."""
 
 import asyncio
-from dataclasses import dataclass
 from urllib.parse import urlsplit
 
 from shadow_core.replay import Handshake
 from shadow_store.config import AgentConfig
 from shadow_worker.agent_target import AgentTarget, client_session
 from shadow_worker.targets import NotReady
+from shadowlane.canary._deciding import CanaryHealth
 from shadowlane.canary.config import CanaryConfig
 from shadowlane.canary.records import Rollout
 
@@ -16,13 +16,6 @@ _CONNECT_SECONDS = 2
 
 class WrongMode(NotReady):
     """A process that should be live is in shadow mode."""
-
-
-@dataclass
-class CanaryHealth:
-    problem: str = ""
-    is_replaced: bool = False  # something other than the rollout's build answers
-    is_down: bool = False
 
 
 async def live_handshake(side: str, agent: AgentConfig | CanaryConfig) -> Handshake:
@@ -60,21 +53,6 @@ async def primary_handshake(primary: AgentConfig) -> Handshake | None:
         return await live_handshake("primary", primary)
     except NotReady:
         return None
-
-
-def other_version(running: Handshake | None, rollout: Rollout) -> str:
-    """What the primary reports, if that has changed since the start."""
-    has_changed = running and rollout.primary and running.version != rollout.primary
-    return running.version if running and has_changed else ""
-
-
-def runs_it(running: Handshake | None, rollout: Rollout) -> bool | None:
-    """Whether the primary reports the new version. None if it does not say."""
-    if running is None:
-        return None
-    if rollout.version == rollout.primary:  # only the build tells them apart
-        return (running.version, running.build) == (rollout.version, rollout.build)
-    return running.version == rollout.version
 
 
 def still_served(rollout: Rollout) -> str:

@@ -112,6 +112,7 @@ class Progress(Record):
     is_down: bool = False  # the canary takes no connection, so the primary serves its users
     doubt: str = ""  # why the stage may not be approved now, whatever it showed before
     primary: str = ""  # the version that the primary reports, if it is not the one at the start
+    is_bypassed: bool = False  # it was redeployed after finishing, so gateways send it nobody
 
 
 @dataclass(slots=True)

@@ -49,7 +49,8 @@ async def canary_status(store: Store, transitions: int = 50) -> CanaryStatus:
             progress.waiting_for = ""
     else:
         if progress:
-            status.problem, status.share = progress.problem, 0 if progress.is_down else status.share
+            status.problem = progress.problem
+            status.share = 0 if progress.is_down or progress.is_bypassed else status.share
         age = time.time() - (progress.at if progress else rollout.stage_started_at)
         if age > max(_UNWATCHED_SECONDS, _UNWATCHED_STEPS * config.step_every):
             unwatched = f"nothing has looked at the canary for {age / 60:.0f} min: run `jobs`"

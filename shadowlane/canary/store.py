@@ -5,7 +5,9 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
 
+from shadow_store import lua
 from shadow_store.status import MAX_ACTIONS, Action
+from shadow_store.types import CappedLog, Fields, Table
 from shadowlane.canary.records import (
     CanaryObservation,
     Counts,
@@ -61,7 +63,7 @@ end
 """
 
 # Compare and set, so that of two runners that decide the same step only one takes it.
-_MOVE = f"""{_KEYS}
+_MOVE = f"""{_KEYS}{lua.CAPPED_LOG}
 local expected, id, revision, rollout, transition, action, under_way = unpack(ARGV)
 local logged, build, why = unpack(ARGV, 8)
 if (redis.call('HGET', STATE, 'revision') or '') ~= expected then return 0 end
@@ -74,8 +76,7 @@ if action == 'start' then
 end
 if build ~= '' then redis.call('HSET', STATE, build, why) end
 redis.call('XADD', P .. 'actions', 'MAXLEN', '~', {MAX_ACTIONS}, '*', 'record', logged)
-redis.call('LPUSH', P .. 'canary:transitions', transition)
-redis.call('LTRIM', P .. 'canary:transitions', 0, {MAX_TRANSITIONS - 1})
+add_to_log(P .. 'canary:transitions', transition, {MAX_TRANSITIONS})
 redis.call('HINCRBY', P .. 'canary:actions', action, 1)
 return 1
 """
@@ -176,7 +177,9 @@ return 'not_judged'
 class Canary:
     def __init__(self, link: Link) -> None:
         self._link = link
-        self._state = link.key("canary")
+        self._state = Fields(link, "canary")
+        self._rollouts = Table(link, Rollout, "canary")
+        self._progress = Table(link, Progress, "canary")
         self._move = link.script(_MOVE)
         self._restore = link.script(_RESTORE)
         self._observe = link.script(_OBSERVE)
@@ -185,15 +188,12 @@ class Canary:
         self._outcome = link.script(_OUTCOME)
 
     async def rollout(self) -> Rollout | None:
-        stored = await self._link.call(self._link.redis.hget(self._state, "rollout"))
-        return Rollout.from_json(stored) if stored else None
+        return await self._rollouts.get("rollout")
 
     async def move(self, before: Rollout | None, after: Rollout, transition: Transition) -> bool:
         """Replace `before`, unless someone else already has."""
         note = f"{transition.version}, {transition.stage}: {transition.reason}"
         logged = Action(f"canary_{transition.action}", transition.at, transition.by, note)
-        # `before` too, since the first release kept no list of the builds that it rolled back.
-        ended = next((r for r in (after, before) if r and r.status == "rolled_back"), None)
         moved = await self._move(
             _revision(before) if before else "",
             after.id,
@@ -203,22 +203,18 @@ class Canary:
             transition.action,
             int(after.is_under_way),
             logged.to_json(),
-            _build_field(ended.version, ended.build) if ended else "",
-            ended.reason if ended else "",
+            _build_field(after.version, after.build) if after.status == "rolled_back" else "",
+            after.reason,
         )
         return bool(moved)
 
     async def why_rolled_back(self, version: str, build: str) -> str | None:
         """None if that build never was."""
-        last = await self.rollout()
-        if last and (last.status, last.version, last.build) == ("rolled_back", version, build):
-            return last.reason
-        field = _build_field(version, build)
-        stored = await self._link.call(self._link.redis.hget(self._state, field))
-        return None if stored is None else str(stored.decode())
+        [why] = await self._state.get(_build_field(version, build))
+        return why
 
     async def examples(self) -> Examples:
-        stored = await self._link.call(self._link.redis.hget(self._state, "examples"))
+        [stored] = await self._state.get("examples")
         return {name: [key for _, key in kept] for name, kept in json.loads(stored or "{}").items()}
 
     async def restore(self, rollout: Rollout) -> None:
@@ -226,17 +222,15 @@ class Canary:
         await self._restore(_revision(rollout), rollout.to_json())
 
     async def progress(self, rollout: Rollout) -> Progress | None:
-        stored = await self._link.call(self._link.redis.hget(self._state, "progress"))
-        progress = Progress.from_json(stored) if stored else None
+        progress = await self._progress.get("progress")
         return progress if progress and progress.rollout == rollout.id else None
 
     async def set_progress(self, progress: Progress) -> None:
-        await self._link.call(self._link.redis.hset(self._state, "progress", progress.to_json()))
+        await self._progress.put("progress", progress)
 
     async def transitions(self, count: int) -> list[Transition]:
         """The newest first."""
-        read = self._link.redis.lrange(self._link.key("canary", "transitions"), 0, count - 1)
-        return [Transition.from_json(stored) for stored in await self._link.call(read)]
+        return await CappedLog(self._link, Transition, "canary", "transitions").newest(count)
 
     async def action_totals(self) -> dict[str, int]:
         return {k: int(v) for k, v in (await self._link.hash("canary", "actions")).items()}

@@ -22,6 +22,7 @@ class Job:
     queue: QueueName
     timeout: float
     every: Callable[[Config], float | None] | None
+    only_if: Callable[[Store], Awaitable[bool]] | None = None
 
     async def enqueue(
         self, store: Store, retry_after: Sequence[float] = (), **payload: Json
@@ -51,6 +52,10 @@ def job(
     queue: QueueName,
     timeout: float = 60,
     every: Callable[[Config], float | None] | None = None,
+    only_if: Callable[[Store], Awaitable[bool]] | None = None,
 ) -> Callable[[Body], Job]:
-    """`every` gives the period in seconds, or None where the config turns the job off."""
-    return lambda body: Job(name, body, queue, timeout, every)
+    """`every` gives the period in seconds, or None where the config turns the job off.
+
+    A period in which `only_if` is false enqueues nothing.
+    """
+    return lambda body: Job(name, body, queue, timeout, every, only_if)

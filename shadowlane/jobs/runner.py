@@ -146,7 +146,8 @@ async def _keep_time(store: Store, stop: asyncio.Event) -> None:
     while not stop.is_set():
         try:
             for job, period in periods.items():
-                if await store.status.lease(f"job:{job.name}", period):
+                is_due = await store.status.lease(f"job:{job.name}", period)
+                if is_due and (job.only_if is None or await job.only_if(store)):
                     await job.enqueue(store)
             # A lease in place of rq's lock, which outlives a killed runner by a minute.
             if await store.status.lease("retries", 1):

@@ -10,7 +10,7 @@ from harness.processes import free_port, wait_for
 from harness.raw_gateway import OK, Gateway, RawUpstream, reply_with
 from shadow_core.replay import Handshake
 from shadow_core.traffic import conversation_digest
-from shadowlane.canary.records import Assignment, Rollout, Stage
+from shadowlane.canary.records import Assignment, Progress, Rollout, Stage
 from shadowlane.canary.store import Canary
 
 KEYS = [f"c{number}" for number in range(60)]
@@ -239,6 +239,16 @@ def test_without_redis_only_known_conversations_stay_on_the_canary(rig):
     finally:
         rig.valkey.signal(signal.SIGCONT)
     wait_for(lambda: rig.on_canary(gateway, ["known", "new"]) == {"known", "new"})
+
+
+def test_gateways_send_nobody_to_a_finished_canary_that_is_bypassed(rig):
+    rig.start(1)
+    rig.move("advance")
+    for is_bypassed, share, served in [(True, 0, set()), (False, 1, set(KEYS))]:
+        progress = Progress(rig.rollout().id, 0, 0, 0, "", is_bypassed=is_bypassed)
+        rig.gateways[0].in_store(lambda store, p=progress: Canary(store.link).set_progress(p))
+        rig.wait_for_share(share)
+        assert [rig.on_canary(gateway) for gateway in rig.gateways] == [served, served]
 
 
 def test_a_finished_rollout_outlives_redis_and_the_gateway(rig):

@@ -166,6 +166,26 @@ async def test_the_primary_takes_over_though_the_config_has_lost_its_canary(rig)
             assert (await canary_status(store)).rollout.status == status
 
 
+async def test_without_a_canary_a_step_is_queued_only_while_a_handover_is_due(rig):
+    async with rig.changed(None) as store:
+        for actions, is_queued in [((), False), (["advance"] * 3, True), (["hand_over"], False)]:
+            await rig.move(*actions)
+            assert await canary_step.only_if(store) == is_queued
+    assert await canary_step.only_if(rig.store)
+
+
+async def test_a_canary_redeployed_after_finishing_gets_nobody_until_its_build_is_back(rig):
+    await rig.move("advance", "advance", "advance")
+    deploy(rig.canary, "v3")
+    status, alerts = await rig.look()
+    assert (status.rollout.status, status.share, alerts) == ("finished", 0, ["canary_problem"])
+    rig.canary.reply = reply_with(b"HTTP/1.1 500 Oops\r\nContent-Length: 0\r\n\r\n")
+    assert (await rig.look())[0].share == 0
+    deploy(rig.canary, "v2")
+    status, alerts = await rig.look()
+    assert (status.share, alerts) == (1, [])
+
+
 async def test_a_rollback_that_takes_nothing_back_says_so(rig):
     await rig.move("advance", "advance", "advance")
     deploy(rig.primary, "v2")
