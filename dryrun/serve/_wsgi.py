@@ -167,7 +167,11 @@ class _Tap:
         except BaseException:
             self._end()
             raise
-        return self
+        else:
+            return self
+        finally:
+            # An exception that the app handled can keep this frame, and so put off `__del__`.
+            del self
 
     def __iter__(self) -> Iterator[bytes]:
         live = self._live
