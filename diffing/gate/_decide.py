@@ -71,9 +71,10 @@ def decide(
             if check.verdict == "fail" and checks[check.name].verdict != "fail":
                 checks[check.name] = check
         doubts += _doubts_of_reuse(own_checks, without.conversations, policy)
-        # At their share so far, which is taken for a tenth until the counts say otherwise.
+        # At their share so far, which is the configured one until the counts say otherwise.
         lacking = _least_unreused(policy) - without.conversations
-        for_unreused = lacking * (counted.conversations + 10) // (without.conversations + 1)
+        one_in = (counted.conversations + 1 / status.unreused_share) / (without.conversations + 1)
+        for_unreused = int(lacking * one_in)
     compared = status.compared
     excused = sum(status.skipped.values()) - sum(unaccepted(status.skipped, accepted).values())
     sampled = status.sampled - excused

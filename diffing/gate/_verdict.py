@@ -2,6 +2,7 @@ from collections.abc import Set
 from dataclasses import dataclass, field
 from typing import Literal
 
+from shadow_core.config.replays import WorkerConfig
 from shadow_core.record import Record
 
 Decision = Literal["pass", "fail", "wait"]
@@ -35,6 +36,7 @@ class TrafficStatus(Record):
     is_live: bool = False  # traffic still arrives, as it does not in files or a backtest
     steps: dict[str, str] = field(default_factory=dict)  # what to do, for some of the `problems`
     candidates: int = 1  # judged together, so that they share the error rates
+    unreused_share: float = WorkerConfig().unreused_share  # as configured
 
 
 def unaccepted(skipped: dict[str, int], accepted: Set[str]) -> dict[str, int]:

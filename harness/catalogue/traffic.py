@@ -12,7 +12,6 @@ from diffing import CaptureEvidence, EvidenceTally, ReuseTally, TrafficStatus, V
 from harness.catalogue.agent import TOOLS, Traits, run_of
 from harness.catalogue.pacing import PacedClock
 from shadow_core.config.policy import Policy
-from shadow_core.config.replays import WorkerConfig
 from shadow_core.traffic import Mirrored, Request, Response
 from shadow_store.skips import note_skips
 from shadow_worker._comparing import live_evidence
@@ -137,7 +136,7 @@ def verdicts(
         if clock:
             clock.wait_for_a_chosen_one(status)
         conversation = entry.conversation(rng)
-        reuses = is_reuse_on and rng.random() >= WorkerConfig.model_fields["unreused_share"].default
+        reuses = is_reuse_on and rng.random() >= status.unreused_share
         is_reuse_on &= reuses or entry.changed != "model"
         for asked in conversation:
             if asked.kind not in ("", "bot", "slow"):

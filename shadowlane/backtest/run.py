@@ -111,7 +111,10 @@ class Backtest:
         for contender, lane in zip(self._contenders, lanes, strict=False):
             assert lane.watch.last is not None
             status = TrafficStatus(
-                self.reference, lane.watch.last.version, candidates=len(self._contenders)
+                self.reference,
+                lane.watch.last.version,
+                candidates=len(self._contenders),
+                unreused_share=config.worker.unreused_share,
             )
             if facts.unreadable > (1 - config.gate.min_coverage) * (
                 facts.captures + facts.unreadable

@@ -1,8 +1,13 @@
 from dataclasses import replace
 
-from diffing import RequestCounts, tally
+import pytest
+
+from diffing import RequestCounts, ReuseTally, evidence_of, tally
 from harness.catalogue.entries import EMAILS, NOISE, sometimes
 from harness.catalogue.traffic import Entry, first_decision, verdicts
+from harness.gate_traffic import Gate
+from harness.simulated_traffic import POLICY, USUAL
+from shadow_core.config.policy import GateConfig
 
 CARELESS = Entry("careless", sometimes(0.5, "extra_refund"))
 NOISY = Entry("noisy", conversation=EMAILS, noise=NOISE)
@@ -50,6 +55,16 @@ def test_a_wait_for_conversations_without_reuse_says_how_many_more_it_takes():
     waiting, passed = first_decision(entry, 0, 400), first_decision(entry, 0, 2000)
     assert (waiting.verdict, passed.verdict) == ("wait", "pass")
     assert 0.6 < waiting.needed / (passed.conversations - 400) < 1.6
+
+
+@pytest.mark.parametrize(("share", "needed"), [(0.1, 1100), (0.01, 10_100), (0.001, 100_100)])
+def test_until_one_is_counted_they_are_expected_at_the_configured_share(share, needed):
+    gate = Gate(POLICY.model_copy(update={"gate": GateConfig(min_unreused=100)}))
+    gate.status.unreused_share = share
+    evidence = evidence_of(USUAL, USUAL, USUAL, POLICY)
+    counts = replace(evidence.request_counts, reuse="allowed", sums=ReuseTally.of_turns(1, 1))
+    gate.add(replace(evidence, request_counts=counts))
+    assert gate.verdict().needed == pytest.approx(needed, rel=0.1)
 
 
 def test_a_wait_on_noise_says_what_trials_would_do_and_they_do():
