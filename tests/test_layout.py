@@ -65,6 +65,18 @@ def test_the_command_line_and_the_gateway_load_no_other_role(part):
     assert loaded_with(part) & {"fastapi", "jinja2", "rq"} == set()
 
 
+def test_only_the_store_touches_the_redis_client():
+    """A feature uses `shadow_store.types`, or a script."""
+    reached = [
+        f"{module}:{node.lineno}"
+        for module, tree in MODULES.items()
+        if module.split(".")[0] in ("gateway", "shadow_worker", "shadowlane")
+        for node in ast.walk(tree)
+        if isinstance(node, ast.Attribute) and node.attr in ("redis", "_redis")
+    ]
+    assert reached == []
+
+
 def test_tests_and_benchmarks_share_only_the_harness():
     for folder, other in (("tests", "benchmarks"), ("benchmarks", "tests"), ("harness", "tests")):
         for path in (ROOT / folder).rglob("*.py"):

@@ -104,10 +104,14 @@ async def test_jobs_keep_their_order_state_and_expiry_while_roles_start_at_once(
     assert [job.id for job in neighbour.jobs] == [theirs.id]
 
 
-@pytest.mark.parametrize("server", ["single", pytest.param("cluster", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("server", ["tcp", "unix", "cluster"])
 async def test_queued_scheduled_and_retrying_jobs_of_a_release_are_run(
     server, request, processes, client, redis_url, agent_name
 ):
+    if server == "unix":  # as the embedded Valkey is reached
+        processes.valkey(free_port(), "--unixsocket", path := processes.folder / "s")
+        client = redis.Redis.from_url(redis_url := f"unix://{path}", protocol=2)
     if server == "cluster":  # where format 2 already prefixed the keys, and format 1 did not run
         cluster = RedisCluster(processes, request.getfixturevalue("program")("redis-server"))
         redis_url = f"redis://127.0.0.1:{cluster.owner(agent_name)}"
