@@ -10,6 +10,7 @@ from shadow_core.received import Event, events_of, received_of
 from shadow_core.record import Json, json_at
 from shadow_core.run import Run
 from shadow_core.traffic import Response, decoded_body, header
+from shadow_core.wire.shapes import loads
 
 _USUAL_FIELDS = ("answer", "reply", "output", "response", "text")
 _USUAL_PATHS = (
@@ -83,10 +84,7 @@ def _texts(value: Json, place: str, depth: int) -> Iterator[tuple[str, str]]:
 
 
 def _field(text: str, path: str | None) -> str | None:
-    try:
-        document = json.loads(text)
-    except (ValueError, RecursionError):
-        return None
+    document = loads(text)
     if path is None:
         if isinstance(document, str):
             return document

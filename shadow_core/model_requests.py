@@ -13,7 +13,7 @@ from shadow_core.sent_requests import (
     as_text as as_text,
 )
 from shadow_core.wire import ModelCall, system_prompt
-from shadow_core.wire.shapes import obj, objects, string
+from shadow_core.wire.shapes import is_instruction, obj, objects, string
 
 _MESSAGES = ("messages", "input", "contents", "prompt", "inputText")
 _SYSTEM = ("system", "instructions", "systemInstruction", "system_instruction")
@@ -39,7 +39,7 @@ def split_request(call: ModelCall) -> RequestParts:
     key = next((key for key in _MESSAGES if isinstance(parameters.get(key), list | str)), "")
     given = parameters.pop(key, [])
     messages = given if isinstance(given, list) else [given]
-    leading = list(itertools.takewhile(_is_instruction, messages))
+    leading = list(itertools.takewhile(is_instruction, messages))
     instructions = {name: parameters.pop(name) for name in _SYSTEM if name in parameters}
     system = system_prompt(call.api, instructions | {key: leading})
     shape = {"messages": key, "leading": leading, **instructions}
@@ -47,10 +47,6 @@ def split_request(call: ModelCall) -> RequestParts:
     return RequestParts(
         parameters, system, tools, _outline(shape, system), messages[len(leading) :]
     )
-
-
-def _is_instruction(message: Json) -> bool:
-    return obj(message).get("role") in ("system", "developer")
 
 
 def _outline(value: Json, system: str | None) -> Json:

@@ -16,7 +16,7 @@ from shadow_core.changes import (
 from shadow_core.model_requests import Setup, split_request, tool_name
 from shadow_core.record import Json
 from shadow_core.wire import ModelCall, with_model, with_system_prompt
-from shadow_core.wire.shapes import obj
+from shadow_core.wire.shapes import is_instruction, obj
 
 _SAME_STEP = 0.6
 _SYSTEM = ("system", "instructions", "systemInstruction", "system_instruction")
@@ -76,9 +76,6 @@ def _prompt(old: Setup, new: Setup, undo: Set[Change]) -> str:
 def _with_prompt(call: ModelCall, body: dict[str, Any], text: str) -> dict[str, Any]:
     if text.strip():
         return with_system_prompt(call, body, text)
-
-    def is_instruction(message: Json) -> bool:
-        return obj(message).get("role") in ("system", "developer")
 
     body = {key: value for key, value in body.items() if key not in _SYSTEM}
     for key in ("messages", "input"):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 from urllib.parse import unquote
 
-from shadow_core.wire.shapes import loads, obj, objects, string, text_of
+from shadow_core.wire.shapes import is_instruction, loads, obj, objects, string, text_of
 
 Api = Literal["openai-chat", "openai-responses", "anthropic", "gemini", "bedrock", "ollama"]
 
@@ -157,10 +157,6 @@ def _has_shape_of(api: Api, is_turn: bool, path: str, model: str, fields: dict[s
     if api == "openai-responses" and "input" not in fields and "previous_response_id" not in fields:
         return False
     return bool(model)
-
-
-def is_instruction(message: dict[str, Any]) -> bool:
-    return message.get("role") in ("system", "developer")
 
 
 def system_prompt(api: Api, body: dict[str, Any]) -> str | None:

@@ -5,8 +5,8 @@ import re
 from typing import Any
 from urllib.parse import quote
 
-from shadow_core.wire._requests import ModelCall, is_instruction
-from shadow_core.wire.shapes import obj
+from shadow_core.wire._requests import ModelCall
+from shadow_core.wire.shapes import is_instruction, obj
 
 
 def with_model(call: ModelCall, path: str, model: str) -> tuple[str, dict[str, Any]]:

@@ -32,6 +32,10 @@ def count(value: Json) -> int | None:
     return value if type(value) is int and 0 <= value < _MAX_COUNT else None
 
 
+def is_instruction(message: Json) -> bool:
+    return obj(message).get("role") in ("system", "developer")
+
+
 def text_of(content: Json) -> str:
     """The text of a message's content: a string, a list of parts, or Gemini's `{parts}`."""
     if isinstance(content, str):
