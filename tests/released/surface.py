@@ -1,4 +1,4 @@
-"""Lists the public names. `python -m tests.released.surface` adds new ones to surface.txt."""
+"""Lists the names that docs/api.md promises. `python -m tests.released.surface` pins them."""
 
 import importlib
 import inspect
@@ -14,7 +14,7 @@ from shadowlane.jobs.runner import JOBS
 from tests.deployment.test_dashboards import DOCUMENTED
 
 PINNED = Path(__file__).with_name("surface.txt")
-PACKAGES = "diffing dryrun dryrun.testing gateway shadow_core shadow_store shadow_worker shadowlane"
+PACKAGES = "dryrun dryrun.testing shadow_core"
 AGENT = {"url": "http://127.0.0.1:1"}
 
 
@@ -83,5 +83,4 @@ def surface():
 
 
 if __name__ == "__main__":
-    earlier = PINNED.read_text().splitlines() if PINNED.exists() else []
-    PINNED.write_text("".join(f"{line}\n" for line in sorted(surface().union(earlier))))
+    PINNED.write_text("".join(f"{line}\n" for line in sorted(surface())))

@@ -6,8 +6,12 @@ from tests.released.surface import PINNED, surface
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md"), *ROOT.glob("examples/*.md")]
 
 
-def test_nothing_that_was_released_is_gone():
-    assert set(PINNED.read_text().splitlines()) - surface() == set()
+def test_no_documented_name_goes_unnoticed():
+    gone = set(PINNED.read_text().splitlines()) - surface()
+    assert gone == set(), (
+        "keep these working, or give the upgrade step in CHANGELOG.md "
+        "and run `python -m tests.released.surface`"
+    )
 
 
 def test_nothing_becomes_public_unnoticed():
