@@ -12,6 +12,7 @@ import httptools
 
 from gateway._connection import Broken, Connection
 from shadow_core.replay import HEADER_PREFIX
+from shadow_core.traffic import HOP_BY_HOP
 
 Field = tuple[bytes, bytes, bytes]  # the name in lower case, the name as sent, the value
 
@@ -29,9 +30,7 @@ _FIRST_BYTE = re.compile(rb"[\r\n]*(?:[!#$%&'*+.^_`|~\w-]|\Z)")
 _LENGTH_LINE = re.compile(rb"^(content-length:)([^\r\n]*)\r\n", re.IGNORECASE | re.MULTILINE)
 _ANY_FIRST_LINE = b"POST / HTTP/1.1\r\n"
 _OWN_PREFIX = HEADER_PREFIX.encode()
-_HOP_BY_HOP = frozenset(
-    b"connection expect keep-alive proxy-connection te transfer-encoding upgrade".split()
-)
+_HOP_BY_HOP = frozenset(name.encode() for name in HOP_BY_HOP)
 
 
 @functools.lru_cache(maxsize=256)

@@ -2,7 +2,6 @@
 
 import asyncio
 import functools
-import re
 import time
 import uuid
 from collections import Counter, deque
@@ -29,7 +28,6 @@ _PROBE_SECONDS = 5
 _ENTRY_OVERHEAD = 1024
 _FIELD_OVERHEAD = 200
 _CACHED_FIELDS, _CACHED_HEAD_BYTES = 1024, 4096
-_LAST_EVENT = re.compile(rb"^data: ?\[DONE\]\s*\Z", re.MULTILINE)
 
 
 class Budget:
@@ -74,11 +72,6 @@ class Capture:
             self.abandon("body_too_large")
         elif self._charge(len(piece)):
             body += piece
-
-    @property
-    def has_last_event(self) -> bool:
-        """SDKs hang up on a stream's last event, without waiting for the response to end."""
-        return _LAST_EVENT.search(self.response_body[-64:]) is not None
 
     def abandon(self, reason: str) -> None:
         self.skipped = self.skipped or reason

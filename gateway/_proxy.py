@@ -17,6 +17,7 @@ from gateway._sampling import can_hold_body, is_own_path
 from gateway._upstream import Upstream
 from shadow_core.replay import FOR_HUB_HEADER, GATEWAY_HEADER
 from shadow_core.sampling import Sampler
+from shadow_core.traffic import has_last_event
 from shadow_store import Store
 
 log = structlog.get_logger()
@@ -94,7 +95,7 @@ class Proxy:
         except Broken as error:
             self._client_failed(exchange, error)
         except asyncio.CancelledError:
-            if not (exchange.capture and exchange.capture.has_last_event):
+            if not (exchange.capture and has_last_event(exchange.capture.response_body)):
                 exchange.skip("client_left" if client.ended else "shutdown")
             raise
         except Exception:

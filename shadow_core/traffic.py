@@ -2,6 +2,8 @@
 
 import hashlib
 import io
+import ipaddress
+import re
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -12,6 +14,12 @@ from shadow_core.errors import RecordError
 from shadow_core.record import Record
 
 Headers = list[tuple[str, str]]
+
+# These belong to one connection, and so are neither forwarded nor captured.
+HOP_BY_HOP = frozenset(
+    ["connection", "expect", "keep-alive", "proxy-connection", "te", "transfer-encoding", "upgrade"]
+)
+_LAST_EVENT = re.compile(rb"^data: ?\[DONE\]\s*\Z", re.MULTILINE)
 
 
 @dataclass(slots=True)
@@ -42,6 +50,19 @@ class Mirrored(Record):
 
 def header(headers: Headers, name: str) -> str | None:
     return next((value for key, value in headers if key == name), None)
+
+
+def has_last_event(body: bytes | bytearray) -> bool:
+    """Whether a stream is complete. SDKs hang up on its last event, before the response ends."""
+    return _LAST_EVENT.search(body[-64:]) is not None
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        address = ipaddress.ip_address(host)
+    except ValueError:
+        return host == "localhost"
+    return bool((getattr(address, "ipv4_mapped", None) or address).is_loopback)
 
 
 def conversation_digest(key: str) -> str:

@@ -17,7 +17,7 @@ from shadow_core.put_back import put_back, setup_of
 from shadow_core.replay import MODE_HEADER, REPLAY_PATH, DeclaredTool, Envelope, Handshake, Replayed
 from shadow_core.run import Call, Mode, Run, RunError, Turn
 from shadow_core.tls import verification
-from shadow_core.traffic import Headers, Mirrored, Request, Response, decoded_body
+from shadow_core.traffic import HOP_BY_HOP, Headers, Mirrored, Request, Response, decoded_body
 from shadow_core.wire import (
     MAX_BYTES,
     ModelCall,
@@ -52,8 +52,8 @@ _PLAIN_PATH = re.compile(r"(?:/(?!\.\.?(?:/|\Z))(?:[\w.~@:-]|%3[aA]|%40)+)+/?", 
 _PORTABLE_HEADERS = {"accept", "anthropic-version", "anthropic-beta", "openai-beta", "user-agent"}
 _PORTABLE_QUERY = {"alt", "api-version", "beta"}
 _NEVER_REPLAYED = {
-    *("host", "connection", "keep-alive", "te", "upgrade", "expect", "transfer-encoding"),
-    *("content-length", "content-encoding", "accept-encoding", "x-http-method-override"),
+    *HOP_BY_HOP,
+    *("host", "content-length", "content-encoding", "accept-encoding", "x-http-method-override"),
     *("idempotency-key", "x-idempotency-key"),  # would fetch the primary's response again
 }
 

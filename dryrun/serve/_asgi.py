@@ -10,7 +10,6 @@ from dryrun.runtime._process import process
 from dryrun.runtime._recorder import current_run, recording
 from dryrun.serve._endpoint import (
     COUNTED,
-    HOP_BY_HOP,
     TOO_LARGE,
     Endpoint,
     EndpointReply,
@@ -28,7 +27,7 @@ from shadow_core.replay import (
     RUN_HEADER,
     VERSION_HEADER,
 )
-from shadow_core.traffic import Headers
+from shadow_core.traffic import HOP_BY_HOP, Headers
 
 Message = MutableMapping[str, Any]
 Receive = Callable[[], Awaitable[Message]]
@@ -181,11 +180,13 @@ class _Tap:
     async def send(self, message: Message) -> None:
         live, kind = self._live, message["type"]
         if kind == "http.response.start":
-            headers = list(message.get("headers", ()))  # an iterator can be read only once
-            live.start_response(int(message["status"]), headers)
+            headers = message.get("headers", ())
             if live.announces_version:
-                headers += _as_bytes([(VERSION_HEADER, live.recorder.run.version)])
-            message = {**message, "headers": headers}
+                version = _as_bytes([(VERSION_HEADER, live.recorder.run.version)])
+                message = {**message, "headers": [*headers, *version]}
+            elif not isinstance(headers, list | tuple):  # it can be read only once
+                message = {**message, "headers": list(headers)}
+            live.start_response(int(message["status"]), message.get("headers", ()))
         elif kind == "http.response.body":
             live.add_response(message.get("body", b""))
             if not message.get("more_body"):

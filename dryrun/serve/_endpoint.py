@@ -2,7 +2,6 @@
 
 import functools
 import inspect
-import ipaddress
 import json
 import os
 import re
@@ -33,14 +32,13 @@ from shadow_core.replay import (
     Replayed,
 )
 from shadow_core.tokens import matches
-from shadow_core.traffic import Headers, Response
+from shadow_core.traffic import Headers, Response, is_loopback
 
 if TYPE_CHECKING:
     from dryrun.serve._mirror_sender import CaptureSender
 
 Head = tuple[bytes, bytes, list[Field], bool]  # method, target, headers, whether a body follows
 
-HOP_BY_HOP = ("connection", "expect", "keep-alive", "te", "transfer-encoding", "upgrade")
 COUNTED = "shadowlane.counted"  # in a scope or an environ, for a second middleware further in
 _RUN_ID = re.compile(r"[!-~]{1,128}")
 _RELAYED = ("forwarded", "x-forwarded-for", "x-real-ip", "origin")  # by a proxy, or a browser
@@ -78,14 +76,6 @@ def base_of(path: str) -> str | None:
     return None if position < 0 else path[:position]
 
 
-def _is_loopback(host: str) -> bool:
-    try:
-        address = ipaddress.ip_address(host.strip("[]"))
-    except ValueError:
-        return host == "localhost"
-    return bool((getattr(address, "ipv4_mapped", None) or address).is_loopback)
-
-
 def _announced_hosts() -> list[str]:
     """Where the command line says to listen: a middleware is never told before a request."""
     hosts = [os.environ.get(name, "") for name in ("UVICORN_HOST", "FLASK_RUN_HOST")]
@@ -119,7 +109,7 @@ class Endpoint:
                 exporter.prepare()
         if process.shadow and not settings.token:
             for host in _announced_hosts():
-                if not _is_loopback(host):
+                if not is_loopback(host.strip("[]")):
                     raise ConfigError(
                         f"a shadow process that listens on {host} needs SHADOWLANE_TOKEN: "
                         "without one, anyone could replay requests on it"
@@ -194,7 +184,7 @@ class Endpoint:
         if token := process.settings.token:
             if not matches(headers.get(TOKEN_HEADER), token):
                 return refusal(401, f"{TOKEN_HEADER} must hold this agent's SHADOWLANE_TOKEN")
-        elif not _is_loopback(peer) or any(name in headers for name in _RELAYED):
+        elif not is_loopback(peer.strip("[]")) or any(name in headers for name in _RELAYED):
             return refusal(403, "without SHADOWLANE_TOKEN this agent answers only on loopback")
         if not path.endswith(REPLAY_PATH):
             return refusal(404, f"only {REPLAY_PATH} is served here")

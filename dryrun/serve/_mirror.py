@@ -10,9 +10,9 @@ from dryrun.serve._live import Field, LiveRequest
 from dryrun.serve._mirror_sender import RawCapture, sender
 from shadow_core.run import Run
 from shadow_core.sampling import Fields
+from shadow_core.traffic import has_last_event
 
 _SMALL_BODY = 2**16  # up to here a body is not charged while open, and is parsed at once
-_LAST_EVENT = b"[DONE]"
 
 
 def begin(method: bytes, target: bytes, fields: Fields, has_body: bool) -> "OpenCapture | None":
@@ -123,10 +123,9 @@ class OpenCapture(LiveRequest):
     def _judge_partial(self) -> None:
         """Decide whether a request or a response that was not seen whole is still of use."""
         run, has_request = self.recorder.run, not self.wants_body
-        has_last_event = b"".join(self._response[-3:]).rstrip().endswith(_LAST_EVENT)
         if run.error and not self.capture.status:
             self.start_response(500, [])  # as the server will
-        elif not (self.has_response or has_last_event):
+        elif not (self.has_response or has_last_event(b"".join(self._response))):
             self.abandon("primary_broken" if run.error else "client_left")
         if not has_request:
             is_refused = self.capture.status >= 400 and not run.turns

@@ -11,7 +11,6 @@ from dryrun.runtime._process import process
 from dryrun.runtime._recorder import Recorder, recording
 from dryrun.serve._endpoint import (
     COUNTED,
-    HOP_BY_HOP,
     TOO_LARGE,
     Endpoint,
     EndpointReply,
@@ -29,7 +28,7 @@ from shadow_core.replay import (
     RUN_HEADER,
     VERSION_HEADER,
 )
-from shadow_core.traffic import Headers
+from shadow_core.traffic import HOP_BY_HOP, Headers
 
 Environ = dict[str, Any]
 StartResponse = Callable[..., Any]
@@ -88,7 +87,7 @@ class WSGIMiddleware(Endpoint):
         is_counted = environ.pop(_GATEWAY_KEY, None) or run_id or COUNTED in environ
         environ[COUNTED] = True
         if live := self._begin(environ, run_id, bool(is_counted)):
-            return _Tap(live, environ).run(self.app, start_response)
+            return _record(self.app, live, environ, start_response)
         body: Iterable[bytes] = self.app(environ, start_response)
         return body
 
@@ -124,54 +123,46 @@ def _inside(recorder: Recorder) -> Iterator[None]:
         raise
 
 
-class _Tap:
-    """Stands between the server and the app, and reports what passes to a `LiveRequest`.
+def _record(app: Any, live: LiveRequest, environ: Environ, start: StartResponse) -> "_Recorded":
+    """Call the app, and report what passes between it and the server to `live`."""
+    address, port = environ.get("REMOTE_ADDR") or None, str(environ.get("REMOTE_PORT", ""))
+    scheme = environ.get("wsgi.url_scheme", "http")
+    live.recorder.run.caller = Caller(address, int(port) if port.isdecimal() else 0, scheme)
+    copied = None
+    if live.wants_body:
+        with process.guard("recording"):
+            environ["wsgi.input"] = copied = _CopiedInput(environ, live)
 
-    It is also the response's body. A streamed one does its work as the server iterates, and that
-    must be inside the run.
-    """
+    def start_response(status: str, headers: Headers, *exc_info: Any, **named: Any) -> Any:
+        with process.guard("recording"):
+            live.start_response(int(status[:3]), ((_bytes(k), _bytes(v)) for k, v in headers))
+        if live.announces_version:
+            headers = [*headers, (VERSION_HEADER, live.recorder.run.version)]
+        write = start(status, headers, *exc_info, **named)
 
-    def __init__(self, live: LiveRequest, environ: Environ) -> None:
-        self._live, self._environ = live, environ
+        def copy_and_write(piece: bytes) -> Any:
+            live.add_response(piece)
+            return write(piece)
+
+        return copy_and_write
+
+    try:
+        with _inside(live.recorder):
+            # Not in a variable: an exception that the app handled can keep this frame alive,
+            # and that would put off `__del__`.
+            return _Recorded(app(environ, start_response), live, copied)
+    except BaseException:
+        with process.guard("recording"):
+            live.finish()
+        raise
+
+
+class _Recorded:
+    """A response body. A streamed one does its work as the server iterates, inside the run."""
+
+    def __init__(self, body: Iterable[bytes], live: LiveRequest, copied: "_CopiedInput | None"):
+        self._body, self._live, self._input = body, live, copied
         self._has_ended = False
-        self._body: Iterable[bytes] = ()
-        self._input: _CopiedInput | None = None
-
-    def run(self, app: Any, start: StartResponse) -> "_Tap":
-        live, environ = self._live, self._environ
-        address, port = environ.get("REMOTE_ADDR") or None, str(environ.get("REMOTE_PORT", ""))
-        scheme = environ.get("wsgi.url_scheme", "http")
-        live.recorder.run.caller = Caller(address, int(port) if port.isdecimal() else 0, scheme)
-        if live.wants_body:
-            with process.guard("recording"):
-                self._input = _CopiedInput(environ["wsgi.input"], live, _body_length(environ))
-                environ["wsgi.input"] = self._input
-
-        # It must not refer to the tap: a cycle through the app's body would put off `__del__`.
-        def start_response(status: str, headers: Headers, *exc_info: Any, **named: Any) -> Any:
-            with process.guard("recording"):
-                live.start_response(int(status[:3]), ((_bytes(k), _bytes(v)) for k, v in headers))
-            if live.announces_version:
-                headers = [*headers, (VERSION_HEADER, live.recorder.run.version)]
-            write = start(status, headers, *exc_info, **named)
-
-            def copy_and_write(piece: bytes) -> Any:
-                live.add_response(piece)
-                return write(piece)
-
-            return copy_and_write
-
-        try:
-            with _inside(live.recorder):
-                self._body = app(environ, start_response)
-        except BaseException:
-            self._end()
-            raise
-        else:
-            return self
-        finally:
-            # An exception that the app handled can keep this frame, and so put off `__del__`.
-            del self
 
     def __iter__(self) -> Iterator[bytes]:
         live = self._live
@@ -197,35 +188,36 @@ class _Tap:
         if not self._has_ended:
             self._has_ended = True
             with process.guard("recording"):
-                if self._input is not None and self._live.wants_body:
-                    self._take_unread_body(self._input)
+                if self._input is not None:
+                    self._input.take_unread()
                 self._live.finish()
 
     __del__ = _end  # uvicorn's and Starlette's WSGI adapters never call `close`
-
-    def _take_unread_body(self, body: "_CopiedInput") -> None:
-        """The app ignored the body, which a candidate may not. Take it if it is small."""
-        is_served = self._live.has_response and 0 < (self._live.recorder.run.status or 0) < 400
-        is_sent = "HTTP_EXPECT" not in self._environ  # or else the client waits to be asked
-        if is_served and is_sent and body.left and body.left <= _MOST_UNREAD:
-            with contextlib.suppress(Exception):  # each server has its own for a client that left
-                body.read(body.left)
 
 
 class _CopiedInput:
     """The request's body, copied as the app reads it."""
 
-    def __init__(self, stream: Any, live: LiveRequest, length: int | None) -> None:
-        self._stream, self._live = stream, live
-        self.left = length  # None while a chunked body goes on
+    def __init__(self, environ: Environ, live: LiveRequest) -> None:
+        self._stream, self._live = environ["wsgi.input"], live
+        self._left = _body_length(environ)  # None while a chunked body goes on
+        self._is_sent = "HTTP_EXPECT" not in environ  # or else the client waits to be asked
+
+    def take_unread(self) -> None:
+        """The app may have ignored the body, which a candidate may not. Take it if it is small."""
+        live = self._live
+        is_wanted = live.wants_body and live.has_response and (live.recorder.run.status or 0) < 400
+        if is_wanted and self._is_sent and self._left and self._left <= _MOST_UNREAD:
+            with contextlib.suppress(Exception):  # each server has its own for a client that left
+                self.read(self._left)
 
     def _copied(self, piece: bytes, is_end: bool) -> bytes:
-        if self.left != 0:
-            if self.left is not None:
-                self.left = max(0, self.left - len(piece))
+        if self._left != 0:
+            if self._left is not None:
+                self._left = max(0, self._left - len(piece))
             elif is_end:
-                self.left = 0
-            self._live.add_request(piece, self.left == 0)
+                self._left = 0
+            self._live.add_request(piece, self._left == 0)
         return piece
 
     def read(self, *size: int | None) -> bytes:

@@ -13,7 +13,7 @@ from collections.abc import Callable, Collection, Iterator
 from typing import Any, NamedTuple
 
 from dryrun.runtime._patching import Patcher
-from shadow_core.config.values import is_loopback
+from shadow_core.traffic import is_loopback
 
 
 class _Guard(NamedTuple):

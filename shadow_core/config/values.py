@@ -1,6 +1,5 @@
 """The value types that config sections are made of."""
 
-import ipaddress
 import re
 from typing import Annotated, Any
 from urllib.parse import urlsplit
@@ -80,13 +79,6 @@ def split_listen(listen: str) -> tuple[str, int]:
 def _check_listen(listen: str) -> str:
     split_listen(listen)
     return listen.strip()
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
 
 
 def _check_pattern(pattern: str) -> str:

@@ -6,9 +6,9 @@ from urllib.parse import unquote, urlsplit
 
 import httpx
 
-from shadow_core.config.values import is_loopback
 from shadow_core.errors import ConfigError, ShadowlaneError
 from shadow_core.tls import verification
+from shadow_core.traffic import is_loopback
 from shadow_store.stored import redactor_of
 from shadowlane.alerts._message import Message, Post, Refusal
 from shadowlane.alerts._notifiers import NOTIFIERS

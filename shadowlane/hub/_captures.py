@@ -6,18 +6,18 @@ from pydantic import FiniteFloat, JsonValue
 from shadow_core.errors import RecordError
 from shadow_core.mirroring import CAPTURES_PATH, CaptureBatch, MirrorRules
 from shadow_store.skips import SKIP_REASONS
+from shadowlane.hub._runs import MAX_ID
 from shadowlane.hub.context import HubStore
 
 router = APIRouter()
 
-_MAX_ID = 128
 _MAX_COUNT = 10**12  # Lua counts in doubles
 _CLOCKS_AGREE_SECONDS = 10  # the time that a batch may have been on its way
 _SCHEMA = {
     "type": "object",
     "required": ["sender", "sequence"],
     "properties": {
-        "sender": {"type": "string", "maxLength": _MAX_ID},
+        "sender": {"type": "string", "maxLength": MAX_ID},
         "sequence": {"type": "integer", "minimum": 0, "maximum": _MAX_COUNT},
     },
 }
@@ -53,8 +53,8 @@ async def post_captures(
 
 def _check(batch: CaptureBatch) -> None:
     ids = [capture.id for capture in batch.captures]
-    if any(len(name) > _MAX_ID for name in (batch.sender, *ids)):
-        raise RecordError(f"a sender's name or a capture's id is longer than {_MAX_ID} characters")
+    if any(len(name) > MAX_ID for name in (batch.sender, *ids)):
+        raise RecordError(f"a sender's name or a capture's id is longer than {MAX_ID} characters")
     if ids != [run.id for run in batch.runs]:
         raise RecordError("`runs` must have one run for each capture, with its id and in its order")
     if not all(0 <= count <= _MAX_COUNT for count in (batch.sequence, *batch.skipped.values())):

@@ -7,7 +7,7 @@ from shadowlane.hub.context import HubStore
 
 router = APIRouter()
 
-_MAX_ID = 128
+MAX_ID = 128
 _BODY = {
     "requestBody": {
         "required": True,
@@ -22,7 +22,7 @@ _BODY = {
                             "items": {
                                 "type": "object",
                                 "required": ["id"],
-                                "properties": {"id": {"type": "string", "maxLength": _MAX_ID}},
+                                "properties": {"id": {"type": "string", "maxLength": MAX_ID}},
                             },
                         }
                     },
@@ -37,8 +37,8 @@ _BODY = {
 async def post_runs(request: Request, store: HubStore) -> dict[str, int]:
     """Where a live agent's middleware sends its runs."""
     runs = RunBatch.from_json(await request.body()).runs
-    if any(len(run.id) > _MAX_ID for run in runs):
-        raise RecordError(f"a run's id is longer than {_MAX_ID} characters")
+    if any(len(run.id) > MAX_ID for run in runs):
+        raise RecordError(f"a run's id is longer than {MAX_ID} characters")
     tapes = runs
     for part in parts(lambda feature: feature.hub()):
         if part.observe_runs:

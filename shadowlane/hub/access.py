@@ -7,8 +7,8 @@ from starlette.requests import HTTPConnection
 from starlette.responses import JSONResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from shadow_core.config.values import is_loopback
 from shadow_core.tokens import ingest_token, matches, token
+from shadow_core.traffic import is_loopback
 from shadowlane.config import Config
 from shadowlane.hub.sessions import SESSION_COOKIE, Sessions
 

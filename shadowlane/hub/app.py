@@ -12,9 +12,10 @@ from fastapi.responses import JSONResponse, Response
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from shadow_core.config.values import is_loopback, split_listen
+from shadow_core.config.values import split_listen
 from shadow_core.errors import ConfigError, ShadowlaneError
 from shadow_core.tokens import token
+from shadow_core.traffic import is_loopback
 from shadow_store import StoreError
 from shadowlane._listen import bind
 from shadowlane.config import Config, Store
