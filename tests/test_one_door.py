@@ -19,7 +19,7 @@ TRANSPORT = "shadow_worker/agent_target.py"
 # What it takes to send a replay, and the only files that may use each.
 ALLOWED = {
     "replay": {"shadow_worker/door.py"},
-    "seal": {TRANSPORT},
+    "seal()": {TRANSPORT},
     "_seal": {TRANSPORT},
     "ENVELOPE_TYPE": {TRANSPORT},
     # The other two only ask for a handshake.
@@ -34,6 +34,8 @@ def ways_round(path, source):
         if isinstance(node, ast.Attribute):
             is_the_door = node.attr == "replay" and ast.unparse(node.value).endswith("door")
             name = None if is_the_door else node.attr
+        elif isinstance(node, ast.Call) and ast.unparse(node).endswith(".seal()"):
+            name = "seal()"  # the archive's `seal` takes arguments
         elif isinstance(node, ast.alias) and node.name != "replay":
             name = node.name
         elif isinstance(node, ast.Constant) and any(e in str(node.value) for e in SPELT_OUT):
