@@ -66,14 +66,23 @@ class TooSlow(TooLarge):
     """Copying a value takes longer than a user's request may be held up."""
 
 
+# Our own classes are on tapes too. Their stored names must not change when their modules move.
+_STORED_MODULES = {
+    "dryrun.codec._objects": "dryrun._objects",
+    "dryrun.integrations.frameworks._graph_values": "dryrun._frameworks._graph_values",
+    "dryrun.serve._stand_ins": "dryrun._stand_ins",
+}
+_REAL_MODULES = {stored: real for real, stored in _STORED_MODULES.items()}
+
+
 def name_of(cls: type) -> str:
-    return f"{cls.__module__}:{cls.__qualname__}"
+    return f"{_STORED_MODULES.get(cls.__module__, cls.__module__)}:{cls.__qualname__}"
 
 
 def imported_class(name: str) -> type | None:
     """The class that `name_of` named. It reads namespaces only, so no lazy import is set off."""
     module, _, qualified = name.partition(":")
-    found: Any = sys.modules.get(module)
+    found: Any = sys.modules.get(_REAL_MODULES.get(module, module))
     for part in qualified.split("."):
         found = getattr(found, "__dict__", {}).get(part)
     return found if isinstance(found, type) else None

@@ -5,9 +5,13 @@ import sys
 import pytest
 
 from dryrun.codec._exceptions import rebuild
+from dryrun.codec._objects import Instance
+from dryrun.codec._values import Encoder, revive
 from dryrun.integrations import _libraries
+from dryrun.integrations.frameworks._graph_values import _Item, _Send
 from dryrun.replay._faults import InjectedStatus
 from dryrun.runtime._errors import NotOnTape, SideEffectBlocked
+from dryrun.serve._stand_ins import Foreign
 from shadow_core.run import Raised
 
 ALL = _libraries.GUARDS + _libraries.MODEL_CLIENTS + _libraries.FRAMEWORKS + _libraries.LOGINS
@@ -48,3 +52,19 @@ def test_a_library_that_has_changed_is_refused_if_it_could_write(tmp_path, libra
 def test_a_stored_tape_may_name_an_exception_by_its_earlier_module(cls):
     error = rebuild(Raised(f"dryrun._errors:{cls.__name__}", "no", {}))
     assert (type(error), str(error)) == (cls, "no")
+
+
+@pytest.mark.parametrize(
+    ("stored_name", "value"),
+    [
+        ("dryrun._objects:Instance", Instance("shop:User", {"name": "alice"})),
+        ("dryrun._stand_ins:Foreign", Foreign("pika:Channel", {"number": 1})),
+        ("dryrun._frameworks._graph_values:_Send", _Send("refund", 7)),
+        ("dryrun._frameworks._graph_values:_Item", _Item(False, {"key": "a"})),
+    ],
+)
+def test_our_own_classes_keep_the_names_that_released_tapes_have(stored_name, value):
+    encoder = Encoder(1000)
+    data = encoder.encode(value)
+    assert encoder.types == {"": stored_name}
+    assert revive(data, {"": stored_name}, {}) == value
