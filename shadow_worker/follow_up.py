@@ -8,7 +8,6 @@ from shadow_core.replay import Envelope
 from shadow_core.run import Run
 from shadow_core.traffic import Mirrored
 from shadow_worker.door import Door
-from shadow_worker.targets import Targets
 
 
 @dataclass
@@ -46,4 +45,4 @@ class Chooser(Protocol):
     async def chooses(self, mirrored: Mirrored) -> bool: ...
 
 
-FollowUps = Callable[[Targets], Sequence[FollowUp]]
+FollowUps = Callable[[], Sequence[FollowUp]]

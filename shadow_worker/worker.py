@@ -47,8 +47,7 @@ async def consume(store: Store, follow_ups: FollowUps) -> None:
     async with store, client_session() as session:
         stop = stop_on_signals()
         mark_alive()
-        targets = targets_of(store, session)
-        await Worker(store, targets, follow_ups(targets)).run(stop)
+        await Worker(store, targets_of(store, session), follow_ups()).run(stop)
 
 
 class Worker:

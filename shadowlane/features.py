@@ -29,7 +29,6 @@ if TYPE_CHECKING:
     from shadow_store.config import AgentConfig
     from shadow_store.status import Pair, State
     from shadow_worker.follow_up import FollowUp
-    from shadow_worker.targets import Targets
     from shadowlane.alerts.records import Alert
     from shadowlane.config import Config, Store
     from shadowlane.console.web import NavigationLink, Panel
@@ -58,7 +57,7 @@ class Commands(Protocol):
 
 
 class Worker(Protocol):
-    def follow_up(self, store: Store, targets: Targets) -> FollowUp: ...
+    def follow_up(self, store: Store) -> FollowUp: ...
 
 
 class Gateway(Protocol):

@@ -16,7 +16,7 @@ from shadow_store.status import Spend, add_spend_now
 from shadow_store.stored import redactor_of
 from shadow_worker.door import Door, Refused
 from shadow_worker.follow_up import Compared, FollowUp
-from shadow_worker.targets import Interrupted, NotReady, Skip, Targets
+from shadow_worker.targets import Interrupted, NotReady, Skip
 from shadowlane.config import Store
 from shadowlane.drills.store import DrillExample, DrillFinding, Drills
 
@@ -113,5 +113,5 @@ class DrillRunner:
         )
 
 
-def follow_up(store: Store, targets: Targets) -> FollowUp:
+def follow_up(store: Store) -> FollowUp:
     return DrillRunner(store)

@@ -16,7 +16,6 @@ from shadow_core.traffic import Mirrored, Request, decoded_body, header
 from shadow_core.wire.shapes import loads
 from shadow_store import StoreError
 from shadow_worker.follow_up import Compared, FollowUp
-from shadow_worker.targets import Targets
 from shadowlane.config import Store
 from shadowlane.judge.config import JudgeConfig
 from shadowlane.judge.store import Judgements
@@ -150,5 +149,5 @@ class _Writer:
         return text[:head] + gap + text[head + len(gap) - limit :]
 
 
-def follow_up(store: Store, targets: Targets) -> FollowUp:
+def follow_up(store: Store) -> FollowUp:
     return JudgeSampler(store)

@@ -8,7 +8,6 @@ from shadow_core.errors import ShadowlaneError
 from shadow_core.traffic import Mirrored
 from shadow_store.link import keep_trying
 from shadow_worker.follow_up import Compared, FollowUp
-from shadow_worker.targets import Targets
 from shadowlane.config import Store
 from shadowlane.pacing.plan import planned_rate
 from shadowlane.pacing.store import Paces
@@ -51,5 +50,5 @@ class Pacer:
             await self._paces.set_rate(pair_id, rate)
 
 
-def follow_up(store: Store, targets: Targets) -> FollowUp:
+def follow_up(store: Store) -> FollowUp:
     return Pacer(store)
