@@ -124,6 +124,7 @@ def run(mode, script):
     return subprocess.run([sys.executable, "-c", script], env=env, capture_output=True, text=True)
 
 
+@pytest.mark.slow  # needs database drivers
 def test_a_live_process_has_no_guard():
     script = """
 import socket, psycopg2, pymysql, dryrun
@@ -137,6 +138,7 @@ print([a is b for a, b in zip(before, methods())])
     assert run("shadow", script).stdout == "[False, False, False]\n"
 
 
+@pytest.mark.slow  # needs database drivers
 def test_a_library_that_no_longer_fits_its_guard_is_refused():
     script = "import pymysql, dryrun; del pymysql.Connection.begin; dryrun.instrument()"
     assert "cannot guard this version of pymysql" in run("shadow", script).stderr
