@@ -85,6 +85,7 @@ _RESTORE = f"""{_KEYS}
 if redis.call('HSETNX', STATE, 'rollout', ARGV[2]) == 1 then
   redis.call('HSET', STATE, 'revision', ARGV[1])
 end
+if ARGV[3] ~= '' then redis.call('HSETNX', STATE, ARGV[3], ARGV[4]) end
 """
 
 _OBSERVE = f"""{_KEYS}
@@ -219,7 +220,9 @@ class Canary:
 
     async def restore(self, rollout: Rollout) -> None:
         """Put back a finished rollout that Redis has lost."""
-        await self._restore(_revision(rollout), rollout.to_json())
+        is_refused = rollout.status == "rolled_back"
+        build = _build_field(rollout.version, rollout.build) if is_refused else ""
+        await self._restore(_revision(rollout), rollout.to_json(), build, rollout.reason)
 
     async def progress(self, rollout: Rollout) -> Progress | None:
         progress = await self._progress.get("progress")

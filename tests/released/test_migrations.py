@@ -192,3 +192,12 @@ async def test_the_build_that_format_1_rolled_back_stays_refused(client, redis_u
     client.hdel(key, "rollout")  # as the next rollout replaces it
     async with Store(config) as store:
         assert await Canary(store.link).why_rolled_back("v2 é", "b2") == "errors"
+
+
+async def test_a_rollback_that_a_gateway_restores_from_its_file_stays_refused(
+    redis_url, agent_name
+):
+    rollout = Rollout("id", "v2", "b2", "v1", [], status="rolled_back", reason="errors")
+    async with Store(config_of(name=agent_name, redis_url=redis_url), migrating=True) as store:
+        await Canary(store.link).restore(rollout)
+        assert await Canary(store.link).why_rolled_back("v2", "b2") == "errors"
