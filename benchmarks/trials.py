@@ -3,7 +3,6 @@
 import itertools
 import random
 from collections.abc import Iterator
-from dataclasses import replace
 
 from diffing import CaptureEvidence
 from harness.gate_traffic import outcome, polled
@@ -21,9 +20,8 @@ def conversations(trials: int, seed: int) -> Iterator[CaptureEvidence]:
         primary = rng.choice(TRIALS)
         pairs = [*itertools.permutations((name for name in TRIALS if name != primary), 2)]
         task = rng.randrange(len(tasks(primary, *pairs[0])))
-        first, *others = (tasks(primary, *rng.choice(pairs))[task] for _ in range(trials))
-        counts = replace(first.request_counts, trials=[each.request_counts for each in others])
-        yield replace(first, request_counts=counts)
+        replays = [tasks(primary, *rng.choice(pairs))[task] for _ in range(trials)]
+        yield replays[0].with_trials(replays, "", {})
 
 
 def main() -> None:

@@ -118,9 +118,8 @@ class Trials:
                 shown = self._weighed(shown.reference, shown.candidate, other.control)
         if (most := self._config.worker.trials) > 1:
             self._sums += ReuseTally.of_trials(most)
-        first, *others = (each.evidence.request_counts for each in trials)
-        counts = replace(first, trials=others, reuse=choice, sums=dict(self._sums))
-        return replace(shown, evidence=replace(shown.evidence, request_counts=counts))
+        evidence = shown.evidence.with_trials([t.evidence for t in trials], choice, self._sums)
+        return replace(shown, evidence=evidence)
 
 
 def _is_random(first: Weighed) -> bool:

@@ -4,7 +4,7 @@ import contextlib
 import hashlib
 import json
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Set
+from collections.abc import Iterable, Mapping, Set
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -13,6 +13,7 @@ from diffing.comparing._findings import FindingTotal
 from diffing.gate._counts import Count, RequestCounts, observe, tally
 from diffing.gate._decide import decide
 from diffing.gate._ranking import add_findings
+from diffing.gate._reuse import ReuseChoice
 from diffing.gate._verdict import TrafficStatus, Verdict
 from shadow_core.config.policy import Policy
 from shadow_core.run import Run
@@ -25,6 +26,14 @@ class CaptureEvidence:
     request_counts: RequestCounts  # tallied with those of the rest of its conversation
     conversation: str | None  # None if the request stands alone
     request_digest: str | None = None  # recognises repeats of a request with no conversation
+
+    def with_trials(
+        self, trials: Iterable["CaptureEvidence"], reuse: ReuseChoice, sums: Mapping[str, int]
+    ) -> "CaptureEvidence":
+        """This comparison, with the counts of all the replays of its request."""
+        first, *others = (each.request_counts for each in trials)
+        counts = replace(first, trials=others, reuse=reuse, sums=dict(sums))
+        return replace(self, request_counts=counts)
 
     @cached_property
     def counts(self) -> list[Count]:

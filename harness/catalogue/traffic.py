@@ -126,10 +126,7 @@ def verdicts(
         sums = ReuseTally.of_turns(1, reuses)
         if entry.changed == "model" and not reuses:
             sums += ReuseTally.of_other_model("another")
-        first, *others = (each.request_counts for each in trials)
-        choice = "allowed" if reuses else "withheld"
-        counts = replace(first, trials=others, reuse=choice, sums=sums)
-        return replace(trials[0], request_counts=counts)
+        return trials[0].with_trials(trials, "allowed" if reuses else "withheld", sums)
 
     is_reuse_on = entry.changed is not None
     for number in range(1, size + 1):
