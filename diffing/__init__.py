@@ -47,6 +47,7 @@ from diffing.gate._reuse import (
 from diffing.gate._verdict import (
     SKIPPED as SKIPPED,
     Check as Check,
+    ReviewItem as ReviewItem,
     TrafficStatus as TrafficStatus,
     Verdict as Verdict,
 )

@@ -31,6 +31,7 @@ def decide(
     status: TrafficStatus,
     policy: Policy,
 ) -> Verdict:
+    accepted = {*accepted, *status.vouched}
     by_key = {total.finding.key: total.finding for total in findings}
     counts, unreused = split_unreused(counts)
     sources, reuse = by_source(counts), ReuseTally(counts)
@@ -54,6 +55,8 @@ def decide(
         *unreviewed(counts, findings, accepted, status, policy),
         *commoner_than_control(counted.counts, None, by_key, accepted, status),
     ]
+    handed = [item for item in status.review if item.key not in accepted]
+    held += [(item.key, item.title.replace("`", "")) for item in handed]
     for source in (source for source, each in apart.items() if CONVERSATIONS in each):
         other = examiner(sources[source], alpha * _ALPHA_SHARE_APART, AMONG[source])
         held += commoner_than_control(other.counts, source, by_key, accepted, status)
@@ -91,6 +94,9 @@ def decide(
         tainted_share=status.tainted / compared if compared else None,
         accepted=sorted(accepted),
         reused_turns=reuse.reused,
+        review=handed,
+        rests_on=[*status.rests_on],
+        unseen=[*status.unseen],
         notes=[*reuse.notes(unreused.get(CONVERSATIONS, 0))],
     )
     failed = [check for check in verdict.checks if check.verdict == "fail"]

@@ -10,6 +10,22 @@ SKIPPED = "skipped:"  # before a reason, it makes the key by which a person acce
 
 
 @dataclass(slots=True)
+class ReviewItem(Record):
+    """One thing that a pass waits on from a person, until they accept its key."""
+
+    key: str  # bounded, and with no space or `|`
+    title: str  # names are in `backticks`
+    kind: str = "finding"
+    detail: str = ""  # what the person must see; may have several lines
+    action: str = ""  # with commands in backticks; by default, fix it or accept it
+    examples: list[str] = field(default_factory=list)  # comparison ids
+    candidate: float | None = None  # the share of conversations in which each side showed it
+    control: float | None = None
+    # What it consists of, such as a fingerprint or themes. An accept covers only those it saw.
+    parts: list[str] = field(default_factory=list)
+
+
+@dataclass(slots=True)
 class TrafficStatus(Record):
     """What the gate must know besides the counts. A time of None does not apply."""
 
@@ -37,6 +53,10 @@ class TrafficStatus(Record):
     steps: dict[str, str] = field(default_factory=dict)  # what to do, for some of the `problems`
     candidates: int = 1  # judged together, so that they share the error rates
     unreused_share: float = WorkerConfig().unreused_share  # as configured
+    review: list[ReviewItem] = field(default_factory=list)  # holds that do not come from counts
+    vouched: dict[str, str] = field(default_factory=dict)  # keys shown to be harmless, and how
+    rests_on: list[str] = field(default_factory=list)  # further evidence, a sentence each
+    unseen: list[str] = field(default_factory=list)  # what Shadowlane could not see, likewise
 
 
 def unaccepted(skipped: dict[str, int], accepted: Set[str]) -> dict[str, int]:
@@ -85,6 +105,9 @@ class Verdict(Record):
     cost_needed: float | None = None
     next_step: str = ""  # what a person should do about `reason`, with commands in backticks
     held: bool = False  # it waits for a person, and not only for traffic
+    review: list[ReviewItem] = field(default_factory=list)  # all that it waits on from a person
+    rests_on: list[str] = field(default_factory=list)  # the evidence, a sentence each
+    unseen: list[str] = field(default_factory=list)  # what Shadowlane could not see, likewise
 
     @property
     def exit_status(self) -> int:
