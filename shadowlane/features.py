@@ -41,6 +41,7 @@ FEATURES = (
     "safety",
     "alerts",
     "verdict",
+    "review",
     "compare",
     "backtest",
     "explain",
