@@ -104,6 +104,7 @@ class State:
     primary_version: str | None
     rules: str | None  # the fingerprint of the workers' config
     agents: dict[str, AgentStatus]  # by side
+    day: str  # in UTC, of `tokens_today`
     tokens_today: int
     workers: int
     totals: dict[str, float]  # `shadow_tokens|SIDE`, `shadow_cost|SIDE`, `limit|NAME`
@@ -122,9 +123,9 @@ class Status:
         self._note_pair = link.script(_NOTE_PAIR)
 
     async def read(self) -> State:
-        link = self._link
+        link, day = self._link, _today()
         pipeline = link.redis.pipeline(transaction=False)
-        pipeline.hgetall(self._key).get(link.key("spent", _today())).hgetall(link.key("totals"))
+        pipeline.hgetall(self._key).get(link.key("spent", day)).hgetall(link.key("totals"))
         pipeline.zcount(link.key("workers"), time.time(), "+inf")
         raw, tokens, totals, workers = await link.call(pipeline.execute())
         fields = texts(raw)
@@ -143,6 +144,7 @@ class Status:
                 for side in link.config.sides
                 if f"agent:{side}" in fields
             },
+            day=day,
             tokens_today=int(tokens or 0),
             workers=workers,
             totals={key: float(value) for key, value in texts(totals).items()},

@@ -62,6 +62,16 @@ def halt_reason(config: ServiceConfig, state: State) -> str | None:
     return "budget_spent" if budget is not None and state.tokens_today >= budget else None
 
 
+async def why_no_replays(store: Store, state: State) -> str | None:
+    """What keeps every door shut for the candidate, going by what the roles have shared."""
+    if reason := halt_reason(store.config, state):
+        return reason.replace("_", " ")
+    if (candidate := state.agents.get("candidate")) and candidate.problem:
+        return candidate.problem
+    tools = await UncoveredTools(store.link).standing(state)
+    return tools[0].advice() if tools else None
+
+
 class Door:
     """Holds the agents of one job, and what their runs have shown.
 
@@ -185,6 +195,9 @@ class Door:
             if each not in self._stored:
                 log.error("uncovered_tool", tool=each.tool, problem=each.advice())
         self._found = [each for each in self._found if each not in found]
+        if self.state and self.state.day == state.day:
+            # The read may lack replays that ended here meanwhile, or are not committed yet.
+            state.tokens_today = max(state.tokens_today, self.state.tokens_today)
         self._stored, self.state = standing, state
         return state
 

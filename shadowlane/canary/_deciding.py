@@ -28,6 +28,7 @@ class Surroundings:
     candidate_build: str
     health: CanaryHealth
     primary: Handshake | None
+    why_no_replays: str | None = None
 
 
 class Decision(NamedTuple):
@@ -71,7 +72,9 @@ def decide_on_stage(
         if failing and progress.traffic >= _LEAST_TO_ALERT:
             progress.problem = progress.problem or failing
         lacking = doubt or judging.waiting_for(rollout, counts, checks)
-        if lacking and stage.kind == "read_only" and seen.candidate_build != rollout.build:
+        if lacking and stage.kind == "read_only" and seen.why_no_replays:
+            lacking = f"replays: {seen.why_no_replays}"
+        elif lacking and stage.kind == "read_only" and seen.candidate_build != rollout.build:
             lacking = (
                 f"the candidate to run {rollout.version}, build {rollout.build}, as the canary does"
             )

@@ -7,6 +7,7 @@ import time
 import structlog
 
 from shadow_core.errors import RecordError
+from shadow_worker.door import why_no_replays
 from shadowlane.canary import _deciding as deciding
 from shadowlane.canary._judging import conversation_values
 from shadowlane.canary._running import canary_health, primary_handshake
@@ -66,7 +67,8 @@ async def _decide_under_way(
     health, primary = await asyncio.gather(
         canary_health(config, rollout), primary_handshake(store.config.primary)
     )
-    seen = deciding.Surroundings(shadow.verdict, shadow.evidence.pair.build, health, primary)
+    why = await why_no_replays(store, shadow.state)
+    seen = deciding.Surroundings(shadow.verdict, shadow.evidence.pair.build, health, primary, why)
     return deciding.decide_on_stage(config, rollout, counts, decision.progress, seen)
 
 

@@ -21,6 +21,7 @@ from shadow_worker.follow_up import Compared
 from shadowlane._doctor._results import Results
 from shadowlane._doctor._safety import check_safety
 from shadowlane.backtest.config import parse_budget
+from shadowlane.canary.jobs import step
 from shadowlane.canary.records import Rollout, Stage
 from shadowlane.canary.store import Canary
 from shadowlane.cases._smoke import run_smoke
@@ -131,6 +132,42 @@ async def test_drills_stop_and_tell_the_workers(config_with, unsafe):
         drilled = {name: count for name, count in totals.items() if name.startswith("drill")}
         assert drilled == {f"drills_skipped|{reason}": 2}
         assert await standing(store) == ["notify"] * (told == NAMED)
+
+
+async def test_a_refresh_forgets_no_tokens_until_the_day_ends(config_with, monkeypatch):
+    config = config_with(worker={"tokens_per_day": 400})
+    async with Store(config) as store:
+        door = Door.of(config, store)
+        (await door.refresh()).tokens_today += 400  # as a worker does before its commit
+        await door.refresh()
+        assert door.halt_reason() == "budget_spent"
+        monkeypatch.setattr("shadow_store.status._today", lambda: "2999-01-01")
+        await door.refresh()
+        assert door.halt_reason() is None
+
+
+@pytest.mark.parametrize("pause", [False, True])
+async def test_a_read_only_stage_says_why_it_gets_no_traffic(config_with, unsafe, pause):
+    keys, told = unsafe
+    with RawUpstream() as canary:
+        body = Handshake("live", "v2", "b").to_json()
+        head = b"HTTP/1.1 200 OK\r\nx-shadowlane-mode: live\r\nContent-Length: %d\r\n\r\n"
+        canary.reply = reply_with(head % len(body) + body)
+        config = config_with(canary={"url": canary.url}, **keys)
+        async with Store(config) as store, client_session() as session:
+            door = Door.of(config, store)
+            watch = door.add("candidate", AgentTarget("candidate", config.candidate, session))
+            await watch.refresh()
+            with pytest.raises(ShadowlaneError, match=told):
+                await door.replay("candidate", Envelope("r", REQUEST))
+            await door.refresh()
+            await store.status.report("worker", 60, {"candidate": watch.status()}, None)
+            await store.status.set_paused(pause, "test")
+            rollout = Rollout("r", "v2", "b", "v1", [Stage("read_only", 1, 0, 1)])
+            await Canary(store.link).move(None, *rollout.after("start", time.time(), "", "", []))
+            await step(store, config.canary)
+            progress = await Canary(store.link).progress(rollout)
+    assert ("paused" if pause else told) in progress.waiting_for
 
 
 async def test_doctor_says_to_upgrade(config_with):
