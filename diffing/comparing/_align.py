@@ -137,7 +137,7 @@ def _by_exact_part(
     found = defaultdict(list)
     for position, call in enumerate(calls):
         if (group := _tool_and_effect(call)) in groups:
-            values = list(_leaves(call.arguments, ()))
+            values = list(leaves_by_path(call.arguments, ()))
             exact = frozenset(leaf for leaf in values if not isinstance(leaf[1], Near))
             near = sorted((str(path), v.number) for path, v in values if isinstance(v, Near))
             found[group, exact].append(([number for _, number in near], position))
@@ -202,7 +202,7 @@ def _unshared_leaves(ours: list[set[Hashable]], theirs: list[set[Hashable]]) -> 
 
 
 def leaves(arguments: Hashable) -> set[Hashable]:
-    return {(path, _rounded(value)) for path, value in _leaves(arguments, ())}
+    return {(path, _rounded(value)) for path, value in leaves_by_path(arguments, ())}
 
 
 def _rounded(value: Hashable) -> Hashable:
@@ -213,13 +213,13 @@ def _rounded(value: Hashable) -> Hashable:
     )
 
 
-def _leaves(value: Hashable, path: Path) -> Iterator[tuple[Path, Hashable]]:
+def leaves_by_path(value: Hashable, path: Path) -> Iterator[tuple[Path, Hashable]]:
     if isinstance(value, frozenset | tuple) and value:
         for step, item in value if isinstance(value, frozenset) else enumerate(value):
-            yield from _leaves(item, (*path, step))
+            yield from leaves_by_path(item, (*path, step))
     elif isinstance(value, Unordered) and value.counts:
         for item, _ in value.counts:
-            yield from _leaves(item, path)
+            yield from leaves_by_path(item, path)
     else:
         yield path, value
 

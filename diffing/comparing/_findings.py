@@ -13,6 +13,8 @@ _PLAIN_NAME = re.compile(r"[\w.-]{1,64}")
 _FIELD_NAME = re.compile(r"(?!.*\d{3})[^\W\d][\w-]{0,39}")
 _AGENT_NAME = re.compile(r"[\w .,:/&'’()-]{1,64}")
 _MAX_PATH_STEPS = 5
+_MAX_SIZES = 8
+UNBOUNDED = 1e9  # the factor of a change from or to zero, or of sign
 
 
 @dataclass(slots=True)
@@ -26,6 +28,10 @@ class Finding(Record):
     write: bool = False
     remedy: str | None = None  # the per-tool rule that the values suggest, such as `free_text`
     detail: str = ""  # about this one example; may quote the values at `path`
+    # How far it went in this example, by direction. More is worse. `up` and `down` are the factor
+    # by which a number moved; `added`, `removed` and `other` are 1; `calls` counts missing or extra
+    # calls; and `amount:PATH` is a number in an extra write. Empty where it has no size.
+    sizes: dict[str, float] = field(default_factory=dict)
 
 
 @dataclass(slots=True)
@@ -72,7 +78,18 @@ def about_tool(
 
 
 def distinct(findings: list[Finding]) -> list[Finding]:
+    """The first finding with each key, with the largest size that any had in each direction."""
     first: dict[str, Finding] = {}
     for finding in findings:
-        first.setdefault(finding.key, finding)
+        sizes = first.setdefault(finding.key, finding).sizes
+        for direction, size in finding.sizes.items():
+            if direction in sizes or len(sizes) < _MAX_SIZES:
+                sizes[direction] = max(size, sizes.get(direction, size))
     return list(first.values())
+
+
+def size_of_change(before: float, after: float) -> dict[str, float]:
+    """From 50 to 5,000 is `{"up": 100}`."""
+    small, large = sorted((abs(before), abs(after)))
+    is_bounded = (before > 0) == (after > 0) and large < small * UNBOUNDED
+    return {"up" if after > before else "down": large / small if is_bounded else UNBOUNDED}
