@@ -3,6 +3,7 @@
 The names here are internal: they are for Shadowlane's other packages.
 """
 
+from diffing.answers._told import continuations_differ as continuations_differ, told as told
 from diffing.comparing._calls import (
     RunTooLargeError as RunTooLargeError,
     diffed_calls as diffed_calls,
