@@ -92,6 +92,15 @@ class ToolPolicy(Record):
     tape: bool = True
     aliases: list[str] = field(default_factory=list)  # its other names, in either version
     rules: ArgumentRules = field(default_factory=ArgumentRules)
+    proposal: bool = False  # it runs only as a recorded call; any other ask for it waits
+
+
+@dataclass(slots=True)
+class KnownTools(Record):
+    """What the primary has shown of tools that no code covers. Any other stops a replay."""
+
+    may_offer: list[str] | None = None  # None: any, since no run of the primary has been seen
+    may_ask: list[str] = field(default_factory=list)
 
 
 @dataclass(slots=True)
@@ -120,6 +129,7 @@ class Envelope(Record):
     caller: Caller | None = None  # from the primary's run
     reuse: Reuse | None = None
     put_back: PutBack | None = None
+    known_tools: KnownTools | None = None  # None: no tool stops the replay
 
     def seal(self) -> bytes:
         """Compressed, so that a catch-all route cannot mistake it for the request inside."""

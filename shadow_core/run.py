@@ -8,6 +8,15 @@ from shadow_core.received import Received
 from shadow_core.record import Json, Record
 from shadow_core.sent_requests import ModelRequests
 
+MAX_OFFERED = 1000
+
+ToolKind = Literal["read", "write", "state"]
+Cover = Literal[
+    "declared",  # a function of its name is covered, though the agent could go round it
+    "adapter",  # a framework runs it, and its adapter sees every call
+    "harmless",  # an output tool, a handoff or a sub-agent, or asked for inside a write
+]
+
 
 @dataclass(slots=True)
 class AskedCall(Record):
@@ -16,6 +25,10 @@ class AskedCall(Record):
     tool: str
     arguments: Json = None  # parsed; the raw text where it is not valid JSON
     id: str | None = None
+    answered: bool | None = None  # a later request of the run gave the model a result for it
+    cover: Cover | None = None
+    kind: ToolKind | None = None  # as the code declares it
+    runs_as: str | None = None  # the name that its calls are recorded under, if that is another
 
 
 @dataclass(slots=True)
@@ -62,8 +75,7 @@ class Turn(Record):
 
 
 Mode = Literal["live", "shadow"]
-ToolKind = Literal["read", "write", "state"]
-Source = Literal["live", "tape", "simulated"]
+Source = Literal["live", "tape", "simulated", "proposed"]  # proposed: asked for, and not run
 Outcome = Literal[
     "ok",
     "rejected",  # returned a value that means failure
@@ -117,6 +129,10 @@ class Call(Record):
     types: dict[str, str] | None = None  # by place in `result`: the types that JSON does not have
     guardrail: bool = False  # of a `handoff`: `tool` names a guardrail that tripped and took over
 
+    @property
+    def proposed(self) -> bool:
+        return self.source == "proposed"
+
 
 @dataclass(slots=True)
 class Blocked(Record):
@@ -150,7 +166,8 @@ class Run(Record):
     system_prompt: str | None = None  # only to spot a leak; dropped before a comparison is stored
     received: Received | None = None  # like `answer`, read from the HTTP response
     offered: list[str] = field(default_factory=list)  # the tools that the model could ask for
-    uncovered: list[str] = field(default_factory=list)  # those that ran with no recorded call
+    uncovered: list[str] = field(default_factory=list)  # only in runs that format 2 stored
+    stopped_for: list[str] = field(default_factory=list)  # uncovered tools, before they could run
     caller: Caller | None = None  # of a live request; not stored either
     opening: list[str] | None = None  # the messages of its first model request; nor are these
     requests: ModelRequests | None = None  # nor these

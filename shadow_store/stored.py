@@ -9,7 +9,7 @@ from diffing import Comparison, Diff
 from shadow_core.errors import RecordError
 from shadow_core.record import Json, Record
 from shadow_core.redact import REDACTED, Redactor
-from shadow_core.run import AskedCall, Blocked, Call, Outcome, Raised, Run, Source, Turn
+from shadow_core.run import Blocked, Call, Outcome, Raised, Run, Source, Turn
 from shadow_core.traffic import Headers, Mirrored, Request, decoded_body, header
 from shadow_store.config import ServiceConfig
 from shadow_store.request_excerpt import excerpt_of
@@ -140,7 +140,7 @@ class Scrubber:
         clean = text is turn.text and all(swap(a.arguments) is a.arguments for a in turn.asked)
         if clean and not turn.error and not turn.raw:
             return turn
-        asked = [AskedCall(each.tool, swap(each.arguments), each.id) for each in turn.asked]
+        asked = [replace(each, arguments=swap(each.arguments)) for each in turn.asked]
         # A stream splits a secret over events, where it cannot be found, so keep only clean ones.
         raw = turn.raw if clean and swap(turn.raw) is turn.raw else None
         error = turn.error and self._text(turn.error)

@@ -54,6 +54,7 @@ class ToolConfig(Section):
     kind: ToolKind | None = None
     critical: bool = False
     tape: bool = True
+    proposal: bool = False
     aliases: ToolNames = Field(default_factory=list)
     ignore: Names = Field(default_factory=list)
     unordered: Names = Field(default_factory=list)
@@ -200,7 +201,9 @@ class Policy(Section):
             names = [name, *tool.aliases]
             for own in names:
                 others = [other for other in names if other != own]
-                policies[own] = ToolPolicy(tool.kind, tool.tape, others, tool.argument_rules())
+                policies[own] = ToolPolicy(
+                    tool.kind, tool.tape, others, tool.argument_rules(), tool.proposal
+                )
         return policies
 
     def fingerprint(self) -> str:
