@@ -7,13 +7,12 @@ import asyncio
 import collections
 import dataclasses
 import enum
-import functools
 import sys
-import sysconfig
 import threading
 from collections.abc import Callable
 from typing import Any
 
+from dryrun.codec._passive import attributes_of, entries_of, is_own_class, is_row, items_of
 from dryrun.codec._values import MAX_DEPTH, TooLarge, imported_class, name_of
 
 _MAX_VALUES = 200_000
@@ -25,7 +24,6 @@ _LOCKS: dict[type, Callable[[], Any]] = {
 LOCK_TYPES = tuple(_LOCKS)
 _ORM_ATTRIBUTES = ("_state", "_sa_instance_state", "_prefetched_objects_cache")
 _SEQUENCES = (list, tuple, set, frozenset)
-_LIBRARY_FOLDERS = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
 
 
 @dataclasses.dataclass(slots=True)
@@ -34,30 +32,6 @@ class Instance:
 
     cls: str
     attributes: dict[str, Any]
-
-
-@functools.lru_cache(maxsize=1024)
-def is_own_class(cls: type, package: str) -> bool:
-    """Whether the agent's authors wrote it. A library's object may be a client, with secrets."""
-    if cls.__module__.partition(".")[0] in (package, "__main__"):
-        return True
-    file = getattr(sys.modules.get(cls.__module__), "__file__", None)
-    return bool(file and not file.startswith(_LIBRARY_FOLDERS) and "site-packages" not in file)
-
-
-def attributes_of(value: Any) -> dict[str, Any]:
-    found = dict(getattr(value, "__dict__", ()))
-    for cls in type(value).__mro__:
-        slots = vars(cls).get("__slots__", ())
-        for name in (slots,) if isinstance(slots, str) else slots:
-            if not name.startswith("__") and hasattr(value, name):
-                found[name] = getattr(value, name)
-    return found
-
-
-def is_row(cls: type) -> bool:
-    """Of Django's ORM or SQLAlchemy's."""
-    return hasattr(cls, "_sa_class_manager") or hasattr(cls, "_default_manager")
 
 
 def _is_data(cls: type) -> bool:
@@ -91,10 +65,12 @@ def flatten(value: Any, takes: Callable[[type], bool]) -> Any:
             return Instance(name_of(cls), {})
         if cls is collections.deque:
             return Instance(name_of(cls), {"items": flat([*value]), "maxlen": value.maxlen})
-        if issubclass(cls, dict):
-            return {key: flat(item) for key, item in list(value.items())}
-        if issubclass(cls, list) or cls is tuple:
-            return (tuple if cls is tuple else list)(map(flat, list(value)))
+        if issubclass(cls, dict | list) or cls is tuple:
+            if (entries := entries_of(value)) is not None:
+                return {key: flat(item) for key, item in entries.items()}
+            if (items := items_of(value)) is not None:
+                return (tuple if cls is tuple else list)(map(flat, items))
+            return value
         if _is_data(cls) or cls in _SEQUENCES or callable(value) or not takes(cls):
             return value
         found = attributes_of(value).items()

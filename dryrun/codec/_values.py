@@ -6,12 +6,14 @@ process has already imported, and only plain kinds of data are built.
 """
 
 import base64
+import contextlib
 import dataclasses
 import datetime
 import decimal
 import enum
 import functools
 import hashlib
+import inspect
 import itertools
 import json
 import marshal
@@ -22,8 +24,21 @@ import time
 import uuid
 from collections import deque
 from collections.abc import Callable, Mapping
+from types import MemberDescriptorType
 from typing import Any, TypeVar, get_args
 
+from dryrun.codec._models import Detacher, Withheld, is_built_in
+from dryrun.codec._passive import (
+    attributes_of,
+    defines,
+    entries_of,
+    is_model,
+    is_own_class,
+    is_row,
+    items_of,
+    left_in,
+)
+from shadow_core.credentials import names_a_secret
 from shadow_core.record import Json
 
 MAX_DEPTH = 48
@@ -34,12 +49,8 @@ _FIELD_BYTES = 16
 _MANY_ITEMS = 32  # from here on, a container is copied in slices
 _SLICE_BYTES = 2**15  # also how much is copied between two looks at the clock
 _SCALARS = frozenset({int, bool, type(None)})
-_PLAIN_BASES: list[tuple[Any, Any]] = [
-    (Mapping, dict),
-    (str, str.__str__),
-    (int, int),
-    (list, list),
-]
+_ITERATOR = "iterator"
+_OBJECT_BYTES = 4096  # a larger object is a service or a cache, and no value
 
 Place = tuple["Place", str | int] | None  # the parent's place and the step from there
 
@@ -88,11 +99,6 @@ def imported_class(name: str) -> type | None:
     return found if isinstance(found, type) else None
 
 
-def _is_model(cls: type) -> bool:
-    pydantic = sys.modules.get("pydantic.main")
-    return getattr(pydantic, "BaseModel", None) in cls.__mro__
-
-
 def _is_untyped(annotation: Any) -> bool:
     """Whether it leaves the class of some value unsaid."""
     if isinstance(annotation, TypeVar) or annotation in (Any, object, list, tuple, dict):
@@ -110,11 +116,6 @@ def _untyped_fields(cls: Any) -> dict[str, str]:
     }
 
 
-def _is_request(cls: type) -> bool:
-    """Starlette's is a Mapping, of a scope that holds the user's credentials."""
-    return getattr(sys.modules.get("starlette.requests"), "HTTPConnection", None) in cls.__mro__
-
-
 def _key(place: Place) -> str:
     if place is None:
         return ""
@@ -122,11 +123,18 @@ def _key(place: Place) -> str:
 
 
 class Encoder:
-    """Takes a deep copy of one value as JSON, within `limit` bytes and `seconds` of CPU."""
+    """Takes a deep copy of one value as JSON, within `limit` bytes and `seconds` of CPU.
 
-    __slots__ = ("_check_at", "_clock", "_seconds", "_spent", "limit", "size", "types")
+    It never consumes, loads or changes the value. With `opens`, an ordinary object that holds only
+    data is shown as its attributes, so that two calls' arguments can be told apart.
+    """
 
-    def __init__(self, limit: float = math.inf, seconds: float = math.inf) -> None:
+    __slots__ = ("_check_at", "_clock", "_opens", "_seconds", "_spent", "limit", "size", "types")
+
+    def __init__(
+        self, limit: float = math.inf, seconds: float = math.inf, *, opens: bool = False
+    ) -> None:
+        self._opens = opens
         self.limit = limit
         self.size = 0
         self.types: dict[str, str] = {}
@@ -165,7 +173,7 @@ class Encoder:
         elif cls in _SCALARS:
             copy = value
         elif issubclass(cls, float) and math.isfinite(value):
-            copy = float(value)
+            copy = float.__float__(value)
         else:
             copy = self._typed(value, place, depth)
         self.size += size
@@ -215,7 +223,7 @@ class Encoder:
         return copy
 
     def _with_text_keys(self, value: dict[Any, Any], place: Place) -> dict[str, Any]:
-        if not all(isinstance(key, str) for key in value):
+        if not all(issubclass(type(key), str) for key in value):
             whole = all(type(key) is int for key in value)
             self.types[_key(place)] = _INT_KEYS if whole else OPAQUE
         return {str(Encoder(self.limit).encode(key)): item for key, item in value.items()}
@@ -228,7 +236,7 @@ class Encoder:
         if to_text := _TO_TEXT.get(cls):
             self.types[key] = name_of(cls)
             return self.encode(to_text(value))
-        if _is_model(cls):
+        if is_model(cls):
             self.types[key] = name_of(cls)
             copy = self._model(value, key, depth)
             if _untyped_fields(cls):
@@ -236,35 +244,80 @@ class Encoder:
             return copy
         if issubclass(cls, enum.Enum):
             self.types[key] = name_of(cls)
-            return Encoder(self.limit).encode(value.value)
-        for base, plain in _PLAIN_BASES:
-            if issubclass(cls, base) and not _is_request(cls):
-                return self.encode(plain(value), place, depth)
+            return Encoder(self.limit).encode(value._value_)
+        if issubclass(cls, str | int):
+            return self.encode(str.__str__(value) if issubclass(cls, str) else int.__int__(value))
+        if (entries := entries_of(value)) is not None:
+            return self.encode(entries, place, depth)
+        if (items := items_of(value)) is not None:
+            if not issubclass(cls, list):
+                self.types[key] = name_of(cls)
+            if issubclass(cls, set | frozenset):
+                items.sort(key=self._order)
+            return self.encode(items, place, depth)
+        if (items := left_in(value)) is not None:
+            self.types[key] = _ITERATOR
+            return self.encode(items, place, depth)
         self.types[key] = name_of(cls)
         if dataclasses.is_dataclass(cls):
-            names = (field.name for field in dataclasses.fields(cls))
-            return self.encode({name: getattr(value, name, None) for name in names}, place, depth)
-        if issubclass(cls, set | frozenset):
-            return self.encode(sorted(value, key=repr), place, depth)
-        if issubclass(cls, tuple | deque):
-            return self.encode(list(value), place, depth)
+            return self.encode(self._fields(value, key), place, depth)
         for base, to_text, _ in _AS_TEXT:
             if issubclass(cls, base):
                 return self.encode(to_text(value))
-        # Its repr could hold a secret or an address that differs in every process.
         self.types[key] = OPAQUE
-        return f"<{cls.__qualname__}>"
+        return self._object(value, depth)
+
+    def _object(self, value: Any, depth: int) -> Json:
+        if self._opens:
+            inner = _DataOnly(_OBJECT_BYTES, opens=True)
+            with contextlib.suppress(TooLarge):
+                copy = inner._object(value, depth)
+                self.size += inner.size
+                return copy
+        # Its repr could hold a secret or an address that differs in every process.
+        return repr(value) if type(value) is Withheld else f"<{type(value).__qualname__}>"
+
+    def _order(self, item: Any) -> str:
+        return repr(
+            item if is_built_in(item) else Encoder(self.limit, opens=self._opens).encode(item)
+        )
+
+    def _fields(self, value: Any, key: str) -> dict[str, Any]:
+        """A dataclass's. One that a descriptor gives, such as an expired column, is left out."""
+        stored, found = attributes_of(value), {}
+        for field in dataclasses.fields(type(value)):
+            default = inspect.getattr_static(type(value), field.name, None)
+            if field.name in stored:
+                found[field.name] = stored[field.name]
+            elif type(default) is MemberDescriptorType:  # an empty slot
+                found[field.name] = None
+            elif not defines(type(default), "__get__"):
+                found[field.name] = default
+            elif f"_{field.name}" in stored:
+                found[field.name], self.types[key] = stored[f"_{field.name}"], OPAQUE
+            else:
+                self.types[key] = OPAQUE
+        return found
 
     def _model(self, model: Any, key: str, depth: int) -> Json:
         """A model restores its own fields, so their types need no note."""
         from pydantic_core import from_json
 
+        detacher = Detacher()
+        safe = detacher.detached(model)
+        if not detacher.is_whole:
+            self.types[key] = OPAQUE
         options = {"by_alias": True, "round_trip": True, "warnings": False}
         try:
-            text = model.model_dump_json(**options)
+            text = safe.model_dump_json(**options)
         except ValueError:  # a field of a type that pydantic cannot write
-            inner = Encoder(self.limit - self.size)
-            copy = inner.encode(model.model_dump(**options), None, depth)
+            try:
+                fields = safe.model_dump(**options)
+            except ValueError:  # its own serializer needs a value that was withheld
+                self.types[key] = OPAQUE
+                return f"<{type(model).__qualname__}>"
+            inner = Encoder(self.limit - self.size, opens=self._opens)
+            copy = inner.encode(fields, None, depth)
             self.size += inner.size
             if OPAQUE in inner.types.values():
                 self.types[key] = OPAQUE
@@ -278,12 +331,12 @@ class Encoder:
         if isinstance(copy, dict):
             model_class: type = type(model)
             for name, alias in _untyped_fields(model_class).items():
-                if copy.get(alias) and not _is_built_in(value := vars(model).get(name)):
+                if copy.get(alias) and not is_built_in(value := vars(model).get(name)):
                     self._note_models(value, copy[alias], (place, alias))
 
     def _note_models(self, value: Any, copy: Json, place: Place) -> None:
         """Such as the items of a generic page, which would otherwise come back as dicts."""
-        if _is_model(type(value)) and isinstance(copy, dict):
+        if is_model(type(value)) and isinstance(copy, dict):
             self.types[key := _key(place)] = name_of(type(value))
             self.size += len(key) + _FIELD_BYTES
             self._note_fields(value, copy, place)
@@ -295,12 +348,33 @@ class Encoder:
                 self._note_models(item, copy[index], (place, index))
 
 
-def _is_built_in(value: Any) -> bool:
-    try:
-        marshal.dumps(value)
-    except ValueError:
-        return False
-    return True
+class _DataOnly(Encoder):
+    """Shows an object as its attributes. Gives up on one with more than data, such as a client."""
+
+    __slots__ = ()
+
+    def _object(self, value: Any, depth: int) -> Json:
+        cls: Any = type(value)
+        if names_a_secret(cls.__name__) or defines(cls, "__call__", "__iter__", "__getattr__"):
+            raise TooLarge
+        shows_private = is_own_class(cls, "") and not is_row(cls)
+        stored = {
+            name: f"<{type(item).__qualname__}>" if _is_secret(name, item) else item
+            for name, item in attributes_of(value).items()
+            if (shows_private or not name.startswith("_")) and not _is_relation(cls, item)
+        }
+        if not stored:
+            raise TooLarge
+        return self.encode(stored, None, depth + 1)
+
+
+def _is_secret(name: str, item: Any) -> bool:
+    return names_a_secret(name) and type(item) not in _SCALARS
+
+
+def _is_relation(cls: type, item: Any) -> bool:
+    """Whether a row's relations are loaded is chance, and they lead back to it."""
+    return is_row(cls) and any(is_row(type(each)) for each in items_of(item) or [item])
 
 
 def _plain_copy(value: Any) -> tuple[Json, int] | None:
@@ -326,7 +400,7 @@ def to_json(value: Any) -> Json:
 def digest(value: Any, limit: int, seconds: float = math.inf) -> str:
     """Stands for an argument too large to record, so that equal ones still compare equal."""
     try:
-        text = json.dumps(Encoder(limit, seconds).encode(value), sort_keys=True)
+        text = json.dumps(Encoder(limit, seconds, opens=True).encode(value), sort_keys=True)
     except TooLarge:
         return "<too large>"
     return f"<sha256:{hashlib.sha256(text.encode()).hexdigest()}>"
@@ -348,12 +422,14 @@ def revive(
     name = types.get(_key(place)) if types else None
     if name is None:
         return data
+    if name == _ITERATOR:
+        return iter(data)
     if name == _INT_KEYS:
         return {int(key): item for key, item in data.items()}
     cls = declared.get(name.rpartition(":")[2].rpartition(".")[2]) or imported_class(name)
     if cls is None:
         raise LookupError(f"cannot build a value of type {name}")
-    return _build_model(cls, plain, data) if _is_model(cls) else _build(cls, data)
+    return _build_model(cls, plain, data) if is_model(cls) else _build(cls, data)
 
 
 def _build_model(cls: Any, plain: Json, revived: Any) -> Any:
@@ -366,7 +442,7 @@ def _build_model(cls: Any, plain: Json, revived: Any) -> Any:
 
 def _with_models(value: Any, revived: Any) -> Any:
     """A field as its model validated it, with the models that were noted in it put back."""
-    if _is_model(type(revived)):
+    if is_model(type(revived)):
         return revived
     if type(value) is dict and type(revived) is dict:
         return {key: _with_models(item, revived.get(key)) for key, item in value.items()}

@@ -4,14 +4,17 @@ import contextlib
 import dataclasses
 import inspect
 import itertools
+import types
 from collections.abc import Generator, Iterator
 from typing import Any
 
-from dryrun.codec._objects import Instance, attributes_of, flatten, is_own_class, is_row, restore
+from dryrun.codec._objects import Instance, flatten, restore
+from dryrun.codec._passive import attributes_of, defines, entries_of, is_own_class, is_row
 from dryrun.codec._values import OPAQUE, Encoder, imported_class, name_of
 from dryrun.runtime._process import process
 from dryrun.tools._caller import is_secret_field, without_secrets
 
+_ROUTINES = (types.FunctionType, types.MethodType, types.BuiltinFunctionType)
 _DEEPEST = 4
 _MOST_VALUES = 300  # of one library's object, which may lead to all that its client has cached
 _CONNECTIONS = ("client", "connection", "channel", "session", "bot", "app", "application", "pool")
@@ -37,8 +40,8 @@ def _with_foreigners(value: Any, depth: int, budget: Iterator[int] | None) -> An
         return None
     if cls in (str, int, float, bool, bytes) or value is None:
         return value
-    if isinstance(value, dict):
-        items = itertools.islice(list(value.items()), _MOST_VALUES if budget else None)
+    if issubclass(cls, dict) and (entries := entries_of(value)) is not None:
+        items = itertools.islice(entries.items(), _MOST_VALUES if budget else None)
         return {key: _with_foreigners(item, depth, budget) for key, item in items}
     if cls in (list, tuple):
         items = value[:_MOST_VALUES] if budget else value
@@ -61,16 +64,20 @@ def _data_of(value: Any) -> dict[str, Any]:
         if not hasattr(value, "request"):  # the request itself
             return {"id": value.id, "retries": value.retries}
         return {"name": value.name, "max_retries": value.max_retries, "request": value.request}
-    if inspect.isroutine(value) or type(value).__name__.lower().endswith(("client", "connection")):
+    if type(value) in _ROUTINES or type(value).__name__.lower().endswith(("client", "connection")):
         return {}
     return {
         name: item
         for name, item in attributes_of(value).items()
         if not name.startswith("_")
-        and not inspect.isroutine(item)
-        and (name not in _CONNECTIONS or isinstance(item, str | int) or hasattr(item, "id"))
-        and not (is_secret_field(name) and not isinstance(item, str))
+        and type(item) not in _ROUTINES
+        and (name not in _CONNECTIONS or issubclass(type(item), str | int) or _has_id(item))
+        and not (is_secret_field(name) and not issubclass(type(item), str))
     }
+
+
+def _has_id(value: Any) -> bool:
+    return "id" in attributes_of(value) or defines(type(value), "id")
 
 
 def unpacked(value: Any) -> Any:

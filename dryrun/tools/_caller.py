@@ -2,10 +2,13 @@
 
 import dataclasses
 import re
+from types import MemberDescriptorType
 from typing import Any
 from urllib.parse import parse_qsl, unquote
 
+from dryrun.codec._models import extra_of, with_fields
 from dryrun.codec._objects import Instance
+from dryrun.codec._passive import attributes_of, entries_of, is_model
 from dryrun.runtime._recorder import Recorder
 from shadow_core.credentials import names_a_secret, names_a_session
 
@@ -71,29 +74,34 @@ def without_secrets(value: Any, secrets: list[str], *, by_name: bool = True) -> 
     """A copy of a flattened value, with a placeholder for these texts and for secret fields."""
 
     def clean(value: Any) -> Any:
-        if isinstance(value, str):
+        cls: Any = type(value)  # `isinstance` would load a lazy object
+        if issubclass(cls, str):
             for secret in secrets:
                 value = value.replace(secret, PLACEHOLDER) if secret in value else value
             return value
-        if isinstance(value, Instance):
+        if cls is Instance:
             return Instance(value.cls, clean(value.attributes))
-        if isinstance(value, dict):
-            return {clean(key): field(key, item) for key, item in value.items()}
-        if type(value) in (list, tuple, set, frozenset):
-            return type(value)(map(clean, value))
-        if isinstance(value, tuple) and hasattr(value, "_fields"):
-            return value._make(map(field, value._fields, value))  # type: ignore[attr-defined]
-        if hasattr(type(value), "model_copy"):
-            return value.model_copy(update={name: field(name, item) for name, item in value})
-        if dataclasses.is_dataclass(value) and not isinstance(value, type):
-            copy = object.__new__(type(value))
-            for each in dataclasses.fields(value):
-                object.__setattr__(copy, each.name, field(each.name, getattr(value, each.name)))
+        if (entries := entries_of(value)) is not None:
+            return {clean(key): field(key, item) for key, item in entries.items()}
+        if cls in (list, tuple, set, frozenset):
+            return cls(map(clean, value))
+        if issubclass(cls, tuple) and hasattr(cls, "_fields"):
+            return value._make(map(field, value._fields, value))
+        if is_model(cls):
+            return with_fields(value, clean(attributes_of(value)), clean(extra_of(value)))
+        if dataclasses.is_dataclass(cls):
+            copy = object.__new__(cls)
+            stored = clean(attributes_of(value))
+            if hasattr(copy, "__dict__"):
+                vars(copy).update(stored)  # past an ORM's descriptors, which would note a change
+            for name in stored:
+                if type(getattr(cls, name, None)) is MemberDescriptorType:
+                    object.__setattr__(copy, name, stored[name])
             return copy
         return value
 
     def field(name: Any, item: Any) -> Any:
-        if by_name and item and isinstance(item, str | bytes) and is_secret_field(name):
+        if by_name and issubclass(type(item), str | bytes) and item and is_secret_field(name):
             return PLACEHOLDER if isinstance(item, str) else PLACEHOLDER.encode()
         return clean(item)
 

@@ -119,7 +119,7 @@ def _record_start(invocation: Invocation, recorder: Recorder) -> None:
 
 
 def _copy_arguments(arguments: Any, recorder: Recorder) -> Json:
-    encoder = Encoder(max(recorder.room(), _SMALL_ARGUMENT), recorder.copy_seconds)
+    encoder = Encoder(max(recorder.room(), _SMALL_ARGUMENT), recorder.copy_seconds, opens=True)
     try:
         copy = encoder.encode(dict(arguments) if isinstance(arguments, dict) else arguments)
     except TooLarge as error:
@@ -136,7 +136,7 @@ def _copy_arguments(arguments: Any, recorder: Recorder) -> Json:
 
 def _copy_or_digest(value: Any, most: int, seconds: float) -> Json:
     try:
-        return Encoder(_SMALL_ARGUMENT).encode(value)
+        return Encoder(_SMALL_ARGUMENT, opens=True).encode(value)
     except TooLarge:
         return digest(value, most, seconds)
 

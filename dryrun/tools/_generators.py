@@ -13,11 +13,14 @@ from dryrun.runtime._recorder import current_call
 from dryrun.runtime._tool import Answer, Tool
 from dryrun.tools._dispatch import begin, delay_of, end
 
+Around = Callable[[], contextlib.AbstractContextManager[None]]  # entered for each step
+
 
 class _Stream:
     """One call of a generator. Each item is copied as it passes, since a reader may change it."""
 
-    def __init__(self, tool: Tool, arguments: Any) -> None:
+    def __init__(self, tool: Tool, arguments: Any, around: Around) -> None:
+        self._around, self._flat = around, tool.encode or (lambda item: item)
         self.invocation, self.answer = begin(tool, arguments)
         recorder = self.invocation.recorder
         self._encoder = Encoder(recorder.room() if recorder else 0)
@@ -29,7 +32,8 @@ class _Stream:
         outside = current_call.get()
         current_call.set(self.invocation)
         try:
-            yield
+            with self._around():
+                yield
         finally:
             current_call.set(outside)
 
@@ -38,7 +42,7 @@ class _Stream:
             return
         items, self._items = self._items, None
         try:
-            items.append(self._encoder.encode(item, (None, len(items))))
+            items.append(self._encoder.encode(self._flat(item), (None, len(items))))
         except TooLarge:
             recorder.hit(recorder.tightest_limit())
         except Exception:
@@ -71,8 +75,10 @@ async def _answer_items_async(answer: Answer) -> AsyncGenerator[Any, Any]:
         yield item
 
 
-def stream_tool(tool: Tool, arguments: Any, run: Callable[[], Any]) -> Generator[Any, Any, Any]:
-    stream = _Stream(tool, arguments)
+def stream_tool(
+    tool: Tool, arguments: Any, run: Callable[[], Any], around: Around = contextlib.nullcontext
+) -> Generator[Any, Any, Any]:
+    stream = _Stream(tool, arguments, around)
     try:
         if stream.answer.delay:
             time.sleep(delay_of(stream.invocation, stream.answer))
@@ -101,12 +107,14 @@ def stream_tool(tool: Tool, arguments: Any, run: Callable[[], Any]) -> Generator
 
 
 def async_stream_wrapper(
-    prepare: Callable[..., tuple[Tool, Any]], function: Callable[..., Any]
+    prepare: Callable[..., tuple[Tool, Any]],
+    function: Callable[..., Any],
+    around: Around = contextlib.nullcontext,
 ) -> Callable[..., Any]:
     """The wrapper itself, since an async generator cannot delegate with `yield from`."""
 
     async def wrapper(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
-        stream = _Stream(*prepare(args, kwargs))
+        stream = _Stream(*prepare(args, kwargs), around)
         try:
             if stream.answer.delay:
                 await asyncio.sleep(delay_of(stream.invocation, stream.answer))

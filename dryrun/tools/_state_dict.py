@@ -5,7 +5,8 @@ from collections.abc import Iterator, MutableMapping
 from typing import Any
 
 from dryrun.codec._annotations import decode
-from dryrun.codec._objects import flatten, is_own_class, restore
+from dryrun.codec._objects import flatten, restore
+from dryrun.codec._passive import entry_of, is_own_class
 from dryrun.codec._values import to_json
 from dryrun.runtime._process import log, process
 from dryrun.runtime._recorder import Recorder, current
@@ -63,7 +64,7 @@ class StateDict(MutableMapping[Any, Any]):
         call = Call(self._name, {"key": to_json(safe_key)}, "state")
 
         def found() -> Any:
-            values = [self._entries[key]] if key in self._entries else []
+            values = entry_of(self._entries, key)
             flat = flatten(values, lambda cls: is_own_class(cls, self._package))
             return without_secrets(flat, secrets, by_name=False)
 

@@ -13,13 +13,15 @@ from collections.abc import Collection, Iterator, MutableMapping
 from contextvars import ContextVar
 from typing import Any
 
-from dryrun.codec._objects import LOCK_TYPES, attributes_of, flatten, is_own_class, is_row, restore
+from dryrun.codec._objects import LOCK_TYPES, flatten, restore
+from dryrun.codec._passive import attributes_of, is_own_class, is_row
 from dryrun.codec._values import to_json
 from dryrun.replay._plausible import plausible
 from dryrun.runtime._process import process
 from dryrun.runtime._recorder import current, recording
 from dryrun.runtime._tool import Tool
 from dryrun.tools._dispatch import acall_tool, call_tool, is_watched
+from dryrun.tools._generators import async_stream_wrapper, stream_tool
 from dryrun.tools._saving import current_save
 from dryrun.tools._signature import Arguments, Signature
 from dryrun.tools._state_dict import StateDict
@@ -225,11 +227,18 @@ class _Method:
         def plain(*args: Any, **kwargs: Any) -> Any:
             if self._skips_dispatch(args):
                 return function(*args, **kwargs)
+            if inspect.isgeneratorfunction(function) and not process.shadow:
+                steps = functools.partial(function, *args, **kwargs)
+                return stream_tool(*self._plan(args, kwargs), steps, self._at_work)
 
             def run() -> Any:
-                with _inside_store_method(self._name if self._saves else None):
+                with self._at_work():
                     found = function(*args, **kwargs)
-                    return list(found) if inspect.isgenerator(found) else found
+                    return (
+                        list(found)
+                        if process.shadow and type(found) is types.GeneratorType
+                        else found
+                    )
 
             value = self._restored(call_tool(*self._plan(args, kwargs), run))
             return iter(value or ()) if inspect.isgeneratorfunction(function) else value
@@ -239,19 +248,26 @@ class _Method:
                 return await function(*args, **kwargs)
 
             async def run() -> Any:
-                with _inside_store_method(self._name if self._saves else None):
+                with self._at_work():
                     return await function(*args, **kwargs)
 
             return self._restored(await acall_tool(*self._plan(args, kwargs), run))
+
+        live_stream = async_stream_wrapper(self._plan, function, self._at_work)
 
         async def stream(*args: Any, **kwargs: Any) -> Any:
             if self._skips_dispatch(args):
                 async for item in function(*args, **kwargs):
                     yield item
                 return
+            if not process.shadow:
+                async with contextlib.aclosing(live_stream(*args, **kwargs)) as items:
+                    async for item in items:
+                        yield item
+                return
 
             async def run() -> Any:
-                with _inside_store_method(self._name if self._saves else None):
+                with self._at_work():
                     return [item async for item in function(*args, **kwargs)]
 
             for item in self._restored(await acall_tool(*self._plan(args, kwargs), run)) or ():
@@ -266,6 +282,9 @@ class _Method:
         return functools.wraps(function)(
             coroutine if inspect.iscoroutinefunction(function) else plain
         )
+
+    def _at_work(self) -> contextlib.AbstractContextManager[None]:
+        return _inside_store_method(self._name if self._saves else None)
 
     def _skips_dispatch(self, args: tuple[Any, ...]) -> bool:
         if not is_watched() or (_working.get() and not (process.shadow and self._saves)):

@@ -8,7 +8,8 @@ from typing import Any, TypeVar, overload
 
 from dryrun.codec._annotations import decode
 from dryrun.codec._exceptions import describe, rebuild
-from dryrun.codec._objects import flatten, is_own_class, is_row, restore
+from dryrun.codec._objects import flatten, restore
+from dryrun.codec._passive import is_own_class, is_row
 from dryrun.codec._values import OPAQUE, Encoder, TooLarge
 from dryrun.runtime._patching import Patcher
 from dryrun.runtime._process import log, process

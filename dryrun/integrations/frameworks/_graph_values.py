@@ -19,12 +19,12 @@ class _Item:
 
 
 def _loaded(module: str, name: str) -> Any:
-    """The class, or no class at all, for `isinstance`."""
+    """The class, or no class at all, for `issubclass`. `isinstance` would load a lazy object."""
     return getattr(sys.modules.get(f"langgraph.{module}"), name, ())
 
 
 def is_command(value: Any) -> bool:
-    return isinstance(value, _loaded("types", "Command"))
+    return issubclass(type(value), _loaded("types", "Command"))
 
 
 def mapped(value: Any, change: Callable[[Any], Any]) -> Any:
@@ -33,7 +33,7 @@ def mapped(value: Any, change: Callable[[Any], Any]) -> Any:
         return {key: mapped(item, change) for key, item in value.items()}
     if type(value) in (list, tuple):
         return type(value)(mapped(item, change) for item in value)
-    if isinstance(value, tuple) and hasattr(value, "_make"):
+    if issubclass(type(value), tuple) and hasattr(value, "_make"):
         return value._make(mapped(item, change) for item in value)
     if is_command(value):
         update, goto = mapped(value.update, change), mapped(value.goto, change)
@@ -45,9 +45,9 @@ def portable(value: Any) -> Any:
     send, item = _loaded("types", "Send"), _loaded("store.base", "Item")
 
     def change(leaf: Any) -> Any:
-        if isinstance(leaf, send):
+        if issubclass(type(leaf), send):
             return _Send(leaf.node, portable(leaf.arg))
-        return _Item(hasattr(leaf, "score"), leaf.dict()) if isinstance(leaf, item) else leaf
+        return _Item(hasattr(leaf, "score"), leaf.dict()) if issubclass(type(leaf), item) else leaf
 
     return mapped(value, change)
 
