@@ -9,6 +9,7 @@ import functools
 import json
 import math
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Hashable
 from dataclasses import dataclass, field
@@ -126,6 +127,11 @@ def unwrapped(value: Json) -> Json:
     return value
 
 
+def composed(text: str) -> str:
+    """`é` is one text, whether it is written as one code point or as two."""
+    return unicodedata.normalize("NFC", text)
+
+
 def normalise(arguments: Json, scope: Scope | None = None) -> Hashable:
     """Raises RecordError past MAX_DEPTH."""
     if arguments is None or arguments == "" or (scope and "ignore" in scope.active):
@@ -135,7 +141,7 @@ def normalise(arguments: Json, scope: Scope | None = None) -> Hashable:
 
 def _normal(value: object, scope: Scope | None, depth: int) -> Hashable:
     if isinstance(value, str):
-        text = value
+        text = composed(value)
         value = unwrapped(text)
         if isinstance(value, str):
             if scope is None:
@@ -179,7 +185,7 @@ def _normal_object(value: dict[Json, Json], scope: Scope | None, depth: int) -> 
         # An object that held only ignored fields is as good as absent.
         if inner and item and normal == frozenset():
             continue
-        pairs.append((str(key), normal))
+        pairs.append((composed(str(key)), normal))
     return frozenset(pairs)
 
 

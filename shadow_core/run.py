@@ -8,6 +8,8 @@ from shadow_core.received import Received
 from shadow_core.record import Json, Record
 from shadow_core.sent_requests import ModelRequests
 
+Stop = Literal["length", "filter", "bad_call"]
+
 MAX_OFFERED = 1000
 
 ToolKind = Literal["read", "write", "state"]
@@ -66,6 +68,9 @@ class Turn(Record):
     cache_write_1h_tokens: int | None = None  # the part of the cache writes that is kept an hour
     iterations: list[Iteration] | None = None  # the counts above are their sums
     reused: bool = False  # answered with the primary's response, so nothing was paid for it
+    # Why the provider stopped the model before it had finished: a limit on tokens, a content
+    # filter or refusal, or a tool call that it could not read.
+    stopped: Stop | None = None
 
     @property
     def tokens(self) -> int | None:

@@ -46,6 +46,7 @@ class AnthropicDraft(Draft):
         elif kind == "message_delta":
             self._add_usage(obj(event.get("usage")))
             self.note_made(obj(obj(event.get("delta")).get("container")).get("id"))
+            self.stop(obj(event.get("delta")).get("stop_reason"))
             self.complete = True
         elif kind == "message_stop":
             self.ended = True
@@ -58,6 +59,7 @@ class AnthropicDraft(Draft):
     def _add_message(self, message: dict[str, Any]) -> None:
         self.model = string(message.get("model"))
         self._add_usage(obj(message.get("usage")))
+        self.stop(message.get("stop_reason"))
         self.note_made(message.get("id"))
         self.note_made(obj(message.get("container")).get("id"))
         for block in objects(message.get("content")):

@@ -23,11 +23,13 @@ class BedrockDraft(Draft):
                 index = count(block.get("contentBlockIndex"))
                 self.ask(index, use.get("name"), use.get("toolUseId"))
         elif "messageStop" in event:
+            self.stop(obj(event["messageStop"]).get("stopReason"))
             self.complete = True
         elif "metadata" in event:
             self._usage = obj(obj(event["metadata"]).get("usage"))
         elif message := obj(obj(event.get("output")).get("message")):
             self._add_message(message)
+            self.stop(event.get("stopReason"))
             self._usage, self.complete = obj(event.get("usage")), True
         elif error := event.get("error") or string(event.get("message") or event.get("Message")):
             self.fail(error)
@@ -46,7 +48,8 @@ class BedrockDraft(Draft):
         """Llama, Mistral and Titan, which take a prompt."""
         for part in [event, *objects(event.get("outputs") or event.get("results"))[:1]]:
             self.say(part.get("generation") or part.get("outputText") or part.get("text"))
-            self.complete |= bool(part.get("stop_reason") or part.get("completionReason"))
+            self.stop(reason := part.get("stop_reason") or part.get("completionReason"))
+            self.complete |= bool(reason)
         metrics = obj(event.get("amazon-bedrock-invocationMetrics"))
         sent = metrics.get("inputTokenCount", event.get("prompt_token_count"))
         written = metrics.get("outputTokenCount", event.get("generation_token_count"))

@@ -5,13 +5,23 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from shadow_core.record import Json
-from shadow_core.run import AskedCall, Turn
+from shadow_core.run import AskedCall, Stop, Turn
 from shadow_core.wire.shapes import loads, obj, string
 
 _MAX_LABEL = 500  # characters of a name, id or error message
 _MAX_DEPTH = 64  # of arguments; a record nested much deeper cannot be serialised
 _MAX_MADE = 100
 _CALL_COST = 256  # bytes charged for a call besides its arguments, so that their number is bounded
+# Every API's reasons for an early stop, in lower case.
+_STOPS: dict[Stop, str] = {
+    "length": "length max_tokens max_output_tokens model_length model_context_window_exceeded",
+    "filter": """content_filter content_filtered refusal guardrail_intervened safety recitation
+        language blocklist prohibited_content spii image_safety image_prohibited_content
+        image_recitation""",
+    "bad_call": """malformed_function_call unexpected_tool_call too_many_tool_calls
+        malformed_tool_use malformed_model_output""",
+}
+_STOP_OF = {reason: stop for stop, reasons in _STOPS.items() for reason in reasons.split()}
 
 
 class ResponseTooLargeError(Exception):
@@ -32,6 +42,7 @@ class Draft:
     def __init__(self, max_bytes: int) -> None:
         self.model = ""
         self.error: str | None = None
+        self.stopped: Stop | None = None
         self.complete = False  # the model has finished; usage may still follow
         self.ended = False  # nothing of interest can follow
         self.made: set[str] = set()  # ids of what the provider keeps: messages and containers
@@ -68,6 +79,10 @@ class Draft:
             self._spend(len(repr(piece)))
             call.parsed = piece
 
+    def stop(self, reason: Json) -> None:
+        if reason:
+            self.stopped = _STOP_OF.get(string(reason).lower(), self.stopped)
+
     def note_made(self, made_id: Json) -> None:
         if (made_id := string(made_id)[:_MAX_LABEL]) and len(self.made) < _MAX_MADE:
             self.made.add(made_id)
@@ -88,6 +103,7 @@ class Draft:
     def fill(self, turn: Turn) -> None:
         turn.model = self.model[:_MAX_LABEL] or turn.model
         turn.text = "".join(self._text)
+        turn.stopped = self.stopped
         turn.asked = [
             AskedCall(call.tool, _arguments(call), call.id or None) for call in self._calls.values()
         ]

@@ -19,7 +19,7 @@ class GeminiDraft(Draft):
         if event.get("error"):
             self.fail(event["error"])
         if obj(event.get("promptFeedback")).get("blockReason"):
-            self.complete = True
+            self.complete, self.stopped = True, "filter"
         for candidate in objects(event.get("candidates")):
             if candidate.get("index"):
                 continue
@@ -28,6 +28,7 @@ class GeminiDraft(Draft):
                     self.say(part.get("text"))
                 if (call := obj(part.get("functionCall"))).get("name"):
                     self.ask(self.next_key(), call["name"], call.get("id"), call.get("args"))
+            self.stop(candidate.get("finishReason"))
             self.complete = self.complete or bool(candidate.get("finishReason"))
 
     def fill_usage(self, turn: Turn) -> None:

@@ -22,6 +22,7 @@ class OllamaDraft(Draft):
             asked = obj(call.get("function"))
             self.ask(self.next_key(), asked.get("name"), call.get("id"), asked.get("arguments"))
         if event.get("done") is True:
+            self.stop(event.get("done_reason"))
             self._last, self.complete, self.ended = event, True, True
 
     def fill_usage(self, turn: Turn) -> None:

@@ -37,6 +37,7 @@ class ChatDraft(Draft):
                 self.ask(key, function.get("name"), call.get("id"), piece)
             if function := obj(message.get("function_call")):
                 self.ask("function_call", function.get("name"), "", function.get("arguments"))
+            self.stop("refusal" if message.get("refusal") else choice.get("finish_reason"))
             self.complete = self.complete or bool(whole or choice.get("finish_reason"))
 
     def _key(self, call: dict[str, Any]) -> Hashable:
@@ -105,6 +106,7 @@ class ResponsesDraft(Draft):
         self.model = string(response.get("model")) or self.model
         self._usage = obj(response.get("usage"))
         self.note_made(response.get("id"))
+        self.stop(obj(response.get("incomplete_details")).get("reason"))
         self.complete = response.get("status") not in ("queued", "in_progress")
         if response.get("error"):
             self.fail(response["error"])
@@ -116,6 +118,7 @@ class ResponsesDraft(Draft):
             if kind == "message":
                 for part in objects(item.get("content")):
                     self.say(part.get("text") or part.get("refusal"))
+                    self.stop(part.get("type"))
             elif kind in _CALLS:
                 tool = kind.removesuffix("_call") if kind in _BUILT_IN else item.get("name")
                 arguments = item.get(_CALLS[kind], item.get("actions"))
