@@ -68,7 +68,7 @@ def _is_atom(cls: type) -> bool:
 def _field_names(cls: Any) -> frozenset[str] | None:
     if is_model(cls):
         return frozenset(cls.model_fields)
-    if dataclasses.is_dataclass(cls) and not is_row(cls):
+    if not is_row(cls) and dataclasses.is_dataclass(cls):
         return frozenset(field.name for field in dataclasses.fields(cls))
     return None
 

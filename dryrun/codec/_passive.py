@@ -17,7 +17,8 @@ _LIBRARY_FOLDERS = tuple(sysconfig.get_path(name) for name in ("stdlib", "pureli
 _STORAGE = (types.GetSetDescriptorType, types.MemberDescriptorType)
 _VIEWS = frozenset(map(type, ({}.keys(), {}.values(), {}.items())))
 # Their `__reduce__` tells what is left, and does not advance them.
-_ITERATORS = frozenset(type(iter(each)) for each in ([], (), set(), {}, {}.values(), {}.items()))
+_CONTAINERS: tuple[Any, ...] = ([], (), set(), {}, {}.values(), {}.items())
+_ITERATORS = frozenset(type(iter(each)) for each in _CONTAINERS)
 # Libraries' mappings that are known to hold all their entries in memory.
 _IN_MEMORY = frozenset(
     [
@@ -81,7 +82,8 @@ def _storage_of(cls: type) -> dict[str, Any]:
 def attributes_of(value: Any) -> dict[str, Any]:
     """The attributes that it stores. What a property or an ORM would load is left out."""
     found: dict[str, Any] = {}
-    for name, member in _storage_of(type(value)).items():
+    cls: type = type(value)
+    for name, member in _storage_of(cls).items():
         try:
             held = member.__get__(value)
         except AttributeError:  # an empty slot
@@ -117,7 +119,7 @@ def entry_of(mapping: Mapping[Any, Any], key: Any) -> list[Any]:
     cache = getattr(sys.modules.get("cachetools"), "Cache", dict)
     base: Any = next((each for each in (dict, cache) if issubclass(type(mapping), each)), None)
     get: Callable[[Any, Any], Any] = (base or type(mapping)).__getitem__
-    holds = dict.__contains__(mapping, key) if base is dict else key in mapping  # type: ignore[arg-type]
+    holds = dict.__contains__(mapping, key) if base is dict else key in mapping
     return [get(mapping, key)] if holds else []
 
 

@@ -90,7 +90,7 @@ def without_secrets(value: Any, secrets: list[str], *, by_name: bool = True) -> 
         if is_model(cls):
             return with_fields(value, clean(attributes_of(value)), clean(extra_of(value)))
         if dataclasses.is_dataclass(cls):
-            copy = object.__new__(cls)
+            copy = object.__new__(type(value))
             stored = clean(attributes_of(value))
             if hasattr(copy, "__dict__"):
                 vars(copy).update(stored)  # past an ORM's descriptors, which would note a change

@@ -1,4 +1,5 @@
 import contextlib
+import datetime
 import functools
 import inspect
 import subprocess
@@ -154,11 +155,11 @@ def test_an_async_generator_that_writes_never_starts_in_shadow(lane):
 
 
 def test_no_fault_in_recording_reaches_a_live_agent(lane):
-    class Broken(list):
-        def __iter__(self):
+    class Broken(datetime.date):
+        def isoformat(self):
             raise RuntimeError
 
-    value = Broken()
+    value = Broken(2020, 1, 1)
     echo = dryrun.write(lambda it: it, name="echo", impact=lambda: 1 / 0, failed=lambda _: 1 / 0)
     run = lane.primary(lambda: (echo(1), dryrun.turn(input_tokens="many"), echo(value))[2])
     assert lane.returned is value
