@@ -35,10 +35,20 @@ from diffing.gate._counts import (
     COUNTS_FORMAT as COUNTS_FORMAT,
     WHOLE as WHOLE,
     RequestCounts as RequestCounts,
+    can_be_labelled as can_be_labelled,
     tally as tally,
     tally_judged as tally_judged,
 )
 from diffing.gate._decide import decide as decide
+from diffing.gate._labels import ANSWERS as ANSWERS
+from diffing.gate._opinions import (
+    SCORES as SCORES,
+    DrawnPair as DrawnPair,
+    Judged as Judged,
+    JudgeOpinion as JudgeOpinion,
+    Opinions as Opinions,
+    Preference as Preference,
+)
 from diffing.gate._ranking import Suggestion as Suggestion, rank as rank, suggestions as suggestions
 from diffing.gate._reuse import (
     VOLATILE as VOLATILE,

@@ -44,7 +44,7 @@ class GateCheck:
     effect: bool = False  # about writes: repeated for each critical tool, and reported first
     needs_primary_write: bool = False
     includes_effects: bool = False  # counts the effect checks' findings too
-    has_findings: bool = True  # else it is counted after the comparison, and cannot be accepted
+    has_findings: bool = True  # else it rests on blind comparisons; see diffing.gate._labels
 
     # Its special rules.
     needs_control: bool = False  # without a control, it fails only on a limit that the user set
@@ -123,14 +123,9 @@ _TURNS = GateCheck(
     nothing_to_measure="no pair of runs has recorded turns",
 )
 JUDGE = GateCheck(
-    family="judge",
-    promise="answers as well as the primary",
-    setting="judge",
-    has_findings=False,
-    needs_control=True,
-    unlisted_title="a worse answer",
-    not_counted_yet="no answer has been judged",
+    family="judge", promise="answers as well as the primary", setting="judge", has_findings=False
 )
+LABELS = replace(JUDGE, family="labels", setting="labels")
 
 # In the order of the verdict.
 CHECKS = (
@@ -221,6 +216,7 @@ CHECKS = (
         waits_if_unknown=True,
         nothing_to_measure="no pair of runs has a known cost",
     ),
+    LABELS,
     JUDGE,
     GateCheck(
         family="free_text",

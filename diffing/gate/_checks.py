@@ -50,6 +50,8 @@ class Examiner:
         return [self._check(rule, fail_alpha, has_writes) for rule in rules]
 
     def _is_shown(self, rule: GateCheck) -> bool:
+        if not rule.has_findings:
+            return False
         if not rule.optional or rule.limit(self.policy) is not None:
             return True
         return any(ours for ours, _, _ in self.counts.conversations(rule.name))
@@ -132,8 +134,6 @@ class Examiner:
 
     def _unknown(self, rule: GateCheck) -> float:
         """Conversations that may have been harmful, for all that is known."""
-        if not rule.has_findings:  # it is counted on a sample of its own
-            return 0
         skipped = sum(unaccepted(self.status.unknown, self.accepted).values())
         return skipped + self.status.overtaken + self.counts.size(rule.name + UNKNOWN)
 
@@ -212,7 +212,7 @@ class Examiner:
 
     def _may_be_unlisted(self, key: str, rule: GateCheck) -> bool:
         """Whether an accepted finding could be among a check's unlisted ones."""
-        if key.startswith(SKIPPED) or not rule.has_findings:
+        if key.startswith(SKIPPED):
             return False
         return key not in self.findings or rule.is_fed_by(self.findings[key])
 

@@ -21,6 +21,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import ClassVar, Literal, NamedTuple
 
+from diffing.answers._told import continuations_differ
 from diffing.comparing._answers import form_findings
 from diffing.comparing._check_list import CHECKS, JUDGE, ComparedRequest, GateCheck, checks_of
 from diffing.comparing._comparison import RUNAWAY, Comparison, Diff, runaway_findings
@@ -38,6 +39,7 @@ COUNTS_FORMAT = 2
 WEIGHT = 720_720  # divisible by every number up to 16
 WHOLE, EACH, FINDING, UNKNOWN = "#whole", "#each", "@", "#unknown"
 CONVERSATIONS, REQUESTS = "conversations||", "requests||"
+DIFFERING = "differing||"  # the conversations that pairs are drawn from
 # Comparisons in which the primary called a tool, the control did too, and the candidate did.
 USED, USED_BY_BOTH, USED_BY_CANDIDATE = "used", "used_by_both", "used_by_candidate"
 
@@ -77,6 +79,16 @@ class RequestCounts(Record):
     trials: "list[RequestCounts]" = field(default_factory=list)  # its further replays
     reuse: ReuseChoice = ""
     sums: dict[str, int] = field(default_factory=dict)  # by `name|about`; see ReuseTally
+    differs: bool = False  # see `can_be_labelled`
+
+
+def can_be_labelled(comparison: Comparison) -> bool:
+    """A run that failed is the `errors` check's to count, and has no continuation to show."""
+    runs = comparison.primary, comparison.candidate
+    if comparison.blank or any(run.error or (run.status or 0) >= 400 for run in runs):
+        return False
+    ran_agent = _source(runs[0], bool(comparison.effects(runs[0]))) != "no_agent"
+    return ran_agent and continuations_differ(comparison)
 
 
 def observe(comparison: Comparison, policy: Policy) -> RequestCounts:
@@ -87,6 +99,7 @@ def observe(comparison: Comparison, policy: Policy) -> RequestCounts:
     suspect = set() if control else _suspect_checks(comparison, policy)
     primary_wrote = bool(comparison.effects(primary))
     observation = RequestCounts(source=_source(primary, primary_wrote))
+    observation.differs = can_be_labelled(comparison)
     for check in checks_of(policy):
         shown = _keys(check, comparison.candidate_diff)
         if check.has_share_of(ComparedRequest(primary, candidate, primary_wrote, bool(shown))):
@@ -185,6 +198,7 @@ def tally(observations: Iterable[RequestCounts]) -> list[Count]:
     source = min((each.source for each in requests), key=list(AMONG).index)
     counts = [
         Count(CONVERSATIONS, 1, CONVERSATIONS),
+        Count(DIFFERING, int(any(each.differs for each in compared)), DIFFERING),
         *_share_counts(requests, source),
         *_ratio_counts([each for each in requests if each.source == source]),
     ]

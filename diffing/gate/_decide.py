@@ -3,13 +3,14 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence, Set
 
-from diffing.comparing._check_list import JUDGE, GateCheck, checks_of
+from diffing.comparing._check_list import GateCheck, checks_of
 from diffing.comparing._findings import FindingTotal
 from diffing.comparing._history import history_problems
 from diffing.gate import _next_steps
 from diffing.gate._checks import ALPHA, Examiner, percent
 from diffing.gate._counts import AMONG, CONVERSATIONS, REQUESTS, Source, by_source
 from diffing.gate._evidence import CountsByCheck
+from diffing.gate._labels import hear
 from diffing.gate._reuse import ReuseTally, split_unreused
 from diffing.gate._review import commoner_than_control, unreviewed
 from diffing.gate._trials import share_with_more_trials, trials_note
@@ -31,26 +32,26 @@ def decide(
     status: TrafficStatus,
     policy: Policy,
 ) -> Verdict:
-    accepted = {*accepted, *status.vouched}
     by_key = {total.finding.key: total.finding for total in findings}
     counts, unreused = split_unreused(counts)
     sources, reuse = by_source(counts), ReuseTally(counts)
     if reuse.reused and reuse.other_model:
-        # The judge's counts do not say which conversations they are of.
-        judged = {k: n for k, n in sources["agent"].items() if k.startswith(f"{JUDGE.name}|")}
-        sources["agent"] = unreused | judged
+        sources["agent"] = unreused
     # An agent whose model calls are not recorded is known only by its writes.
     has_turns = status.has_turns or CONVERSATIONS in sources["agent"]
     main: Source = "agent" if has_turns else "no_model"
     apart = {source: each for source, each in sources.items() if source != main}
     alpha = ALPHA / status.candidates
+    heard = hear(sources[main], accepted, status, policy)
+    status = heard.added_to(status)
+    accepted = {*accepted, *status.vouched}
 
     def examiner(own: Mapping[str, int], alpha: float, among: str) -> Examiner:
         size = own.get(CONVERSATIONS, 0)
         return Examiner(CountsByCheck(own), size, by_key, accepted, status, policy, alpha, among)
 
     counted = examiner(sources[main], alpha, "conversations")
-    checks = {check.name: check for check in counted.checks()}
+    checks = {check.name: check for check in (*counted.checks(), *heard.checks)}
     held = [
         *unreviewed(counts, findings, accepted, status, policy),
         *commoner_than_control(counted.counts, None, by_key, accepted, status),
@@ -99,13 +100,14 @@ def decide(
         unseen=[*status.unseen],
         notes=[*reuse.notes(unreused.get(CONVERSATIONS, 0))],
     )
+    heard.complete(verdict, by_key)
     failed = [check for check in verdict.checks if check.verdict == "fail"]
     if failed and not status.undecidable:
         worst = _most_telling(failed, checks_of(policy))
         verdict.verdict, verdict.reason = "fail", worst.reason
         verdict.next_step = _next_steps.after_fail(worst, status)
         return verdict
-    undecided = [check for check in verdict.checks if check.verdict == "wait"]
+    undecided = [check for check in checks.values() if check.verdict == "wait"]
     undecided.sort(key=_urgency, reverse=True)
     not_evidence = {source: each.get(REQUESTS, 0) for source, each in apart.items()}
     problems = [*filter(None, [status.undecidable]), *status.problems]

@@ -9,7 +9,8 @@ from collections import Counter
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 
-from diffing.comparing._check_list import JUDGE, LABELS
+from diffing.comparing._check_list import JUDGE, LABELS, is_about_effects
+from diffing.comparing._findings import Finding
 from diffing.gate._checks import ALPHA, percent
 from diffing.gate._counts import CONVERSATIONS, DIFFERING
 from diffing.gate._opinions import (
@@ -26,7 +27,6 @@ from diffing.stats._betting import PASS_BETS, Below
 from shadow_core.config.policy import Policy
 
 ANSWERS = "answers"  # the key of the hold on answers
-_LABEL_THEM = "Label pairs with `shadowlane label`"
 
 _FEWEST = 10  # labels that can pass anything
 _SPOT_CHECKS = 15  # find a fault that the judge misses in a fifth of pairs, 19 times in 20
@@ -119,7 +119,9 @@ class _Labels:
         """More labels until either is shown, if they are like those so far."""
         scores = self.scores + Counter({0.0: 2})  # so that the first label does not set the pace
         hopeful = scores + Counter({1.0: self.passed_over})
-        growth = _growth(hopeful, pass_limit, alpha) or _growth(_negated(scores), -fail_limit, alpha)
+        growth = _growth(hopeful, pass_limit, alpha) or _growth(
+            _negated(scores), -fail_limit, alpha
+        )
         if growth is None:
             return _MOST_NEEDED
         more = math.ceil(growth * scores.total()) - len(self.known)
@@ -138,10 +140,20 @@ def _leans_worse(scores: Mapping[float, int], alpha: float) -> bool:
     return Below(_negated(scores), 1, alpha, LABEL_BETS).shown(0)
 
 
+def _only_reported(check: Check) -> Check:
+    check.verdict, check.limit, check.reason = "n/a", None, "reported only"
+    return check
+
+
+def _how_to_label(is_live: bool) -> str:
+    return "run `shadowlane label`" if is_live else "add `--label`"
+
+
 @dataclass
 class Heard:
     """What labels and the judge add to a verdict."""
 
+    is_live: bool
     checks: list[Check] = field(default_factory=list)
     vouched: dict[str, str] = field(default_factory=dict)
     review: list[ReviewItem] = field(default_factory=list)
@@ -152,36 +164,43 @@ class Heard:
     # More labels, by the key that they could release. ANSWERS is there while any would count.
     needed: dict[str, int] = field(default_factory=dict)
 
+    def hold(self, key: str, title: str, remedy: str = "") -> None:
+        remedy = remedy or f"Label pairs ({_how_to_label(self.is_live)})"
+        accept = f"run `shadowlane accept {key}`" if self.is_live else f"add `--accept {key}`"
+        self.review.append(ReviewItem(key, title, key, action=f"{remedy}, or {accept}"))
+
     def added_to(self, status: TrafficStatus) -> TrafficStatus:
         vouched, review = status.vouched | self.vouched, [*status.review, *self.review]
         return replace(status, vouched=vouched, review=review)
 
-    def complete(self, verdict: Verdict, on_writes: Set[str]) -> None:
-        """Say what the finished verdict wants labels for. `on_writes` can be vouched for."""
+    def complete(self, verdict: Verdict, findings: Mapping[str, Finding]) -> None:
+        """Say what a verdict, with its checks and its review list, wants labels for."""
+        failed = [check for check in verdict.checks if check.verdict == "fail"]
         verdict.notes += self.notes
-        verdict.better = self.better and verdict.verdict != "fail"
+        verdict.better = self.better and not failed
         verdict.judge_agreement = self.agreement
         held = [item.key for item in verdict.review]
         held += [check.finding for check in verdict.checks if check.finding]
         is_wanted = bool({ANSWERS, LABELS.name, JUDGE.name} & {*held}) and ANSWERS in self.needed
         wanted = {ANSWERS: self.needed[ANSWERS]} if is_wanted else {}
-        wanted |= {key: self.needed.get(key, _FEWEST) for key in held if key in on_writes}
-        if not any(c.name == LABELS.name and c.verdict == "fail" for c in self.checks):
+        on_writes = (key for key in held if key in findings and is_about_effects(findings[key]))
+        wanted |= {key: self.needed.get(key, _FEWEST) for key in on_writes}
+        if all(check.name != LABELS.name for check in failed):
             verdict.labels_for = [key for key, more in wanted.items() if more]
         if verdict.labels_for:
             verdict.labels_needed = wanted[verdict.labels_for[0]]
-        if self.open_labels and (is_wanted or self.open_labels.n):
-            self.open_labels.verdict = "wait" if is_wanted else "n/a"
-            verdict.checks.append(self.open_labels)
-        if is_wanted and verdict.verdict == "wait" and self.open_labels:
-            verdict.waiting_for.append(self.open_labels.reason)
+        if (check := self.open_labels) and is_wanted:
+            verdict.checks.append(check)
+            verdict.notes.append(f"{check.reason}: {_how_to_label(self.is_live)}")
+        elif check and check.n:
+            verdict.checks.append(_only_reported(check))
 
 
 def hear(
     counts: Mapping[str, int], accepted: Set[str], status: TrafficStatus, policy: Policy
 ) -> Heard:
     """`counts` are those of the conversations that count toward a pass."""
-    heard, opinions = Heard(), status.opinions
+    heard, opinions = Heard(status.is_live), status.opinions
     alpha = ALPHA / status.candidates
     differing = _Differing(counts.get(DIFFERING, 0), counts.get(CONVERSATIONS, 0), alpha)
     judge, predicted = opinions.judge, Counter[int]()
@@ -237,8 +256,7 @@ def _hear_labels(
     elif labels.passed_over:
         check.reason += f", and {labels.passed_over:,} passed over count as worse until labelled"
     if _leans_worse(labels.scores, _LEANING_ALPHA):
-        action = f"{_LABEL_THEM}, or fix it, or run `shadowlane accept {LABELS.name}`"
-        heard.review.append(ReviewItem(LABELS.name, found, LABELS.name, action=action))
+        heard.hold(LABELS.name, found)
 
 
 def _lacking_fresh(labels: _Labels, conversations: int, policy: Policy) -> int:
@@ -284,36 +302,31 @@ def _hear_judge(
         trouble = f"it chose by position in {by_position:,} of {by_position + check.n:,} pairs"
     if trouble:
         trouble = f"the judge, {judge.model}, is not working: {trouble}"
-        heard.notes.append(f"T{trouble[1:]}.")
+        heard.notes.append(trouble)
     if heard.agreement and heard.agreement.labels:
         standing = "may" if heard.agreement.trust else "may not"
-        heard.notes.append(f"The judge {heard.agreement}, so it {standing} stand in for people.")
+        heard.notes.append(f"the judge {heard.agreement}, so it {standing} stand in for people")
     by_people = any(each.name == LABELS.name and each.verdict == "pass" for each in heard.checks)
-    if limit is None or JUDGE.name in accepted:
-        check.verdict, check.reason = "n/a", "reported only"
-        return
-    if not differing.count:
-        check.verdict, check.reason = "n/a", "no conversation differs"
+    if limit is None or JUDGE.name in accepted or not differing.count:
+        _only_reported(check)
         return
     to_fail, to_pass = differing.fail_limit(limit), limit / differing.most
     wary = scores + Counter({1.0: unknown})
     below = Below(wary, 1, alpha * (1 - _SHARE_ALPHA), LABEL_BETS)
     found = f"a worse answer: the judge finds the candidate {differing.in_words(scores)}"
-    action = f"{_LABEL_THEM}, which overrule it, or run `shadowlane accept {JUDGE.name}`"
     if below.shown(differing.pass_limit(limit)):
         check.verdict = "pass"
     elif by_people:
-        check.verdict, check.reason = "n/a", "people's labels have decided"
+        _only_reported(check)
     elif to_fail < 1 and Below(_negated(scores), 1, alpha, LABEL_BETS).shown(-to_fail):
         check.verdict, check.reason = "fail", found
-        heard.review.append(ReviewItem(JUDGE.name, found, JUDGE.name, action=action))
+        heard.hold(JUDGE.name, found)
     elif _leans_worse(scores, alpha):
-        check.verdict, check.reason = "n/a", "it waits for review"
-        heard.review.append(ReviewItem(JUDGE.name, found, JUDGE.name, action=action))
+        _only_reported(check)
+        heard.hold(JUDGE.name, found)
     elif trouble:
-        check.verdict, check.reason = "n/a", "it is not working"
-        action = f"Mend it (`shadowlane doctor` tries it), or run `shadowlane accept {JUDGE.name}`"
-        heard.review.append(ReviewItem(JUDGE.name, trouble, JUDGE.name, action=action))
+        _only_reported(check)
+        heard.hold(JUDGE.name, trouble, "Mend it: `shadowlane doctor` tries the judge")
     elif (to_pass >= 1 or below.shown(to_pass)) and check.n + by_position >= min(
         differing.count, _FEWEST
     ):
@@ -335,6 +348,6 @@ def _hear_finding(heard: Heard, key: str, labels: _Labels, limit: float, alpha: 
         heard.vouched[key] = f"blind labels find the candidate {found}"
     elif labels.shown_above(limit, alpha):
         heard.needed[key] = 0
-        heard.notes.append(f"Blind labels find the candidate {found}.")
+        heard.notes.append(f"blind labels find the candidate {found}")
     else:
         heard.needed[key] = labels.needed(limit, limit, alpha)

@@ -2,6 +2,7 @@ from collections.abc import Set
 from dataclasses import dataclass, field
 from typing import Literal
 
+from diffing.gate._opinions import Agreement, Opinions
 from shadow_core.config.replays import WorkerConfig
 from shadow_core.record import Record
 
@@ -57,6 +58,7 @@ class TrafficStatus(Record):
     vouched: dict[str, str] = field(default_factory=dict)  # keys shown to be harmless, and how
     rests_on: list[str] = field(default_factory=list)  # further evidence, a sentence each
     unseen: list[str] = field(default_factory=list)  # what Shadowlane could not see, likewise
+    opinions: Opinions = field(default_factory=Opinions)  # labels, and what the judge has said
 
 
 def unaccepted(skipped: dict[str, int], accepted: Set[str]) -> dict[str, int]:
@@ -108,6 +110,10 @@ class Verdict(Record):
     review: list[ReviewItem] = field(default_factory=list)  # all that it waits on from a person
     rests_on: list[str] = field(default_factory=list)  # the evidence, a sentence each
     unseen: list[str] = field(default_factory=list)  # what Shadowlane could not see, likewise
+    better: bool = False  # blind labels have shown the candidate to be better than the primary
+    labels_for: list[str] = field(default_factory=list)  # the keys that labels could release
+    labels_needed: int | None = None  # more of them, for the first of those keys
+    judge_agreement: Agreement | None = None
 
     @property
     def exit_status(self) -> int:

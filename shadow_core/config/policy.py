@@ -146,7 +146,8 @@ class Limits(Section):
     tools: Limit | None = None
     latency: Ratio | None = None
     cost: Ratio | None = None
-    judge: Limit | None = None
+    labels: Limit = 0.10
+    judge: Limit | None = 0.10
     free_text: Limit | None = None
 
 

@@ -8,7 +8,7 @@ from hypothesis import given, strategies as st
 
 from diffing.comparing._comparison import compare
 from diffing.gate._capture_evidence import evidence_of
-from diffing.gate._counts import RequestCounts, observe, tally, tally_judged
+from diffing.gate._counts import RequestCounts, observe, tally
 from diffing.gate._decide import decide
 from diffing.gate._verdict import TrafficStatus
 from diffing.stats._betting import FAIL_BETS, PASS_BETS, Below
@@ -164,17 +164,6 @@ def test_latency_and_tools_are_reported_and_gate_only_with_a_limit():
     with_limit = gate(traffic, config=limits(tools=0.5))
     assert with_limit.verdict().reason.startswith("extra call of get")
     assert with_limit.verdict({"extra_call:get"}).verdict == "pass"
-
-
-@pytest.mark.parametrize(
-    ("candidate", "control", "expected"),
-    [(True, False, "fail"), (True, True, "pass"), (True, None, "wait"), (None, False, "wait")],
-)
-def test_the_judge_gates_once_it_has_a_limit(candidate, control, expected):
-    judged = gate((300, SAME), config=limits(judge=0.1))
-    for count in tally_judged(candidate, control):
-        judged.counts[count.key] += 100 * count.amount
-    assert judged.verdict().verdict == expected
 
 
 def test_accepting_a_finding_rescores_the_past_and_only_that_finding():
