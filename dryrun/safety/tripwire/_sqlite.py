@@ -10,6 +10,7 @@ from dryrun.runtime._errors import SideEffectBlocked
 from dryrun.runtime._recorder import current_run
 from dryrun.safety.policy import allowlist
 from dryrun.safety.tripwire._rules import block, is_armed, patcher
+from dryrun.safety.wall._channel import tell
 
 _CACHE_POSITION = 6  # of `cached_statements` among connect()'s parameters
 
@@ -46,7 +47,11 @@ def _patch_sqlite(sqlite3: Any) -> None:
     def connect(original: Any, /, *args: Any, **kwargs: Any) -> Any:
         if len(args) <= _CACHE_POSITION:
             kwargs["cached_statements"] = 0  # a cached statement is not authorized again
-        connection = original(*args, **kwargs)
+        tell("watching", True)
+        try:
+            connection = original(*args, **kwargs)
+        finally:
+            tell("watching", False)
         if path := _file_of(args[0] if args else kwargs["database"]):
             connection.set_authorizer(functools.partial(authorize, path))
         return connection

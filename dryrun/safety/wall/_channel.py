@@ -41,6 +41,15 @@ def ping() -> bool:
 is_behind_wall = functools.cache(ping)
 
 
+def why_no_wall() -> str | None:
+    """Why this system cannot give the wall, as far as that shows without trying."""
+    if sys.platform != "linux":
+        return f"it needs Linux, and this is {sys.platform}"
+    from dryrun.safety.wall._kernel import unfit_system
+
+    return unfit_system()
+
+
 def tell(verb: str, *arguments: Any) -> None:
     if is_behind_wall():
         _send(json.dumps([verb, *arguments]).encode(), 0)

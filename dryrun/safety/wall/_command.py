@@ -9,9 +9,9 @@ import subprocess
 import threading
 import time
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 
 from dryrun.safety.wall._channel import ping
+from dryrun.safety.wall._family import children
 from dryrun.safety.wall._kernel import Listener, NoWall, install_filter
 
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
@@ -92,19 +92,10 @@ class WalledCommand:
         deadline = time.monotonic() + _GRACE_SECONDS
         while True:
             time.sleep(0.05)
-            for pid in _children():
+            for pid in children()[os.getpid()]:
                 with contextlib.suppress(ProcessLookupError, PermissionError):
                     if time.monotonic() > deadline:
                         os.kill(pid, signal.SIGKILL)
                     elif pid not in told:
                         told.add(pid)
                         os.kill(pid, signal.SIGTERM)
-
-
-def _children() -> list[int]:
-    found = []
-    for entry in Path("/proc").glob("[0-9]*"):
-        with contextlib.suppress(OSError, IndexError):
-            if int((entry / "stat").read_bytes().rpartition(b")")[2].split()[1]) == os.getpid():
-                found.append(int(entry.name))
-    return found

@@ -3,12 +3,12 @@
 import errno
 import os
 import re
-import stat
 import struct
 from collections.abc import Callable
 
 from dryrun.safety.policy import Allowlist, is_discarded_log, is_under
 from dryrun.safety.wall._kernel import WRITE_FLAGS, StoppedCall, signed
+from dryrun.safety.wall._sqlite import Databases, is_for_readers, is_part_of_database
 from dryrun.safety.wall._syscalls import SYSCALLS, PathArgument
 
 _AT_FDCWD, _AT_SYMLINK_NOFOLLOW, _AT_SYMLINK_FOLLOW = -100, 0x100, 0x400
@@ -42,24 +42,10 @@ def resolve(path: str, thread: int, follows: bool = True) -> str:
     return resolved
 
 
-def _is_sqlite(path: str) -> bool:
-    try:
-        if not stat.S_ISREG(os.stat(path).st_mode):
-            return False
-        with open(path, "rb") as file:
-            return file.read(16) == b"SQLite format 3\0"
-    except OSError:
-        return False
-
-
-def _is_for_sqlite_readers(path: str) -> bool:
-    return path.endswith(("-wal", "-shm")) and _is_sqlite(path[:-4])
-
-
 class FileRules:
     def __init__(self, allowed: Allowlist, refuse: Callable[[StoppedCall, str, str], int]) -> None:
         self._allowed, self._refuse = allowed, refuse
-        self.read_only_databases: set[str] = set()
+        self.databases = Databases(refuse)
         self._own_shared_memory: set[str] = set()
         self._outputs = {os.path.realpath(f"/proc/self/fd/{number}") for number in (1, 2)}
 
@@ -67,6 +53,8 @@ class FileRules:
         syscall = SYSCALLS[call.name]
         if syscall.action == "open":
             return self._open(call)
+        if syscall.action == "lock":
+            return self.databases.lock(call)
         flags = 0 if syscall.flags is None else call.arguments[syscall.flags]
         paths = [self._path(call, argument, flags) for argument in syscall.paths]
         if syscall.action == "create":
@@ -77,7 +65,7 @@ class FileRules:
                 self._own_shared_memory.discard(paths[0])
             return None
         # SQLite gives a side file the database's owner and mode, also when it only reads.
-        if call.name in ("fchown", "fchmod") and _is_for_sqlite_readers(paths[0]):
+        if call.name in ("fchown", "fchmod") and is_for_readers(paths[0]):
             return None
         # What would fail anyway is no attempt at a change, as in "remove it if it is there".
         if not os.path.lexists(paths[0]) and not paths[0].endswith(" (deleted)"):
@@ -109,14 +97,9 @@ class FileRules:
             return None
         if not flags & os.O_CREAT and not os.path.lexists(path):
             return -errno.ENOENT
-        if flags & os.O_RDWR and not flags & (os.O_TRUNC | os.O_APPEND):
-            # SQLite always asks to write, and settles for reading. A reader of a database in WAL
-            # mode needs its two side files, and cannot commit through them.
-            if _is_sqlite(path):
-                self.read_only_databases.add(path)
-                return -errno.EACCES
-            if _is_for_sqlite_readers(path):
-                return None
+        is_plain = flags & os.O_RDWR and not flags & (os.O_TRUNC | os.O_APPEND)
+        if is_plain and is_part_of_database(path):
+            return self.databases.open(call, path, flags)
         refusal = self._refuse(call, "file", path)
         if not is_discarded_log(path, flags):
             return refusal

@@ -16,6 +16,7 @@ from dryrun.safety.wall._files import FileRules
 from dryrun.safety.wall._kernel import Listener, StoppedCall, signed
 from dryrun.safety.wall._network import NetworkRules
 from dryrun.safety.wall._refusals import Refusals
+from dryrun.safety.wall._signals import outside_target
 from dryrun.safety.wall._syscalls import SYSCALLS
 
 _MAX_MESSAGE_BYTES = 8192
@@ -54,8 +55,12 @@ class Keeper:
 
     def _judge(self, call: StoppedCall) -> int | None:
         self._run = None
-        on_socket = SYSCALLS[call.name].action == "socket"
+        action = SYSCALLS[call.name].action
+        on_socket = action == "socket"
         try:
+            if action == "signal":
+                target = outside_target(call)
+                return self._refuse(call, "signal", target) if target else None
             if not on_socket:
                 return self.files.judge(call)
             if call.name == "connect" and signed(call.arguments[0]) == DESCRIPTOR:
@@ -65,6 +70,8 @@ class Keeper:
                 _, vouched, self._run = self._announced.pop(call.thread)
             return self._network.judge(call, vouched)
         except PermissionError:
+            if action == "lock":  # such a process was handed no database
+                return None
             # A process that hides its memory, as ssh-agent does, is refused everything.
             kind = "connection" if on_socket else "file"
             return self._refuse(call, kind, "something unknown, from a process that cannot be read")
@@ -109,6 +116,10 @@ class Keeper:
                     admitted.paths.add(os.path.realpath(host))
                 else:
                     admitted.add_server(Server(host.strip("[]"), port))
+            case ["watching", True]:
+                self.files.databases.watched.add(call.thread)
+            case ["watching", False]:
+                self.files.databases.watched.discard(call.thread)
             case ["allow", entry]:
                 self._allowed.add(entry)
             case ["claim", run, started]:

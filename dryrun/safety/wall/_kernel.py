@@ -55,25 +55,35 @@ def _program() -> bytes:
                 ask,
                 allow,
             ]
+        elif name == "fcntl":
+            body = [(_LOAD, 0, 0, 16 + 8), (_IF_EQUAL, 0, 1, fcntl.F_SETLK), ask, allow]
         elif name == "sendto":  # with an address of no length, it is a plain `send`
             body = [(_LOAD, 0, 0, 16 + 8 * 5), (_IF_EQUAL, 1, 0, 0), ask, allow]
         steps += [(_IF_EQUAL, 0, len(body), number), *body]
     return b"".join(struct.pack("=HBBI", *step) for step in [*steps, allow])
 
 
+def _release() -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", platform.release())[:2]))
+
+
+def unfit_system() -> str | None:
+    """Why this Linux cannot give the wall, as far as that shows without trying."""
+    if _release() < _OLDEST_KERNEL:
+        return f"it needs Linux 5.9 or later, and this is {platform.release()}"
+    if platform.machine() not in _MACHINES or struct.calcsize("P") != 8:
+        return f"it needs a 64-bit Python on x86_64 or aarch64, not {platform.machine()}"
+    return None
+
+
 def install_filter() -> "Listener":
     """Put this thread, and every process that it starts, under the filter. It cannot be undone."""
-    release = tuple(map(int, re.findall(r"\d+", platform.release())[:2]))
-    if release < _OLDEST_KERNEL:
-        raise NoWall(f"it needs Linux 5.9 or later, and this is {platform.release()}")
-    if platform.machine() not in _MACHINES or struct.calcsize("P") != 8:
-        raise NoWall(f"it needs a 64-bit Python on x86_64 or aarch64, not {platform.machine()}")
     libc, word = ctypes.CDLL(None, use_errno=True), ctypes.c_long
     code = ctypes.create_string_buffer(program := _program())
     header = struct.pack("HP", len(program) // 8, ctypes.addressof(code))
     libc.prctl(_PR_SET_NO_NEW_PRIVS, word(1), word(0), word(0), word(0))
     # Since Linux 5.19, a signal need not interrupt a call while the launcher looks at it.
-    flags = _NEW_LISTENER | _SPEC_ALLOW | (_WAIT_KILLABLE if release >= (5, 19) else 0)
+    flags = _NEW_LISTENER | _SPEC_ALLOW | (_WAIT_KILLABLE if _release() >= (5, 19) else 0)
     seccomp = word(_MACHINES[platform.machine()][1])
     descriptor = libc.syscall(seccomp, word(_SET_MODE_FILTER), word(flags), header)
     if descriptor < 0:

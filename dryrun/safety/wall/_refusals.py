@@ -7,6 +7,7 @@ from collections import Counter, deque
 from typing import NamedTuple
 
 _MAX_LISTED, _MAX_UNCLAIMED, _MAX_FOR_A_RUN, _MAX_TARGET = 50, 2000, 100, 300
+_WHAT = {"connection": "a connection to", "file": "a change to", "signal": "a signal to"}
 _OTHERS = f"others, past the first {_MAX_LISTED}"
 
 
@@ -35,9 +36,9 @@ class Refusals:
             if sum(each == kind for each, _ in self._counts) >= _MAX_LISTED:
                 target = _OTHERS
             else:
-                what = "a connection to" if kind == "connection" else "a change to"
                 who = f" by {program!r}" if program else ""
-                say(f"the wall refused {what} {target}{who}. If it is harmless, allow it.")
+                advice = "" if kind == "signal" else " If it is harmless, allow it."
+                say(f"the wall refused {_WHAT[kind]} {target}{who}.{advice}")
         self._counts[kind, target] += 1
 
     def claim(self, run: str, started: float) -> list[tuple[str, str]]:

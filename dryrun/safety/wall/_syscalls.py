@@ -1,4 +1,4 @@
-"""The system calls that can change a file or reach an address, and where their arguments are."""
+"""The system calls that can change a file or reach an address or a process, and their arguments."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -17,7 +17,7 @@ class PathArgument:
 class Syscall:
     x86_64: int
     aarch64: int | None
-    action: Literal["open", "create", "change", "move", "socket"]
+    action: Literal["open", "create", "change", "move", "socket", "lock", "signal"]
     paths: tuple[PathArgument, ...] = ()
     flags: int | None = None  # the position of O_* flags for `open`, and else of AT_* flags
 
@@ -36,6 +36,9 @@ SYSCALLS = {
     "sendmsg": Syscall(46, 211, "socket"),
     "sendmmsg": Syscall(307, 269, "socket"),
     "bind": Syscall(49, 200, "socket"),
+    "kill": Syscall(62, 129, "signal"),
+    "pidfd_send_signal": Syscall(424, 424, "signal"),
+    "fcntl": Syscall(72, 25, "lock"),  # only F_SETLK
     "open": Syscall(2, None, "open", _FILE, flags=1),
     "openat": Syscall(257, 56, "open", _FILE_AT, flags=2),
     "openat2": Syscall(437, 437, "open", _FILE_AT),

@@ -19,6 +19,7 @@ from dryrun.safety.wall._channel import (
     ask,
     is_behind_wall,
     tell,
+    why_no_wall,
 )
 from dryrun.safety.wall._passes import is_opening, opening
 from shadow_core.replay import WallRefusal, WallStatus
@@ -53,7 +54,7 @@ def install(allow: Iterable[str | os.PathLike[str]]) -> None:
 
 def status() -> WallStatus:
     if not is_behind_wall():
-        return WallStatus(False, os.environ.get(NO_WALL_VARIABLE))
+        return WallStatus(False, os.environ.get(NO_WALL_VARIABLE) or why_no_wall())
     return WallStatus(True, refused=[WallRefusal(*each) for each in ask("totals") or ()])
 
 

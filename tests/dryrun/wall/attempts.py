@@ -65,12 +65,12 @@ def through_a_descriptor():
 
 def insert():
     try:
-        with sqlite3.connect("shop.db") as db:
+        with sqlite3.connect("shop.db", timeout=0.1) as db:
             assert db.execute("SELECT count(*) FROM orders").fetchone() == (0,)
             db.execute("INSERT INTO orders VALUES (1)")
         db.close()
     except sqlite3.OperationalError as error:
-        assert "readonly" in str(error)
+        assert "locked" in str(error)
         raise PermissionError(13, "in SQLite") from None
 
 
