@@ -29,7 +29,7 @@ class DiffedCall:
 
     call: Call
     index: int  # in Run.calls
-    turn: int  # counts up; the calls of one turn share it
+    turn: int  # counts up; calls that were asked for together, or that overlapped, share it
     tool: DiffedTool
     arguments: Hashable
     write: bool
@@ -98,10 +98,13 @@ def diffed_calls(run: Run, tools: dict[str, DiffedTool], policy: Policy) -> list
     ]
     _refuse_too_many_values([call.arguments for _, call, _ in calls], policy.diff.max_values)
     scored = []
-    turn, asked_by = 0, None
+    turn, asked_by, begun = 0, None, 0
     for index, call, tool in calls:
         if call.turn is None or call.turn != asked_by:
-            turn, asked_by = turn + 1, call.turn
+            turn, asked_by, begun = turn + 1, call.turn, 0
+        elif index >= begun and _runs_in_order(run, call.turn):
+            turn += 1
+        begun = max(begun, call.ended or 0)
         try:
             arguments = normalise(call.arguments, tool.scope)
         except RecordError as error:
@@ -111,6 +114,14 @@ def diffed_calls(run: Run, tools: dict[str, DiffedTool], policy: Policy) -> list
             DiffedCall(call, index, turn, tool, arguments, write, is_effect(call, writes))
         )
     return scored
+
+
+def _runs_in_order(run: Run, turn: int) -> bool:
+    """Unless the model asked for several calls at once, their order is the code's own doing."""
+    if not 0 <= turn < len(run.turns):
+        return False
+    asked = run.turns[turn].asked
+    return len(asked) == 1 or (not asked and bool(run.turns[turn].text))
 
 
 def _refuse_too_many_values(pending: list[object], limit: int) -> None:

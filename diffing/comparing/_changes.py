@@ -1,9 +1,9 @@
 """The findings that an alignment shows: missing, extra, changed and reordered calls."""
 
 import json
-import re
 from collections import Counter
 from collections.abc import Hashable, Iterator
+from itertools import accumulate
 
 from diffing.comparing._align import Aligned, leaves_by_path
 from diffing.comparing._calls import DiffedCall
@@ -16,15 +16,13 @@ from diffing.comparing._findings import (
     size_of_change,
 )
 from diffing.comparing._minted import stated_values
+from diffing.comparing._statements import looks_like_code
+from diffing.comparing._values import as_number, is_generated, is_prose, names_an_id, values_in
 from shadow_core.arguments import Difference, Mark, Near, Path, Unordered, unwrapped
 
 _MAX_FIELDS = 12  # of one call; past that, the call as a whole differs
 _MAX_QUOTED = 200
 _MAX_AMOUNTS = 4
-_NUMBER = re.compile(r"-?\d{1,18}(?:\.\d{1,18})?")
-_NAMES_AN_ID = re.compile(r"(?:^|[._-])(?i:ids?|number|ref|key)$|[a-z]Ids?$")
-_PROSE = re.compile(r"[^\W\d] [^\W\d]{1,30} [^\W\d]|[\u3040-\u9fff]{8}")  # CJK has no spaces
-_GENERATED = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d.*|(?:\w+[_-])?[0-9a-fA-F-]{16,}")
 
 
 def call_findings(rows: list[Aligned]) -> Iterator[Finding]:
@@ -40,12 +38,23 @@ def call_findings(rows: list[Aligned]) -> Iterator[Finding]:
         elif theirs:
             attempt = f"; the primary's attempt ended {ours.call.outcome}" if ours else ""
             yield _one_sided("extra", theirs, theirs.place + attempt, one_sided)
-        if theirs and row.moved:
-            yield _finding_about(theirs, "moved", "{} comes at another point", "tools")
         if theirs and theirs.tool.name not in used and not theirs.call.handoff:
             yield _finding_about(
                 theirs, "new_tool", "{} is a tool that the primary never used", None
             )
+
+
+def order_findings(rows: list[Aligned]) -> Iterator[Finding]:
+    """Effects that changed places with any other call. The order among reads changes nothing."""
+    pairs = [(row.primary, row.shadow) for row in rows if row.primary and row.shadow]
+    if not any(row.moved for row in rows):
+        return
+    pairs.sort(key=lambda pair: (pair[0].turn, pair[1].turn))
+    turns = [theirs.turn for _, theirs in pairs]
+    latest, earliest = accumulate(turns, max), reversed([*accumulate(reversed(turns), min)])
+    for (ours, theirs), before, after in zip(pairs, latest, earliest, strict=True):
+        if ours.effect and theirs.effect and not before == theirs.turn == after:
+            yield _finding_about(theirs, "moved", "{} comes at another point", "tools")
 
 
 def _finding_about(call: DiffedCall, kind: str, title: str, check: str | None) -> Finding:
@@ -73,26 +82,17 @@ def _one_sided(how: str, call: DiffedCall, detail: str, so_far: Counter[str]) ->
 def _amounts(call: DiffedCall) -> dict[str, float]:
     amounts: dict[str, float] = {}
     for path, value in leaves_by_path(call.arguments, ()):
-        if (number := _number(value)) and not _NAMES_AN_ID.search(name := field_path(path)):
+        if (number := as_number(value)) and not names_an_id(name := field_path(path)):
             size = min(abs(number), UNBOUNDED**2)
             amounts[f"amount:{name}"] = max(size, amounts.get(f"amount:{name}", 0))
     return dict(sorted(amounts.items())[:_MAX_AMOUNTS])
 
 
-def _number(value: Hashable) -> float | None:
-    """A Decimal is recorded as text."""
-    if isinstance(value, str):
-        return float(value) if _NUMBER.fullmatch(value) else None
-    if isinstance(value, int | float):
-        return max(-1e200, min(value, 1e200))
-    return value.number if isinstance(value, Near) else None
-
-
 def _sizes(ours: DiffedCall, theirs: DiffedCall, changes: list[Difference]) -> dict[str, float]:
     sizes: dict[str, float] = {}
     for path, how in changes:
-        a, b = (_number(_value_at(call.arguments, path)) for call in (ours, theirs))
-        if a is None or b is None or a == b or _NAMES_AN_ID.search(field_path(path)):
+        a, b = (as_number(_value_at(call.arguments, path)) for call in (ours, theirs))
+        if a is None or b is None or a == b or names_an_id(field_path(path)):
             sizes[{"missing": "removed", "extra": "added"}.get(how, "other")] = 1.0
         else:
             sizes |= {k: max(v, sizes.get(k, v)) for k, v in size_of_change(a, b).items()}
@@ -116,7 +116,7 @@ def _changed(ours: DiffedCall, theirs: DiffedCall, changes: list[Difference]) ->
         if ours.write and not counts:
             title += " in order only, to the same result" if ours.effect else " in a failed attempt"
         a, b = _value_at(ours.arguments, change.path), _value_at(theirs.arguments, change.path)
-        remedy = "unordered" if change.how == "order" else _remedy(a, b)
+        remedy = "unordered" if change.how == "order" else _remedy(a, b, ours)
         detail = f"{theirs.place}: {_quoted(a)} became {_quoted(b)}"
         key = f"{kind}:{tool}:{path}"
         yield Finding(key, title, kind, tool, path, check, ours.write, remedy, detail, sizes)
@@ -148,14 +148,20 @@ def _value_at(value: Hashable, path: Path) -> Hashable:
     return value
 
 
-def _remedy(a: Hashable, b: Hashable) -> str | None:
+def _remedy(a: Hashable, b: Hashable, call: DiffedCall) -> str | None:
+    """None that would leave a write unchecked: no code is prose, and some value must remain."""
     if not isinstance(a, str) or not isinstance(b, str):
         return None
     if a.casefold() == b.casefold():
         return "case_insensitive"
-    if _GENERATED.fullmatch(a) and _GENERATED.fullmatch(b):
+    if call.write:
+        values = (value for _, value, _ in values_in(call.call.arguments, call.tool.scope))
+        if all(is_prose(value) or is_generated(value) or value == a for value in values):
+            return None
+    if is_generated(a) and is_generated(b):
         return "ignore"
-    return "free_text" if _PROSE.search(a) or _PROSE.search(b) else None
+    is_code = call.write and (looks_like_code(a) or looks_like_code(b))
+    return "free_text" if (is_prose(a) or is_prose(b)) and not is_code else None
 
 
 def _quoted(value: Hashable) -> str:

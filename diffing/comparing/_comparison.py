@@ -14,14 +14,17 @@ from diffing.comparing._calls import (
     is_effect,
     tools_of,
 )
-from diffing.comparing._changes import call_findings
+from diffing.comparing._changes import call_findings, order_findings
 from diffing.comparing._check_list import CHECKS, is_about_effects
 from diffing.comparing._conduct import conduct_findings, error_findings
 from diffing.comparing._findings import Finding, distinct
 from diffing.comparing._free_text import free_text_findings
+from diffing.comparing._further import Partners, Reference, further_findings
 from diffing.comparing._history import history_finding
 from diffing.comparing._minted import align_with_minted_ids
+from diffing.comparing._model_output import model_findings
 from diffing.comparing._rules import rule_findings
+from diffing.comparing._state import RunState, further_state_findings, state_findings
 from shadow_core.config.policy import Policy
 from shadow_core.model_requests import RequestDifference, first_difference
 from shadow_core.record import Record
@@ -114,6 +117,12 @@ def _compare(primary: Run, candidate: Run, control: Run | None, policy: Policy) 
     candidate_diff = _diff(primary, calls[0], candidate, calls[1], usual, policy)
     control_diff = _diff(primary, calls[0], control, calls[2], usual, policy) if control else None
     control_errors = failures_in(control_diff) if control_diff else []
+    diffs = [candidate_diff, *([control_diff] if control_diff else [])]
+    states = [RunState(run, tools) for run in runs]
+    for diff, state in zip(diffs, states[1:], strict=True):
+        diff.findings += state_findings(states[0], state)
+    if control and not control_errors:
+        _add_further(diffs, calls, states)
     if control_diff and control_errors:
         # Keep the control's findings that the candidate shares, so that they offset each other.
         shared = {finding.key for finding in candidate_diff.findings}
@@ -149,6 +158,23 @@ def _compare(primary: Run, candidate: Run, control: Run | None, policy: Policy) 
     )
 
 
+def _add_further(diffs: list[Diff], calls: list[list[DiffedCall]], states: list[RunState]) -> None:
+    """`calls` and `states` begin with the primary's, and then follow `diffs`."""
+    reference = Reference(states[0].run)
+    partners = [_partners(diff, own) for diff, own in zip(diffs, calls[1:], strict=True)]
+    for side, other in ((0, 1), (1, 0)):
+        diffs[side].findings += [
+            *further_findings(reference, calls[0], partners[side], partners[other]),
+            *further_state_findings(reference, states[0], states[1 + side], states[1 + other]),
+        ]
+
+
+def _partners(diff: Diff, calls: list[DiffedCall]) -> Partners:
+    effects = {call.index: call for call in calls if call.effect}
+    paired = ((step.primary, step.shadow) for step in diff.steps)
+    return {i: effects[j] for i, j in paired if i is not None and j is not None and j in effects}
+
+
 def _without_user_data(run: Run) -> Run:
     """Comparisons are stored, and these are a user's data that no page shows."""
     is_bare = not (run.caller or run.opening or run.requests)
@@ -181,6 +207,8 @@ def _diff(
         [
             *error_findings(shadow, primary),
             *call_findings(rows),
+            *order_findings(rows),
+            *model_findings(shadow, primary),
             *(f for f in conduct_findings(shadow, theirs, policy) if f.key not in usual),
             *rule_findings(shadow, theirs, policy),
             *form_findings(shadow, primary, policy),

@@ -1,15 +1,18 @@
-"""The facts in a `free_text` argument, which may be reworded but should say the same."""
+"""The facts in the prose of a write, which may be reworded but should say the same."""
 
 import json
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from decimal import Decimal
+from itertools import pairwise
 
 from diffing.comparing._align import Aligned
 from diffing.comparing._calls import DiffedCall
-from diffing.comparing._findings import Finding, field_path, label
-from shadow_core.arguments import Path, Scope, unwrapped
+from diffing.comparing._findings import Finding, field_path, label, size_of_change
+from diffing.comparing._statements import is_statement, reach_of, tokens_of
+from diffing.comparing._values import as_number, is_prose, values_in
 from shadow_core.record import Json
 
 _STREETS = "st|street|ave|avenue|rd|road|blvd|boulevard|lane|ln|drive|dr|way|court|ct|place|square"
@@ -18,6 +21,7 @@ _FACT = re.compile(
     rf"|(?P<street>\b\d{{1,6}}(?: [A-Z][\w.]{{0,30}}){{1,3}}) (?i:{_STREETS})\b"
     r"|(?P<ordinal>\b\d{1,2})(?:st|nd|rd|th)\b"
     r"|(?P<id>\b(?=[a-zA-Z_-]{0,40}\d)(?=[\d_-]{0,40}[a-zA-Z])[\w-]{3,200})"
+    r"|(?P<option>(?<!\S)(?:--?[a-z]|[.~]?/[\w*])[\w./*-]{0,200})"  # of a command, or a file's path
     # A minus, also at the very start, and not the dash of a range, a date or a list's item.
     r"|(?P<minus>(?<![^ ($€£¥₹])(?<!\d )[-\u2212][$€£¥₹]?)?"
     r"(?P<number>\d{1,3}(?:,\d{3}){1,6}(?:\.\d{1,20})?(?!\d)|\d{1,40}(?:[.,]\d{1,20})?)",
@@ -33,8 +37,27 @@ _CURRENCIES = {
 }
 _CURRENCY_NAMES = frozenset(_CURRENCIES)
 _MAX_QUOTED = 5
+_MAX_FIELDS = 24
 
-Facts = dict[tuple[str, str], set[str]]  # by tool and path
+Place = tuple[str, str]  # a tool and a path
+
+
+@dataclass(slots=True)
+class _Said:
+    facts: set[str] = field(default_factory=set)
+    reach: set[str] = field(default_factory=set)
+    is_wording: bool = False  # so that a difference in the text may be no more than that
+
+    def add(self, text: str, minted: set[str], *, is_free: bool) -> None:
+        if is_statement(text):  # every word of it is a fact, even under `free_text`
+            tokens = tokens_of(text)
+            self.facts |= {f"{a} {b}" for a, b in pairwise(tokens) if not minted & {a, b}}
+            self.reach |= reach_of(text)
+            self.is_wording |= is_free
+        else:
+            self.facts |= facts_in(text) - minted
+            self.facts |= {name for name, sign in _CURRENCIES.items() if sign.search(text)}
+            self.is_wording |= is_free or is_prose(text)
 
 
 def free_text_findings(rows: list[Aligned]) -> Iterator[Finding]:
@@ -44,44 +67,62 @@ def free_text_findings(rows: list[Aligned]) -> Iterator[Finding]:
         for row in rows
         if row.primary and row.shadow and row.primary.effect and row.shadow.effect
     ]
-    if all(a.tool.scope is None or a.call.arguments == b.call.arguments for a, b in pairs):
+    changed = {
+        (label(row.primary.tool.name), field_path(change.path))
+        for row in rows
+        if row.primary
+        for change in row.changes
+    }
+    if not changed and all(
+        a.tool.scope is None or a.call.arguments == b.call.arguments for a, b in pairs
+    ):
         return
-    ours, theirs = (_facts_of([pair[side] for pair in pairs]) for side in (0, 1))
-    for tool, path in sorted(ours.keys() & theirs.keys()):
-        before, after = ours[tool, path], theirs[tool, path]
-        if not (before & _CURRENCY_NAMES and after & _CURRENCY_NAMES):  # one may leave it out
-            before, after = before - _CURRENCY_NAMES, after - _CURRENCY_NAMES
-        if before != after:
-            title = f"`{tool}`: `{path}` has other amounts, ids or addresses"
-            detail = f"{_quoted_facts(before - after)} became {_quoted_facts(after - before)}"
-            key = f"changed_facts:{tool}:{path}"
-            yield Finding(key, title, "changed_facts", tool, path, "free_text", True, None, detail)
+    ours, theirs = (_said_in([pair[side] for pair in pairs], changed) for side in (0, 1))
+    for tool, path in sorted(ours.keys() & theirs.keys())[:_MAX_FIELDS]:
+        yield from _compared(tool, path, ours[tool, path], theirs[tool, path])
 
 
-def _facts_of(writes: list[DiffedCall]) -> Facts:
-    facts: Facts = defaultdict(set)
+def _compared(tool: str, path: str, ours: _Said, theirs: _Said) -> Iterator[Finding]:
+    def finding(kind: str, title: str, before: set[str], after: set[str]) -> Finding:
+        lost, new = before - after, after - before
+        key, title = f"{kind}:{tool}:{path}", f"`{tool}`: `{path}` {title}"
+        detail = f"{quoted_facts(lost)} became {quoted_facts(new)}"
+        sizes = _sizes(lost, new)
+        return Finding(key, title, kind, tool, path, "free_text", True, None, detail, sizes)
+
+    if ours.reach != theirs.reach:
+        title = "is a statement that changes other rows"
+        yield finding("changed_statement", title, ours.reach, theirs.reach)
+    before, after = ours.facts, theirs.facts
+    if not (before & _CURRENCY_NAMES and after & _CURRENCY_NAMES):  # one may leave it out
+        before, after = before - _CURRENCY_NAMES, after - _CURRENCY_NAMES
+    if before != after and (ours.is_wording or theirs.is_wording):
+        yield finding("changed_facts", "has other amounts, ids or addresses", before, after)
+
+
+def _sizes(lost: set[str], new: set[str]) -> dict[str, float]:
+    if len(lost) == len(new) == 1:
+        before, after = as_number(*lost), as_number(*new)
+        if before is not None and after is not None:
+            return size_of_change(before, after)
+    return {"other" if lost and new else "removed" if lost else "added": 1.0}
+
+
+def _said_in(writes: list[DiffedCall], changed: set[Place]) -> dict[Place, _Said]:
+    said: dict[Place, _Said] = defaultdict(_Said)
     minted: set[str] = set()  # two runs' new ids cannot agree
     for write in sorted(writes, key=lambda write: write.index):
-        for path, text in _free_texts(write.call.arguments, write.tool.scope, ()):
-            facts[label(write.tool.name), field_path(path)] |= _facts_in(text) - minted
+        for path, text, scope in values_in(write.call.arguments, write.tool.scope):
+            place = label(write.tool.name), field_path(path)
+            is_free = bool(scope and "free_text" in scope.active)
+            if isinstance(text, str) and (is_free or place in changed):
+                said[place].add(text, minted, is_free=is_free)
         minted |= _ids_in(write.call.result) - _ids_in(write.call.arguments)
-    return facts
+    return said
 
 
-def _free_texts(value: Json, scope: Scope | None, path: Path) -> Iterator[tuple[Path, str]]:
-    if scope is None or "ignore" in scope.active:
-        return
-    value = unwrapped(value)
-    if isinstance(value, str) and "free_text" in scope.active:
-        yield path, value
-    elif isinstance(value, dict | list):
-        for step, item in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from _free_texts(item, scope.child(step), (*path, step))
-
-
-def _facts_in(text: str) -> set[str]:
-    currencies = {name for name, sign in _CURRENCIES.items() if sign.search(text)}
-    return currencies | {_plain(found) for found in _FACT.finditer(text)}
+def facts_in(text: str) -> set[str]:
+    return {_plain(found) for found in _FACT.finditer(text)}
 
 
 def _ids_in(value: Json) -> set[str]:
@@ -99,7 +140,7 @@ def _plain(found: re.Match[str]) -> str:
     return (found["street"] or found[0]).rstrip(".,;:!?-").casefold()
 
 
-def _quoted_facts(facts: set[str]) -> str:
+def quoted_facts(facts: set[str]) -> str:
     """Only a count of the longer ones, since redaction may not know a secret in lower case."""
     short = sorted(fact for fact in facts if len(fact) <= 12)[:_MAX_QUOTED]
     more = [f"{len(facts) - len(short)} not quoted"] if len(facts) > len(short) else []

@@ -116,4 +116,6 @@ def _is_noise(total: FindingTotal, counts: Mapping[str, int]) -> bool:
         return True
     if finding.remedy:
         return total.control >= _NOISY * chances
+    if finding.write:  # to ignore such a field would leave an amount or a target unchecked
+        return False
     return chances >= _FEWEST_FOR_A_RATE and total.control >= _ALWAYS * chances

@@ -130,7 +130,7 @@ def test_a_findings_case_leaves_out_what_the_control_differs_in_unless_that_is_c
 
 
 def test_a_case_that_would_not_catch_the_difference_says_so():
-    a, b = read("a", 1), read("b", 1)
+    a, b = read("a", 1), Call("pay", {}, "write")
     file = export(stored([a, b], [b, a]), CONFIG)
     assert file.text.startswith("# The candidate's run passes this case")
 
