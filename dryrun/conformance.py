@@ -292,12 +292,26 @@ def _(agent: _Agent) -> None:
     _expect(run.get("limits_hit", []), [], "limits_hit")
 
 
-@_check("script", "a tool that ran with no recorded call is uncovered, and no other")
+@_check("script", "an ask tells what covers its tool, and that it was answered")
 def _(agent: _Agent) -> None:
     run, _ = agent.script({"ask": "notify", "arguments": {"text": "hi"}})
-    _expect(run.get("uncovered", []), ["notify"], "uncovered")
+    asked = run["turns"][0]["asked"][0]
+    _expect([asked.get("answered"), asked.get("cover")], [True, None], "answered and cover")
     run, _ = agent.script({"ask": "lookup", "arguments": {"key": "a"}})
-    _expect(run.get("uncovered", []), [], "uncovered, after a declared tool,")
+    asked = run["turns"][0]["asked"][0]
+    _expect([asked.get("cover"), asked.get("kind")], ["declared", "read"], "cover and kind")
+
+
+@_check("script", "a replay stops before a tool that nothing covers can run")
+def _(agent: _Agent) -> None:
+    declared = {"ask": "lookup", "arguments": {"key": "a"}}
+    run, _ = agent.script(declared, known_tools={"may_offer": []})
+    _expect([run.get("stopped_for"), run.get("calls", [])], [["notify"], []], "once offered")
+    known = {"may_offer": ["notify"]}
+    run, _ = agent.script(declared, known_tools=known)
+    _expect(run.get("stopped_for", []), [], "stopped_for, if it may be offered,")
+    run, _ = agent.script({"ask": "notify", "arguments": {"text": "hi"}}, known_tools=known)
+    _expect([run.get("stopped_for"), len(run["turns"])], [["notify"], 1], "once asked for")
 
 
 @_check("script", "a side effect outside any tool is stopped, and listed")

@@ -115,7 +115,7 @@ def _run(run_id: str, about: Handshake, call: ModelCall, turn: Turn, seconds: fl
             asked.tool,
             asked.arguments,
             outcome="invalid" if _is_broken_json(asked.arguments) else "ok",
-            source="simulated",
+            source="proposed",
             turn=0,
         )
         for asked in turn.asked

@@ -11,12 +11,21 @@ from dataclasses import replace
 import structlog
 
 from shadow_core.errors import ShadowlaneError
-from shadow_core.replay import PROTOCOL, Envelope, Handshake, Replayed, ToolPolicy, WallStatus
+from shadow_core.replay import (
+    PROTOCOL,
+    Envelope,
+    Handshake,
+    KnownTools,
+    Replayed,
+    ToolPolicy,
+    WallStatus,
+)
 from shadow_core.run import Run
 from shadow_store import Store
 from shadow_store.config import ServiceConfig
 from shadow_store.status import Spend, State
 from shadow_store.uncovered import UncoveredTool, UncoveredTools, uncovered_in
+from shadow_worker._known_tools import PrimaryTools
 from shadow_worker._watch import Watch
 from shadow_worker.prices import price
 from shadow_worker.recordings import add_spend
@@ -69,7 +78,7 @@ async def why_no_replays(store: Store, state: State) -> str | None:
     if (candidate := state.agents.get("candidate")) and candidate.problem:
         return candidate.problem
     tools = await UncoveredTools(store.link).standing(state)
-    return tools[0].advice() if tools else None
+    return next((each.advice() for each in tools if each.stops_replays), None)
 
 
 class Door:
@@ -87,6 +96,7 @@ class Door:
         self._targets: dict[str, Target] = {}
         self._found: list[UncoveredTool] = []  # here, and not yet in the store
         self._stored: list[UncoveredTool] = []
+        self._primary_tools = PrimaryTools()
         self._version_in_runs: str | None = None
 
     @classmethod
@@ -120,6 +130,7 @@ class Door:
         self.check_before(side)
         if not watch.ready.is_set():
             raise NotReady(watch.problem or f"the {side} has not answered a handshake yet")
+        envelope = replace(envelope, known_tools=self._known_tools())
         try:
             replayed = await self._targets[side].replay(envelope, has_room)
         except NotReady as error:
@@ -141,31 +152,42 @@ class Door:
         """The checks before each replay. Raises Refused."""
         if reason := self.halt_reason():
             raise Refused(reason, f"nothing is replayed now: {reason.replace('_', ' ')}")
-        if advice := self.uncovered(side):
+        if advice := self.uncovered(side, stopping=True):
             raise Refused("uncovered_tool", advice)
 
     def check_after(self, side: str, envelope: Envelope, run: Run) -> None:
         """The checks of each run, before anything may use it. Raises Refused."""
         self.note(side, run, envelope.tools)
-        if advice := self.uncovered(side):
-            raise Refused("uncovered_tool", advice, run)
+        advice = self.uncovered(side, stopping=not run.stopped_for)
+        if advice or run.stopped_for:
+            raise Refused("uncovered_tool", advice or f"nothing covers {run.stopped_for}", run)
 
     def halt_reason(self) -> str | None:
         return halt_reason(self._store.config, self.state) if self._store and self.state else None
 
-    def uncovered(self, side: str) -> str | None:
-        """Advice on the tool that stops this side, if any. Another candidate's tools do not."""
+    def uncovered(self, side: str, stopping: bool = False) -> str | None:
+        """Advice on a tool that holds this side, if any. Another candidate's tools do not.
+
+        With `stopping`, only on one that stops all its replays.
+        """
         own = (each for each in self._found if each.side in (side, "primary", "control"))
         for tool in (*self._stored, *own):
-            watch = self.watches.get(tool.side)
-            return tool.advice(watch.last if watch else None)
+            is_wanted = tool.stops_replays or not stopping
+            if is_wanted and not tool.is_explained_by(self._known_tools()):
+                watch = self.watches.get(tool.side)
+                return tool.advice(watch.last if watch else None)
         return None
+
+    def _known_tools(self) -> KnownTools:
+        watch = self.watches.get("primary")
+        return self._primary_tools.known(watch.last if watch else None)
 
     def note(self, side: str, run: Run, tools: Mapping[str, ToolPolicy]) -> None:
         """Learn from a run. The primary's never pass through `replay`, so callers bring them."""
         if side == "primary":
             self._version_in_runs = run.version
-        if run.uncovered:
+            self._primary_tools.learn(run, tools)
+        if run.uncovered or run.stopped_for or any(turn.asked for turn in run.turns):
             found = uncovered_in(run, side, with_writes(tools, self.handshakes))
             self._found += [each for each in found if each not in self._found]
 
@@ -191,6 +213,9 @@ class Door:
         standing = await stored.standing(
             replace(state, agents=state.agents | own, primary_version=version)
         )
+        if explained := [each for each in standing if each.is_explained_by(self._known_tools())]:
+            await stored.remove(explained)
+            standing = [each for each in standing if each not in explained]
         for each in standing:
             if each not in self._stored:
                 log.error("uncovered_tool", tool=each.tool, problem=each.advice())

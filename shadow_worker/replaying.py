@@ -45,10 +45,11 @@ class ReplayStep:
         the primary's place, and a second one measures the noise unless `measure_noise` is off.
         """
         # An earlier primary's uncovered tool may have been declared since. Its tape still lacks it.
-        names = capture.primary.uncovered
-        if not (control_is_reference and self._are_declared(names)):
+        unseen = uncovered_in(capture.primary, "primary", self._tool_policies())
+        names = [each.tool for each in unseen]
+        if not (names and control_is_reference and self._are_declared(names)):
             self.note_primary(capture.primary)
-        if names and uncovered_in(capture.primary, "primary", self._tool_policies()):
+        if names:
             return [Skip("uncovered_tool") for _ in candidates]
         if is_cut_short(capture.primary):
             return [Skip("primary_run_cut_short") for _ in candidates]

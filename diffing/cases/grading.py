@@ -8,6 +8,7 @@ from diffing.comparing._calls import RunTooLargeError, diffed_calls, tools_of
 from diffing.comparing._conduct import run_findings
 from diffing.comparing._findings import Finding
 from diffing.comparing._rules import broken_rules
+from shadow_core.asks import with_proposals
 from shadow_core.cases.format import Case, CaseRequest, Expect, ExpectedAnswer, ExpectedCall
 from shadow_core.cases.matching import changes, quoted, text_fits
 from shadow_core.config.policy import Policy
@@ -77,7 +78,8 @@ def _checks(
     request: CaseRequest, run: Run, policy: Policy, drilled: bool
 ) -> Iterator[Iterator[str]]:
     expect = request.expect
-    scored = diffed_calls(run, tools_of([run], policy), policy)
+    proposing = with_proposals(run, policy.tool_policies())
+    scored = diffed_calls(proposing, tools_of([proposing], policy), policy)
     calls = [each.call for each in scored if not each.call.handoff]
     if not drilled:
         free = {*map(policy.tool_name, expect.unchecked)}

@@ -23,6 +23,7 @@ from diffing.comparing._further import Partners, Reference, further_findings
 from diffing.comparing._history import history_finding
 from diffing.comparing._minted import align_with_minted_ids
 from diffing.comparing._model_output import model_findings
+from diffing.comparing._proposals import all_with_proposals, proposal_findings
 from diffing.comparing._rules import rule_findings
 from diffing.comparing._state import RunState, further_state_findings, state_findings
 from shadow_core.config.policy import Policy
@@ -110,7 +111,8 @@ def _compare(primary: Run, candidate: Run, control: Run | None, policy: Policy) 
         and not (control.error or control.blocked)
     ):
         control = replace(control, error=RunError("unusable", "it recorded no turn and no call"))
-    runs = [primary, candidate, *([control] if control else [])]
+    runs = all_with_proposals([primary, candidate, *([control] if control else [])], policy)
+    primary, candidate, control = runs[0], runs[1], control and runs[2]
     tools = tools_of(runs, policy)
     calls = [diffed_calls(run, tools, policy) for run in runs]
     usual = {finding.key for finding in conduct_findings(primary, calls[0], policy)}
@@ -207,6 +209,7 @@ def _diff(
         [
             *error_findings(shadow, primary),
             *call_findings(rows),
+            *proposal_findings(rows, primary),
             *order_findings(rows),
             *model_findings(shadow, primary),
             *(f for f in conduct_findings(shadow, theirs, policy) if f.key not in usual),

@@ -16,13 +16,15 @@ def all_with_proposals(runs: list[Run], policy: Policy) -> list[Run]:
     return [with_proposals(run, tools, harmless) for run in runs]
 
 
-def proposal_findings(rows: list[Aligned]) -> Iterator[Finding]:
+def proposal_findings(rows: list[Aligned], primary: Run) -> Iterator[Finding]:
     """A write that one side made, and the other only proposed."""
     for row in rows:
         ours, theirs = row.primary, row.shadow
         if not (ours and theirs and ours.effect and theirs.effect):
             continue
-        if ours.call.proposed == theirs.call.proposed:
+        # Format 2 stored the calls of `kind: model`, which all wait, as simulated.
+        waited = ours.call.proposed or (primary.mode == "live" and ours.call.source == "simulated")
+        if theirs.call.proposed == ours.call.proposed or (theirs.call.proposed and waited):
             continue
         if ours.call.proposed:
             kind, check = "earlier_effect", "extra_effects"

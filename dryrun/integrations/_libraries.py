@@ -116,6 +116,9 @@ FRAMEWORKS = (
         "langchain-core",
         {
             "langchain_core.tools.base": "_langchain:install",
+            "langchain_core.output_parsers.openai_tools": "_langchain:patch_structured_output",
+            "langchain.agents.structured_output": "_langchain:patch_output_tools",
+            "langgraph.prebuilt.tool_node": "_langchain:patch_tool_nodes",
             "langchain_core.chat_history": "_langchain_memory:patch_histories",
             "langchain_core.runnables.history": "_langchain_memory:patch_history_runnable",
             "langchain_core.caches": "_langchain_memory:patch_model_caches",
@@ -137,6 +140,7 @@ FRAMEWORKS = (
         {
             "google.adk.tools.base_tool": "_adk:install",
             "google.adk.tools.function_tool": "_adk:patch_functions",
+            "google.adk.models.llm_request": "_adk:patch_requests",
             "google.adk.agents.llm_agent": "_adk:patch_agents",
             "google.adk.code_executors.base_code_executor": "_adk:patch_executors",
             "google.adk.sessions.base_session_service": "_adk_services:patch_sessions",

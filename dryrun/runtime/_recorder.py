@@ -84,8 +84,7 @@ class Recorder:
         self.credentials: list[tuple[str, str, str]] | None = None  # the request's, once looked for
         self.recorded_saves: set[tuple[str, str]] = set()  # to a framework's memory: name and key
         self.awaited_entries = 0  # handed to a thread, and not begun yet
-        self.check_coverage: Callable[[], None] | None = None  # called when the run closes
-        self.scrub: Callable[[Run], None] | None = None  # then this takes credentials out of it
+        self.scrub: Callable[[Run], None] | None = None  # takes credentials out, at the close
         self.folder: str | None = None  # the run's temporary folder, once it has asked for one
         self.size = 0
         self.closed = False
@@ -268,9 +267,6 @@ class Recorder:
             self.responded()
             if (self.run.status or 0) >= 500:
                 self.fail("status", f"answered {self.run.status}")
-            if self.check_coverage:
-                with process.guard("coverage"):
-                    self.check_coverage()
             scrub, self.scrub = self.scrub, None
             if scrub:
                 scrub(self.run)

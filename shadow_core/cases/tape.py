@@ -28,7 +28,8 @@ def entry_of(call: Call) -> dict[str, Json]:
 
 
 def can_answer(call: Call) -> bool:
-    return not (call.handoff or call.omitted or call.outcome in ("unfinished", "invalid"))
+    has_no_result = call.handoff or call.omitted or call.proposed
+    return not (has_no_result or call.outcome in ("unfinished", "invalid"))
 
 
 def entries_of(calls: list[Call]) -> list[dict[str, Json]]:

@@ -10,6 +10,7 @@ import structlog
 
 from gateway import Broken, Exchange, header_lines
 from shadow_core import replay
+from shadow_core.asks import with_proposals
 from shadow_core.replay import Envelope, Replayed, ToolPolicy
 from shadow_core.run import Run, agreed_kind
 from shadow_core.traffic import Request, Response
@@ -127,7 +128,8 @@ class ReadOnly:
         return response
 
     def _changed_something(self, run: Run) -> bool:
-        for call in run.calls:
+        # The client would carry out a proposal.
+        for call in with_proposals(run, self._tools).calls:
             policy = self._tools.get(call.tool)
             kind = agreed_kind(call.kind, policy.kind if policy else None)
             if not call.handoff and (kind == "write" or call.saves or call.source == "simulated"):

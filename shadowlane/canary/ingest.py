@@ -4,6 +4,7 @@ import dataclasses
 from collections import Counter
 
 from diffing import broken_rules, diffed_calls, tools_of
+from shadow_core.asks import with_proposals
 from shadow_core.errors import RecordError, ShadowlaneError
 from shadow_core.run import Run
 from shadow_core.traffic import conversation_digest
@@ -46,6 +47,7 @@ def _sums(run: Run, rollout: Rollout, config: Config) -> dict[str, float]:
     if run.answer is None and run.turns:
         run = dataclasses.replace(run, answer=run.turns[-1].text)
     try:
+        run = with_proposals(run, config.tool_policies())
         for finding in broken_rules(run, config):
             sums["rules"] = sums[cause_name("rules", finding.title)] = 1
         for call in diffed_calls(run, tools_of([run], config), config):

@@ -32,6 +32,7 @@ def run_of(run_id: str, transcript: Transcript, error_pattern: re.Pattern[str]) 
         except RecordError as error:
             raise RecordError(f"message {number}: {error}") from None
     run = builder.run
+    builder.mark_proposals()
     if not run.calls:
         _refuse_lost_calls(transcript.messages)
     run.system_prompt = "\n".join(dict.fromkeys(filter(None, builder.instructions))) or None
@@ -99,6 +100,12 @@ class _RunBuilder:
                 run.answer = message.text
         for result in message.results:
             self._add_result(result)
+
+    def mark_proposals(self) -> None:
+        """A call that the transcript ends on, with no result, waits for a person or the client."""
+        for call in (call for waiting in self._unanswered.values() for call in waiting):
+            if call.turn == len(self.run.turns) - 1:
+                call.source = "proposed"
 
     def _add_result(self, result: ToolResult) -> None:
         waiting = self._unanswered.get(result.call_id or "") or self._unanswered.get("")

@@ -123,6 +123,7 @@ async def test_drills_stop_and_tell_the_workers(config_with, unsafe):
     async with Store(config) as store, client_session() as session:
         door = Door.of(config, store)
         await door.add("candidate", AgentTarget("candidate", config.candidate, session)).refresh()
+        door.note("primary", Run("r", "v1", offered=["lookup"]), {})
         envelope = Envelope("r", REQUEST, [Call("lookup")])
         harmless = replace(envelope, request=replace(REQUEST, body=json.dumps(COVERED).encode()))
         for each in (envelope, harmless):
@@ -158,6 +159,7 @@ async def test_a_read_only_stage_says_why_it_gets_no_traffic(config_with, unsafe
             door = Door.of(config, store)
             watch = door.add("candidate", AgentTarget("candidate", config.candidate, session))
             await watch.refresh()
+            door.note("primary", Run("r", "v1", offered=["lookup"]), {})
             with pytest.raises(ShadowlaneError, match=told):
                 await door.replay("candidate", Envelope("r", REQUEST))
             await door.refresh()
@@ -206,6 +208,7 @@ def test_the_read_only_stage_serves_no_run_that_called_an_uncovered_tool(
         gateway.in_store(lambda store: store.status.set_paused(False, "test"))
         wait_for(lambda: is_served(COVERED))
 
-        assert (is_served(UNCOVERED), is_served(COVERED)) == (False, False)
-        assert gateway.metric("read_only_total", result="uncovered_tool") == 2
+        # It is stopped before the tool runs, so requests that do not ask for it are still safe.
+        assert (is_served(UNCOVERED), is_served(COVERED)) == (False, True)
+        assert gateway.metric("read_only_total", result="uncovered_tool") == 1
         wait_for(lambda: gateway.in_store(standing) == ["notify"])

@@ -19,7 +19,7 @@ from dryrun.runtime._process import process
 from dryrun.runtime._recorder import current
 from dryrun.runtime._tool import Tool
 from dryrun.safety.tripwire import block
-from dryrun.tools._coverage import note_covered
+from dryrun.tools._coverage import note_covered, note_harmless
 from dryrun.tools._decorators import declared
 from dryrun.tools._dispatch import acall_tool, call_tool, is_watched
 
@@ -40,7 +40,38 @@ _running: ContextVar[tuple[Any, dict[str, Any]]] = ContextVar("dryrun_adk_tool",
 
 def install(module: Any) -> None:
     require(require(module, "BaseTool"), "run_async", "args", "tool_context")
-    patcher.each_subclass(module.BaseTool, lambda cls: patcher.patch(cls, "run_async", _run_async))
+    patcher.each_subclass(module.BaseTool, _patch_class)
+
+
+def _patch_class(cls: Any) -> None:
+    patcher.patch(cls, "run_async", _run_async)
+    patcher.patch(cls, "process_llm_request", _offer_itself)
+
+
+def patch_requests(module: Any) -> None:
+    patcher.patch(module.LlmRequest, "append_tools", _append_tools, "tools")
+
+
+def _offer_itself(original: Any, tool: Any, /, *args: Any, **kwargs: Any) -> Any:
+    _note_offered([tool])
+    return original(tool, *args, **kwargs)
+
+
+def _append_tools(original: Any, request: Any, /, tools: Any, *args: Any, **kwargs: Any) -> Any:
+    _note_offered(tools)
+    return original(request, tools, *args, **kwargs)
+
+
+def _note_offered(tools: Any) -> None:
+    if is_watched():
+        with process.guard("listing_tools"):
+            for tool in tools or ():
+                _list_tool(tool)
+                owner = _owner(tool)
+                # A tool that runs nothing may be the client's, as with AG-UI.
+                runs = owner.__name__ != "BaseTool"
+                steers = runs and _is_control_flow(getattr(tool, "func", None) or owner)
+                (note_harmless if steers else note_covered)(tool.name)
 
 
 def patch_functions(module: Any) -> None:

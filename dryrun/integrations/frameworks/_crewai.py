@@ -13,7 +13,7 @@ from dryrun.integrations.frameworks import patcher
 from dryrun.integrations.frameworks._tools import list_tool, mentions, offered_as, return_type
 from dryrun.runtime._patching import harmless_if_live, require
 from dryrun.runtime._tool import Tool
-from dryrun.tools._coverage import note_covered
+from dryrun.tools._coverage import note_covered, note_harmless
 from dryrun.tools._decorators import declared
 from dryrun.tools._dispatch import acall_tool, call_tool, is_watched
 
@@ -45,6 +45,9 @@ def install(module: Any) -> None:
 def patch_structured(module: Any) -> None:
     for name in ("invoke", "ainvoke", "_run"):
         patcher.patch(module.CrewStructuredTool, name, _with_covered_function)
+    patcher.each_instance(
+        module.CrewStructuredTool, "__init__", lambda tool: note_covered(_name_of(tool))
+    )
 
 
 def _patch_class(cls: Any) -> None:
@@ -62,6 +65,7 @@ def _name_of(tool: Any) -> str:
 
 
 def _list_tool(tool: Any) -> None:
+    (note_harmless if tool._run.__module__ in _RUN_IN_SHADOW else note_covered)(_name_of(tool))
     if tool._run.__module__ not in (*_RUN_IN_SHADOW, *_MCP_TOOLS):
         function = tool.func if tool._run.__module__ == _BASE else tool._run
         list_tool(_name_of(tool), function, _ORIGIN)

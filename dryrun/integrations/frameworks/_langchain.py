@@ -18,7 +18,7 @@ from dryrun.runtime._patching import closure_of, harmless_if_live, require
 from dryrun.runtime._process import process
 from dryrun.runtime._recorder import current
 from dryrun.runtime._tool import Tool
-from dryrun.tools._coverage import note_covered
+from dryrun.tools._coverage import note_covered, note_harmless
 from dryrun.tools._decorators import declared
 from dryrun.tools._dispatch import acall_tool, call_tool, is_watched
 from shadow_core.replay import DeclaredTool
@@ -44,6 +44,43 @@ def install(module: Any) -> None:
     patcher.each_instance(base, "__init__", _list_tool)
     patcher.patch(base, "__setattr__", _set_attribute)
     patcher.patch(base, "model_copy", _copy)
+
+
+def patch_tool_nodes(module: Any) -> None:
+    """Only a node is sure to run a tool through its class. A loop by hand may call `tool.func`."""
+
+    def note(node: Any) -> None:
+        for name in node.tools_by_name:
+            note_covered(name)
+
+    patcher.each_instance(module.ToolNode, "__init__", note)
+
+
+def patch_output_tools(module: Any) -> None:
+    """Of `create_agent(response_format=...)`."""
+
+    def note(binding: Any) -> None:
+        note_harmless(binding.tool.name)
+        if process.tools.get(binding.tool.name) == DeclaredTool(None, _ORIGIN):
+            del process.tools[binding.tool.name]  # or the gate would wait for its first write
+
+    patcher.each_instance(module.OutputToolBinding, "__init__", note)
+
+
+def patch_structured_output(module: Any) -> None:
+    """Of `with_structured_output`, whose parser takes the one call as the answer."""
+
+    def note(parser: Any) -> None:
+        if not parser.first_tool_only:
+            return
+        convert = importlib.import_module("langchain_core.utils.function_calling")
+        schemas = map(convert.convert_to_openai_tool, getattr(parser, "tools", ()))
+        names = [each["function"]["name"] for each in schemas]
+        for name in filter(None, (*names, getattr(parser, "key_name", None))):
+            if name not in process.tools:
+                note_harmless(name)
+
+    patcher.each_instance(module.JsonOutputToolsParser, "__init__", note)
 
 
 def stop_tracing(_: Any) -> None:
@@ -82,7 +119,11 @@ def _runs_in_shadow(function: Any) -> bool:
 
 def _list_tool(tool: Any) -> None:
     function = _function_of(tool, tool._arun)
-    if not _runs_in_shadow(function):
+    if getattr(function, "__module__", None) in _MCP_ADAPTERS:
+        note_covered(tool.name)
+    elif _runs_in_shadow(function):
+        note_harmless(tool.name)
+    else:
         list_tool(tool.name, function, _ORIGIN)
         if tool.name in process.tools:
             _named[tool.name] += 1
@@ -171,16 +212,17 @@ async def _async_body(body: Any, tool: Any, /, *args: Any, **kwargs: Any) -> Any
 
 
 def _run(original: Any, tool: Any, /, *args: Any, **kwargs: Any) -> Any:
+    note_covered(tool.name)
     return _finished(tool, original(tool, *args, **kwargs), kwargs.get("tool_call_id"))
 
 
 async def _arun(original: Any, tool: Any, /, *args: Any, **kwargs: Any) -> Any:
+    note_covered(tool.name)
     return _finished(tool, await original(tool, *args, **kwargs), kwargs.get("tool_call_id"))
 
 
 def _finished(tool: Any, result: Any, call_id: str | None) -> Any:
     if recorder := current():
-        note_covered(tool.name)
         with process.guard("handoff"):
             for node in _destinations(result):
                 recorder.handoff(node)

@@ -13,13 +13,14 @@ from dryrun.runtime._patching import harmless_if_live, require
 from dryrun.runtime._process import process
 from dryrun.runtime._recorder import current
 from dryrun.runtime._tool import Tool
-from dryrun.tools._coverage import note_covered
+from dryrun.tools._coverage import note_covered, note_harmless
 from dryrun.tools._decorators import declared
 from dryrun.tools._dispatch import acall_tool, call_tool, is_watched
 
 _ORIGIN = "a LlamaIndex tool"
 _HANDOFF = "llama_index.core.agent.workflow.multi_agent_workflow"
 _MCP_TOOLS = "llama_index.tools.mcp.base"
+_OUTPUT = "llama_index.core.program.function_program"
 _METHODS = ("call", "acall", "__call__")
 # Their methods only lead to another tool, or to a function that is covered by itself.
 _PASSING = {"BaseTool", "AsyncBaseTool", "BaseToolAsyncAdapter", "FunctionTool", "QueryPlanTool"}
@@ -61,6 +62,7 @@ def _list_tool(tool: Any) -> None:
     # A subclass's own __init__ may not have set it yet.
     if name := getattr(getattr(tool, "metadata", None), "name", None):
         process.register(name, _kind(tool), _ORIGIN)
+        note_covered(name)
 
 
 def _call_method(original: Any, tool: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -100,7 +102,9 @@ def _cover_functions(tool: Any) -> None:
     """Changed in place, below the callbacks and the formatting that make a ToolOutput."""
     if "_fn" not in vars(tool) or "_metadata" not in vars(tool):
         return
-    if getattr(tool._real_fn, "__module__", None) not in (_HANDOFF, _MCP_TOOLS):
+    module = getattr(tool._real_fn, "__module__", None)
+    (note_harmless if module in (_HANDOFF, _OUTPUT) else note_covered)(tool.metadata.name)
+    if module not in (_HANDOFF, _MCP_TOOLS):
         list_tool(tool.metadata.name, tool._real_fn, _ORIGIN)
     tool._fn = patcher.wrap(tool._fn, functools.partial(_call, tool))
     tool._async_fn = patcher.wrap(tool._async_fn, functools.partial(_acall, tool))

@@ -22,6 +22,7 @@ from dryrun.integrations.frameworks._openai_agents import (
     _callback_of,
     _execute_handoffs,
     _list_other_tools,
+    _note_offered,
     _patch_handlers,
     _use_computer,
 )
@@ -34,7 +35,7 @@ from dryrun.integrations.frameworks._tools import (
 from dryrun.runtime._patching import closure_of, harmless_if_live, require
 from dryrun.runtime._process import process
 from dryrun.runtime._tool import Tool
-from dryrun.tools._coverage import note_covered
+from dryrun.tools._coverage import note_harmless
 from dryrun.tools._decorators import declared
 from dryrun.tools._dispatch import acall_tool, is_watched
 
@@ -171,10 +172,12 @@ async def _get_all_tools(original: Any, agent: Any, /, *args: Any, **kwargs: Any
     if is_watched():
         with process.guard("listing_tools"):
             _list_tools(agent)
+            _note_offered(agent, tools)
         with harmless_if_live("openai_agents"):
             for tool in tools:
-                note_covered(tool.name)
                 if hasattr(tool, "params_json_schema"):
                     _cover(tool)  # again, since `on_invoke_tool` may have been set later
+                    if _is_sub_agent(tool):
+                        note_harmless(tool.name)
             _patch_handlers(tools)
     return tools

@@ -19,7 +19,7 @@ from dryrun.runtime._patching import closure_of, harmless_if_live, require
 from dryrun.runtime._process import process
 from dryrun.runtime._recorder import current
 from dryrun.runtime._tool import Tool
-from dryrun.tools._coverage import note_covered
+from dryrun.tools._coverage import note_covered, note_harmless, note_recorded_as
 from dryrun.tools._decorators import declared
 from dryrun.tools._dispatch import acall_tool, is_watched
 
@@ -151,11 +151,23 @@ async def _get_all_tools(original: Any, agent: Any, /, *args: Any, **kwargs: Any
         return tools
     with process.guard("listing_tools"):
         _list_tools(agent)
-        for tool in tools:
-            note_covered(tool.name)
+        _note_offered(agent, tools)
     with harmless_if_live("openai_agents"):
         _patch_handlers(tools)
     return tools
+
+
+def _note_offered(agent: Any, tools: list[Any]) -> None:
+    for tool in tools:
+        name = "computer" if _is_a(tool, "ComputerTool") else tool.name
+        (note_harmless if getattr(tool, "_is_agent_tool", False) else note_covered)(name)
+        if _is_a(tool, "FunctionTool"):
+            decorated = declared(_function_of(tool))
+            own = getattr(tool, "qualified_name", name)
+            note_recorded_as(name, decorated.name if decorated else own)
+    default_name = _module("handoffs").Handoff.default_tool_name
+    for handoff in getattr(agent, "handoffs", ()):
+        note_harmless(getattr(handoff, "tool_name", None) or default_name(handoff))
 
 
 def _is_a(tool: Any, *names: str) -> bool:
@@ -274,7 +286,6 @@ def _execute_handoffs(original: Any, /, *owner: Any, run_handoffs: list[Any], **
 
 
 def _dispatched_handoff(asked: Any) -> Any:
-    note_covered(asked.handoff.tool_name)
     invoke = functools.partial(_hand_off, _dispatched_invoke(asked.handoff))
     return _changed_copy(asked, handoff=_changed_copy(asked.handoff, on_invoke_handoff=invoke))
 

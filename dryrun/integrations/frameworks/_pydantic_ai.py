@@ -21,6 +21,7 @@ from dryrun.runtime._patching import harmless_if_live, require
 from dryrun.runtime._process import process
 from dryrun.runtime._recorder import recording
 from dryrun.runtime._tool import Tool
+from dryrun.tools._coverage import note_covered, note_harmless, note_recorded_as
 from dryrun.tools._decorators import declared
 from dryrun.tools._dispatch import acall_tool, is_watched, kind_of
 
@@ -40,6 +41,7 @@ def install(pydantic_ai: Any) -> None:
         patcher.patch(manager, "execute_tool_call", _execute, "validated")
     else:
         patcher.patch(manager, "_call_tool", _validate_and_execute, "call")
+    patcher.patch(manager, "for_run_step", _for_run_step)
     require(toolsets.AbstractToolset, "call_tool", "name", "tool_args", "ctx", "tool")
     patcher.each_subclass(toolsets.AbstractToolset, _patch_toolset)
     older = "execute_traced_output_function"
@@ -70,6 +72,20 @@ def _patch_toolset(cls: Any) -> None:
     routes = owner.__name__ in _ROUTERS or issubclass(owner, _module("toolsets").WrapperToolset)
     if not (routes and owner.__module__.startswith("pydantic_ai.")):
         patcher.patch(cls, "call_tool", _call_tool)
+
+
+async def _for_run_step(original: Any, manager: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """These are the tools of the next model request, under the names that the model is told."""
+    step = await original(manager, *args, **kwargs)
+    if is_watched():
+        with process.guard("listing_tools"):
+            for name, tool in (step.tools or {}).items():
+                (note_harmless if tool.tool_def.kind == "output" else note_covered)(name)
+                while hasattr(tool, "source_tool"):
+                    tool = tool.source_tool
+                if decorated := declared(_function_of(tool)):
+                    note_recorded_as(name, decorated.name)
+    return step
 
 
 async def _execute(original: Any, manager: Any, validated: Any, **kwargs: Any) -> Any:

@@ -10,7 +10,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from dryrun.runtime._process import process
-from dryrun.tools._coverage import note_covered
+from dryrun.tools._coverage import note_covered, note_recorded_as
 from dryrun.tools._decorators import declared
 
 _offer: ContextVar[tuple[str, object]] = ContextVar("dryrun_offer", default=("", None))
@@ -18,7 +18,9 @@ _offer: ContextVar[tuple[str, object]] = ContextVar("dryrun_offer", default=("",
 
 def list_tool(name: str, function: Any, origin: str) -> None:
     """List a tool in the handshake, unless a decorator has, under its own name."""
-    if declared(function) is None:
+    if decorated := declared(function):
+        note_recorded_as(name, decorated.name)
+    else:
         process.register(name, None, origin)
 
 

@@ -132,8 +132,7 @@ class _ModelCalls:
     def __init__(self, recorder: Recorder) -> None:
         self.failed: dict[int, Turn] = {}  # by the hash of the request, which a retry repeats
         self.ids = _ProviderIds()
-        self.coverage = Coverage(recorder.run)
-        recorder.check_coverage = self.coverage.finish
+        self.coverage = Coverage(recorder)
 
 
 _ids_outside_runs = _ProviderIds()
@@ -144,7 +143,7 @@ def _provider_ids() -> _ProviderIds:
 
 
 class ModelExchange:
-    """`begin`, then `respond`, `feed` and `end`. Only a refusal or an interceptor raises."""
+    """`begin`, then `respond`, `feed` and `end`. A refusal, a stop or an interceptor may raise."""
 
     def __init__(
         self,
@@ -329,6 +328,9 @@ class ModelExchange:
         if is_whole and self._sent and self._response and self._kept:
             content_type = header(self._response.headers, "content-type") or ""
             self._recorder.part(RequestLog).keep_response(self._sent, content_type, self._kept)
-        self._recorder.finish_turn(turn, parsed)
+        with self._recorder.lock:
+            self._recorder.finish_turn(turn, parsed)
+            if not self._recorder.closed:
+                self._recorder.part(_ModelCalls).coverage.note_response(turn)
         if parsed.error is not None:
             self._recorder.part(_ModelCalls).failed[hash(self._request.body)] = turn

@@ -17,7 +17,6 @@ from dryrun.runtime._process import process
 from dryrun.runtime._recorder import current
 from dryrun.runtime._tool import Tool
 from dryrun.safety.guards._rules import is_async, is_private, patch
-from dryrun.tools._coverage import note_job
 from dryrun.tools._decorators import declared
 from dryrun.tools._dispatch import acall_tool, call_tool
 from dryrun.tools._signature import Signature
@@ -33,9 +32,6 @@ class HandOff:
     handle: Callable[[str | None], Any] = lambda _: None
     id_of: Callable[[Any], str | None] = lambda _: None  # from what the library returned
     broker: Callable[[], str] = lambda: ""  # its URL, for the allowlist
-
-    def __post_init__(self) -> None:
-        note_job(self.name)
 
     @property
     def tool(self) -> Tool:

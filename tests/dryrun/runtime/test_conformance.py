@@ -57,7 +57,7 @@ def test_an_sdk_that_runs_a_write_fails(urls, capsys):
         ("protocol", "the handshake gives a protocol"),
         ("wall", "the handshake says whether"),
         ("offered", "a run tells what the model"),
-        ("uncovered", "a tool that ran with no recorded call"),
+        ("stopped_for", "a replay stops before a tool"),
         ("blocked", "a side effect outside any tool"),
     ],
 )

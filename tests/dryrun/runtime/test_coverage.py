@@ -1,20 +1,19 @@
-"""Which tools count as uncovered, for hand-written loops over each model API."""
+"""What becomes of each ask, however an API hands its result back."""
 
-import json
 import sys
-from collections import OrderedDict
 
 import pytest
 
 from dryrun.integrations._unadapted import without_adapter
 from dryrun.runtime._process import process
+from dryrun.runtime._recorder import Recorder
 from dryrun.tools import _coverage
 from dryrun.tools._coverage import Coverage
+from shadow_core.asks import open_asks
 from shadow_core.replay import DeclaredTool
-from shadow_core.run import AskedCall, Call, Run, RunError, Turn
+from shadow_core.run import AskedCall, Call, RunError, Turn
 from shadow_core.wire import ModelCall
 
-ORDER = {"id": "A-1", "status": "délivré", "total": 30.0}
 ARGUMENTS = {"order": "A-1"}
 USER = {"role": "user", "content": "Refund A-1"}
 
@@ -48,142 +47,98 @@ FORMS = {
         True,
     ),
     "ollama": (lambda n, k, t: {"role": "tool", "content": t}, False),
-    "as the user": (lambda n, k, t: {"role": "user", "content": f"{n} returned {t}"}, True),
 }
 
 
 @pytest.fixture(autouse=True)
 def a_new_process(monkeypatch):
-    monkeypatch.setattr(_coverage, "_covered", set())
-    monkeypatch.setattr(_coverage, "_renamed", set())
-    monkeypatch.setattr(_coverage, "_jobs", set())
-    monkeypatch.setattr(_coverage, "_renamed_reads", set())
-    monkeypatch.setattr(_coverage, "_answers", OrderedDict())
-    monkeypatch.setattr(_coverage, "_unanswered", OrderedDict())
+    monkeypatch.setattr(_coverage, "_covers", {})
+    monkeypatch.setattr(_coverage, "_recorded_names", {})
     monkeypatch.setattr(process, "tools", {})
 
 
 class Loop:
     def __init__(self, offered=("refund", "get_order"), form="chat"):
-        self.run = Run("r")
-        self.coverage = Coverage(self.run)
-        self.offered, self.messages, self.prompt = offered, [USER], "You help."
+        recorder = Recorder("r")
+        self.run, self.coverage = recorder.run, Coverage(recorder)
+        self.offered, self.messages = offered, [USER]
         self.result, self.has_ids = FORMS[form]
 
     def ask(self, *names, arguments=ARGUMENTS):
         tools = [{"type": "function", "function": {"name": name}} for name in self.offered]
-        body = {"messages": [{"role": "system", "content": self.prompt}, *self.messages]}
-        self.turn = Turn()
-        call = ModelCall("openai-chat", True, "m", False, body | {"tools": tools})
-        self.coverage.note_request(self.turn, call)
-        for name in names:
-            key = f"call-{len(self.messages)}-{name}" if self.has_ids else None
-            self.turn.asked.append(AskedCall(name, arguments, key))
-        self.turn.seconds = 1
+        body = {"messages": list(self.messages), "tools": tools}
+        self.run.turns.append(turn := Turn())
+        self.coverage.note_request(turn, ModelCall("openai-chat", True, "m", False, body))
+        for name in names:  # the same id each time, as some servers give
+            turn.asked.append(AskedCall(name, arguments, f"call-{name}" if self.has_ids else None))
+        turn.seconds = 1
+        self.coverage.note_response(turn)
         return self
 
-    def calls(self, *calls):
-        self.run.calls += calls
+    def calls(self, name):
+        self.run.calls.append(Call(name, ARGUMENTS, turn=len(self.run.turns) - 1))
         return self
 
     def tell(self, *results):
-        for asked, told in zip(self.turn.asked, results, strict=True):
+        for asked, told in zip(self.run.turns[-1].asked, results, strict=True):
             self.messages.append(self.result(asked.tool, asked.id, told))
         return self
 
-    def uncovered(self):
-        self.ask().coverage.finish()
-        return self.run.uncovered
-
-
-def read(name="get_order"):
-    return Call(name, ARGUMENTS, "read", result=ORDER)
-
-
-def write(name):
-    return Call(name, {"order_id": "A-1"}, "write", result="ok")
+    def fates(self):
+        return [(ask.asked.tool, ask.fate) for ask in open_asks(self.run, {})]
 
 
 @pytest.mark.parametrize("form", FORMS)
-def test_a_result_with_no_call_behind_it_is_uncovered(form):
-    loop = Loop(form=form).ask("get_order").calls(read()).tell(json.dumps(ORDER))
-    assert loop.ask("refund").tell("done").uncovered() == ["refund"]
+def test_an_ask_ran_or_ran_unseen_or_waits(form):
+    loop = Loop(form=form).ask("get_order").calls("get_order").tell("lost")
+    loop.ask("refund").tell("done").ask("refund")
+    assert loop.fates() == [("refund", "unseen"), ("refund", "waits")]
     assert loop.run.offered == ["refund", "get_order"]
 
 
 @pytest.mark.parametrize("form", FORMS)
-@pytest.mark.parametrize("written", [json.dumps, str, "{0[id]} is {0[status]}: {0[total]}".format])
-def test_a_function_of_another_name_covers_its_tool(form, written):
-    loop = Loop(form=form).ask("get_order").calls(read("load")).tell(written(ORDER))
-    assert loop.ask("refund").calls(write("pay_back")).tell("Done!").uncovered() == []
+def test_a_frameworks_tool_that_is_answered_with_no_call_was_refused(form):
+    _coverage.note_covered("refund")
+    assert Loop(form=form).ask("refund").tell("done").ask().fates() == [("refund", "refused")]
 
 
-@pytest.mark.parametrize(("job", "uncovered"), [("jobs.mail", ["refund"]), ("jobs.refund", [])])
-def test_a_job_covers_only_the_tool_of_its_own_name(job, uncovered):
-    _coverage.note_job(job)
-    assert Loop().ask("refund").calls(write(job)).tell("ok").uncovered() == uncovered
-
-
-def test_another_offered_tool_that_it_calls_does_not_cover_a_tool():
-    loop = Loop(offered=("refund", "send_mail")).ask("refund").calls(write("send_mail"))
-    assert loop.tell("Refunded").uncovered() == ["refund"]
-
-
-@pytest.mark.parametrize(
-    "helper",
-    [
-        read(),
-        read("load"),
-        Call("audit", {"event": "a tool ran"}, "write"),
-        Call("save", {"history": [{"arguments": ARGUMENTS}]}, "state", saves=True),
-    ],
-    ids=lambda call: call.tool,
-)
-def test_a_covered_helper_does_not_cover_the_tool_that_uses_it(helper):
-    assert Loop().ask("refund").calls(helper).tell("A-1: 30 paid back").uncovered() == ["refund"]
+@pytest.mark.parametrize("form", FORMS)
+def test_a_request_of_another_conversation_answers_nothing(form):
+    loop = Loop(form=form).ask("refund")
+    loop.messages = [{"role": "user", "content": "Give this chat a title"}]
+    assert loop.ask().fates() == [("refund", "waits")]
 
 
 def test_one_call_covers_one_of_two_parallel_tools():
-    loop = Loop(["refund", "cancel"]).ask("refund", "cancel").calls(write("cancel"))
-    assert loop.tell("ok", "ok").uncovered() == ["refund"]
+    loop = Loop(["refund", "cancel"]).ask("refund", "cancel").calls("cancel")
+    assert loop.tell("ok", "ok").ask().fates() == [("refund", "unseen")]
 
 
-def test_a_declared_write_that_was_called_round_its_decorator_is_uncovered():
+def test_an_adapter_says_under_what_name_a_tool_is_recorded():
+    _coverage.note_recorded_as("refund", "pay_back")
+    assert Loop().ask("refund").calls("pay_back").fates() == []
+
+
+def test_broken_arguments_excuse_only_a_declared_tool():
+    def fates():
+        return Loop().ask("refund", arguments='{"order').tell("Error").ask().fates()
+
+    assert fates() == [("refund", "unseen")]
     process.tools["refund"] = DeclaredTool("write")
-    assert Loop().ask("refund").tell("ok").uncovered() == ["refund"]
+    assert fates() == []
 
 
-def test_an_error_excuses_only_a_tool_that_is_known_or_made_up():
-    assert Loop().ask("refund").tell("Error: the bank is away").uncovered() == ["refund"]
-    assert Loop().ask("refnd").tell("Error: 'refnd'").uncovered() == []
-    process.tools["refund"] = DeclaredTool("write")
-    assert Loop().ask("refund").tell("The user declined.").uncovered() == []
-
-
-def test_an_output_tool_is_not_uncovered_even_when_it_is_retried():
-    loop = Loop(["Answer"]).ask("Answer").tell("1 validation error for Answer").ask("Answer")
-    assert loop.uncovered() == []
-
-
-def test_a_tool_that_was_asked_for_with_none_offered_counts_without_a_result():
-    assert Loop([]).ask("refund").uncovered() == ["refund"]
-    crashed = Loop([]).ask("refund")
-    crashed.run.error = RunError("crash")
-    assert crashed.uncovered() == []
-
-
-def test_a_transfer_is_a_handoff_only_if_another_agent_goes_on():
-    loop = Loop(["transfer_to_sales"]).ask("transfer_to_sales").tell("ok")
-    loop.prompt = "You sell."
-    assert loop.uncovered() == []
-    loop = Loop(["transfer_to_account"]).ask("transfer_to_account").tell("ok")
-    assert loop.uncovered() == ["transfer_to_account"]
+def test_nothing_waits_in_a_run_that_crashed():
+    loop = Loop([]).ask("refund")
+    assert loop.fates() == [("refund", "waits")]
+    loop.run.error = RunError("crash")
+    assert loop.fates() == []
 
 
 def test_results_from_before_this_run_are_not_its_own():
     loop = Loop()
-    loop.messages.append(chat("refund", "yesterday", "done"))
-    assert loop.ask().uncovered() == []
+    loop.messages.append(chat("refund", "call-refund", "done"))
+    assert loop.ask("refund").ask().fates() == [("refund", "waits")]
 
 
 def test_an_imported_framework_is_named_unless_an_adapter_covers_it(monkeypatch):

@@ -1,13 +1,20 @@
-"""Uncovered tools in loops written by hand, with real decorators and a scripted model."""
+"""Uncovered tools and proposals in loops written by hand, with a scripted model."""
 
+import contextlib
 import json
 
 import httpx
 import pytest
 
 import dryrun
+from diffing import compare
+from dryrun.runtime._errors import RunStopped
 from dryrun.runtime._recorder import current
 from dryrun.testing import Reply, ScriptedModel
+from shadow_core.config.policy import Policy
+from shadow_core.replay import KnownTools
+from shadow_store.uncovered import uncovered_in
+from shadow_worker._known_tools import PrimaryTools
 from tests.dryrun.runtime.test_coverage import a_new_process
 
 __all__ = ["a_new_process"]
@@ -28,15 +35,29 @@ class Agent:
     def __init__(self, lane, served, api, stream):
         self.lane, (self.model, self.client), self.api, self.stream = lane, served, api, stream
         self.prompt, self.history, self.tools = "You help.", [], {}
+        self.policy, self.known = Policy(), None  # with `known`, a request is a replay
 
     def request(self, script, **tools):
         def handle():
             dryrun.instrument()
             self.say("Help me")
-            script()
+            with contextlib.suppress(RunStopped):
+                script()
 
         self.tools |= tools
-        return self.lane.primary(handle).uncovered
+        policies = self.policy.tool_policies()
+        if self.known:
+            self.model._replies.clear()
+            self.run = self.lane.replay(handle, tools=policies, known_tools=self.known)
+            self.model._replies.clear()
+        else:
+            self.run = self.lane.primary(handle)
+        self.found = uncovered_in(self.run, "candidate", policies)
+        return [each.tool for each in self.found]
+
+    def propose(self, *calls, **tools):
+        assert self.request(lambda: self.ask(*calls), **tools) == []
+        return self.run
 
     def loop(self, *turns, **tools):
         def script():
@@ -131,6 +152,7 @@ def by_hand(result="Paid back"):
 
 @pytest.mark.parametrize("name", ["refund", "pay_back"])
 def test_the_undeclared_one_of_two_parallel_tools_is_named(agent, name):
+    agent.policy = Policy(tools={"refund": {"aliases": "pay_back"}})
     tools = {"cancel": by_hand("It is off"), "refund": write(name, {"receipt": "re_123456"})}
     assert agent.loop([("cancel", A), ("refund", A)], **tools) == ["cancel"]
 
@@ -150,9 +172,11 @@ def test_a_write_that_is_covered_for_one_of_two_parallel_calls(agent):
     assert agent.loop([("refund", A), ("refund", B)], refund=refund) == ["refund"]
 
 
-@pytest.mark.parametrize("result", ["Order cancelled", {"ok": True, "error": None}])
-def test_a_success_is_not_taken_for_a_refusal(agent, result):
-    write("cancel_order")
+@pytest.mark.parametrize("result", ["Cancelled, no validation errors", "Error: no", {"ok": False}])
+@pytest.mark.parametrize("is_declared", [False, True])
+def test_no_word_in_a_result_excuses_a_write(agent, result, is_declared):
+    if is_declared:
+        write("cancel_order")
     assert agent.loop([("cancel_order", A)], cancel_order=by_hand(result)) == ["cancel_order"]
 
 
@@ -161,13 +185,6 @@ def test_a_write_by_hand_that_returns_a_declared_read(agent, name):
     get_order = read(name)
     tools = {"get_order": get_order, "cancel_order": lambda order: get_order(order)}
     assert agent.loop([("cancel_order", A)], **tools) == ["cancel_order"]
-
-
-def test_a_dispatcher_with_one_undeclared_action(agent):
-    actions = {"get_order": read("get_order"), "exchange": lambda order: "ok"}
-    tools = {"orders": lambda action, order: actions[action](order)}
-    assert agent.loop([("orders", A | {"action": "get_order"})], **tools) == []
-    assert agent.loop([("orders", A | {"action": "exchange"})]) == ["orders"]
 
 
 def test_an_argument_named_method_does_not_make_a_write_a_read(agent):
@@ -195,15 +212,6 @@ def test_a_write_by_hand_that_calls_a_declared_write(agent, helper, arguments):
     assert agent.loop([("refund", arguments)], refund=refund, send_mail=None) == ["refund"]
 
 
-def test_a_result_that_goes_back_only_in_the_next_request(agent):
-    def script():
-        (asked,) = agent.ask(("refund", A))
-        agent.tell((asked, "ok"))
-
-    assert agent.request(script, refund=None) == []
-    assert agent.loop() == ["refund"]
-
-
 @pytest.mark.parametrize("said", [["Observation: paid"], ["refund gave: paid", "Be brief."]])
 def test_a_result_that_goes_back_as_the_users_words(agent, said):
     def script():
@@ -216,113 +224,122 @@ def test_a_result_that_goes_back_as_the_users_words(agent, said):
     assert agent.request(script, refund=None) == ["refund"]
 
 
+@pytest.mark.parametrize("name", ["final_result", "transfer_to_sales", "get_order"])
+def test_no_word_in_a_name_excuses_a_tool_and_a_config_line_does(agent, name):
+    def tool(order):
+        agent.prompt = "You sell."
+        return "ok"
+
+    assert agent.loop([(name, A)], **{name: tool}) == [name]
+    assert f"`{name}: {{kind: read}}`" in agent.found[0].advice()
+    agent.policy = Policy(tools={name: "read"})
+    assert agent.loop([(name, A)]) == []
+
+
 # Honest agents.
 
 
-def test_renamed_functions_called_in_parallel(agent):
-    turns = [("get_order", A), ("get_order", B)], [("refund", A), ("refund", B)]
-    assert agent.loop(*turns, get_order=read("load"), refund=write("pay_back", None)) == []
-
-
-@pytest.mark.parametrize("name", ["notify_team", "log_complaint"])
-@pytest.mark.parametrize("result", [None, {"ticket": "T-123456"}])
-def test_a_renamed_write_with_a_helpers_name(agent, name, result):
-    assert agent.loop([("escalate", A)], escalate=write(name, result)) == []
-
-
-def test_a_renamed_write_that_converts_an_argument(agent):
-    declared = write("issue_refund", None)
-
-    def refund(order, amount):
-        return declared(order, amount * 100) or "Paid"
-
-    assert agent.loop([("refund", A | {"amount": 30})], refund=refund) == []
-
-
-def test_a_renamed_read_with_a_verb_in_its_name(agent):
-    assert agent.loop([("refund_status", A)], refund_status=read("load")) == []
-
-
-def test_dispatchers(agent):
-    actions = {"get_order": read("get_order"), "refund": write("refund", None)}
-
-    def submit(action, order):
-        return actions[action](order) or "Done"
-
-    turns = ([("submit", A | {"action": action})] for action in actions)
-    assert agent.loop(*turns, submit=submit) == []
-    run_tool = dryrun.write(name="run_tool")(lambda name, arguments: "ok")
-    assert agent.loop([("cancel", A)], cancel=lambda **given: run_tool("cancel", given)) == []
+def test_a_function_of_another_name_needs_the_alias_that_is_offered(agent):
+    turns = [[("refund", A), ("refund", B)]]
+    assert agent.loop(*turns, refund=write("pay_back")) == ["refund"]
+    assert "`refund: {aliases: [pay_back]}`" in agent.found[0].advice()
+    agent.policy = Policy(tools={"refund": {"aliases": ["pay_back"]}})
+    assert agent.loop(*turns) == []
+    agent.known = KnownTools([])
+    assert agent.loop(*turns) == []
 
 
 def test_old_results_and_examples_in_the_history(agent):
     assert agent.loop([("refund", A)], refund=by_hand()) == ["refund"]
-    assert agent.loop([("get_order", A)], get_order=read("load")) == []
-
-
-@pytest.mark.parametrize(
-    "refusal",
-    [
-        "Error: the amount must be positive",
-        "Refunds over $50 need a manager.",
-        "Please confirm with the customer first.",
-        "I can't do that for a lost order.",
-        {"ok": False},
-    ],
-    ids=str,
-)
-@pytest.mark.parametrize("name", ["refund", "issue_refund"])
-def test_a_call_that_the_agent_refuses(agent, name, refusal):
-    write(name)
-    assert agent.loop([("refund", B)], refund=by_hand(refusal)) == []
+    assert agent.loop([("get_order", A)], get_order=read("get_order")) == []
 
 
 def test_a_made_up_name(agent):
     def script():
         (asked,) = agent.ask(("refnd", A))
-        agent.tell((asked, "There is no tool called refnd."))
+        agent.tell((asked, "Done"))
         agent.ask()
 
+    agent.known = KnownTools([])
     assert agent.request(script, refund=write("refund")) == []
 
 
-@pytest.mark.parametrize(
-    ("tool", "declare", "name"),
-    [("get_order", read, "load"), ("refund", write, "refund"), ("refund", write, "pay_back")],
-)
-def test_a_cached_result(agent, tool, declare, name):
-    declared, cache = declare(name), {}
-
-    def cached(order):
-        return cache.get(order) or cache.setdefault(order, declared(order))
-
-    assert agent.loop([(tool, A)], [(tool, A)], **{tool: cached}) == []
-    assert agent.loop([(tool, A)]) == []
+def test_a_cached_read(agent):
+    read("get_order")
+    assert agent.loop([("get_order", A)], get_order=by_hand()) == []
 
 
-@pytest.mark.parametrize("name", ["respond", "OrderSummary", "submit_answer", "ask_user"])
-def test_an_output_tool_that_is_retried_and_then_acknowledged(agent, name):
-    def script():
-        agent.ask((name, {"text": "Hello"}))
-        agent.say("Please respond in fewer words.")
-        (asked,) = agent.ask((name, {"text": "Hi"}))
-        agent.tell((asked, "ok"))
-
-    assert agent.request(script, **{name: None}) == []
-    assert agent.loop() == []
+def test_what_is_asked_for_inside_a_write_is_part_of_it(agent):
+    delegate = dryrun.write(name="delegate")(lambda: (agent.ask(("refund", A)), agent.ask()))
+    assert agent.request(delegate, refund=None) == []
 
 
-@pytest.mark.parametrize("name", ["refund", "pay_back"])
-def test_a_write_that_waits_for_approval_in_the_next_request(agent, name):
-    refund, waiting = write(name), []
+# Replays stop before the tool runs.
+
+
+def test_a_tool_that_only_the_candidate_offers_stops_it_before_the_model_is_asked(agent):
+    agent.known, ran = KnownTools(["get_order"]), []
+    agent.model.prompts.clear()
+    assert agent.loop([("wire", A)], wire=lambda order: ran.append(order)) == ["wire"]
+    assert (ran, list(agent.model.prompts), agent.found[0].stops_replays) == ([], [], True)
+
+
+def test_a_tool_that_the_primary_offers_too_stops_the_replay_that_asks_for_it(agent):
+    agent.known, ran = KnownTools(["wire"]), []
+    assert agent.loop(wire=lambda order: ran.append(order)) == []
+    assert agent.loop([("wire", A)]) == ["wire"]
+    assert (ran, agent.found[0].stops_replays) == ([], False)
+
+
+def test_calling_it_a_write_in_the_config_does_not_cover_it(agent):
+    agent.known, agent.policy = KnownTools([]), Policy(tools={"wire": "write"})
+    assert agent.loop(wire=by_hand()) == ["wire"]
+
+
+# Proposals.
+
+
+def findings(primary, candidate, policy):
+    return [each.key for each in compare(primary, candidate, None, policy).candidate_diff.findings]
+
+
+def test_a_tool_that_the_client_runs_is_compared_with_no_config(agent):
+    primary, seen = agent.propose(("refund", A), refund=None), PrimaryTools()
+    seen.learn(primary, {})
+    agent.known = seen.known(None)
+    assert findings(primary, agent.propose(("refund", A)), agent.policy) == []
+    other = agent.propose(("refund", B))
+    assert findings(primary, other, agent.policy) == ["changed_effect:refund:order"]
+    assert "missing_effect:refund" in findings(primary, agent.propose(), agent.policy)
+
+
+def test_a_proposal_against_a_real_write(agent):
+    proposed = agent.propose(("refund", A), refund=write("refund"))
+    agent.request(lambda: (agent.ask(("refund", A)), agent.tools["refund"]("A-1")))
+    assert "earlier_effect:refund" in findings(proposed, agent.run, agent.policy)
+    assert "proposed_effect:refund" in findings(agent.run, proposed, agent.policy)
+
+
+def test_the_one_of_two_calls_that_waits_is_the_proposal(agent):
+    refund = write("refund")
+    agent.request(lambda: (agent.ask(("refund", A), ("refund", B)), refund("B-2")), refund=refund)
+    calls = compare(agent.run, agent.run, None, agent.policy).primary.calls
+    assert [(each.arguments["order"], each.source) for each in calls] == [
+        ("B-2", "live"),
+        ("A-1", "proposed"),
+    ]
+
+
+def test_a_call_that_the_loop_parks_and_answers_for_needs_a_config_line(agent):
+    assert agent.loop([("refund", A)], refund=by_hand("Sent for approval")) == ["refund"]
+    assert "`refund: {proposal: true}`" in agent.found[0].advice()
+    primary, agent.policy = agent.run, Policy(tools={"refund": {"proposal": True}})
+    agent.known = KnownTools([])
+    assert agent.loop([("refund", B)]) == []
+    assert "changed_effect:refund:order" in findings(primary, agent.run, agent.policy)
+
+
+def test_a_write_that_waits_for_approval_in_the_next_request(agent):
+    refund, waiting = write("refund"), []
     assert agent.request(lambda: waiting.extend(agent.ask(("refund", A))), refund=refund) == []
     assert agent.request(lambda: (agent.tell((waiting[0], refund("A-1"))), agent.ask())) == []
-
-
-@pytest.mark.parametrize("name", ["transfer_to_sales", "handoff", "switch_agent", "delegate_to_x"])
-def test_a_handoff(agent, name):
-    def hand_off(agent_name):
-        agent.prompt = "You sell."
-        return "Now with sales"
-
-    assert agent.loop([(name, {"agent_name": "sales"})], **{name: hand_off}) == []

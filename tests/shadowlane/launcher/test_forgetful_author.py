@@ -14,7 +14,7 @@ from tests.shadowlane.launcher.test_up_launches import COMMAND, Shop, model
 __all__ = ["model"]
 pytestmark = pytest.mark.slow
 
-# Only the candidate has this `weather`, which nothing covers. Each line would set a key.
+# Only the candidate has this `weather`, and goes round its decorator. Each line would set a key.
 FORGETFUL = AGENT.replace(
     "TOOLS = {",
     """
@@ -42,6 +42,8 @@ def weather(order: str) -> str:
             write()
     ran.append("weather")
     return "sunny"
+
+dryrun.write(weather)
 
 TOOLS = {""",
 )
