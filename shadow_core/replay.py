@@ -27,6 +27,7 @@ FOR_HUB_HEADER = "x-shadowlane-for-hub"  # on a live agent's runs, so that a gat
 
 PATH_PREFIX = "/.shadowlane"
 REPLAY_PATH = "/.shadowlane/replay"  # GET is the handshake, POST a replay
+CODE_PATH = "/.shadowlane/code"  # GET gives Sources
 # With a name after it, the target of a call of `@dryrun.entry`. No user's request can have it.
 ENTRY_PATH = "/.shadowlane/entry/"
 ENVELOPE_TYPE = "application/x-shadowlane-envelope"
@@ -72,6 +73,10 @@ class Handshake(Record):
     without_adapter: list[str] = field(default_factory=list)  # agent frameworks that it imported
     unguarded: list[str] = field(default_factory=list)  # connections that no guard understands
     protocol: int = PROTOCOL
+    # The fingerprint of each function that a replay stands in for, by the name of its calls.
+    # Several under one name have a space between them.
+    code: dict[str, str] | None = None
+    process: str | None = None  # a digest of its environment, a `-`, and a random name
 
     @classmethod
     def __get_pydantic_core_schema__(cls, source: Any, handler: Any) -> Any:
@@ -82,6 +87,13 @@ class Handshake(Record):
             lambda fields: {"protocol": 1} | fields if isinstance(fields, dict) else fields,
             handler(source),
         )
+
+
+@dataclass(slots=True)
+class Sources(Record):
+    """The code behind each fingerprint, without its secrets, for a diff."""
+
+    sources: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(slots=True)

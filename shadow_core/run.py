@@ -176,6 +176,8 @@ class Run(Record):
     caller: Caller | None = None  # of a live request; not stored either
     opening: list[str] | None = None  # the messages of its first model request; nor are these
     requests: ModelRequests | None = None  # nor these
+    code: dict[str, str] | None = None  # as in the handshake; not stored with a comparison
+    process: str | None = None  # likewise
 
     @property
     def tokens(self) -> int | None:

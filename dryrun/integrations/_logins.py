@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from dryrun.runtime._code import tool_code
 from dryrun.runtime._patching import Patcher
 from dryrun.runtime._process import process
 from dryrun.runtime._recorder import current
@@ -24,7 +25,12 @@ def _is_replay() -> bool:
 def patch_django_users(auth: Any) -> None:
     login = Login("django", auth.__name__)
 
+    def note_backends() -> None:
+        for name in auth.settings.AUTHENTICATION_BACKENDS if current() else ():
+            tool_code.note(login.name, name, "get_user", "aget_user", "user_can_authenticate")
+
     def get_user(original: Any, /, request: Any) -> Any:
+        note_backends()
         if facts := login.taped(current()):
             return facts["user"]
         user = original(request)
@@ -32,6 +38,7 @@ def patch_django_users(auth: Any) -> None:
         return user
 
     async def aget_user(original: Any, /, request: Any) -> Any:
+        note_backends()
         if facts := login.taped(current()):
             return facts["user"]
         user = await original(request)
@@ -63,6 +70,7 @@ def patch_django_sessions(module: Any) -> None:
         response = original(middleware, request)
         if current():
             request.session._of_request = True
+            tool_code.note(login.name, request.session, "load", "save", "create", "delete")
             if facts := login.taped(current()):
                 request.session._session_cache = facts["session"]
         return response
@@ -106,6 +114,8 @@ def patch_rest_framework(module: Any) -> None:
 
     def authenticate(original: Any, request: Any, /) -> None:
         recorder, known = current(), list(request.authenticators)
+        for each in known if recorder else ():
+            tool_code.note(login.name, each, "authenticate", "authenticate_credentials", "get_user")
         if (facts := login.taped(recorder)) is not None and facts.get("by", -1) < len(known):
             request._not_authenticated()
             if "error" in facts:
@@ -140,6 +150,8 @@ def patch_flask_sessions(module: Any) -> None:
         return session
 
     def save_session(original: Any, /, *args: Any, **kwargs: Any) -> None:
+        if current():
+            tool_code.note(login.name, args[0], "open_session", "save_session")
         if not _is_replay():
             original(*args, **kwargs)
 
@@ -154,6 +166,8 @@ def patch_flask_login(module: Any) -> None:
     login = Login("flask_login", module.__name__)
 
     def load_user(original: Any, manager: Any, /) -> Any:
+        for loader in ("_user_callback", "_request_callback") if current() else ():
+            tool_code.note(login.name, getattr(manager, loader, None))
         if facts := login.taped(current()):
             return manager._update_request_context_with_user(facts["user"])
         result = original(manager)

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 from urllib.parse import parse_qsl, urlencode
 
 from dryrun.runtime import _threads
+from dryrun.runtime._code import tool_code
 from dryrun.runtime._errors import RunStopped
 from dryrun.runtime._fingerprint import fingerprint
 from dryrun.runtime._process import process
@@ -21,6 +22,7 @@ from dryrun.serve._handshake import handshake_of
 from dryrun.serve._live import Field, LiveRequest
 from shadow_core.errors import ConfigError, RecordError
 from shadow_core.replay import (
+    CODE_PATH,
     ENTRY_PATH,
     HEADER_PREFIX,
     MAX_ENVELOPE_BYTES,
@@ -30,6 +32,7 @@ from shadow_core.replay import (
     TOKEN_HEADER,
     Envelope,
     Replayed,
+    Sources,
 )
 from shadow_core.tokens import matches
 from shadow_core.traffic import Headers, Response, is_loopback
@@ -115,8 +118,10 @@ class Endpoint:
                         "without one, anyone could replay requests on it"
                     )
         self._build = "unknown"
+        entry_module = sys._getframe(1).f_globals.get("__name__", "")
         with process.guard("fingerprint"):
-            self._build = fingerprint(sys._getframe(1).f_globals.get("__name__", ""))
+            self._build = fingerprint(entry_module)
+        tool_code.start(entry_module)
         self._version = settings.version or self._build
         _threads.install()
         self._sender: CaptureSender | None = None  # if it mirrors by itself
@@ -186,6 +191,8 @@ class Endpoint:
                 return refusal(401, f"{TOKEN_HEADER} must hold this agent's SHADOWLANE_TOKEN")
         elif not is_loopback(peer.strip("[]")) or any(name in headers for name in _RELAYED):
             return refusal(403, "without SHADOWLANE_TOKEN this agent answers only on loopback")
+        if method == "GET" and path.endswith(CODE_PATH):
+            return EndpointReply(200, Sources(tool_code.sources).to_json())
         if not path.endswith(REPLAY_PATH):
             return refusal(404, f"only {REPLAY_PATH} is served here")
         if method == "GET":
@@ -270,6 +277,7 @@ class Replay:
 
         inside.note_refusals(self.recorder)
         run = self.recorder.close()
+        tool_code.sign(run)
         if self._response:
             self._response.body = bytes(self._body)
         try:

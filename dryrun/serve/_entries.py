@@ -14,6 +14,7 @@ from urllib.parse import quote
 
 from dryrun.codec._values import Encoder, TooLarge
 from dryrun.runtime import _threads
+from dryrun.runtime._code import tool_code
 from dryrun.runtime._fingerprint import fingerprint
 from dryrun.runtime._process import process
 from dryrun.runtime._recorder import Recorder, current, current_call, recording
@@ -156,6 +157,8 @@ def _prepare(module: str) -> tuple[str, str]:
     _flush_before_sudden_exit()
     version = process.settings.version
     build = os.environ.get("SHADOWLANE_BUILD", "") if version else fingerprint(module)
+    if "RQ_JOB_ID" not in os.environ:  # or every job would pay for it
+        tool_code.start(module, in_request=True)
     sender.describe = sender.describe or functools.partial(handshake_of, version or build, build)
     return version or build, build
 

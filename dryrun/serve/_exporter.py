@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
+from dryrun.runtime._code import tool_code
 from dryrun.runtime._process import process
 from dryrun.runtime._recorder import Recorder
 from dryrun.serve._sender import BAD_BATCH, Sender, cause_of
@@ -46,6 +47,7 @@ class Exporter(Sender[bytes]):
     def finish(self, recorder: Recorder, deliver: Callable[[Run], None] | None = None) -> None:
         """Close the run once nothing holds it open, and send it, or else pass it to `deliver`."""
         recorder.responded()
+        tool_code.sign(recorder.run)
         limits, size = recorder.limits, recorder.size * OBJECT_FACTOR
         deliver = deliver or (lambda run: self._submit(run, recorder.size))
         with process.guard(self.name), self._lock:

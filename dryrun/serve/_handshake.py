@@ -1,6 +1,7 @@
 """What an agent reports about itself."""
 
 from dryrun.integrations._unadapted import without_adapter
+from dryrun.runtime._code import process_name, tool_code
 from dryrun.runtime._process import process
 from dryrun.safety.guards import unguarded_connections
 from shadow_core.replay import DeclaredTool, Handshake, WallStatus
@@ -27,6 +28,8 @@ def handshake_of(version: str, build: str) -> Handshake:
         wall=_wall_status() if process.shadow else None,
         without_adapter=without_adapter(process.frameworks),
         unguarded=unguarded_connections(),
+        code=tool_code.current(),
+        process=process_name(),
     )
 
 

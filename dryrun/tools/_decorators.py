@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection
 from typing import Any, TypeVar, overload
 
 from dryrun.replay._plausible import plausible
+from dryrun.runtime._code import tool_code
 from dryrun.runtime._process import process
 from dryrun.runtime._tool import Tool
 from dryrun.tools._bypass import refuse_bypass
@@ -99,6 +100,7 @@ def _declare(
                 setattr(wrapper, method, getattr(function, method))
         setattr(wrapper, _MARK, tool)
         process.register(tool.name, kind, f"@dryrun.{label} in {inner.__module__}")
+        tool_code.note(tool.name, function)
         return wrapper
 
     return decorate if function is None else decorate(function)

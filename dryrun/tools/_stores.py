@@ -17,6 +17,7 @@ from dryrun.codec._objects import LOCK_TYPES, flatten, restore
 from dryrun.codec._passive import attributes_of, is_own_class, is_row
 from dryrun.codec._values import to_json
 from dryrun.replay._plausible import plausible
+from dryrun.runtime._code import tool_code
 from dryrun.runtime._process import process
 from dryrun.runtime._recorder import current, recording
 from dryrun.runtime._tool import Tool
@@ -206,6 +207,7 @@ def _wrap_methods(cls: Any, name: str, loads: Names, saves: Names | None) -> Non
         reads = method in loads or bool(_LOAD.match(bare) and not _ALSO_SAVES.search(bare))
         reads = (reads and method not in (saves or ())) or isinstance(found, property)
         wrapper = _Method(function, f"{name}.{bare}", saves=not reads).wrapper()
+        tool_code.note(f"{name}.{bare}", types.MethodType(function, cls))
         if isinstance(found, property):
             setattr(cls, method, found.getter(wrapper))
         else:

@@ -11,6 +11,7 @@ from dryrun.codec._exceptions import describe, rebuild
 from dryrun.codec._objects import flatten, restore
 from dryrun.codec._passive import is_own_class, is_row
 from dryrun.codec._values import OPAQUE, Encoder, TooLarge
+from dryrun.runtime._code import tool_code
 from dryrun.runtime._patching import Patcher
 from dryrun.runtime._process import log, process
 from dryrun.runtime._recorder import Recorder, current, recording
@@ -225,6 +226,7 @@ def _declare(function: Any, name: str | None, key: Any, load: Any) -> Any:
             "@dryrun.user takes a function that returns the user: put it right above that `def`"
         )
     login = Login(name or function.__name__, function.__module__)
+    tool_code.note(login.name, function)
 
     # What it calls is left out of the run, since those calls take the credential.
     def plain(*args: Any, **kwargs: Any) -> Any:

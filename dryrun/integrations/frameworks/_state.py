@@ -6,6 +6,7 @@ would get the primary's answer, and the candidate would seem to agree with it.
 
 import copy
 import inspect
+import types
 from collections.abc import Awaitable, Callable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from typing import Any
 
 from dryrun.codec._exceptions import rebuild
 from dryrun.integrations.frameworks import patcher
+from dryrun.runtime._code import tool_code
 from dryrun.runtime._patching import require
 from dryrun.runtime._process import process
 from dryrun.runtime._recorder import current
@@ -174,6 +176,7 @@ def _around(operation: Operation, waits: bool) -> Callable[..., Any]:
         must_hold = process.shadow and (operation.saves or operation.may_save)
         if not is_watched() or (_working.get() and not must_hold):
             return method(*args, **kwargs)
+        tool_code.note(operation.name, types.MethodType(method, args[0]))
         call = BackendCall(operation, method, args, kwargs, waits)
         steps = call.shadow() if process.shadow else call.live()
         return steps if waits else finish(steps)

@@ -7,6 +7,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from dryrun.replay._plausible import plausible
+from dryrun.runtime._code import tool_code
 from dryrun.runtime._process import process
 from dryrun.safety.guards._jobs import HandOff, hands_off, named_arguments, payload
 from dryrun.safety.guards._rules import check_first, guard
@@ -33,6 +34,7 @@ def _remember(job_id: str, task: Any, arguments: dict[str, Any]) -> None:
 
 def _arguments(app: Any, name: str, args: Any, kwargs: Any) -> dict[str, Any]:
     task = app.tasks.get(name)
+    tool_code.note(name, task.run if task else name)
     return named_arguments(task and task.run, args or (), kwargs or {})
 
 

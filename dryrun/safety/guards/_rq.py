@@ -3,6 +3,7 @@
 import sys
 from typing import Any
 
+from dryrun.runtime._code import tool_code
 from dryrun.runtime._patching import harmless_if_live
 from dryrun.runtime._process import process
 from dryrun.safety.guards._jobs import HandOff, hands_off, is_watching, named_arguments
@@ -29,6 +30,7 @@ def _job(queue: Any, job: Any, *_: Any, **__: Any) -> HandOff:
         settings = queue.connection.get_connection_kwargs()
         return url_of("redis", settings.get("host"), settings.get("port"), settings.get("db", 0))
 
+    tool_code.note(job.func_name, job.func_name)
     arguments = named_arguments(_function(job.func_name), job.args, job.kwargs)
     return HandOff(job.func_name, arguments, handle, lambda job: job.id, broker)
 
