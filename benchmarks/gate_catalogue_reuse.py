@@ -12,7 +12,6 @@ from harness.catalogue.traffic import first_decision
 
 WAYS = {
     "in code, with reuse": {"changed": "code", "trials": 2},
-    "in a model, with reuse": {"changed": "model"},
     "in a model that keeps its name, with reuse": {"changed": "model that keeps its name"},
     "in the prompt, with 4 trials": {"trials": 4},
     "with neither": {},

@@ -21,7 +21,7 @@ def conversations(trials: int, seed: int) -> Iterator[CaptureEvidence]:
         pairs = [*itertools.permutations((name for name in TRIALS if name != primary), 2)]
         task = rng.randrange(len(tasks(primary, *pairs[0])))
         replays = [tasks(primary, *rng.choice(pairs))[task] for _ in range(trials)]
-        yield replays[0].with_trials(replays, "", {})
+        yield replays[0].with_trials(replays, {})
 
 
 def main() -> None:

@@ -52,7 +52,6 @@ from diffing.gate._opinions import (
 from diffing.gate._ranking import Suggestion as Suggestion, rank as rank, suggestions as suggestions
 from diffing.gate._reuse import (
     VOLATILE as VOLATILE,
-    ReuseChoice as ReuseChoice,
     ReuseTally as ReuseTally,
 )
 from diffing.gate._verdict import (

@@ -48,6 +48,10 @@ def names_a_secret(name: str) -> bool:
     return bool(_SECRET_NAME.search(words)) and not _HARMLESS_NAME.fullmatch(words)
 
 
+def looks_secret(value: str) -> bool:
+    return _SECRET_VALUE.match(value) is not None
+
+
 def names_a_session(name: str) -> bool:
     return _SESSION_NAME.search(_words(name)) is not None
 

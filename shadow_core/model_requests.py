@@ -11,6 +11,7 @@ from shadow_core.sent_requests import (
     SentRequest as SentRequest,
     Setup as Setup,
     as_text as as_text,
+    other_option,
 )
 from shadow_core.wire import ModelCall, system_prompt
 from shadow_core.wire.shapes import is_instruction, obj, objects, string
@@ -81,7 +82,7 @@ def tool_name(tool: Json) -> str:
     return string(inner.get("name") or fields.get("type")) or next(iter(fields), "")
 
 
-Part = Literal["endpoint", "model", "parameters", "system", "tools", "messages", "turns"]
+Part = Literal["endpoint", "headers", "model", "parameters", "system", "tools", "messages", "turns"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,16 +91,14 @@ class RequestDifference:
 
     turn: int  # of the second run, where it has one
     part: Part
-    place: str | int | None = None  # a parameter's name, or a message's index
+    place: str | int | None = None  # a parameter's or a header's name, or a message's index
     before: Json = None
     after: Json = None
 
 
 def first_difference(first: ModelRequests, second: ModelRequests) -> RequestDifference | None:
     """Of the first request that the other run did not make, in whatever order."""
-    made = [{each.digest for each in run.sent} for run in (first, second)]
-    before = [each for each in first.sent if each.digest not in made[1]]
-    after = [each for each in second.sent if each.digest not in made[0]]
+    before, after = _not_made(first, second), _not_made(second, first)
     for ours, theirs in zip(before, after, strict=False):
         if found := request_difference(first, ours, second, theirs):
             return found
@@ -108,6 +107,11 @@ def first_difference(first: ModelRequests, second: ModelRequests) -> RequestDiff
             min(count, len(second.sent)), "turns", None, count, len(second.sent)
         )
     return None
+
+
+def _not_made(run: ModelRequests, other: ModelRequests) -> list[SentRequest]:
+    made = {each.digest: each for each in other.sent}
+    return [e for e in run.sent if e.digest not in made or other_option(e, made[e.digest])]
 
 
 def request_difference(
@@ -138,4 +142,6 @@ def request_difference(
         before, after = one and one.value, other and other.value
         if before is None or before != after:
             return RequestDifference(turn, "messages", index, before, after)
+    if name := other_option(ours, theirs):
+        return RequestDifference(turn, "headers", name)
     return None

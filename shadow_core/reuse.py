@@ -5,7 +5,14 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from shadow_core.record import Json, Record
-from shadow_core.sent_requests import ModelRequests, SentMessage, SentRequest, Setup, as_text
+from shadow_core.sent_requests import (
+    ModelRequests,
+    SentMessage,
+    SentRequest,
+    Setup,
+    as_text,
+    other_option,
+)
 
 # A model reads these objects as text, so the order of their keys is part of the request.
 _ORDERED = ("properties", "input", "args", "json")
@@ -33,6 +40,8 @@ class RequestMatcher:
     def are_equal(
         self, first: ModelRequests, ours: SentRequest, second: ModelRequests, theirs: SentRequest
     ) -> bool:
+        if other_option(ours, theirs):
+            return False
         if ours.digest == theirs.digest:
             return True
         if len(ours.messages) != len(theirs.messages):
@@ -72,3 +81,18 @@ class RequestMatcher:
             keys = value if ordered else sorted(value)
             return {key: self._plain(value[key], ordered or key in _ORDERED) for key in keys}
         return value
+
+
+def reach_same_models(run: ModelRequests | None, witness: ModelRequests | None) -> bool:
+    """Whether each turn that `run` reused would have gone to the model that `witness` reaches.
+
+    The witness is the control's run, which reused the same turns, or else the primary's own.
+    """
+    theirs = witness.sent if witness else []
+    routes = {each.turn: each.route for each in theirs if each.response}
+    routes |= {each.reused: each.route for each in theirs if each.reused is not None}
+    return all(
+        each.route is not None and each.route == routes.get(each.reused)
+        for each in (run.sent if run else [])
+        if each.reused is not None
+    )

@@ -22,7 +22,7 @@ class Setup(Record):
 
     digest: str
     api: str = ""
-    endpoint: str = ""  # the URL without credentials, and any beta features after a `#`
+    endpoint: str = ""  # the URL without credentials, and the provider's options after a `#`
     model: str | None = None
     parameters: dict[str, Json] = field(default_factory=dict)
     system: str | None = None
@@ -52,7 +52,18 @@ class SentRequest(Record):
     began: float = 0.0  # seconds into the run
     response: bytes | None = None  # deflated; only a whole and successful one is kept
     content_type: str = ""
+    headers: list[tuple[str, str]] = field(default_factory=list)  # the response's others
     reused: int | None = None  # the primary's turn that answered it
+    # See `Destination`. Both are keyed with the run's id, so they compare only within one capture.
+    options: dict[str, str] | None = None
+    route: str | None = None
+
+
+def other_option(one: SentRequest, other: SentRequest) -> str | None:
+    """The name of a header or query parameter in which two requests of one capture differ."""
+    if one.options is None or other.options is None:  # recorded by an earlier release
+        return None
+    return min((name for name, _ in one.options.items() ^ other.options.items()), default=None)
 
 
 @dataclass(slots=True)

@@ -35,7 +35,7 @@ class Lane:
         self.side = side
         self.watch = door.add(side, target)
         self.kept: KeptRuns | None = None
-        self.reuse = ReuseWatch(config.worker)
+        self.reuse = ReuseWatch()
         self.replays = 0  # that were paid for, like the two below
         self.tokens = 0
         self.cost = 0.0

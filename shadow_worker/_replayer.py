@@ -36,8 +36,6 @@ class Replayer:
         door.add_primary(targets.primary)
         sides = {"candidate": targets.candidate, "control": targets.control}
         self._lanes = {side: Lane(side, to, store.config, door) for side, to in sides.items() if to}
-        for lane in self._lanes.values():
-            lane.reuse.draws_daily = True
         self._step = ReplayStep(store.config, self._lanes.get("control"), door)
         archive = store.config.archive
         self.archiver = Archiver(store, archive, targets.primary) if archive else None

@@ -3,14 +3,15 @@
 from collections import Counter
 from dataclasses import dataclass, replace
 
-from diffing import CaptureEvidence, Diff, ReuseChoice, ReuseTally, is_major
+from diffing import CaptureEvidence, Diff, ReuseTally, is_major
 from shadow_core.replay import Envelope
+from shadow_core.reuse import reach_same_models
 from shadow_core.run import Run
 from shadow_store.config import ServiceConfig
 from shadow_worker._baseline import Baseline, is_unusable
 from shadow_worker._comparing import live_evidence
 from shadow_worker._lane import Lane
-from shadow_worker.reuse import can_offer, is_withheld, offering, reused_turns, with_waits
+from shadow_worker.reuse import can_offer, offering, reused_turns, tally, with_waits
 from shadow_worker.targets import Skip
 
 
@@ -41,31 +42,21 @@ class Trials:
 
     async def weigh(self) -> Weighed:
         """Raises Skip or Refused."""
-        choice = await self._choose()
-        may_reuse = choice == "allowed"
+        worker, about = self._config.worker, self._lane.watch.last
+        is_on = worker.reuse_turns and self._config.kind == "agent"
+        is_on = is_on and (await self._baseline.reference()).requests is not None
+        may_reuse = is_on and (not about or self._lane.reuse.may_offer(about.version, about.build))
         trials: list[Weighed] = []
         while len(trials) < self._config.worker.trials:
             candidate, control = await self._replay(len(trials), may_reuse)
             reference = await self._baseline.reference()
-            if choice:
-                self._sums += self._lane.reuse.tally(reference, candidate, control)
+            if is_on:
+                self._sums += tally(reference, candidate, control, worker.reuse_ignore)
             trials.append(self._weighed(reference, candidate, control))
             may_reuse = bool(reused_turns(candidate))
             if not _is_random(trials[0]):
                 break
-        return self._together(trials, "withheld" if "own_turns|" in self._sums else choice)
-
-    async def _choose(self) -> ReuseChoice:
-        worker, about = self._config.worker, self._lane.watch.last
-        if not worker.reuse_turns or self._config.kind != "agent":
-            return ""
-        if (await self._baseline.reference()).requests is None:
-            return ""
-        is_off = about is not None and self._lane.reuse.is_off(about.version, about.build)
-        mirrored, daily = self._baseline.capture.mirrored, self._lane.reuse.draws_daily
-        if is_off or is_withheld(mirrored, worker.unreused_share, daily):
-            return "withheld"
-        return "allowed"
+        return self._together(trials)
 
     async def _replay(self, trial: int, may_reuse: bool) -> tuple[Run, Run | None]:
         """A control that reused less would be noisier, and its noise would hide harm."""
@@ -79,9 +70,14 @@ class Trials:
                 control = await baseline.control(trial, wanted := reused_turns(candidate))
                 if control and self._needs_own_turns(control, candidate):
                     break
-                if not control or is_unusable(control) or reused_turns(control) == wanted:
-                    return candidate, control
-                if not (turns := reused_turns(control)):
+                witness = control if control and not is_unusable(control) else reference
+                if witness is reference or reused_turns(witness) == wanted:
+                    if reach_same_models(candidate.requests, witness.requests):
+                        return candidate, control
+                    self._lane.reuse.pause(candidate, "it may reach another model")
+                    self._sums += ReuseTally.of_other_route()
+                    break
+                if not (turns := reused_turns(witness)):
                     break
         baseline.begin(trial)
         return await self._run(baseline.envelope, trial), await baseline.control(trial, [])
@@ -106,7 +102,7 @@ class Trials:
         evidence = live_evidence(reference, candidate, control, self._config, mirrored)
         return Weighed(self._baseline.envelope, reference, candidate, control, evidence)
 
-    def _together(self, trials: list[Weighed], choice: ReuseChoice) -> Weighed:
+    def _together(self, trials: list[Weighed]) -> Weighed:
         """The gate counts every trial. People are shown each side's worst, so none goes unseen."""
         shown = max(trials, key=lambda each: _badness(each.evidence.comparison.candidate_diff))
         if len(trials) > 1:
@@ -118,7 +114,7 @@ class Trials:
                 shown = self._weighed(shown.reference, shown.candidate, other.control)
         if (most := self._config.worker.trials) > 1:
             self._sums += ReuseTally.of_trials(most)
-        evidence = shown.evidence.with_trials([t.evidence for t in trials], choice, self._sums)
+        evidence = shown.evidence.with_trials([t.evidence for t in trials], self._sums)
         return replace(shown, evidence=evidence)
 
 

@@ -1,5 +1,6 @@
 """Finds the timestamp or id that keeps the control from asking what the primary asked."""
 
+import re
 from itertools import takewhile
 
 from diffing import VOLATILE
@@ -31,6 +32,8 @@ def why_unmatched(primary: Run, control: Run, ignore: list[str]) -> str | None:
     # Such as the id of a reused response, which a later request names.
     if difference is None or (reused and difference.place == "previous_response_id"):
         return None
+    if difference.part == "headers":
+        return "headers:" + re.sub(r"[^\w?.-]", "_", str(difference.place))
 
     def helps(names: list[str]) -> bool:
         return _matches(ours, left, theirs, sent, [*ignore, *(VOLATILE[name] for name in names)])

@@ -13,7 +13,6 @@ from diffing.comparing._findings import FindingTotal
 from diffing.gate._counts import Count, RequestCounts, observe, tally
 from diffing.gate._decide import decide
 from diffing.gate._ranking import add_findings
-from diffing.gate._reuse import ReuseChoice
 from diffing.gate._verdict import TrafficStatus, Verdict
 from shadow_core.config.policy import Policy
 from shadow_core.run import Run
@@ -28,11 +27,11 @@ class CaptureEvidence:
     request_digest: str | None = None  # recognises repeats of a request with no conversation
 
     def with_trials(
-        self, trials: Iterable["CaptureEvidence"], reuse: ReuseChoice, sums: Mapping[str, int]
+        self, trials: Iterable["CaptureEvidence"], sums: Mapping[str, int]
     ) -> "CaptureEvidence":
         """This comparison, with the counts of all the replays of its request."""
         first, *others = (each.request_counts for each in trials)
-        counts = replace(first, trials=others, reuse=reuse, sums=dict(sums))
+        counts = replace(first, trials=others, sums=dict(sums))
         return replace(self, request_counts=counts)
 
     @cached_property

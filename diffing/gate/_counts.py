@@ -26,7 +26,7 @@ from diffing.comparing._answers import form_findings
 from diffing.comparing._check_list import CHECKS, JUDGE, ComparedRequest, GateCheck, checks_of
 from diffing.comparing._comparison import RUNAWAY, Comparison, Diff, runaway_findings
 from diffing.comparing._findings import label
-from diffing.gate._reuse import TALLY, UNREUSED, ReuseChoice
+from diffing.gate._reuse import TALLY
 from diffing.gate._scores import ABSENT, SUSPECT, UNLISTED, Showing
 from shadow_core.config.policy import Policy
 from shadow_core.record import Record
@@ -77,7 +77,6 @@ class RequestCounts(Record):
     source: Source = "agent"
     weight: float = 1.0  # its part of a request, which is less where one is compared several times
     trials: "list[RequestCounts]" = field(default_factory=list)  # its further replays
-    reuse: ReuseChoice = ""
     sums: dict[str, int] = field(default_factory=dict)  # by `name|about`; see ReuseTally
     differs: bool = False  # see `can_be_labelled`
 
@@ -204,8 +203,6 @@ def tally(observations: Iterable[RequestCounts]) -> list[Count]:
     ]
     if source != "agent":
         counts = [Count(f"{source}/{key}", n, f"{source}/{other}") for key, n, other in counts]
-    elif {each.reuse for each in compared} - {""} == {"withheld"}:
-        counts += [Count(UNREUSED + key, n, UNREUSED + other) for key, n, other in counts]
     sums: Counter[str] = sum((Counter(each.sums) for each in compared), Counter())
     for key, amount in sums.items():
         counts.append(Count(f"{TALLY}{key}|", amount, f"{TALLY}{key.split('|')[0]}|{UNLISTED}|"))

@@ -11,14 +11,13 @@ from diffing.gate._checks import ALPHA, Examiner, percent
 from diffing.gate._counts import AMONG, CONVERSATIONS, REQUESTS, Source, by_source
 from diffing.gate._evidence import CountsByCheck
 from diffing.gate._labels import hear
-from diffing.gate._reuse import ReuseTally, split_unreused
+from diffing.gate._reuse import ReuseTally
 from diffing.gate._review import commoner_than_control, unreviewed
 from diffing.gate._trials import share_with_more_trials, trials_note
 from diffing.gate._verdict import SKIPPED, Check, TrafficStatus, Verdict, unaccepted
 from shadow_core.config.policy import Policy
 
 _ALPHA_SHARE_APART = 0.1  # of the error rate, for a fail on requests that are counted apart
-_UNREUSED_LIMIT_SHARE = 0.5  # of a check's limit, among the conversations that reused no turn
 _LIMITS = {
     "error:turn_cap": ("the turn cap", "worker.max_turns"),
     "error:timeout": ("the deadline", "worker.deadline"),
@@ -33,10 +32,7 @@ def decide(
     policy: Policy,
 ) -> Verdict:
     by_key = {total.finding.key: total.finding for total in findings}
-    counts, unreused = split_unreused(counts)
     sources, reuse = by_source(counts), ReuseTally(counts)
-    if reuse.reused and reuse.other_model:
-        sources["agent"] = unreused
     # An agent whose model calls are not recorded is known only by its writes.
     has_turns = status.has_turns or CONVERSATIONS in sources["agent"]
     main: Source = "agent" if has_turns else "no_model"
@@ -64,21 +60,6 @@ def decide(
         for check in other.checks() if source != "repeat" else ():
             if check.verdict == "fail" and checks[check.name].verdict != "fail":
                 checks[check.name] = check
-    doubts: list[str] = []
-    for_unreused = 0
-    if reuse.reused and not reuse.other_model:
-        without = examiner(
-            unreused, alpha * _ALPHA_SHARE_APART, "conversations that reused no turn"
-        )
-        own_checks = without.checks()
-        for check in own_checks:
-            if check.verdict == "fail" and checks[check.name].verdict != "fail":
-                checks[check.name] = check
-        doubts += _doubts_of_reuse(own_checks, without.conversations, policy)
-        # At their share so far, which is the configured one until the counts say otherwise.
-        lacking = _least_unreused(policy) - without.conversations
-        one_in = (counted.conversations + 1 / status.unreused_share) / (without.conversations + 1)
-        for_unreused = int(lacking * one_in)
     compared = status.compared
     excused = sum(status.skipped.values()) - sum(unaccepted(status.skipped, accepted).values())
     sampled = status.sampled - excused
@@ -98,7 +79,7 @@ def decide(
         review=handed,
         rests_on=[*status.rests_on],
         unseen=[*status.unseen],
-        notes=[*reuse.notes(unreused.get(CONVERSATIONS, 0))],
+        notes=[*reuse.notes()],
     )
     heard.complete(verdict, by_key)
     failed = [check for check in verdict.checks if check.verdict == "fail"]
@@ -131,7 +112,6 @@ def decide(
         *(f"{cause}: review it, then fix it or accept {key}" for key, cause in causes.items()),
         *_missing_evidence(status, not_evidence, policy),
         *(check.reason for check in undecided),
-        *doubts,
     ]
     if not reasons:
         verdict.verdict, verdict.reason = "pass", "every check is below its limit"
@@ -141,7 +121,7 @@ def decide(
         return verdict
     verdict.waiting_for = list(dict.fromkeys(reasons))
     requests = compared - sum(not_evidence.values())
-    verdict.needed = _needed(undecided, verdict, requests, for_unreused, policy)
+    verdict.needed = _needed(undecided, verdict, requests, policy)
     verdict.reason = reasons[0]
     if verdict.needed and not problems and (failing or not causes):
         verdict.reason += f"; about {verdict.needed:,} more conversations are needed"
@@ -162,36 +142,10 @@ def decide(
         slowest = max(check.needed or 0 for check in undecided)
         # Other checks, and gate.min_compared, need their conversations all the same.
         quiet = [check for check in undecided if not check.control]
-        floor = _needed(quiet, verdict, requests, for_unreused, policy) or 0
+        floor = _needed(quiet, verdict, requests, policy) or 0
         if (fewer := max(_rounded_up(math.ceil(slowest * share)), floor)) < (verdict.needed or 0):
             verdict.notes.append(trials_note(reuse.trials, verdict.needed or 0, fewer))
     return verdict
-
-
-def _least_unreused(policy: Policy) -> int:
-    least = policy.gate.min_unreused
-    return max(1, policy.gate.min_compared // 20) if least is None else least
-
-
-def _doubts_of_reuse(checks: list[Check], conversations: int, policy: Policy) -> Iterator[str]:
-    """Only these conversations can show a model that changed and kept its name.
-
-    They are too few to pass by themselves, so they hold a pass back while they look wrong.
-    """
-    if conversations < (least := _least_unreused(policy)):
-        yield (
-            f"{conversations:,} conversations were replayed without reuse, "
-            f"and gate.min_unreused is {least:,}"
-        )
-    for check in checks:
-        if check.verdict == "wait" and check.estimate is not None and check.limit is not None:
-            none = 1.0 if check.unit == "ratio" else 0.0
-            if check.estimate - none > (check.limit - none) * _UNREUSED_LIMIT_SHARE:
-                figure = f"{check.estimate:.2f} times" if none else percent(check.estimate)
-                yield (
-                    f"{check.name} is at {figure} in the {check.n:,} conversations that reused no "
-                    "turn, which more of them may show to be chance"
-                )
 
 
 def _overshoot(check: Check) -> float:
@@ -213,9 +167,7 @@ def _urgency(check: Check) -> tuple[bool, bool, int]:
     return check.estimate is None or _overshoot(check) > 0, check.needed is None, check.needed or 0
 
 
-def _needed(
-    undecided: list[Check], verdict: Verdict, requests: int, for_unreused: int, policy: Policy
-) -> int | None:
+def _needed(undecided: list[Check], verdict: Verdict, requests: int, policy: Policy) -> int | None:
     """Until the first fail, if a check is heading there, or else until the last pass."""
     if failing := [c.needed for c in undecided if c.needed is not None and _overshoot(c) > 0]:
         return _rounded_up(min(failing))
@@ -224,7 +176,7 @@ def _needed(
     per_request = verdict.conversations / requests if requests > 0 else 1
     minimum = round((policy.gate.min_compared - requests) * per_request)
     by_checks = (check.needed or 0 for check in undecided)
-    return _rounded_up(max(0, minimum, for_unreused, *by_checks)) or None
+    return _rounded_up(max(0, minimum, *by_checks)) or None
 
 
 def _rounded_up(count: int) -> int:

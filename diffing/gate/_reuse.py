@@ -1,19 +1,8 @@
-"""What the gate makes of reused turns.
-
-A reused turn says nothing about a model that has changed behind an equal request. So conversations
-that were chosen to reuse nothing are counted a second time, with UNREUSED before each key.
-"""
+"""The sums on reused turns and trials, and what a verdict says of them."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from typing import Literal
 
-from diffing.comparing._findings import label
-
-# Whether a request's replays may reuse turns. It is empty where the primary has none to offer.
-ReuseChoice = Literal["", "allowed", "withheld"]
-
-UNREUSED = "unreused/"
 TALLY = "tally#"  # before the name of a plain sum
 
 # What tends to differ each time that a prompt is made, from the narrowest to the broadest.
@@ -31,6 +20,7 @@ _PLACES = {
     "messages": "messages differ",
     "parameters": "parameters differ",
     "endpoint": "model endpoint differs",
+    "headers": "headers differ",
     "model": "model differs",
 }
 _NOTED_UNMATCHED_SHARE = 0.1  # of the requests, before unmatched ones are worth a note
@@ -46,15 +36,14 @@ class ReuseTally:
                 name, about, _ = key.removeprefix(TALLY).split("|", 2)
                 self._sums.setdefault(name, Counter())[about] += amount
         self.turns, self.reused = self.total("turns"), self.total("reused")
-        self.other_model = self._commonest("other_model")
 
     @staticmethod
     def of_turns(turns: int, reused: int) -> Counter[str]:
         return Counter({"replays|": 1, "turns|": turns, "reused|": reused})
 
     @staticmethod
-    def of_other_model(model: str) -> Counter[str]:
-        return Counter([f"other_model|{label(model)}"])
+    def of_other_route() -> Counter[str]:
+        return Counter(["other_route|"])
 
     @staticmethod
     def of_unmatched(why: str) -> Counter[str]:
@@ -79,17 +68,14 @@ class ReuseTally:
     def _commonest(self, name: str) -> str | None:
         return next((about for about, _ in self._sums.get(name, Counter()).most_common(1)), None)
 
-    def notes(self, unreused: int) -> Iterator[str]:
-        """`unreused` is the number of conversations that were chosen to reuse nothing."""
+    def notes(self) -> Iterator[str]:
         if self.reused:
+            yield f"{self.reused:,} of the candidate's {self.turns:,} turns reused the primary's"
+        if self.total("other_route"):
             yield (
-                f"{self.reused:,} of the candidate's {self.turns:,} turns reused the primary's; "
-                f"{unreused:,} conversations were replayed without reuse"
-            )
-        if self.reused and self.other_model:
-            yield (
-                f"reuse is off, and only conversations without it count: {self.other_model} "
-                "answered the candidate where the primary, asking for the same model, got another"
+                "turns are not reused where the candidate may reach another model than the "
+                "control: its key, headers or proxy differ, or the address is a private one and "
+                "they run on different hosts"
             )
         if self.total("own_turns"):
             yield (
@@ -106,6 +92,8 @@ class ReuseTally:
         names = [name for name in VOLATILE if name in found]
         place = _PLACES.get(kinds[0][0], "request differs")
         note = f"reuse stops {how_often}, since even the control's {place} from the primary's"
+        if kinds[0][0] == "headers":
+            return f"{note} ({kinds[0][2]})"
         if not names:
             return f"{note}; if that is harmless, give its pattern under worker.reuse_ignore"
         rule = ", ".join(f"'{VOLATILE[name]}'" for name in names)
@@ -113,15 +101,3 @@ class ReuseTally:
             f"{note} by a {' and a '.join(names)}; "
             f"if the model's answer does not turn on it, set worker.reuse_ignore: [{rule}]"
         )
-
-
-def split_unreused(counts: Mapping[str, int]) -> tuple[dict[str, int], dict[str, int]]:
-    """The counts of all conversations, and of those that were chosen to reuse nothing."""
-    everything: dict[str, int] = {}
-    unreused: dict[str, int] = {}
-    for key, amount in counts.items():
-        if key.startswith(UNREUSED):
-            unreused[key.removeprefix(UNREUSED)] = amount
-        else:
-            everything[key] = amount
-    return everything, unreused

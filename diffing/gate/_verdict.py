@@ -3,7 +3,6 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from diffing.gate._opinions import Agreement, Opinions
-from shadow_core.config.replays import WorkerConfig
 from shadow_core.record import Record
 
 Decision = Literal["pass", "fail", "wait"]
@@ -53,7 +52,6 @@ class TrafficStatus(Record):
     is_live: bool = False  # traffic still arrives, as it does not in files or a backtest
     steps: dict[str, str] = field(default_factory=dict)  # what to do, for some of the `problems`
     candidates: int = 1  # judged together, so that they share the error rates
-    unreused_share: float = WorkerConfig().unreused_share  # as configured
     review: list[ReviewItem] = field(default_factory=list)  # holds that do not come from counts
     vouched: dict[str, str] = field(default_factory=dict)  # keys shown to be harmless, and how
     rests_on: list[str] = field(default_factory=list)  # further evidence, a sentence each

@@ -12,6 +12,9 @@ from diffing import CaptureEvidence, EvidenceTally, ReuseTally, TrafficStatus, V
 from harness.catalogue.agent import TOOLS, Traits, run_of
 from harness.catalogue.pacing import PacedClock
 from shadow_core.config.policy import Policy
+from shadow_core.model_routes import Destination
+from shadow_core.reuse import reach_same_models
+from shadow_core.sent_requests import ModelRequests, SentRequest
 from shadow_core.traffic import Mirrored, Request, Response
 from shadow_store.skips import note_skips
 from shadow_worker._comparing import live_evidence
@@ -83,6 +86,16 @@ def _weighed(
     return evidence if bot else replace(evidence, request_digest=None)
 
 
+def _may_reuse(is_rerouted: bool) -> bool:
+    """By the worker's own rule. Another model behind an equal request is chosen by another key."""
+
+    def sent(key: str) -> ModelRequests:
+        to = Destination("https://router.example.com/v1/chat/completions", {"authorization": key})
+        return ModelRequests(sent=[SentRequest(0, "", 0, reused=0, route=to.route("1", None))])
+
+    return reach_same_models(sent("another" if is_rerouted else "usual"), sent("usual"))
+
+
 def policy_of(entry: Entry) -> Policy:
     return _policy(json.dumps(entry.config))
 
@@ -124,17 +137,13 @@ def verdicts(
         if entry.trials == 1 and not entry.changed:
             return trials[0]
         sums = ReuseTally.of_turns(1, reuses)
-        if entry.changed == "model" and not reuses:
-            sums += ReuseTally.of_other_model("another")
-        return trials[0].with_trials(trials, "allowed" if reuses else "withheld", sums)
+        return trials[0].with_trials(trials, sums)
 
-    is_reuse_on = entry.changed is not None
+    reuses = entry.changed is not None and _may_reuse(entry.changed != "code")
     for number in range(1, size + 1):
         if clock:
             clock.wait_for_a_chosen_one(status)
         conversation = entry.conversation(rng)
-        reuses = is_reuse_on and rng.random() >= status.unreused_share
-        is_reuse_on &= reuses or entry.changed != "model"
         for asked in conversation:
             if asked.kind not in ("", "bot", "slow"):
                 skipped[asked.kind] += 1

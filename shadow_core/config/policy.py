@@ -154,7 +154,6 @@ class Limits(Section):
 class GateConfig(Section):
     limits: Limits = Limits()
     min_compared: NonNegativeInt = 200
-    min_unreused: NonNegativeInt | None = None  # conversations; None: min_compared / 20
     min_duration: Duration = 0
     min_coverage: Share = 0.95
     max_pending_age: Timeout = 600

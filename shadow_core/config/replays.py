@@ -2,7 +2,7 @@
 
 from pydantic import Field, PositiveFloat, PositiveInt, field_validator
 
-from shadow_core.config.values import Duration, Pattern, Section, Share, Timeout
+from shadow_core.config.values import Duration, Pattern, Section, Timeout
 
 
 class WorkerConfig(Section):
@@ -24,14 +24,6 @@ class WorkerConfig(Section):
     trials: int = Field(default=1, ge=1, le=32)  # replays of a request, on each side
     reuse_turns: bool = True
     reuse_ignore: list[Pattern] = Field(default_factory=list)
-    unreused_share: Share = 0.1  # of conversations
-
-    @field_validator("unreused_share")
-    @classmethod
-    def _check_share(cls, share: float) -> float:
-        if not share:
-            raise ValueError("it must be above 0, or a changed model would never be seen")
-        return share
 
     @field_validator("answer")
     @classmethod

@@ -114,7 +114,6 @@ class Backtest:
                 self.reference,
                 lane.watch.last.version,
                 candidates=len(self._contenders),
-                unreused_share=config.worker.unreused_share,
             )
             if facts.unreadable > (1 - config.gate.min_coverage) * (
                 facts.captures + facts.unreadable

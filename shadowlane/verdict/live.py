@@ -155,7 +155,6 @@ def _traffic_status(config: Config, state: State, evidence: PairEvidence) -> Tra
         evidence.pair.candidate,
         has_control="control" in config.sides,
         is_live=True,
-        unreused_share=config.worker.unreused_share,
         write_tools=write_tools(config, state.handshakes),
         compared=evidence.compared,
         tainted=int(evidence.sums.get("tainted", 0)),

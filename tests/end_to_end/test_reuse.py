@@ -31,19 +31,18 @@ def service(module_processes):
     return service
 
 
-def test_a_change_to_code_alone_is_judged_for_a_tenth_of_the_tokens(service):
+def test_a_change_to_code_alone_is_judged_for_no_tokens(service):
     verdict = wait_for(lambda: (v := service.verdict())["conversations"] == REQUESTS and v, 60, 0.2)
-    paid = 2 * REQUESTS - verdict["reused_turns"]
-    assert 0 < paid < 0.2 * 2 * REQUESTS  # the tenth is drawn anew each day
+    assert verdict["reused_turns"] == 2 * REQUESTS
     assert verdict["verdict"] != "fail"
     assert f"{verdict['reused_turns']} of the candidate's 520 turns" in service.cli("check").stdout
     for side in ("candidate", "control"):
-        assert service.metric("shadowlane_shadow_tokens_total", side=side) == paid * 500
+        assert not service.metric("shadowlane_shadow_tokens_total", side=side)
     stored = service.comparisons()[0]["comparison"]
     assert [stored[side]["requests"] for side in ("primary", "candidate", "control")] == [None] * 3
 
 
-def test_a_backtest_reuses_turns_and_makes_trials(service):
+def test_a_backtest_reuses_turns_and_then_needs_no_trials(service):
     def backtest(*flags):
         arguments = "backtest", "-c", service.config_path, "--json", "--all", *flags
         done = run_cli(*map(str, arguments), cwd=service.processes.folder, env=service.env)
@@ -52,7 +51,6 @@ def test_a_backtest_reuses_turns_and_makes_trials(service):
 
     once = wait_for(lambda: (found := backtest())["compared"] == REQUESTS and found, 90, 1)
     thrice = backtest("--trials", "3")
-    unreused = REQUESTS - once["reused_turns"] // 2
-    assert once["spent"]["tokens"] == 1000 * unreused
-    assert thrice["spent"]["tokens"] == 3000 * unreused
+    assert once["reused_turns"] == 2 * REQUESTS
+    assert once["spent"]["tokens"] == thrice["spent"]["tokens"] == 0
     assert thrice["conversations"] == REQUESTS

@@ -8,8 +8,7 @@ import pytest
 from harness.desk_traffic import judge, start_desk
 from shadow_core.run import Run, Turn
 from shadow_core.sent_requests import ModelRequests, SentRequest
-from shadow_core.traffic import Mirrored, Request, Response
-from shadow_worker.reuse import is_withheld, reused_turns, with_waits
+from shadow_worker.reuse import reused_turns, with_waits
 
 
 @pytest.fixture(scope="module")
@@ -34,7 +33,7 @@ def are_alike(judged):
 @pytest.mark.slow
 def test_a_changed_sub_agent_pays_from_there_on_and_so_does_the_control(desk):
     judged = judge(desk("v1"), desk("v2", CHANGE="generous"), desk("v1"), 200)
-    assert (judged.verdict.verdict, turns_reused(judged)) == ("fail", {(), (0,)})
+    assert (judged.verdict.verdict, turns_reused(judged)) == ("fail", {(0,)})
     assert are_alike(judged)
     paid = sum(400 if each.candidate.turns[0].reused else 1000 for each in judged.weighed)
     assert judged.tokens == 2 * paid
@@ -59,22 +58,23 @@ def test_a_control_that_reused_nothing_would_hide_a_bug(desk):
 def test_the_candidate_gives_up_a_turn_that_the_control_cannot_reuse(desk):
     judged = judge(desk("v1"), desk("v2"), desk("v1", CHANGE="generous"), 20)
     assert are_alike(judged)
-    assert turns_reused(judged) - {()} == {(0,)}
+    assert turns_reused(judged) == {(0,)}
 
 
 @pytest.mark.slow
-def test_another_model_behind_an_equal_request_turns_reuse_off(desk):
-    judged = judge(desk("v1"), desk("v2", MODEL_KEY="cheap"), desk("v1"), 400)
-    assert judged.verdict.verdict == "fail"
-    assert "gpt-4o-mini answered the candidate" in judged.verdict.notes[1]
-    assert not any(reused_turns(each.candidate) for each in judged.weighed[-20:])
+@pytest.mark.parametrize("key", ["cheap", "disguised"])
+def test_a_candidate_with_another_key_than_the_control_reuses_nothing(desk, key):
+    judged = judge(desk("v1"), desk("v2", MODEL_KEY=key), desk("v1"), 200)
+    assert (judged.verdict.verdict, turns_reused(judged)) == ("fail", {()})
+    assert are_alike(judged)
+    assert "may reach another model than the control" in " ".join(judged.verdict.notes)
 
 
 @pytest.mark.slow
-def test_one_that_keeps_its_name_does_not_pass(desk):
-    judged = judge(desk("v1"), desk("v2", MODEL_KEY="disguised"), desk("v1"), 300)
-    assert judged.verdict.verdict != "pass"
-    assert "that reused no turn" in " ".join([judged.verdict.reason, *judged.verdict.waiting_for])
+def test_shadows_that_share_a_key_of_their_own_reuse_every_turn(desk):
+    judged = judge(desk("v1"), desk("v2", MODEL_KEY="cheap"), desk("v1", MODEL_KEY="cheap"), 20)
+    assert (turns_reused(judged), judged.tokens) == ({(0, 1)}, 0)
+    assert b"cheap" not in judged.weighed[0].candidate.to_json()
 
 
 @pytest.mark.slow
@@ -86,7 +86,7 @@ def test_a_timestamp_is_named_with_the_rule_that_lets_turns_be_reused(desk):
     assert turns_reused(judged) == {()}
     rule = re.search(r"reuse_ignore: \['(.*)'\]", note)[1]
     judged = judge(*versions, 20, reuse_ignore=[rule])
-    assert turns_reused(judged) - {()} == {(0, 1)}
+    assert turns_reused(judged) == {(0, 1)}
     assert not any("reuse_ignore" in note for note in judged.verdict.notes)
 
 
@@ -109,15 +109,3 @@ def test_a_reused_turn_takes_as_long_as_the_primary_waited_for_it():
     primary = run(7, [0, 2, 3, 8], [2, 3, 3, 5])
     replay = with_waits(run(1, [0] * 4, [0] * 4, reused=True), primary)
     assert (replay.seconds, [turn.seconds for turn in replay.turns]) == (7, [2, 3, 3, 5])
-
-
-def test_every_key_that_keeps_coming_back_has_days_without_reuse():
-    def lots(key, hours):
-        seen = (
-            Mirrored("1", 3600 * at, Request("POST", "/"), Response(200), 1, key) for at in hours
-        )
-        return [is_withheld(each, 0.1, daily=True) for each in seen]
-
-    for key in ("ann", "bo", "cy", "di", "ed"):
-        assert 20 < sum(lots(key, range(0, 24 * 400, 24))) < 60
-        assert all(len({*lots(key, range(24 * day, 24 * day + 24))}) == 1 for day in range(20))

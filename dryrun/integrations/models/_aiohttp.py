@@ -7,9 +7,16 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from types import ModuleType
 from typing import Any
 from urllib.parse import urlencode
+from urllib.request import getproxies
 
 from dryrun.integrations.models._exchange import ModelExchange, patcher
-from dryrun.integrations.models._outgoing import Outgoing, bytes_of, find_outgoing, is_of_interest
+from dryrun.integrations.models._outgoing import (
+    Outgoing,
+    bytes_of,
+    described,
+    find_outgoing,
+    is_of_interest,
+)
 from shadow_core.traffic import Response, header
 
 
@@ -36,8 +43,7 @@ async def _request(send: Any, /, session: Any, method: str, str_or_url: Any, **o
         return response
     inflates = options.get("auto_decompress")
     inflates = session.auto_decompress if inflates is None else inflates
-    coding = "" if inflates else response.headers.get("content-encoding", "")
-    exchange.respond(response.status, response.headers.get("content-type", ""), coding)
+    exchange.respond(response.status, response.headers.items(), inflates)
     if (body := getattr(response, "_body", None)) is not None:  # read by a middleware
         exchange.feed(body)
         exchange.end()
@@ -65,19 +71,29 @@ def _find(session: Any, method: str, url: Any, options: dict[str, Any]) -> Outgo
             return data.getvalue()
         return bytes_of(urlencode(data) if isinstance(data, dict) else data)
 
-    return find_outgoing(method, str(url), headers, body)
+    def via() -> str | None:
+        if options.get("middlewares") or getattr(session, "_middlewares", None):
+            return None
+        proxy = options.get("proxy") or getattr(session, "_default_proxy", None)
+        proxies = session.trust_env and sorted(getproxies().items())
+        login = options.get("auth") or session._default_auth
+        socket = getattr(session.connector, "path", None)
+        return described(proxy or proxies, login, socket, options.get("params"))
+
+    return find_outgoing(method, str(url), headers, body, via)
 
 
 async def _response_over_loopback(answer: Response, fetch: Callable[[str], Awaitable[Any]]) -> Any:
     """aiohttp builds a response only from a connection, so an answer comes over loopback."""
-    head = (
-        f"HTTP/1.1 {answer.status} \r\nconnection: close\r\ncontent-length: {len(answer.body)}\r\n"
-        f"content-type: {header(answer.headers, 'content-type') or 'application/json'}\r\n\r\n"
-    )
+    fields = [("connection", "close"), ("content-length", len(answer.body)), *answer.headers]
+    if not header(answer.headers, "content-type"):
+        fields.append(("content-type", "application/json"))
+    lines = "".join(f"{name}: {value}\r\n" for name, value in fields)
+    head = f"HTTP/1.1 {answer.status} \r\n{lines}\r\n"
 
     async def serve(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         await reader.readuntil(b"\r\n\r\n")
-        writer.write(head.encode() + answer.body)
+        writer.write(head.encode(errors="replace") + answer.body)
         writer.close()
 
     server = await asyncio.start_server(serve, "127.0.0.1", 0)

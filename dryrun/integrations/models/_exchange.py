@@ -3,12 +3,12 @@
 import contextlib
 import zlib
 from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 from urllib.parse import urlsplit
 
-from dryrun.integrations.models._request_log import RequestLog, endpoint_of
+from dryrun.integrations.models._request_log import RequestLog
 from dryrun.integrations.models._reuse import ReusedTurns
 from dryrun.runtime._patching import Patcher
 from dryrun.runtime._process import process
@@ -18,8 +18,9 @@ from dryrun.tools._coverage import Coverage
 from dryrun.tools._saving import current_save, note_agent_turn
 from shadow_core.errors import ConfigError
 from shadow_core.model_requests import SentRequest
+from shadow_core.model_routes import Destination
 from shadow_core.run import Turn
-from shadow_core.traffic import Request, Response, decoded_body, header
+from shadow_core.traffic import Headers, Request, Response, decoded_body, header
 from shadow_core.wire import (
     EVENT_STREAM,
     MAX_BYTES,
@@ -102,11 +103,11 @@ def _is_recording() -> bool:
     return process.shadow or bool(settings.interceptors) or current() is not None
 
 
-def find_exchange(url: str, body: bytes, headers: Mapping[str, str]) -> "ModelExchange | None":
+def find_exchange(to: Destination, body: bytes) -> "ModelExchange | None":
     """The exchange that a POST begins, if it is a model call."""
-    parts = urlsplit(url)
+    parts = urlsplit(to.url)
     call = model_call("POST", parts.path, body)
-    if call is None or not settings.is_endpoint(url):
+    if call is None or not settings.is_endpoint(to.url):
         return None
     if save := current_save.get():
         if call.body.get("tools") or call.body.get("toolConfig"):  # a summary offers none
@@ -114,7 +115,7 @@ def find_exchange(url: str, body: bytes, headers: Mapping[str, str]) -> "ModelEx
         if not _is_recording():
             return None
     request = Request("POST", parts.path, [], body)
-    return ModelExchange(call, parts.hostname, request, endpoint=endpoint_of(url, headers))
+    return ModelExchange(call, to, request)
 
 
 class _ProviderIds:
@@ -146,17 +147,12 @@ class ModelExchange:
     """`begin`, then `respond`, `feed` and `end`. A refusal, a stop or an interceptor may raise."""
 
     def __init__(
-        self,
-        call: ModelCall,
-        host: str | None,
-        request: Request,
-        can_be_answered: bool = True,
-        endpoint: str = "",
+        self, call: ModelCall, to: Destination, request: Request, can_be_answered: bool = True
     ) -> None:
         self._call = call
-        self._host = host
+        self._to = to
+        self._host = urlsplit(to.url).hostname
         self._request = request
-        self._endpoint = endpoint or f"{host}{request.target}"
         self._can_be_answered = can_be_answered
         self._sent: SentRequest | None = None
         # A stream is often read in another task or thread, so the run is fixed here.
@@ -194,7 +190,7 @@ class ModelExchange:
         is_events = "text/event-stream" in (header(answer.headers, "content-type") or "")
         if is_events and (form := self._call.event_stream):
             body = as_event_stream(answer.body, wrapped=form == "invoke")
-            return Response(answer.status, [("content-type", EVENT_STREAM)], body)
+            return Response(answer.status, _typed(answer.headers, EVENT_STREAM), body)
         return answer
 
     def _reused_answer(self) -> Response | None:
@@ -234,17 +230,20 @@ class ModelExchange:
                 lines = conversation_lines(self._call.body)
                 run.opening = max(run.opening or [], lines, key=lambda each: (len(each), each))
             self._sent = self._recorder.part(RequestLog).add(
-                self._turn, self._call, self._endpoint, len(self._request.body)
+                self._turn, self._call, self._to, len(self._request.body)
             )
 
-    def respond(self, status: int, content_type: str, coding: str = "") -> None:
+    def respond(self, status: int, fields: Iterable[tuple[str, str]], decoded: bool = True) -> None:
+        """`decoded`: whether `feed` gets the body without its Content-Encoding."""
         with process.guard("model response"):
+            headers = [(name.lower(), value) for name, value in fields]
+            coding = "" if decoded else header(headers, "content-encoding") or ""
             if self._turn is not None or (self._ids and self._call.is_turn):
                 self._reader = TurnReader(self._call.api, status, settings.max_bytes)
             if self._call.event_stream and status == 200 and not coding:
                 self._events = EventStreamDecoder(settings.max_bytes)
-                content_type = "text/event-stream"
-            self._response = Response(status, [("content-type", content_type)])
+                headers = _typed(headers, "text/event-stream")
+            self._response = Response(status, headers)
             coding = coding.strip().lower()
             if coding in ("gzip", "x-gzip"):
                 self._inflater = zlib.decompressobj(zlib.MAX_WBITS | 16)
@@ -293,8 +292,9 @@ class ModelExchange:
         with process.guard("model response"):
             self._record(error)
         if self._interceptor and self._response and self._kept is not None:
-            self._response.body = bytes(self._kept)
-            self._interceptor.observe(self._request, self._call, self._response)
+            kind = _typed([], header(self._response.headers, "content-type") or "")
+            seen = Response(self._response.status, kind, bytes(self._kept))
+            self._interceptor.observe(self._request, self._call, seen)
 
     def _note_ids(self, ids: set[str]) -> None:
         if self._ids is None:
@@ -326,11 +326,14 @@ class ModelExchange:
         parsed.reused = self._sent is not None and self._sent.reused is not None
         is_whole = not (parsed.error or parsed.cut_short or parsed.reused)
         if is_whole and self._sent and self._response and self._kept:
-            content_type = header(self._response.headers, "content-type") or ""
-            self._recorder.part(RequestLog).keep_response(self._sent, content_type, self._kept)
+            self._recorder.part(RequestLog).keep_response(self._sent, self._response, self._kept)
         with self._recorder.lock:
             self._recorder.finish_turn(turn, parsed)
             if not self._recorder.closed:
                 self._recorder.part(_ModelCalls).coverage.note_response(turn)
         if parsed.error is not None:
             self._recorder.part(_ModelCalls).failed[hash(self._request.body)] = turn
+
+
+def _typed(headers: Headers, content_type: str) -> Headers:
+    return [("content-type", content_type), *(h for h in headers if h[0] != "content-type")]

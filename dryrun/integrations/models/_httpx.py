@@ -4,25 +4,31 @@ It sits on the client classes, so it covers clients that already exist and any t
 sees each redirect and each retry as a request of its own.
 """
 
+import functools
 import json
+import os
 from collections.abc import AsyncIterator, Iterator
 from typing import Any
 
 from dryrun.integrations.models._exchange import ModelExchange, patcher
-from dryrun.integrations.models._outgoing import Outgoing, find_outgoing, is_of_interest
+from dryrun.integrations.models._outgoing import Outgoing, described, find_outgoing, is_of_interest
 from dryrun.runtime._errors import SideEffectBlocked
 from shadow_core.traffic import Response
+
+# Their transports send a request as they get it.
+_LIBRARIES = ("httpx", "httpx2", "httpx_aiohttp", "openai", "anthropic", "litellm")
 
 
 def install(httpx: Any) -> None:
     tapped = type("TappedStream", (_Tap, httpx.SyncByteStream), {})
     tapped_async = type("AsyncTappedStream", (_AsyncTap, httpx.AsyncByteStream), {})
 
-    def find(request: Any) -> Outgoing | None:
+    def find(client: Any, request: Any) -> Outgoing | None:
         if not is_of_interest(request.method):
             return None
         body = getattr(request, "_content", b"")
-        return find_outgoing(request.method, str(request.url), request.headers, lambda: body)
+        via = functools.partial(_via, client, request)
+        return find_outgoing(request.method, str(request.url), request.headers, lambda: body, via)
 
     def to_send(request: Any, outgoing: Outgoing) -> Any:
         if (changed := outgoing.changed) is None:
@@ -36,11 +42,12 @@ def install(httpx: Any) -> None:
 
     def answered(request: Any, answer: Response) -> Any:
         stream = httpx.ByteStream(answer.body)
-        return httpx.Response(answer.status, headers=answer.headers, stream=stream, request=request)
+        headers = [(name, value.encode("latin-1", "replace")) for name, value in answer.headers]
+        return httpx.Response(answer.status, headers=headers, stream=stream, request=request)
 
     def hooked(send: Any, client: Any, request: Any) -> Any:
         try:
-            if (outgoing := find(request)) is None:
+            if (outgoing := find(client, request)) is None:
                 return send(client, request)
             if answer := outgoing.begin():
                 return _watched(answered(request, answer), outgoing.exchange, tapped)
@@ -52,7 +59,7 @@ def install(httpx: Any) -> None:
 
     async def hooked_async(send: Any, client: Any, request: Any) -> Any:
         try:
-            if (outgoing := find(request)) is None:
+            if (outgoing := find(client, request)) is None:
                 return await send(client, request)
             if answer := outgoing.begin():
                 return _watched(answered(request, answer), outgoing.exchange, tapped_async)
@@ -64,6 +71,17 @@ def install(httpx: Any) -> None:
 
     patcher.patch(httpx.Client, "_send_single_request", hooked)
     patcher.patch(httpx.AsyncClient, "_send_single_request", hooked_async)
+
+
+def _via(client: Any, request: Any) -> str | None:
+    transport = client._transport_for_url(request.url)
+    if type(transport).__module__.partition(".")[0] not in _LIBRARIES or hasattr(transport, "app"):
+        return None
+    pool = getattr(transport, "_pool", None)
+    if path := getattr(pool, "_uds", None):  # two containers may each have their own at one path
+        return described(path, os.path.exists(path) and os.stat(path).st_ino)
+    proxy = getattr(pool, "_proxy_url", None) or getattr(transport, "proxy", None)
+    return described(proxy, getattr(pool, "_proxy_headers", None))
 
 
 def _as_response(refusal: SideEffectBlocked, request: Any) -> Response:
@@ -83,14 +101,15 @@ def _as_response(refusal: SideEffectBlocked, request: Any) -> Response:
 def _watched(response: Any, exchange: ModelExchange | None, tap: type) -> Any:
     if exchange is None:
         return response
-    content_type = response.headers.get("content-type", "")
+    fields = [
+        (name.decode("latin-1"), value.decode("latin-1")) for name, value in response.headers.raw
+    ]
     if hasattr(response, "_content"):  # a mock or caching transport has read it already
-        exchange.respond(response.status_code, content_type)
+        exchange.respond(response.status_code, fields)
         exchange.feed(response.content)
         exchange.end()
     else:
-        coding = response.headers.get("content-encoding", "")
-        exchange.respond(response.status_code, content_type, coding)
+        exchange.respond(response.status_code, fields, decoded=False)
         response.stream = tap(response.stream, exchange)
     return response
 

@@ -11,6 +11,7 @@ from dryrun.integrations.models._put_back import Rewritten, rewritten
 from dryrun.integrations.models._tracing import exporter_reply
 from dryrun.runtime._process import process
 from dryrun.safety.tripwire import permitted
+from shadow_core.model_routes import Destination
 from shadow_core.traffic import Response
 from shadow_core.wire import is_model_path
 
@@ -57,26 +58,40 @@ def is_of_interest(method: str) -> bool:
 
 
 def find_outgoing(
-    method: str, url: str, headers: Mapping[str, str], body: Callable[[], bytes]
+    method: str,
+    url: str,
+    headers: Mapping[str, str],
+    body: Callable[[], bytes],
+    via: Callable[[], str | None],
 ) -> Outgoing | None:
-    """`body` gives nothing for an upload from a file or a generator, which cannot be looked at."""
+    """`body` gives nothing for an upload from a file or a generator, which cannot be looked at.
+
+    `via` describes the transport, as `Destination` has it.
+    """
     with process.guard("model request"):
         parts = urlsplit(url)
         is_model = method == "POST" and is_model_path(parts.path)
-        if is_model and (changed := rewritten(url, headers, body)):
-            exchange = find_exchange(changed.url, changed.body, headers)
-            return Outgoing(exchange, changed=changed) if exchange else None
-        if is_model and (exchange := find_exchange(url, body(), headers)):
-            return Outgoing(exchange)
-        if not process.shadow:
+        if not (is_model or process.shadow):
             return None
         fields = {_text(name).lower(): _text(value) for name, value in headers.items()}
+        if is_model:
+            changed = rewritten(url, headers, body)
+            sent_to, sent = changed or (url, body())
+            if exchange := find_exchange(Destination(sent_to, fields, via()), sent):
+                return Outgoing(exchange, changed=changed)
+        if not process.shadow:
+            return None
         if reply := exporter_reply(method, parts.path, fields):
             return Outgoing(reply=reply)
         kind = harmless_kind(method, parts.hostname or "", parts.path, fields, body)
         if kind and (kind != "model" or settings.is_endpoint(url)):
             return Outgoing()
     return None
+
+
+def described(*choices: object) -> str:
+    """The settings of a transport that are in use, as text."""
+    return " ".join(str(each) for each in choices if each)
 
 
 def _text(value: object) -> str:

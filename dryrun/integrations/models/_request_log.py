@@ -3,14 +3,18 @@
 They have a budget of their own. Past it, reuse is lost and the run is still compared.
 """
 
+import functools
 import hashlib
+import os
+import socket
+import sys
 import time
 import zlib
-from collections.abc import Mapping
-from urllib.parse import parse_qsl, urlencode, urlsplit
+from pathlib import Path
 
 from dryrun.runtime._process import process
 from dryrun.runtime._recorder import Recorder
+from shadow_core.credentials import looks_secret
 from shadow_core.model_requests import (
     ModelRequests,
     RequestParts,
@@ -20,8 +24,10 @@ from shadow_core.model_requests import (
     as_text,
     split_request,
 )
+from shadow_core.model_routes import Destination
 from shadow_core.record import Json
 from shadow_core.run import Turn
+from shadow_core.traffic import HOP_BY_HOP, Response, header
 from shadow_core.wire import ModelCall
 from shadow_core.wire.shapes import obj, string
 
@@ -30,16 +36,20 @@ _MAX_DEPTH = 100  # of a setup; a run nested much deeper could not be read again
 _MAX_BODY_FACTOR = 2  # times the budget: the largest request or response that is looked at
 _ENTRY_BYTES = 64
 _INDEX_BYTES = 4
-_PUBLIC_QUERY = ("alt", "api-version", "beta")  # keys travel in the query too
-_BETAS = ("anthropic-beta", "openai-beta")
+# The body is kept uncompressed, and a cookie would be the primary's credential.
+_NOT_KEPT = HOP_BY_HOP | {"content-length", "content-encoding", "content-type", "set-cookie"}
 
 
-def endpoint_of(url: str, headers: Mapping[str, str]) -> str:
-    parts = urlsplit(url)
-    query = urlencode(sorted(pair for pair in parse_qsl(parts.query) if pair[0] in _PUBLIC_QUERY))
-    betas = sorted(str(value) for name, value in headers.items() if str(name).lower() in _BETAS)
-    place = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
-    return place + f"?{query}" * bool(query) + f"#{','.join(betas)}" * bool(betas)
+@functools.cache
+def _network() -> str | None:
+    """The same in two processes only if a private address means the same to both."""
+    if sys.platform != "linux":
+        return socket.gethostname()
+    try:
+        boot = Path("/proc/sys/kernel/random/boot_id").read_text()
+        return f"{socket.gethostname()} {boot} {os.readlink('/proc/self/ns/net')}"
+    except OSError:
+        return None
 
 
 class RequestLog:
@@ -53,7 +63,7 @@ class RequestLog:
         # A request mostly repeats the last one, and comparing is far cheaper than digesting.
         self._last: list[tuple[Json, int]] = []
 
-    def add(self, turn: Turn, call: ModelCall, endpoint: str, size: int) -> SentRequest | None:
+    def add(self, turn: Turn, call: ModelCall, to: Destination, size: int) -> SentRequest | None:
         recorder, requests = self._recorder, self.requests
         if not self._is_small_enough(size):
             return None
@@ -64,8 +74,13 @@ class RequestLog:
                 return None
             if index in self._by_turn:  # another attempt at it
                 return self._by_turn[index]
-            parts = split_request(call)
-            if not self._reserve(_ENTRY_BYTES + _INDEX_BYTES * len(parts.messages)):
+            parts, endpoint, options = (
+                split_request(call),
+                to.endpoint(),
+                to.options(recorder.run.id),
+            )
+            size = _ENTRY_BYTES + _INDEX_BYTES * len(parts.messages) + len(as_text(options))
+            if not self._reserve(size):
                 return None
             setup, messages = self._setup(call, endpoint, parts), self._indices(parts.messages)
             digests = [
@@ -74,18 +89,27 @@ class RequestLog:
             ]
             began = time.monotonic() - recorder.started
             sent = SentRequest(index, _digest("".join(digests)), setup, messages, round(began, 4))
+            sent.options = options
+            sent.route = to.route(f"{process.settings.token or ''}/{recorder.run.id}", _network())
             requests.sent.append(sent)
             self._by_turn[index] = sent
             recorder.run.requests = requests
             return sent
 
-    def keep_response(self, sent: SentRequest, content_type: str, body: bytearray) -> None:
+    def keep_response(self, sent: SentRequest, response: Response, body: bytearray) -> None:
         if not self._is_small_enough(len(body)):
             return
         deflated = zlib.compress(body, 1)  # a stream repeats itself in every event
+        headers = [
+            (name, value)
+            for name, value in response.headers
+            if name not in _NOT_KEPT and not looks_secret(value)
+        ]
+        size = len(deflated) * 4 // 3 + len(as_text(headers))
         with self._recorder.lock:
-            if not self._recorder.closed and self._reserve(len(deflated) * 4 // 3):
-                sent.response, sent.content_type = deflated, content_type[:100]
+            if not self._recorder.closed and self._reserve(size):
+                sent.response, sent.headers = deflated, headers
+                sent.content_type = (header(response.headers, "content-type") or "")[:100]
 
     def _is_small_enough(self, size: int) -> bool:
         """A user waits while a body is digested or deflated."""

@@ -54,7 +54,7 @@ class ReusedTurns:
                 return None
             body = self._without_thread_ids(call, body)
             sent.reused = found.turn
-            return Response(200, [("content-type", found.content_type)], body)
+            return Response(200, [("content-type", found.content_type), *found.headers], body)
 
     def check_sendable(self, call: ModelCall) -> None:
         """The provider does not know a reused response, so the replay must begin again."""
@@ -76,9 +76,8 @@ class ReusedTurns:
 
     def _equal_to(self, own: ModelRequests, sent: SentRequest) -> SentRequest | None:
         primary = self._offer.requests
-        exact = (each for each in self._unused if each.digest == sent.digest)
-        alike = (each for each in self._unused if self._matcher.are_equal(primary, each, own, sent))
-        return next(exact, None) or next(alike, None)
+        unused = sorted(self._unused, key=lambda each: each.digest != sent.digest)  # exact first
+        return next((e for e in unused if self._matcher.are_equal(primary, e, own, sent)), None)
 
     def _without_thread_ids(self, call: ModelCall, body: bytes) -> bytes:
         """With the id of a stored response, a shadow run could go on with the user's thread."""

@@ -7,7 +7,7 @@ from types import ModuleType
 from typing import Any
 
 from dryrun.integrations.models._exchange import ModelExchange, patcher
-from dryrun.integrations.models._outgoing import bytes_of, find_outgoing, is_of_interest
+from dryrun.integrations.models._outgoing import bytes_of, described, find_outgoing, is_of_interest
 from dryrun.runtime._process import process
 from shadow_core.traffic import Response
 
@@ -22,8 +22,12 @@ def install_requests(adapters: ModuleType) -> None:
 
 
 def _send(send: Any, adapter: Any, /, request: Any, *args: Any, **kwargs: Any) -> Any:
+    def via() -> str | None:
+        proxy = sys.modules["requests.utils"].select_proxy(request.url, kwargs.get("proxies"))
+        return described(proxy, kwargs.get("cert"))
+
     outgoing = is_of_interest(request.method) and find_outgoing(
-        request.method, request.url, request.headers, lambda: bytes_of(request.body)
+        request.method, request.url, request.headers, lambda: bytes_of(request.body), via
     )
     if not outgoing:
         return send(adapter, request, *args, **kwargs)
@@ -52,7 +56,11 @@ def _urlopen(
     **options: Any,
 ) -> Any:
     outgoing = is_of_interest(method) and find_outgoing(
-        method, _absolute_url(pool, url), headers or pool.headers, lambda: bytes_of(body)
+        method,
+        _absolute_url(pool, url),
+        headers or pool.headers,
+        lambda: bytes_of(body),
+        lambda: described(pool.proxy, getattr(pool, "cert_file", None)),
     )
     if not outgoing:
         return send(pool, method, url, body, headers, *args, **options)
@@ -112,10 +120,8 @@ class _ResponseTap:
     def saw(self, data: bytes | None, decoded: bool | None) -> None:
         if not self._has_responded:  # only the reader knows whether it gets the body uncompressed
             self._has_responded = True
-            headers = self._response.headers
             decoded = self._response.decode_content if decoded is None else decoded
-            coding = "" if decoded else headers.get("content-encoding", "")
-            self._exchange.respond(self._response.status, headers.get("content-type", ""), coding)
+            self._exchange.respond(self._response.status, self._response.headers.items(), decoded)
         self._exchange.feed(data or b"")
 
     def _end(self, error: BaseException | None = None) -> None:

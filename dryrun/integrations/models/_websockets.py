@@ -14,6 +14,7 @@ from dryrun.integrations.models._exchange import (
 from dryrun.runtime._process import process
 from dryrun.safety._hosted_tools import refuse_hosted_writes
 from dryrun.safety.tripwire import block, permitted
+from shadow_core.model_routes import Destination
 from shadow_core.traffic import Request, without_credentials
 from shadow_core.wire import ModelCall
 from shadow_core.wire.shapes import loads, obj, string
@@ -67,10 +68,11 @@ class _ResponsesSocket:
         exchange = None
         if is_watching():
             request = Request("POST", self._path, [], json.dumps(frame).encode())
-            host = self._host.rpartition(":")[0] or self._host
-            exchange = ModelExchange(call, host, request, can_be_answered=False)
+            exchange = ModelExchange(
+                call, Destination(self._url, {}, None), request, can_be_answered=False
+            )
             exchange.begin()
-            exchange.respond(200, "text/event-stream")
+            exchange.respond(200, [("content-type", "text/event-stream")])
         self._lanes.setdefault(string(frame.get("stream_id")), deque()).append(exchange)
         return True
 
