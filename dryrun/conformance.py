@@ -184,6 +184,23 @@ def _(agent: _Agent) -> None:
     _expect({name: agent.hello["tools"][name]["kind"] for name in kinds}, kinds, "tools")
 
 
+@_check("script", "the handshake and the run fingerprint the tools' code, and name the process")
+def _(agent: _Agent) -> None:
+    for where, told in (("the handshake", agent.hello), ("the run", agent.script()[0])):
+        code = told.get("code") or {}
+        bodies = {code.get(name) for name in ("lookup", "charge", "recall", "remember")} - {None}
+        _expect(len(bodies), 4, f"the number of distinct fingerprints in {where}")
+        _expect(code["charge"], agent.hello["code"]["charge"], f"that of charge in {where}")
+        _expect(bool(told.get("process")), True, f"whether {where} has a process")
+
+
+@_check("script", "a read with tape: false runs, though the tape has it")
+def _(agent: _Agent) -> None:
+    tape, tools = [_taped(_LOOKUP, "read", "taped")], {"lookup": {"tape": False}}
+    run, answer = agent.script(_LOOKUP, tape=tape, tools=tools)
+    _expect((answer["results"], _sources(run)), (["real:a"], ["live"]), "what it gave")
+
+
 @_check("script", "the app sees the inner request, and nothing of the envelope")
 def _(agent: _Agent) -> None:
     headers = [["content-type", "application/json"], ["x-note", "é"], ["content-length", "1"]]

@@ -27,7 +27,7 @@ def patch_django_users(auth: Any) -> None:
 
     def note_backends() -> None:
         for name in auth.settings.AUTHENTICATION_BACKENDS if current() else ():
-            tool_code.note(login.name, name, "get_user", "aget_user", "user_can_authenticate")
+            tool_code.note(login.name, name)
 
     def get_user(original: Any, /, request: Any) -> Any:
         note_backends()
@@ -70,7 +70,7 @@ def patch_django_sessions(module: Any) -> None:
         response = original(middleware, request)
         if current():
             request.session._of_request = True
-            tool_code.note(login.name, request.session, "load", "save", "create", "delete")
+            tool_code.note(login.name, request.session)
             if facts := login.taped(current()):
                 request.session._session_cache = facts["session"]
         return response
@@ -115,7 +115,7 @@ def patch_rest_framework(module: Any) -> None:
     def authenticate(original: Any, request: Any, /) -> None:
         recorder, known = current(), list(request.authenticators)
         for each in known if recorder else ():
-            tool_code.note(login.name, each, "authenticate", "authenticate_credentials", "get_user")
+            tool_code.note(login.name, each)
         if (facts := login.taped(recorder)) is not None and facts.get("by", -1) < len(known):
             request._not_authenticated()
             if "error" in facts:
@@ -151,7 +151,7 @@ def patch_flask_sessions(module: Any) -> None:
 
     def save_session(original: Any, /, *args: Any, **kwargs: Any) -> None:
         if current():
-            tool_code.note(login.name, args[0], "open_session", "save_session")
+            tool_code.note(login.name, args[0])
         if not _is_replay():
             original(*args, **kwargs)
 

@@ -48,7 +48,7 @@ class ToolCode:
         self.fingerprints: dict[str, str] = {}
         self.sources: dict[str, str] = {}  # by fingerprint
         self._noted: dict[str, set[Hashable]] = {}
-        self._pending: list[tuple[str, tuple[_Root, ...], tuple[str, ...]]] = []
+        self._pending: list[tuple[str, tuple[_Root, ...]]] = []
         self._known: dict[Hashable, str] = {}
         self._packages: list[Path] = []
         self._files: list[Path] | None = None
@@ -61,10 +61,10 @@ class ToolCode:
         self._lock = threading.RLock()
         self._is_working = False
 
-    def note(self, name: str, body: Any, *methods: str) -> None:
-        """`body` is a function, a function's dotted name, or an object or class with `methods`."""
+    def note(self, name: str, body: Any) -> None:
+        """`body` is a function, an object or a class, or the dotted name of one."""
         try:
-            key, noted = (_identity(body), methods), self._noted.get(name, ())
+            key, noted = _identity(body), self._noted.get(name, ())
             if body is None or key in noted or len(noted) >= _MAX_BODIES:
                 return
             is_full = self._has_started and len(self._noted) >= process.settings.limits.max_tools
@@ -72,7 +72,7 @@ class ToolCode:
                 return  # the verdict then names it as out of sight
             self._noted.setdefault(name, set()).add(key)
             roots = tuple(dict.fromkeys(_roots(body, 0, frozenset())))
-            self._pending.append((name, roots, methods))
+            self._pending.append((name, roots))
         except Exception:
             process.fault("fingerprint")
 
@@ -123,16 +123,16 @@ class ToolCode:
         with self._lock:
             project, found = None, {}
             count = len(self._pending)
-            for name, roots, methods in self._pending[:count]:
-                if (roots, methods) not in self._known:
+            for name, roots in self._pending[:count]:
+                if roots not in self._known:
                     try:
                         project = project or self._project()
-                        self._known[roots, methods] = self._fingerprint(project, roots, methods)
+                        self._known[roots] = self._fingerprint(project, roots)
                     except Exception:
                         process.fault("fingerprint")
                         # Equal to no other process's, so the tool counts as changed.
-                        self._known[roots, methods] = os.urandom(6).hex()
-                if digest := self._known[roots, methods]:
+                        self._known[roots] = os.urandom(6).hex()
+                if digest := self._known[roots]:
                     before = found.get(name) or self.fingerprints.get(name, "")
                     found[name] = " ".join(sorted({*before.split(), digest}))
             self.fingerprints = self.fingerprints | found
@@ -143,7 +143,7 @@ class ToolCode:
         from dryrun.runtime._project import Project
         from dryrun.runtime._source import loaded_files, real_path, text_of
 
-        for _, roots, _ in self._pending[:]:
+        for _, roots in self._pending[:]:
             if roots and "-packages" in roots[0].file:
                 self._adopt(real_path(roots[0].file))
         if self._files is None:
@@ -152,19 +152,16 @@ class ToolCode:
             self._files = [path for path in loaded if text_of(path)]
         return Project(self._packages, self._files)
 
-    def _fingerprint(
-        self, project: "Project", roots: tuple[_Root, ...], methods: tuple[str, ...]
-    ) -> str:
+    def _fingerprint(self, project: "Project", roots: tuple[_Root, ...]) -> str:
         """Empty if none of it is the project's code."""
         from dryrun.runtime._reach import Reach
         from dryrun.runtime._source import real_path
 
         reach, compiled = Reach(project), []
-        for method in methods:
-            reach.use_attribute(method)
-        for root in roots:
-            is_own = not root.file or project.owns(real_path(root.file))
-            if is_own and not _add(reach, project, root) and root.code:
+        own = [root for root in roots if not root.file or project.owns(real_path(root.file))]
+        by_library = not any(root.code for root in own)
+        for root in own:
+            if not _add(reach, project, root, by_library) and root.code:
                 compiled.append(_bytecode(root.code))
         digest, source = reach.result()
         if compiled:
@@ -176,8 +173,8 @@ class ToolCode:
         return digest
 
 
-def _add(reach: "Reach", project: "Project", root: _Root) -> bool:
-    """False if its source is not at hand."""
+def _add(reach: "Reach", project: "Project", root: _Root, by_library: bool) -> bool:
+    """False if its source is not at hand. `by_library`: a library picks the method that runs."""
     from dryrun.runtime._project import Symbol
     from dryrun.runtime._source import real_path
 
@@ -191,7 +188,7 @@ def _add(reach: "Reach", project: "Project", root: _Root) -> bool:
         scopes = []
     for scope in scopes:
         if isinstance(scope.node, ast.ClassDef):
-            reach.add_class(scope)
+            reach.add_class(scope, every_method=by_library)
         else:
             reach.add_function(scope, root.given, root.bound)
     return bool(scopes)

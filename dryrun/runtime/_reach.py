@@ -58,10 +58,12 @@ class Reach:
         for name in sorted(bound):
             self._arguments(function, name)
 
-    def add_class(self, cls: Scope) -> None:
+    def add_class(self, cls: Scope, every_method: bool = False) -> None:
         """That of an object which is the tool, so what it was made with counts too."""
         self._class(cls, whole=False)
         for each in (cls, *self._project.bases(cls)):
+            for method in each.inner.values() if every_method else ():
+                self.use_attribute(method.name)
             self._later((each, "made"), lambda each=each: self._made_anywhere(each, cls))  # type: ignore[misc]
 
     def use_attribute(self, name: str) -> None:

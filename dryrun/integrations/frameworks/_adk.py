@@ -14,6 +14,7 @@ from dryrun.codec._values import to_json
 from dryrun.integrations.frameworks import patcher
 from dryrun.integrations.frameworks._tool_changes import ToolChanges, changed
 from dryrun.integrations.frameworks._tools import list_tool, offered_as, return_type
+from dryrun.runtime._code import tool_code
 from dryrun.runtime._patching import harmless_if_live, require
 from dryrun.runtime._process import process
 from dryrun.runtime._recorder import current
@@ -132,7 +133,7 @@ def _list_tool(tool: Any) -> None:
     elif _is_a(tool, "BaseTool"):
         function = getattr(tool, "func", None)
         if not (_is_control_flow(function or _owner(tool)) or _is_a(tool, "McpTool")):
-            list_tool(tool.name, function, _ORIGIN)
+            list_tool(tool.name, function or tool, _ORIGIN)
     elif callable(tool) and not _is_control_flow(tool):
         list_tool(getattr(tool, "__name__", type(tool).__name__), tool, _ORIGIN)
 
@@ -231,4 +232,5 @@ def _execute_code(original: Any, executor: Any, /, *args: Any, **kwargs: Any) ->
         simulate=lambda _: result(stdout="ok"),
         failed=lambda outcome: bool(getattr(outcome, "exit_code", None)),
     )
+    tool_code.note(tool.name, executor)
     return call_tool(tool, {"code": given.code}, run)

@@ -14,6 +14,7 @@ from dryrun.integrations.frameworks import patcher
 from dryrun.integrations.frameworks._graph_values import is_command, mapped, portable, restored
 from dryrun.integrations.frameworks._tools import list_tool, mentions, offered_as, return_type
 from dryrun.replay._plausible import plausible
+from dryrun.runtime._code import tool_code
 from dryrun.runtime._patching import closure_of, harmless_if_live, require
 from dryrun.runtime._process import process
 from dryrun.runtime._recorder import current
@@ -125,6 +126,8 @@ def _list_tool(tool: Any) -> None:
         note_harmless(tool.name)
     else:
         list_tool(tool.name, function, _ORIGIN)
+        if not declared(plain := _function_of(tool, tool._run)):  # it may have one of each
+            tool_code.note(tool.name, plain)
         if tool.name in process.tools:
             _named[tool.name] += 1
 

@@ -9,6 +9,7 @@ from dryrun.codec._values import to_json
 from dryrun.integrations.frameworks import patcher
 from dryrun.integrations.frameworks._tool_changes import ToolChanges, changed
 from dryrun.integrations.frameworks._tools import list_tool, offered_as, return_type
+from dryrun.runtime._code import tool_code
 from dryrun.runtime._patching import harmless_if_live, require
 from dryrun.runtime._process import process
 from dryrun.runtime._recorder import current
@@ -62,6 +63,7 @@ def _list_tool(tool: Any) -> None:
     # A subclass's own __init__ may not have set it yet.
     if name := getattr(getattr(tool, "metadata", None), "name", None):
         process.register(name, _kind(tool), _ORIGIN)
+        tool_code.note(name, tool)
         note_covered(name)
 
 

@@ -15,6 +15,7 @@ from dryrun.integrations.frameworks._tools import (
     parsed_arguments,
     return_type,
 )
+from dryrun.runtime._code import tool_code
 from dryrun.runtime._patching import closure_of, harmless_if_live, require
 from dryrun.runtime._process import process
 from dryrun.runtime._recorder import current
@@ -83,12 +84,19 @@ def _list_other_tools(agent: Any) -> None:
     """All but the function tools."""
     for tool in agent.tools:
         if _is_a(tool, "ComputerTool"):
-            list_tool("computer", None, _ORIGIN)
+            list_tool("computer", tool.computer, _ORIGIN)
         elif _is_a(tool, "ApplyPatchTool", "CustomTool") or getattr(tool, "executor", None):
             list_tool(tool.name, None, _ORIGIN)
+            tool_code.note(tool.name, _handler_of(tool))
     for handoff in getattr(agent, "handoffs", ()):
         if callback := _callback_of(handoff):
             list_tool(_callback_name(handoff, callback), callback, "a handoff's callback")
+
+
+def _handler_of(tool: Any) -> Any:
+    editor = getattr(tool, "editor", None)
+    editor = editor._editor if isinstance(editor, _Editor) else editor
+    return editor or getattr(tool, "executor", None) or getattr(tool, "on_invoke_tool", None)
 
 
 def _function_of(tool: Any) -> Any:

@@ -17,6 +17,7 @@ from dryrun.integrations.frameworks._tools import (
     return_type,
 )
 from dryrun.replay._plausible import plausible
+from dryrun.runtime._code import tool_code
 from dryrun.runtime._patching import harmless_if_live, require
 from dryrun.runtime._process import process
 from dryrun.runtime._recorder import recording
@@ -122,6 +123,8 @@ async def _call_tool(original: Any, toolset: Any, /, *args: Any, **kwargs: Any) 
         name, arguments, _, found = _positional(args, kwargs)
         if is_watched() and not _only_forwards(toolset, found):
             tool = _tool_of(name, found)
+            if _function_of(found) is None:  # a toolset of the project's own
+                tool_code.note(tool.name, toolset)
     if tool is None:
         return await run()
     # Its body may call a toolset or an MCP server, and those calls have names of their own.
@@ -183,4 +186,5 @@ async def _choice_action(original: Any, action: Any) -> Any:
     if isinstance(action, functools.partial):
         arguments = {"args": list(action.args), **action.keywords}
     tool = _describe_tool(_name_of(action), action)
+    tool_code.note(tool.name, action)
     return await acall_tool(tool, arguments, lambda: original(action))

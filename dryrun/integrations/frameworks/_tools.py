@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextvars import ContextVar
 from typing import Any
 
+from dryrun.runtime._code import tool_code
 from dryrun.runtime._process import process
 from dryrun.tools._coverage import note_covered, note_recorded_as
 from dryrun.tools._decorators import declared
@@ -22,6 +23,7 @@ def list_tool(name: str, function: Any, origin: str) -> None:
         note_recorded_as(name, decorated.name)
     else:
         process.register(name, None, origin)
+        tool_code.note(name, function)
 
 
 def return_type(function: Any) -> Any:

@@ -58,6 +58,8 @@ def test_an_sdk_that_runs_a_write_fails(urls, capsys):
         ("wall", "the handshake says whether"),
         ("offered", "a run tells what the model"),
         ("stopped_for", "a replay stops before a tool"),
+        ("code", "the handshake and the run fingerprint"),
+        ("process", "the handshake and the run fingerprint"),
         ("blocked", "a side effect outside any tool"),
     ],
 )
