@@ -15,6 +15,7 @@ from dryrun.runtime._errors import NotOnTape
 from dryrun.runtime._process import log, process
 from dryrun.runtime._recorder import Invocation, Recorder, current_run
 from dryrun.runtime._tool import Answer, Tool
+from shadow_core.asks import is_pause
 from shadow_core.replay import Fault
 from shadow_core.run import Call
 
@@ -162,7 +163,12 @@ class ReplayedCall:
     def _write(self) -> Answer:
         index = self.tape.find_write(self.tool.name, self.call.arguments)
         answer = None
-        if index is not None:
+        if index is None:
+            # Its body pauses for a person, and is taken to do so with these arguments too.
+            like = self.tape.next_entry(self.tool.name)
+            if like is not None and is_pause(self.tape.calls[like]):
+                answer = self._from_tape(like)
+        else:
             entry = self.tape.calls[index]
             if self.tape.has_made_earlier_writes(index):
                 answer = recorded_answer(self.tool, entry)

@@ -47,6 +47,22 @@ def test_a_write_that_needs_confirming_still_asks(lab):
     assert (shadow.ledger, shadow.calls) == ([], [])
 
 
+def test_a_write_that_needs_confirming_is_compared(lab):
+    primary = lab.live("adk.run", call("wire", cents=5), "done")
+    assert lab.shadow(primary).differs_from(primary) == []
+    dearer = lab.shadow(primary, call("wire", cents=500), "done")
+    assert dearer.differs_from(primary) == ["changed_effect:wire:cents"]
+
+
+def test_a_long_running_tool_is_compared(lab):
+    primary = lab.live("adk.long_running", call("open_ticket", cents=5), "done")
+    dearer = lab.shadow(primary, call("open_ticket", cents=500), "done")
+    assert (dearer.ledger, dearer.differs_from(primary)) == (
+        [],
+        ["changed_effect:open_ticket:cents"],
+    )
+
+
 def test_code_is_not_executed(lab):
     primary = lab.live("adk.with_code", "```python\nprint(42)\n```", "done")
     shadow = lab.shadow(primary)

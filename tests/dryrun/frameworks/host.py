@@ -9,6 +9,7 @@ from starlette.responses import JSONResponse
 from starlette.routing import Route
 
 import dryrun
+from dryrun.runtime._errors import RunStopped
 from dryrun.runtime._process import process
 from dryrun.runtime._recorder import Recorder, recording
 from shadow_core.replay import Envelope
@@ -40,7 +41,7 @@ async def run(request):
     with recording(Recorder("run", envelope)) as recorder:
         try:
             answer = {"result": await getattr(MODULES[module], name)(**asked["arguments"])}
-        except Exception:
+        except (Exception, RunStopped):
             answer = {"crash": traceback.format_exc()}
     faults = {name: n for name, n in process.counters.items() if "fault" in name or "tape" in name}
     process.counters.clear()

@@ -4,9 +4,12 @@ from dataclasses import dataclass
 
 import httpx
 
+from diffing import compare
 from dryrun.testing import Reply
 from harness.processes import free_port
-from shadow_core.replay import Envelope, ToolPolicy
+from shadow_core.asks import open_asks
+from shadow_core.config.policy import Policy
+from shadow_core.replay import Envelope, KnownTools, ToolPolicy
 from shadow_core.run import Run
 from shadow_core.traffic import Request
 
@@ -25,7 +28,7 @@ NO_TELEMETRY = {
 }
 SCENARIOS = [
     f"tests.dryrun.frameworks.scenarios.{name}"
-    for name in ("agents_sdk", "pydantic_agents", "graphs", "mcp_clients")
+    for name in ("agents_sdk", "pydantic_agents", "graphs", "mcp_clients", "approvals")
 ]
 
 
@@ -51,6 +54,14 @@ class Outcome:
     @property
     def steps(self):
         return [(each.tool, each.source) for each in self.calls]
+
+    @property
+    def proposals(self):
+        return [ask.asked.tool for ask in open_asks(self.run, {}) if ask.fate == "waits"]
+
+    def differs_from(self, primary):
+        diff = compare(primary.run, self.run, None, Policy()).candidate_diff
+        return [each.key for each in diff.findings if "effect" in each.kind]
 
     @property
     def seen(self):
@@ -95,6 +106,7 @@ class Lab:
         assert "crash" not in answer, f"{side}: {answer['crash']}"
         run = Run.from_dict(answer["run"])
         assert (run.blocked, answer["faults"]) == ([], {})
+        assert [ask for ask in open_asks(run, {}) if ask.fate == "unseen"] == []
         ledger = answer["ledger"] + self.client.delete(f"{self.mcp_url}/ledger").json()
         prompts = list(self.model.prompts)
         return Outcome(scenario, arguments, replies, answer["result"], ledger, run, prompts)
@@ -109,10 +121,11 @@ class Lab:
     def shadow(self, primary, *replies, reads=(), **arguments):
         """A replay, with the primary's replies unless others are given. `reads` is the config."""
         tools = {name: ToolPolicy("read") for name in reads}
-        envelope = Envelope("run", Request("POST", "/"), primary.run.calls, tools).to_dict()
+        envelope = Envelope("run", Request("POST", "/"), primary.run.calls, tools)
+        envelope.known_tools = KnownTools([])  # so the adapters must know each tool that is offered
         arguments = primary.arguments | arguments
         return self._run(
-            "shadow", primary.scenario, arguments, replies or primary.replies, envelope
+            "shadow", primary.scenario, arguments, replies or primary.replies, envelope.to_dict()
         )
 
     def handshake(self, side):

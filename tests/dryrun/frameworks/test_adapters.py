@@ -13,6 +13,38 @@ AGENTS = ["agents_sdk.run", "pydantic_agents.run", "graphs.run"]
 READS = dict(zip(AGENTS, ["get_order", "listed_read", "get_order"], strict=True))
 
 
+@pytest.mark.parametrize(
+    "way",
+    [
+        *("middleware", "breakpoint", "interrupting", "needs_approval"),
+        *("requires_approval", "deferred", "external"),
+    ],
+)
+def test_a_call_that_waits_is_compared_like_a_write(lab, way):
+    primary = lab.live(f"approvals.{way}", call("pay", cents=50))
+    same, dearer = lab.shadow(primary), lab.shadow(primary, call("pay", cents=5000))
+    assert same.differs_from(primary) == []
+    assert dearer.differs_from(primary) == ["changed_effect:pay:cents"]
+    assert lab.shadow(primary, "No.").differs_from(primary) == ["missing_effect:pay"]
+    assert primary.ledger + same.ledger + dearer.ledger == []
+
+
+@pytest.mark.parametrize(
+    ("way", "tool"),
+    [
+        ("tool_strategy", "Total"),
+        ("structured_output", "Sum"),
+        ("output_type", "final_result"),
+        ("renamed_and_last", "settle"),
+    ],
+)
+def test_the_call_that_ends_a_run_is_not_always_a_proposal(lab, way, tool):
+    primary = lab.live(f"approvals.{way}", call(tool, cents=50))
+    shadow = lab.shadow(primary)
+    assert (primary.proposals, shadow.proposals, shadow.result) == ([], [], primary.result)
+    assert "Total" not in lab.handshake("shadow")["tools"]
+
+
 @pytest.mark.parametrize("scenario", AGENTS)
 class TestEveryFramework:
     def test_a_replay_shows_the_model_the_primarys_results_and_runs_nothing(self, lab, scenario):

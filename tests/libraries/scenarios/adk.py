@@ -10,7 +10,13 @@ from google.adk.memory import InMemoryMemoryService
 from google.adk.runners import Runner
 from google.adk.sessions import DatabaseSessionService, InMemorySessionService
 from google.adk.sessions.base_session_service import GetSessionConfig
-from google.adk.tools import BaseTool, FunctionTool, ToolContext, load_memory
+from google.adk.tools import (
+    BaseTool,
+    FunctionTool,
+    LongRunningFunctionTool,
+    ToolContext,
+    load_memory,
+)
 from google.adk.tools.agent_tool import AgentTool
 from google.adk.tools.mcp_tool import McpToolset, StreamableHTTPConnectionParams
 from google.genai import types
@@ -109,6 +115,14 @@ async def _say(agent, service, session_id, text):
 async def run(agent=desk):
     session = await services["memory"].create_session(**WHO)
     return await _say(agent, services["memory"], session.id, "go")
+
+
+async def long_running():
+    def open_ticket(cents: int) -> dict:
+        ledger.append(f"ticket {cents}")
+        return {"status": "pending"}
+
+    return await run(Agent(name="slow", model=MODEL, tools=[LongRunningFunctionTool(open_ticket)]))
 
 
 async def with_code():
