@@ -25,12 +25,13 @@ from diffing.comparing._comparison import (
 from diffing.comparing._conduct import run_findings as run_findings
 from diffing.comparing._findings import Finding as Finding, FindingTotal as FindingTotal
 from diffing.comparing._rules import broken_rules as broken_rules
+from diffing.gate._accepts import Scope as Scope, read_accepts as read_accepts, sizes_of as sizes_of
 from diffing.gate._capture_evidence import (
     CaptureEvidence as CaptureEvidence,
     EvidenceTally as EvidenceTally,
     evidence_of as evidence_of,
 )
-from diffing.gate._checks import ALPHA as ALPHA, percent as percent
+from diffing.gate._checks import ALPHA as ALPHA
 from diffing.gate._counts import (
     COUNTS_FORMAT as COUNTS_FORMAT,
     WHOLE as WHOLE,
@@ -60,5 +61,6 @@ from diffing.gate._verdict import (
     ReviewItem as ReviewItem,
     TrafficStatus as TrafficStatus,
     Verdict as Verdict,
+    percent as percent,
 )
 from diffing.stats._betting import FAIL_BETS as FAIL_BETS, PASS_BETS as PASS_BETS, Below as Below

@@ -41,6 +41,8 @@ class GateCheck:
     applies: Callable[[ComparedRequest], bool] = _recorded
     measure: Callable[[Run], float | None] | None = None  # makes it a ratio
     runaways_of: "GateCheck | None" = None  # its findings are runs far past this ratio
+    gives_way_to: "GateCheck | None" = None  # a ratio that decides in its place, where it is known
+    slack: float = 0.0  # of a ratio: a difference this small, in one request, is none
     effect: bool = False  # about writes: repeated for each critical tool, and reported first
     needs_primary_write: bool = False
     includes_effects: bool = False  # counts the effect checks' findings too
@@ -78,9 +80,13 @@ class GateCheck:
         limit: float | None = getattr(policy.gate.limits, self.setting)
         return limit
 
+    def is_set(self, policy: Policy) -> bool:
+        """Whether the user gave its limit."""
+        return self.setting in policy.gate.limits.model_fields_set
+
     def fails_alone(self, policy: Policy) -> bool:
         """Whether it can fail with no control."""
-        return self.setting in policy.gate.limits.model_fields_set or not self.needs_control
+        return self.is_set(policy) or not self.needs_control
 
     def ratio(self, run: Run, primary: Run) -> float | None:
         """None unless both are known. A run that failed early gets no credit for being short."""
@@ -108,8 +114,17 @@ class GateCheck:
 
 _NO_WRITE_YET = "the agent has write tools, and the primary has not used one yet"
 
+_COST = GateCheck(
+    family="cost",
+    promise="is cheap enough",
+    setting="cost",
+    measure=lambda run: run.cost,
+    waits_if_unknown=True,
+    nothing_to_measure="no pair of runs has a known cost",
+)
 _TOKENS = GateCheck(
     family="tokens",
+    gives_way_to=_COST,
     promise="uses about as many tokens as the primary, or fewer",
     setting="tokens",
     measure=lambda run: run.tokens or None,  # some clients give zeros for no usage
@@ -195,6 +210,7 @@ CHECKS = (
         promise="calls the same tools as the primary",
         setting="tools",
         includes_effects=True,
+        follows_failures=True,
         needs_control=True,
         minor=True,
         unlisted_title="other calls",
@@ -204,18 +220,12 @@ CHECKS = (
         promise="is quick enough",
         setting="latency",
         measure=lambda run: run.seconds,
+        slack=0.25,
         waits_if_unknown=True,
         needs_control=True,
         nothing_to_measure="no pair of runs has a duration",
     ),
-    GateCheck(
-        family="cost",
-        promise="is cheap enough",
-        setting="cost",
-        measure=lambda run: run.cost,
-        waits_if_unknown=True,
-        nothing_to_measure="no pair of runs has a known cost",
-    ),
+    _COST,
     LABELS,
     JUDGE,
     GateCheck(

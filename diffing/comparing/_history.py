@@ -1,7 +1,7 @@
 """Whether a replay began from the conversation that the primary began from."""
 
 import difflib
-from collections.abc import Iterator, Sequence, Set
+from collections.abc import Iterator
 
 from diffing.comparing._findings import Finding, FindingTotal
 from shadow_core.run import Run
@@ -30,16 +30,12 @@ def history_finding(primary: Run, control: Run | None) -> Finding | None:
     return Finding(KEY, "history is not reaching the replay", "history", detail=detail)
 
 
-def history_problems(
-    findings: Sequence[FindingTotal], accepted: Set[str], compared: int
-) -> Iterator[str]:
-    for total in findings:
-        is_common = total.control >= max(_MIN_COMPARISONS, _MIN_SHARE * compared)
-        if total.finding.key == KEY and KEY not in accepted and is_common:
-            shown = f" (comparison {total.examples[0]} shows how)" if total.examples else ""
-            yield (
-                f"history is not reaching the replay: in {total.control:,} of {compared:,} "
-                "comparisons the control's first model request had other messages than the "
-                f"primary's{shown}; declare the store with dryrun.state.store, take times and ids "
-                f"from dryrun.now and dryrun.uuid4, or accept {KEY}"
-            )
+def history_problems(total: FindingTotal, compared: int) -> Iterator[str]:
+    if total.control >= max(_MIN_COMPARISONS, _MIN_SHARE * compared):
+        shown = f" (comparison {total.examples[0]} shows how)" if total.examples else ""
+        yield (
+            f"history is not reaching the replay: in {total.control:,} of {compared:,} "
+            "comparisons the control's first model request had other messages than the "
+            f"primary's{shown}; declare the store with dryrun.state.store, take times and ids "
+            f"from dryrun.now and dryrun.uuid4, or accept {KEY}"
+        )

@@ -51,6 +51,7 @@ class CaptureEvidence:
                     self.request_counts,
                     shares=shown or shares[:1],
                     ratios={},
+                    amounts={},
                     unknown=[],
                     trials=[],
                     source="repeat",

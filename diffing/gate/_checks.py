@@ -8,7 +8,7 @@ from diffing.comparing._answers import ERROR_RESPONSE
 from diffing.comparing._check_list import CHECKS, GateCheck, checks_of
 from diffing.comparing._comparison import RUNAWAY, UNMEASURED
 from diffing.comparing._findings import Finding
-from diffing.gate._counts import UNKNOWN
+from diffing.gate._counts import PRIMARY_FAILED, UNKNOWN
 from diffing.gate._evidence import (
     FAILURES,
     CheckSamples,
@@ -17,12 +17,14 @@ from diffing.gate._evidence import (
     ratio_evidence,
     share_evidence,
 )
+from diffing.gate._ratios import HIGHER, Totals, totals_of
 from diffing.gate._scores import UNLISTED
-from diffing.gate._verdict import SKIPPED, Check, TrafficStatus, unaccepted
+from diffing.gate._verdict import SKIPPED, Check, TrafficStatus, percent, unaccepted
 from diffing.stats._betting import FAIL_BETS, PASS_BETS, Below
 from shadow_core.config.policy import Policy
 
 ALPHA = 0.05
+_PRICED = 0.95  # of the requests with token usage, for cost to decide in place of tokens
 _TOO_EARLY = "it is too early to be sure that the candidate"
 
 
@@ -39,7 +41,7 @@ class Examiner:
 
     def checks(self) -> list[Check]:
         rules = [rule for rule in checks_of(self.policy) if self._is_shown(rule)]
-        fail_alpha = self.alpha / sum(rule.limit(self.policy) is not None for rule in rules)
+        fail_alpha = self.alpha / sum(self._limit(rule) is not None for rule in rules)
         # A tool that nobody declared is a write too, and shows up only once it is called.
         has_writes = bool(self.status.write_tools) or any(
             ours or rule.needs_primary_write
@@ -48,6 +50,22 @@ class Examiner:
             for ours, _, _ in self.counts.conversations(rule.name)
         )
         return [self._check(rule, fail_alpha, has_writes) for rule in rules]
+
+    def _limit(self, rule: GateCheck) -> float | None:
+        """A default limit gives way where its figure is unknown, or a better one is known."""
+        limit = rule.limit(self.policy)
+        if not rule.is_ratio or rule.is_set(self.policy):
+            return limit
+        own = self._totals(rule)
+        if rule.waits_if_unknown and not own:
+            return None
+        better = rule.gives_way_to
+        if own and better and self._limit(better) is not None and (known := self._totals(better)):
+            return None if known.requests >= _PRICED * own.requests else limit
+        return limit
+
+    def _totals(self, rule: GateCheck) -> Totals | None:
+        return totals_of(self.counts.amounts, rule.name) if rule.is_ratio else None
 
     def _is_shown(self, rule: GateCheck) -> bool:
         if not rule.has_findings:
@@ -59,7 +77,7 @@ class Examiner:
     def _check(self, rule: GateCheck, fail_alpha: float, has_writes: bool) -> Check:
         is_ratio = rule.is_ratio
         check = Check(rule.name, "wait", unit="ratio" if is_ratio else "share")
-        check.limit = rule.limit(self.policy)
+        check.limit = self._limit(rule)
         if rule.effect and not has_writes:
             check.verdict, check.reason = "n/a", "the agent declares no write tool"
             return check
@@ -82,12 +100,19 @@ class Examiner:
         check.estimate = _rounded(offset + estimate)
         check.low = _rounded(max(offset + min(lowest, estimate), 0 if is_ratio else -1))
         check.high = _rounded(offset + highest)
+        if totals := self._totals(rule):
+            check.estimate = _rounded(totals.ratio)
+            check.low, check.high = min(check.low, check.estimate), max(check.high, check.estimate)
         if not is_ratio:
             check.candidate = _rounded(evidence.candidate / evidence.size)
             if evidence.controlled:
                 check.control = _rounded(evidence.control / evidence.controlled)
         if check.limit is None:
-            check.verdict, check.reason = "n/a", "reported only, since it has no limit"
+            check.verdict, check.reason = "n/a", "it has no limit"
+            if rule.gives_way_to:
+                check.reason = f"{rule.gives_way_to.name} decides in its place"
+            elif not is_ratio:
+                check.reason += ", so each finding above the control's holds the pass instead"
             return check
         limit = check.limit - offset
         can_fail = bool(negated) and (self.status.has_control or rule.fails_alone(self.policy))
@@ -95,7 +120,7 @@ class Examiner:
             check.verdict, check.reason = "fail", self._cause(check, rule, evidence)
             check.finding = self._culprit(rule)
         elif all(claim.shown(limit) for claim in claims):
-            check.reason = "" if is_ratio else self._hidden_by_noise(check, rule, limit, evidence)
+            check.reason = "" if is_ratio else self._hidden_by_noise(check, rule, limit)
             check.verdict = "wait" if check.reason else "pass"
         else:
             growth = below.growth_needed(limit) or (above.growth_needed(-limit) if can_fail else 0)
@@ -108,10 +133,29 @@ class Examiner:
                 check.reason = self._why_unknown(rule)
             else:
                 check.reason = f"{_TOO_EARLY} {rule.claim} ({check.name})"
+        if totals:
+            self._hold_to_totals(check, rule, totals, check.limit)
         return check
 
+    def _hold_to_totals(self, check: Check, rule: GateCheck, totals: Totals, limit: float) -> None:
+        """The bets saw capped ratios, so a verdict stands only if the totals agree with it."""
+        is_over, key = totals.is_over(limit, rule.slack), HIGHER + check.name
+        cause = f"{check.name} at {totals.ratio:.2f} times the primary's"
+        if is_over:
+            check.finding = key
+        if key in self.accepted:  # the review holds it to what was accepted
+            check.verdict, check.reason, check.needed = "pass", f"accepted as {key}", None
+        elif check.verdict == "pass" and is_over:
+            check.verdict, check.reason = "wait", f"{cause} in total, through a few of its requests"
+        elif check.verdict == "fail" and not is_over:
+            check.verdict, check.reason = "wait", f"{cause} in total, but more in a typical request"
+        elif check.verdict == "pass" and totals.ratio > limit:
+            check.reason = f"it is within {rule.slack:g}s a request, which may be jitter"
+
     def _culprit(self, rule: GateCheck) -> str | None:
-        key = UNLISTED if rule.is_ratio else _top_finding(self._findings(rule))
+        if rule.is_ratio:
+            return HIGHER + rule.name if self._totals(rule) else None
+        key = _top_finding(self._findings(rule))
         return None if key == UNLISTED else key
 
     def _without_failures(self, rule: GateCheck) -> list[CheckSamples]:
@@ -124,24 +168,30 @@ class Examiner:
         return [self._evidence(rule, {*failures, *self.accepted})]
 
     def _failures_alone(self, rule: GateCheck) -> list[dict[float, float]]:
-        """However often the control crashes, the candidate's share of requests must be low."""
+        """However often the control crashes, the candidate must not do so more than the primary."""
         if not rule.counts_failures or not (requests := self.counts.requests(rule.name)):
             return []
         alone = failures_alone(requests)
-        return [
-            share_evidence(alone, self.accepted, rescored=False, uncontrolled_fails=False).to_pass
-        ]
+        own = share_evidence(alone, self.accepted, rescored=False, uncontrolled_fails=False).to_pass
+        if spared := min(self.counts.size(PRIMARY_FAILED), own[0]):
+            own[0] -= spared
+            own[-1] += spared
+        return [own]
 
     def _unknown(self, rule: GateCheck) -> float:
         """Conversations that may have been harmful, for all that is known."""
         skipped = sum(unaccepted(self.status.unknown, self.accepted).values())
-        return skipped + self.status.overtaken + self.counts.size(rule.name + UNKNOWN)
+        return skipped + self.status.overtaken + self._lacking(rule)
+
+    def _lacking(self, rule: GateCheck) -> float:
+        """Conversations whose figure only the candidate lacks. A default limit allows that."""
+        return self.counts.size(rule.name + UNKNOWN) if rule.is_set(self.policy) else 0
 
     def _why_unknown(self, rule: GateCheck) -> str:
         skipped = unaccepted(self.status.unknown, self.accepted)
         why = max(skipped, key=skipped.__getitem__, default="")
         most, overtaken = skipped.get(why, 0), self.status.overtaken
-        if self.counts.size(rule.name + UNKNOWN) > max(most, overtaken):
+        if self._lacking(rule) > max(most, overtaken):
             return f"the candidate's {rule.name} is unknown where the primary's is known"
         if overtaken > most:
             return (
@@ -153,9 +203,7 @@ class Examiner:
             f"fix that, or accept {SKIPPED}{why}"
         )
 
-    def _hidden_by_noise(
-        self, check: Check, rule: GateCheck, limit: float, evidence: CheckSamples
-    ) -> str:
+    def _hidden_by_noise(self, check: Check, rule: GateCheck, limit: float) -> str:
         """Why a small excess proves nothing, if the control's own differences keep it small."""
         requests = self.counts.requests(rule.name)
         each = share_evidence(requests, self.accepted, rescored=False, uncontrolled_fails=False)
@@ -169,24 +217,10 @@ class Examiner:
         both = sum(n for *sides, n in requests if all(ERROR_RESPONSE in side for side in sides))
         too_often = both > self.policy.gate.max_control_errors * each.size
         if too_often and ERROR_RESPONSE not in self.accepted:
+            check.finding = ERROR_RESPONSE
             return (
                 f"both shadows answer with an error in {percent(both / each.size)} of a "
                 "conversation's requests, where the primary does not: find out what they lack"
-            )
-        # A field that always differs, such as a timestamp, would excuse any wrong amount.
-        findings = self._findings(rule)
-        key = _top_finding(findings)
-        excess = findings[key].excess if key != UNLISTED else 0.0
-        if excess > limit * evidence.size:
-            return (
-                f"{self._cause(check, rule, evidence)}, which the control's other "
-                f"differences hide: give its noisy fields rules under tools, or accept {key}"
-            )
-        unlisted = findings[UNLISTED].candidate if UNLISTED in findings else 0.0
-        if rule.effect and max(excess, 0) + unlisted > limit * evidence.size:
-            return (
-                f"too many counts of {check.name} no longer name their findings to tell them from "
-                "the control's: give noisy fields rules, or raise retention.max_count_keys"
             )
         return ""
 
@@ -212,7 +246,7 @@ class Examiner:
 
     def _may_be_unlisted(self, key: str, rule: GateCheck) -> bool:
         """Whether an accepted finding could be among a check's unlisted ones."""
-        if key.startswith(SKIPPED):
+        if key.startswith((SKIPPED, HIGHER)):
             return False
         return key not in self.findings or rule.is_fed_by(self.findings[key])
 
@@ -221,7 +255,7 @@ class Examiner:
             check.reason = "no conversation has been counted yet"
             if self.status.compared:
                 check.reason += ": one counts after worker.conversation_idle without a request"
-        elif self.counts.size(rule.name + UNKNOWN):
+        elif self._lacking(rule):
             check.reason = self._why_unknown(rule)
         elif rule.nothing_to_measure:
             check.verdict, check.reason = "n/a", rule.nothing_to_measure
@@ -283,7 +317,3 @@ def _with_harmful(claim: Below, conversations: float, is_ratio: bool) -> Below:
 
 def _rounded(value: float) -> float:
     return round(value, 5) + 0.0  # never -0.0
-
-
-def percent(share: float) -> str:
-    return f"{share:.0%}" if abs(share) >= 0.0995 else f"{share:.1%}".replace(".0%", "%")

@@ -12,6 +12,8 @@ For a ratio, the candidate's side is a point of GRID: its mean ratio less the co
 is shared between the two nearest points. Sharing keeps the mean, and since a logarithm is concave
 it can only lower a bet's winnings, so the gate's error rates hold.
 
+`_sightings` and `_ratios` give the keys that count each finding, and the totals behind a ratio.
+
 Requests that must add nothing toward a pass are counted apart, with their `Source` before the key.
 """
 
@@ -24,8 +26,10 @@ from typing import ClassVar, Literal, NamedTuple
 from diffing.answers._told import continuations_differ
 from diffing.comparing._answers import form_findings
 from diffing.comparing._check_list import CHECKS, JUDGE, ComparedRequest, GateCheck, checks_of
-from diffing.comparing._comparison import RUNAWAY, Comparison, Diff, runaway_findings
+from diffing.comparing._comparison import RUNAWAY, Comparison, Diff, failures_in, runaway_findings
 from diffing.comparing._findings import label
+from diffing.gate._ratios import TOTAL, UNIT, amounts_of, with_tool_time
+from diffing.gate._sightings import sighting_counts, sightings_in
 from diffing.gate._reuse import TALLY
 from diffing.gate._scores import ABSENT, SUSPECT, UNLISTED, Showing
 from shadow_core.config.policy import Policy
@@ -34,14 +38,18 @@ from shadow_core.run import Run
 
 # Raise it when counts come to mean something else. Older evidence is then not added to, and grants
 # no pass. Format 1 averaged over a conversation's requests, and counted polls and repeats.
-COUNTS_FORMAT = 2
+# Format 2 had no sightings and no totals.
+COUNTS_FORMAT = 3
 
 WEIGHT = 720_720  # divisible by every number up to 16
 WHOLE, EACH, FINDING, UNKNOWN = "#whole", "#each", "@", "#unknown"
 CONVERSATIONS, REQUESTS = "conversations||", "requests||"
 DIFFERING = "differing||"  # the conversations that pairs are drawn from
-# Comparisons in which the primary called a tool, the control did too, and the candidate did.
-USED, USED_BY_BOTH, USED_BY_CANDIDATE = "used", "used_by_both", "used_by_candidate"
+# Comparisons in which the primary called a tool, and in which the control did too.
+USED, USED_BY_BOTH = "used", "used_by_both"
+# Those in which the primary and any control wrote with a tool, and in which the candidate did.
+WRITTEN, WRITTEN_BY_CANDIDATE = "written", "written_by_candidate"
+PRIMARY_FAILED = "primary_failed"  # requests that the primary failed, and the candidate did not
 
 # What the primary did: it asked a model, it only wrote, or it did neither. Or it is a repeat.
 Source = Literal["agent", "no_model", "no_agent", "repeat"]
@@ -72,6 +80,9 @@ class RequestCounts(Record):
 
     shares: list[str] = field(default_factory=list)  # a count key for each eligible check
     ratios: dict[str, float] = field(default_factory=dict)  # by `check|control`
+    amounts: dict[str, list[float]] = field(default_factory=dict)  # by check; see `amounts_of`
+    sightings: list[str] = field(default_factory=list)
+    primary_failed: bool = False  # and the candidate did not
     tools: list[str] = field(default_factory=list)
     unknown: list[str] = field(default_factory=list)  # ratios that only the candidate lacks
     source: Source = "agent"
@@ -99,6 +110,9 @@ def observe(comparison: Comparison, policy: Policy) -> RequestCounts:
     primary_wrote = bool(comparison.effects(primary))
     observation = RequestCounts(source=_source(primary, primary_wrote))
     observation.differs = can_be_labelled(comparison)
+    observation.sightings = sightings_in(comparison)
+    observation.primary_failed = bool(primary.error and not candidate.error)
+    timed, timed_control = with_tool_time(candidate, primary), control and with_tool_time(control, primary)
     for check in checks_of(policy):
         shown = _keys(check, comparison.candidate_diff)
         if check.has_share_of(ComparedRequest(primary, candidate, primary_wrote, bool(shown))):
@@ -107,16 +121,18 @@ def observe(comparison: Comparison, policy: Policy) -> RequestCounts:
                 shown = _failure_keys(comparison.candidate_diff, "error") or shown
             if control:
                 other = _joined_or_unlisted(_keys(check, comparison.control_diff), most)
-            elif not shown and (failures := _control_failures(check, comparison, policy)):
+            elif not shown and (failures := _control_failures(check, comparison)):
                 other = _joined_or_unlisted(failures, most)
             else:
                 other = SUSPECT if check.family in suspect else ABSENT
             observation.shares.append(f"{check.name}|{_joined_or_unlisted(shown, most)}|{other}")
-        if (times := check.ratio(candidate, primary)) is not None:
-            usual = check.ratio(control, primary) if control else None
+        if (times := check.ratio(timed, primary)) is not None:
+            usual = check.ratio(timed_control, primary) if timed_control else None
             key = f"{check.name}|{ABSENT if usual is None else ''}"
             baseline = 1.0 if usual is None else min(usual, RUNAWAY)
-            observation.ratios[key] = min(times, RUNAWAY) - baseline
+            ours, theirs = observation.amounts[check.name] = amounts_of(check, primary, times, usual)
+            is_jitter = abs(ours - theirs) < check.slack
+            observation.ratios[key] = 0.0 if is_jitter else min(times, RUNAWAY) - baseline
         elif (
             check.waits_if_unknown
             and not candidate.error
@@ -127,9 +143,10 @@ def observe(comparison: Comparison, policy: Policy) -> RequestCounts:
     both = used & _tools(control, policy) if control else set()
     observation.tools = [f"{USED}|{tool}|" for tool in sorted(used)]
     observation.tools += [f"{USED_BY_BOTH}|{tool}|" for tool in sorted(both)]
-    observation.tools += [
-        f"{USED_BY_CANDIDATE}|{tool}|" for tool in sorted(_tools(candidate, policy))
-    ]
+    due = _written(comparison, primary, policy) & _written(comparison, control or primary, policy)
+    made = _written(comparison, candidate, policy)
+    observation.tools += [f"{WRITTEN}|{tool}|" for tool in sorted(due)]
+    observation.tools += [f"{WRITTEN_BY_CANDIDATE}|{tool}|" for tool in sorted(made)]
     return observation
 
 
@@ -143,20 +160,18 @@ def _failure_keys(diff: Diff, *kinds: str) -> list[str]:
     return [finding.key for finding in diff.findings if finding.kind in kinds]
 
 
-def _control_failures(check: GateCheck, comparison: Comparison, policy: Policy) -> list[str]:
+def _control_failures(check: GateCheck, comparison: Comparison) -> list[str]:
     """They are noise for the candidate's own: in a long conversation, either may crash once."""
-    primary, control, diff = comparison.primary, comparison.control, comparison.control_diff
+    control, diff = comparison.control, comparison.control_diff
     if not (control and diff) or (control.error and control.error.kind == "unusable"):
         return []
     if check.counts_failures:
         return _failure_keys(diff, "error", "blocked")
-    lost = {step.primary for step in diff.steps if step.status in ("missing", "outcome")}
-    writes = (primary.calls[index].tool for index in comparison.effects(primary) if index in lost)
-    if check.follows_failures and any(
-        check.tool in (None, label(policy.tool_name(name))) for name in writes
-    ):
-        return _failure_keys(diff, "error")
-    return []
+    return _failure_keys(diff, "error") if check.follows_failures and _keys(check, diff) else []
+
+
+def _written(comparison: Comparison, run: Run, policy: Policy) -> set[str]:
+    return {label(policy.tool_name(run.calls[index].tool)) for index in comparison.effects(run)}
 
 
 def _tools(run: Run, policy: Policy) -> set[str]:
@@ -175,8 +190,10 @@ def _suspect_checks(comparison: Comparison, policy: Policy) -> set[str | None]:
     strayed = [*runaway_findings(primary, candidate), *form_findings(primary, candidate, policy)]
     checks = {finding.check for finding in strayed}
     # If a failed control shows it too, the replay caused it, as with a login page.
-    if comparison.control_diff:
-        checks |= {finding.check for finding in comparison.control_diff.findings} - _FAILURE_CHECKS
+    if comparison.control_diff and failures_in(comparison.candidate_diff):
+        ours = {finding.key for finding in comparison.candidate_diff.findings}
+        shared = (f for f in comparison.control_diff.findings if f.key in ours)
+        checks |= {finding.check for finding in shared} - _FAILURE_CHECKS
     # What makes a running control fail, such as an outage at the model's API, hits both.
     if control and not (control.error and control.error.kind == "unusable"):
         crashed = any(finding.kind == "error" for finding in comparison.candidate_diff.findings)
@@ -199,6 +216,7 @@ def tally(observations: Iterable[RequestCounts]) -> list[Count]:
         Count(CONVERSATIONS, 1, CONVERSATIONS),
         Count(DIFFERING, int(any(each.differs for each in compared)), DIFFERING),
         *_share_counts(requests, source),
+        *_sighting_counts(requests, source),
         *_ratio_counts([each for each in requests if each.source == source]),
     ]
     if source != "agent":
@@ -258,7 +276,21 @@ def _share_counts(requests: list[RequestCounts], source: Source) -> Iterator[Cou
             yield _share(f"{check}{EACH}|{sides}", round(WEIGHT * weight / eligible))
 
 
+def _sighting_counts(requests: list[RequestCounts], source: Source) -> Iterator[Count]:
+    for key, share, fallback in sighting_counts((e.sightings, e.weight) for e in requests):
+        yield Count(key, round(WEIGHT * share), fallback)
+    own = [each for each in requests if each.source == source]
+    failed = sum(each.weight * each.primary_failed for each in own) / sum(e.weight for e in own)
+    yield Count(f"{PRIMARY_FAILED}||", round(WEIGHT * failed), f"{PRIMARY_FAILED}||")
+
+
 def _ratio_counts(requests: list[RequestCounts]) -> Iterator[Count]:
+    totals: dict[str, float] = defaultdict(float)
+    for request in requests:
+        for measure, (ours, theirs) in request.amounts.items():
+            for side, amount in (("candidate", ours), ("usual", theirs), ("requests", 1)):
+                totals[f"{measure}{TOTAL}|{side}|"] += amount * request.weight
+    yield from (Count(key, round(amount * UNIT), key) for key, amount in totals.items())
     ratios: dict[str, dict[str, list[tuple[float, float]]]] = defaultdict(lambda: defaultdict(list))
     for request in requests:
         for key, excess in request.ratios.items():

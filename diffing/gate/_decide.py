@@ -5,16 +5,17 @@ from collections.abc import Iterator, Mapping, Sequence, Set
 
 from diffing.comparing._check_list import GateCheck, checks_of
 from diffing.comparing._findings import FindingTotal
-from diffing.comparing._history import history_problems
-from diffing.gate import _next_steps
-from diffing.gate._checks import ALPHA, Examiner, percent
-from diffing.gate._counts import AMONG, CONVERSATIONS, REQUESTS, Source, by_source
+from diffing.gate import _grounds, _next_steps
+from diffing.gate._accepts import read_accepts
+from diffing.gate._excess import Findings
+from diffing.gate._checks import ALPHA, Examiner
+from diffing.gate._counts import AMONG, CONVERSATIONS, PRIMARY_FAILED, REQUESTS, Source, by_source
 from diffing.gate._evidence import CountsByCheck
 from diffing.gate._labels import hear
 from diffing.gate._reuse import ReuseTally
-from diffing.gate._review import commoner_than_control, unreviewed
+from diffing.gate._review import Review, as_reason
 from diffing.gate._trials import share_with_more_trials, trials_note
-from diffing.gate._verdict import SKIPPED, Check, TrafficStatus, Verdict, unaccepted
+from diffing.gate._verdict import SKIPPED, Check, TrafficStatus, Verdict, percent, unaccepted
 from shadow_core.config.policy import Policy
 
 _ALPHA_SHARE_APART = 0.1  # of the error rate, for a fail on requests that are counted apart
@@ -27,10 +28,12 @@ _LIMITS = {
 def decide(
     counts: Mapping[str, int],
     findings: Sequence[FindingTotal],
-    accepted: Set[str],
+    accepts: Set[str],
     status: TrafficStatus,
     policy: Policy,
 ) -> Verdict:
+    """Each of `accepts` is a key, alone or with the bounds that `_accepts` describes."""
+    scopes = read_accepts(accepts)
     by_key = {total.finding.key: total.finding for total in findings}
     sources, reuse = by_source(counts), ReuseTally(counts)
     # An agent whose model calls are not recorded is known only by its writes.
@@ -38,9 +41,10 @@ def decide(
     main: Source = "agent" if has_turns else "no_model"
     apart = {source: each for source, each in sources.items() if source != main}
     alpha = ALPHA / status.candidates
-    heard = hear(sources[main], accepted, status, policy)
+    heard = hear(sources[main], scopes.keys(), status, policy)
     status = heard.added_to(status)
-    accepted = {*accepted, *status.vouched}
+    scopes |= dict.fromkeys(status.vouched)
+    accepted = scopes.keys()
 
     def examiner(own: Mapping[str, int], alpha: float, among: str) -> Examiner:
         size = own.get(CONVERSATIONS, 0)
@@ -48,15 +52,8 @@ def decide(
 
     counted = examiner(sources[main], alpha, "conversations")
     checks = {check.name: check for check in (*counted.checks(), *heard.checks)}
-    held = [
-        *unreviewed(counts, findings, accepted, status, policy),
-        *commoner_than_control(counted.counts, None, by_key, accepted, status),
-    ]
-    handed = [item for item in status.review if item.key not in accepted]
-    held += [(item.key, item.title.replace("`", "")) for item in handed]
     for source in (source for source, each in apart.items() if CONVERSATIONS in each):
         other = examiner(sources[source], alpha * _ALPHA_SHARE_APART, AMONG[source])
-        held += commoner_than_control(other.counts, source, by_key, accepted, status)
         for check in other.checks() if source != "repeat" else ():
             if check.verdict == "fail" and checks[check.name].verdict != "fail":
                 checks[check.name] = check
@@ -76,17 +73,18 @@ def decide(
         tainted_share=status.tainted / compared if compared else None,
         accepted=sorted(accepted),
         reused_turns=reuse.reused,
-        review=handed,
-        rests_on=[*status.rests_on],
-        unseen=[*status.unseen],
         notes=[*reuse.notes()],
     )
+    seen = Findings(sources, findings, policy)
+    verdict.review = Review(seen, counts, [*checks.values()], scopes, status, policy).items()
+    verdict.rests_on = [*_grounds.rests_on(verdict, scopes, status)]
+    verdict.unseen = [*_grounds.unseen(verdict, counts, seen.totals, status, policy)]
     heard.complete(verdict, by_key)
     failed = [check for check in verdict.checks if check.verdict == "fail"]
     if failed and not status.undecidable:
         worst = _most_telling(failed, checks_of(policy))
         verdict.verdict, verdict.reason = "fail", worst.reason
-        verdict.next_step = _next_steps.after_fail(worst, status)
+        verdict.next_step = _next_steps.after_fail(worst, verdict.review, status)
         return verdict
     undecided = [check for check in checks.values() if check.verdict == "wait"]
     undecided.sort(key=_urgency, reverse=True)
@@ -94,14 +92,14 @@ def decide(
     problems = [*filter(None, [status.undecidable]), *status.problems]
     # Before any hold, report a check that is over its limit or that no traffic would settle.
     failing = [c.reason for c in undecided if _overshoot(c) > 0 or (c.n and c.needed is None)]
-    causes: dict[str, str] = {}
-    for key, cause in held:
-        causes.setdefault(key, cause)
+    # Lost history and skips say that the replays are at fault, and have sentences of their own.
+    causes = [item for item in verdict.review if item.kind not in ("history", "skipped")]
+    primary_failures = counted.counts.size(PRIMARY_FAILED) / max(counted.conversations, 1)
     faults = [
         *problems,
-        *history_problems(findings, accepted, compared),
+        *(item.detail for item in verdict.review if item.kind == "history"),
         *_coverage_gaps(status, sampled, accepted, policy),
-        *_control_faults(status, findings, policy),
+        *_control_faults(status, findings, primary_failures, policy),
     ]
     stale = dict(_staleness(status, policy))
     reasons = [
@@ -109,9 +107,10 @@ def decide(
         *_long_conversations(status, counted.conversations, policy),
         *stale,
         *(failing if causes else ()),
-        *(f"{cause}: review it, then fix it or accept {key}" for key, cause in causes.items()),
+        *map(as_reason, causes),
         *_missing_evidence(status, not_evidence, policy),
         *(check.reason for check in undecided),
+        *(as_reason(item) for item in verdict.review if item.kind == "skipped" and item.key in accepted),
     ]
     if not reasons:
         verdict.verdict, verdict.reason = "pass", "every check is below its limit"
@@ -126,7 +125,7 @@ def decide(
     if verdict.needed and not problems and (failing or not causes):
         verdict.reason += f"; about {verdict.needed:,} more conversations are needed"
     stuck = next((c for c in undecided if c.n and c.needed is None), None)
-    verdict.held = bool(faults or stale or causes or stuck)
+    verdict.held = bool(faults or stale or verdict.review or stuck)
     verdict.next_step = _next_steps.gather(verdict.needed, status)
     if faults:
         verdict.next_step = status.steps.get(faults[0], _next_steps.MEND)
@@ -134,7 +133,10 @@ def decide(
         verdict.next_step = next(iter(stale.values()))
     elif causes:
         suspect = next((c.finding for c in undecided if c.reason in failing[:1]), None)
-        verdict.next_step = _next_steps.review(suspect or next(iter(causes)), status)
+        first = next((item for item in causes if item.key == suspect), causes[0])
+        verdict.next_step = _next_steps.work_through(first, verdict.review, status)
+    elif verdict.review:
+        verdict.next_step = _next_steps.work_through(verdict.review[0], verdict.review, status)
     elif stuck and stuck.reason == reasons[0]:
         verdict.next_step = _next_steps.MEND
     is_noise = verdict.needed and status.has_control and not (problems or failing or causes)
@@ -149,7 +151,9 @@ def decide(
 
 
 def _overshoot(check: Check) -> float:
-    return (check.estimate or 0.0) - (check.limit or 0.0)
+    over = (check.estimate or 0.0) - (check.limit or 0.0)
+    # A ratio of a few milliseconds may be over its limit and yet have nothing to answer for.
+    return min(over, 0.0) if check.unit == "ratio" and not check.finding else over
 
 
 def _most_telling(failed: list[Check], gate_checks: Sequence[GateCheck]) -> Check:
@@ -213,14 +217,15 @@ def _long_conversations(seen: TrafficStatus, counted: int, policy: Policy) -> It
 
 
 def _control_faults(
-    seen: TrafficStatus, findings: Sequence[FindingTotal], policy: Policy
+    seen: TrafficStatus, findings: Sequence[FindingTotal], primary_failures: float, policy: Policy
 ) -> Iterator[str]:
+    """A control may fail as often as the primary does, whose code it runs."""
     if not seen.compared:
         return
     if (outdated := seen.control_outdated / seen.compared) > 0.5:
         yield f"the control was not the primary's version in {percent(outdated)} of comparisons"
     erred = (seen.control_errors - seen.control_outdated) / seen.compared
-    if erred <= policy.gate.max_control_errors:
+    if erred - primary_failures <= policy.gate.max_control_errors:
         return
     failures = [total for total in findings if total.finding.kind in ("error", "blocked")]
     top = max(failures, key=lambda total: total.control, default=None)

@@ -36,6 +36,7 @@ class CheckSamples:
 
 class CountsByCheck:
     def __init__(self, counts: Mapping[str, int]) -> None:
+        self.amounts = counts
         self._entries: dict[str, list[Entry]] = defaultdict(list)
         self._findings: dict[str, dict[str, list[Entry]]] = defaultdict(lambda: defaultdict(list))
         for key, amount in counts.items():

@@ -1,20 +1,33 @@
 """What a person should do about a verdict. The reason says why."""
 
-from diffing.gate._verdict import Check, TrafficStatus
+import shlex
+from collections.abc import Sequence
+
+from diffing.gate._verdict import Check, ReviewItem, TrafficStatus
 
 MEND = "Mend this first, since more conversations alone will not give a pass"
 SHIP = "Go ahead with the rollout"
 
 
-def after_fail(check: Check, status: TrafficStatus) -> str:
-    name = status.candidate or "the candidate"
-    if check.finding is None:
-        return f"Do not ship {name}. Fix it, or raise the limit on {check.name} if this is meant"
-    return f"Do not ship {name}. Fix it, or {_accept(check.finding, status)} if this is meant"
+def after_fail(check: Check, items: Sequence[ReviewItem], status: TrafficStatus) -> str:
+    step = f"Do not ship {status.candidate or 'the candidate'}. Fix it, or "
+    if item := next((item for item in items if item.key == check.finding), None):
+        return f"{step}{_accept(item, status)} if this is meant"
+    return f"{step}raise the limit on {check.name} if this is meant"
 
 
-def review(key: str, status: TrafficStatus) -> str:
-    return f"Read the examples of {key}, then fix the candidate or {_accept(key, status)}"
+def review(item: ReviewItem, status: TrafficStatus) -> str:
+    if item.kind == "skipped":
+        return f"Remove the cause, or {_accept(item, status)} to judge without them"
+    read = f"Read the examples of {item.key}" if item.examples else f"Look into {item.key}"
+    return f"{read}, then fix the candidate or {_accept(item, status)}"
+
+
+def work_through(first: ReviewItem, items: Sequence[ReviewItem], status: TrafficStatus) -> str:
+    if len(items) == 1:
+        return first.action
+    where = "`shadowlane review` lists" if status.is_live else "The review lists"
+    return f"{first.action.removesuffix('.')}. {where} all {len(items):,} things that wait for you"
 
 
 def gather(needed: int | None, status: TrafficStatus) -> str:
@@ -22,5 +35,8 @@ def gather(needed: int | None, status: TrafficStatus) -> str:
     return f"{step}: a verdict takes about {needed:,} more conversations" if needed else step
 
 
-def _accept(key: str, status: TrafficStatus) -> str:
-    return f"run `shadowlane accept {key}`" if status.is_live else f"add `--accept {key}`"
+def _accept(item: ReviewItem, status: TrafficStatus) -> str:
+    """The hub notes what an accept covers. Without one, the option itself must say so."""
+    if status.is_live:
+        return f"run `shadowlane accept {shlex.quote(item.key)}`"
+    return f"add `--accept {shlex.quote(item.accept)}`"

@@ -1,93 +1,188 @@
-"""Findings that a person must see before a pass, however far below its limit their check is."""
+"""The one list of everything that a pass waits on from a person."""
 
-from collections.abc import Iterator, Mapping, Sequence, Set
-from dataclasses import replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 
-from diffing.comparing._check_list import CHECKS, critical_tools, is_major
-from diffing.comparing._findings import Finding, FindingTotal
-from diffing.gate._checks import ALPHA
-from diffing.gate._counts import AMONG, USED, USED_BY_BOTH, USED_BY_CANDIDATE, Source
-from diffing.gate._evidence import CountsByCheck
-from diffing.gate._scores import UNLISTED
-from diffing.gate._verdict import TrafficStatus
-from diffing.stats._betting import PASS_BETS, Below
+from diffing.comparing._history import KEY as HISTORY, history_problems
+from diffing.gate import _next_steps
+from diffing.gate._accepts import TIMES, Scope
+from diffing.gate._counts import AMONG, WRITTEN, WRITTEN_BY_CANDIDATE
+from diffing.gate._excess import Excess, Findings
+from diffing.gate._ratios import HIGHER
+from diffing.gate._verdict import SKIPPED, Check, ReviewItem, TrafficStatus, percent, unaccepted
 from shadow_core.config.policy import Policy
 
-# A quiet agent could pass before a rare finding has been seen often enough to be shown at 5%. So a
-# pass also waits while one is shown at this level, which chance does not keep up for long.
-_HOLDING_ALPHA = 0.25
+UNEXERCISED = "unexercised:"  # before a write tool that the candidate never used
+
+_MOST_EXAMPLES = 5
+_FEWEST_FOR_A_RATIO = 20  # conversations; before that, one long run can carry the total
 
 
-def unreviewed(
-    counts: Mapping[str, int],
-    totals: Sequence[FindingTotal],
-    accepted: Set[str],
-    status: TrafficStatus,
-    policy: Policy,
-) -> Iterator[tuple[str, str]]:
-    """The key and the cause of each finding that one sighting is enough to hold a pass for."""
-    critical = critical_tools(policy)
-    keys = {total.finding.key for total in totals if total.candidate}
-    for total in sorted(totals, key=lambda total: -total.candidate):
-        finding, tool = total.finding, total.finding.tool
-        if not finding.write or not total.candidate or total.control or finding.key in accepted:
-            continue
-        # Each finding that only explains comes with one that feeds a check.
-        if is_major(finding) and tool in critical:
-            cause = "is on a critical tool and the control never showed it"
-            yield finding.key, f"{_title(finding)} {cause}"
-        elif finding.kind == "blocked":
-            yield finding.key, f"only the candidate has a {_title(finding)}"
-        elif finding.kind == "new_tool" and not counts.get(f"{USED}|{tool}|"):
-            effect = f"extra_effect:{tool}"
-            key = effect if effect in keys else finding.key
-            if key not in accepted:
-                yield key, f"{tool} is a write that only the candidate uses"
-        elif finding.kind == "missing_effect":
-            usual = counts.get(f"{USED_BY_BOTH if status.has_control else USED}|{tool}|")
-            if usual and not counts.get(f"{USED_BY_CANDIDATE}|{tool}|"):
-                yield finding.key, f"{tool} is a write that the candidate never uses"
+@dataclass(frozen=True, slots=True)
+class Review:
+    findings: Findings
+    counts: Mapping[str, int]
+    checks: Sequence[Check]
+    accepted: Mapping[str, Scope | None]
+    status: TrafficStatus
+    policy: Policy
 
+    def items(self) -> list[ReviewItem]:
+        others = [*self._unexercised(), *self.status.review, *self._ratios()]
+        others += [*self._lost_history(), *self._skips()]
+        items: dict[str, ReviewItem] = {}
+        for item in (
+            *map(self._of_excess, self.findings.in_excess(self.accepted)),
+            *self._commoner_than_accepted(),
+            *self._culprits(),
+            *filter(None, map(self._unless_accepted, others)),
+        ):
+            items.setdefault(item.key, item)
+        return [self._finished(item) for item in items.values()]
 
-def commoner_than_control(
-    counts: CountsByCheck,
-    source: Source | None,
-    findings: Mapping[str, Finding],
-    accepted: Set[str],
-    status: TrafficStatus,
-) -> Iterator[tuple[str, str]]:
-    """As `unreviewed`, for the findings on writes that a test shows to be in excess.
+    def _finished(self, item: ReviewItem) -> ReviewItem:
+        if scope := self.accepted.get(item.key):
+            detail = f"{item.detail}\nThis goes beyond what was accepted: {scope.in_words()}."
+            covers = str(scope | Scope.read(item.covers))
+            item = replace(item, detail=detail.strip(), covers=covers)
+        return replace(item, action=item.action or _next_steps.review(item, self.status))
 
-    With `source`, the counts are of requests that no limit covers, so any finding will do.
-    """
-    samples = {
-        key: sample
-        for check in CHECKS
-        if not check.minor and not check.is_ratio
-        for key, sample in counts.findings(
-            check.name, uncontrolled_fails=not status.has_control
-        ).items()
-        if key != UNLISTED and key not in accepted
-        if source or check.effect or (key in findings and findings[key].write)
-    }
-    for key, sample in sorted(samples.items(), key=lambda item: -item[1].excess):
-        negated = {-value: weight for value, weight in sample.to_fail.items()}
-        likely = Below(negated, 1, _HOLDING_ALPHA / len(samples), PASS_BETS)
-        if sample.excess <= 0 or not likely.shown(0):
-            continue
-        title = _title(findings[key]) if key in findings else key
-        more = sum(weight for value, weight in negated.items() if value < 0)
-        fewer = sum(weight for value, weight in negated.items() if value > 0)
-        among = AMONG[source] if source else "conversations"
-        cause = f"{title}: the candidate showed it "
-        if status.has_control:
-            cause += f"more often than the control in {more:,.0f} {among}, and less in {fewer:,.0f}"
+    def _unless_accepted(self, item: ReviewItem) -> ReviewItem | None:
+        seen = Scope.read(item.covers) if item.covers else Scope.of(item.candidate, (), item.parts)
+        if item.key in self.accepted:
+            scope = self.accepted[item.key]
+            if scope is None or scope.covers(seen, self.status.compared):
+                return None
+        return replace(item, covers=str(seen))
+
+    def _of_finding(self, key: str, detail: str) -> ReviewItem:
+        total, compared = self.findings.total(key), max(self.status.compared, 1)
+        scope = Scope.of_finding(total, compared, self.findings.sizes(key))
+        if words := "; ".join(scope.sizes_in_words()):
+            detail += f"\nIts sizes so far: {words}."
+        return ReviewItem(
+            total.finding.key,
+            total.finding.title,
+            detail=detail,
+            examples=total.examples[:_MOST_EXAMPLES],
+            candidate=round(total.candidate / compared, 5),
+            control=round(total.control / compared, 5) if self.status.has_control else None,
+            covers=str(scope),
+        )
+
+    def _of_excess(self, excess: Excess) -> ReviewItem:
+        part = excess.part
+        where = f"in {max(1, round(part.above)):,} of the {AMONG[excess.source]}"
+        what = "it at such sizes" if excess.holding else "it"
+        if not self.status.has_control:
+            detail = f"The candidate showed {what} {where}, with no control to excuse it"
+        elif not part.control:
+            detail = f"The candidate showed {what} {where}, and the control never did"
         else:
-            cause += f"in {more:,.0f} {among}, with no control to excuse it"
-        if not replace(likely, alpha=ALPHA / len(samples)).shown(0):
-            cause += ", which more traffic may show to be chance"
-        yield key, cause
+            detail = (
+                f"The candidate showed {what} more often than the control {where}, "
+                f"and less in {part.fewer:,.0f}"
+            )
+        may_lift = self.status.has_control and not excess.is_sure
+        detail += f"; {excess.grave}" * bool(excess.grave)
+        detail += "; more traffic may show it to be chance." if may_lift else "."
+        item, by_size = self._of_finding(excess.key, detail), excess.total.sizes
+        item.may_lift = may_lift
+        # Examples of the sizes that hold the pass come first, and then one of every other size.
+        sizes = [*(size for size in excess.holding if size in by_size), *reversed(by_size)]
+        examples = dict.fromkeys([*map(by_size.__getitem__, sizes), *item.examples])
+        item.examples = [*examples][:_MOST_EXAMPLES]
+        if size := excess.conversations:
+            item.candidate = round(min(1.0, excess.whole.candidate / size), 5)
+            if self.status.has_control:
+                item.control = round(min(1.0, excess.whole.control / size), 5)
+        return item
+
+    def _commoner_than_accepted(self) -> Iterator[ReviewItem]:
+        compared = self.status.compared
+        for key, scope in self.accepted.items():
+            total = self.findings.totals.get(key)
+            if not (scope and total and compared and total.excess > 0):
+                continue
+            if not scope.has_rate(rate := min(1.0, total.candidate / compared), compared):
+                yield self._of_finding(key, f"It is now in {percent(rate)} of requests.")
+
+    def _culprits(self) -> Iterator[ReviewItem]:
+        """Behind each check that has failed, or that no traffic would settle."""
+        for check in self.checks:
+            key = check.finding if check.unit == "share" else None
+            if key and key not in self.accepted and _is_stuck(check):
+                yield self._of_finding(key, f"It holds {check.name}: {check.reason}.")
+
+    def _unexercised(self) -> Iterator[ReviewItem]:
+        for key, times in self.counts.items():
+            name, _, tool = key.removesuffix("|").partition("|")
+            if name == WRITTEN and not self.counts.get(f"{WRITTEN_BY_CANDIDATE}|{tool}|"):
+                yield ReviewItem(
+                    UNEXERCISED + tool,
+                    f"`{tool}` is a write that the candidate never uses",
+                    "unexercised",
+                    f"The primary used it in {times:,} of the requests compared. Nothing shows "
+                    "what the candidate would pass to it.",
+                    examples=self.findings.total(f"missing_effect:{tool}").examples[:_MOST_EXAMPLES],
+                    may_lift=True,
+                )
+
+    def _ratios(self) -> Iterator[ReviewItem]:
+        for check in self.checks:
+            key, times = HIGHER + check.name, check.estimate
+            if check.unit != "ratio" or check.limit is None or times is None:
+                continue
+            is_over = times > check.limit or _is_stuck(check)
+            is_early = check.n < _FEWEST_FOR_A_RATIO and check.verdict == "wait"
+            if check.finding and is_over and not is_early:
+                yield ReviewItem(
+                    key,
+                    f"`{check.name}` at {times:.2f} times the primary's",
+                    "ratio",
+                    f"The limit is {check.limit:g} times, for the total and for a typical request.",
+                    covers=str(Scope.of(None, [f"{TIMES}={times:.3g}"])),
+                    may_lift=check.verdict == "wait" and check.needed is not None,
+                )
+
+    def _lost_history(self) -> Iterator[ReviewItem]:
+        """Both sides show it alike, and then neither says much about the primary's requests."""
+        total = self.findings.total(HISTORY)
+        for problem in history_problems(total, self.status.compared):
+            yield replace(self._of_finding(HISTORY, problem), kind="history")
+
+    def _skips(self) -> Iterator[ReviewItem]:
+        """Those that keep coverage too low, or that count as harmful and keep a check waiting."""
+        status, keys = self.status, self.accepted.keys()
+        missed, unknown = unaccepted(status.skipped, keys), unaccepted(status.unknown, keys)
+        sampled = status.sampled - sum(status.skipped.values()) + sum(missed.values())
+        is_gap = status.compared < self.policy.gate.min_coverage * sampled
+        harmful = sum(unknown.values())
+        is_harm = any(
+            harmful >= check.limit / 2 * (check.n + harmful)
+            for check in self.checks
+            if check.verdict == "wait" and check.unit == "share" and check.limit and check.n
+        )
+        for why, times in status.skipped.items():
+            if times and (is_gap or SKIPPED + why in keys or (is_harm and why in unknown)):
+                cause = f" ({status.skip_causes[why]})" if why in status.skip_causes else ""
+                yield ReviewItem(
+                    SKIPPED + why,
+                    f"requests were skipped as `{why}`",
+                    "skipped",
+                    f"Nothing is known of the candidate on {times:,} of {status.sampled:,}{cause}.",
+                    candidate=round(times / max(status.sampled, times), 5),
+                    may_lift=True,
+                )
 
 
-def _title(finding: Finding) -> str:
-    return finding.title.replace("`", "")
+def _is_stuck(check: Check) -> bool:
+    is_waiting = check.verdict == "wait" and bool(check.n) and check.needed is None
+    return check.verdict == "fail" or is_waiting
+
+
+def as_reason(item: ReviewItem) -> str:
+    title = item.title.replace("`", "")
+    if item.kind == "finding" and (said := item.detail.partition("\n")[0].removesuffix(".")):
+        title += f": {said[0].lower()}{said[1:]}"
+    return f"{title}: review it, then fix it or accept {item.key}"

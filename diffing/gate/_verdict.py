@@ -23,6 +23,13 @@ class ReviewItem(Record):
     control: float | None = None
     # What it consists of, such as a fingerprint or themes. An accept covers only those it saw.
     parts: list[str] = field(default_factory=list)
+    covers: str = ""  # the bounds that an accept would now get; the gate fills it in
+    may_lift: bool = False  # more traffic may end it, with no person
+
+    @property
+    def accept(self) -> str:
+        """The accept that covers this item as it now is, and no more."""
+        return f"{self.key}@{self.covers}" if self.covers else self.key
 
 
 @dataclass(slots=True)
@@ -54,9 +61,14 @@ class TrafficStatus(Record):
     candidates: int = 1  # judged together, so that they share the error rates
     review: list[ReviewItem] = field(default_factory=list)  # holds that do not come from counts
     vouched: dict[str, str] = field(default_factory=dict)  # keys shown to be harmless, and how
+    signatures: dict[str, tuple[str, str]] = field(default_factory=dict)  # accepts' names and notes
     rests_on: list[str] = field(default_factory=list)  # further evidence, a sentence each
     unseen: list[str] = field(default_factory=list)  # what Shadowlane could not see, likewise
     opinions: Opinions = field(default_factory=Opinions)  # labels, and what the judge has said
+
+
+def percent(share: float) -> str:
+    return f"{share:.0%}" if abs(share) >= 0.0995 else f"{share:.1%}".replace(".0%", "%")
 
 
 def unaccepted(skipped: dict[str, int], accepted: Set[str]) -> dict[str, int]:
@@ -65,7 +77,7 @@ def unaccepted(skipped: dict[str, int], accepted: Set[str]) -> dict[str, int]:
 
 @dataclass(slots=True)
 class Check(Record):
-    """The figures are excesses over the control: shares, or for a `ratio`, times the primary's."""
+    """The figures are excesses over the control: shares, or for a `ratio`, times as much."""
 
     name: str
     verdict: Literal["pass", "fail", "wait", "n/a"]  # `n/a` too if it has no limit
@@ -79,7 +91,7 @@ class Check(Record):
     control: float | None = None
     reason: str = ""
     needed: int | None = None  # more conversations, if they are like those so far
-    finding: str | None = None  # the key of the finding that puts it over its limit
+    finding: str | None = None  # the key of what puts it over its limit, which can be accepted
 
 
 @dataclass(slots=True)

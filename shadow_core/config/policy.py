@@ -144,8 +144,8 @@ class Limits(Section):
     runaways: Limit = 0.02
     answers: Limit = 0.05
     tools: Limit | None = None
-    latency: Ratio | None = None
-    cost: Ratio | None = None
+    latency: Ratio | None = 1.5
+    cost: Ratio | None = 1.25
     labels: Limit = 0.10
     judge: Limit | None = 0.10
     free_text: Limit | None = None
