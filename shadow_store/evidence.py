@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from shadow_store import lua
 from shadow_store.backlog import skips_in
 from shadow_store.link import Link, texts
-from shadow_store.recording import TIMELINES, CountRow
+from shadow_store.recording import SIZES, TIMELINES, CountRow
 from shadow_store.status import Action, Pair, logged
 
 # Does nothing if the conversation has grown since it was read, or another worker has closed it.
@@ -38,6 +38,7 @@ class FindingRow:
     candidate: int
     control: int
     examples: list[str]  # comparison ids, newest first; retention may have dropped some
+    sizes: dict[str, str] = field(default_factory=dict)  # the candidate's, each with an example
 
 
 @dataclass
@@ -96,6 +97,7 @@ class StoredEvidence:
                     int(shown.get(f"candidate|{name}", 0)),
                     int(shown.get(f"control|{name}", 0)),
                     json.loads(examples.get(name, "[]")),
+                    json.loads(examples.get(SIZES + name, "{}")),
                 )
                 for name, record in findings.items()
             ],
@@ -142,12 +144,21 @@ class StoredEvidence:
         return dict(sorted(points.items())[-TIMELINES[step] :])
 
     async def set_accepted(
-        self, pair_id: str, finding: str, accepted: bool, by: str, note: str = ""
+        self,
+        pair_id: str,
+        finding: str,
+        accepted: bool,
+        by: str,
+        note: str = "",
+        covers: str = "",
+        widens: bool = False,
     ) -> None:
-        action = Action("accept" if accepted else "undo", time.time(), by, note, pair_id, finding)
+        """A second accept is only logged, unless it `widens` the first."""
+        name = "accept" if accepted else "undo"
+        action = Action(name, time.time(), by, note, pair_id, finding, covers)
         key, pipeline = self._link.key("pair", pair_id, "accepted"), self._link.redis.pipeline()
         if accepted:
-            pipeline.hsetnx(key, finding, action.to_json())  # a second one is only logged
+            (pipeline.hset if widens else pipeline.hsetnx)(key, finding, action.to_json())
         else:
             pipeline.hdel(key, finding)
         await logged(self._link, pipeline, action)

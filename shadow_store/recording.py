@@ -10,6 +10,8 @@ from shadow_store.link import Link
 from shadow_store.status import Pair, Spend
 
 MAX_EXAMPLES = 10
+_MAX_SIZES = 100  # of one finding
+SIZES = "sizes|"  # before a finding's key, among the examples
 # Seconds per point, and points kept, of the two timelines.
 TIMELINES = {5: 720, 300: 2016}
 
@@ -104,6 +106,15 @@ for _, finding in ipairs(r.findings) do
       examples[{MAX_EXAMPLES + 1}] = nil
       redis.call('HSET', pair .. ':examples', key, cjson.encode(examples))
     end
+    if #finding.sizes > 0 then
+      local field = '{SIZES}' .. key
+      local sizes, known = cjson.decode(redis.call('HGET', pair .. ':examples', field) or '{{}}'), 0
+      for _ in pairs(sizes) do known = known + 1 end
+      for _, size in ipairs(finding.sizes) do
+        if sizes[size] or known < {_MAX_SIZES} then sizes[size] = r.id end
+      end
+      redis.call('HSET', pair .. ':examples', field, cjson.encode(sizes))
+    end
   else
     limit_hit('max_findings')
     if finding.write then redis.call('HINCRBY', pair, 'unlisted_write_findings', 1) end
@@ -144,6 +155,7 @@ class ShownFinding:
     record: str  # JSON, kept from the first comparison that shows it
     sides: list[str]  # `candidate` first
     write: bool
+    sizes: list[str] = field(default_factory=list)  # the candidate's
 
 
 @dataclass

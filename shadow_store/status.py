@@ -81,6 +81,7 @@ class Action(Record):
     note: str = ""
     pair: str | None = None
     finding: str | None = None
+    covers: str = ""  # an accept's bounds, as a `diffing.Scope`; earlier releases set none
 
 
 @dataclass

@@ -8,7 +8,7 @@ from bisect import bisect_left
 from collections import Counter, defaultdict
 from dataclasses import replace
 
-from diffing import CaptureEvidence, Comparison, Diff, is_major, is_minor
+from diffing import CaptureEvidence, Comparison, Diff, is_major, is_minor, sizes_of
 from shadow_core.record import Json
 from shadow_core.redact import CUT
 from shadow_core.run import Run
@@ -108,10 +108,12 @@ def _shown(comparison: Comparison) -> list[ShownFinding]:
         for finding in diff.findings:
             if finding.key not in shown:
                 # A detail quotes a user's data, which must go when its comparison does.
-                record = replace(finding, detail="").to_json().decode()
+                record = replace(finding, detail="", sizes={}).to_json().decode()
                 weighty = finding.write and not is_minor(finding)
                 shown[finding.key] = ShownFinding(finding.key, record, [], weighty)
             shown[finding.key].sides.append(side)
+            if side == "candidate":
+                shown[finding.key].sizes = sizes_of(finding)
     return list(shown.values())
 
 

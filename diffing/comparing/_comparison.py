@@ -125,17 +125,10 @@ def _compare(primary: Run, candidate: Run, control: Run | None, policy: Policy) 
         diff.findings += state_findings(states[0], state)
     if control and not control_errors:
         _add_further(diffs, calls, states)
-    if control_diff and control_errors:
-        # Keep the control's findings that the candidate shares, so that they offset each other.
-        shared = {finding.key for finding in candidate_diff.findings}
-        ran = control and not (control.error and control.error.kind == "unusable")
-        if not (ran and failures_in(candidate_diff)):
-            shared.clear()
-        control_diff.findings = [
-            f for f in control_diff.findings if f in control_errors or f.key in shared
-        ]
-        if _both_turned_away(candidate, control):
-            control_diff.findings = distinct([*control_errors, *candidate_diff.findings])
+    if control_diff and control_errors and _both_turned_away(candidate, control):
+        control_diff.findings = distinct([*control_errors, *candidate_diff.findings])
+    elif control_diff and control and control.error and control.error.kind == "unusable":
+        control_diff.findings = control_errors  # it did not run, so it differs in nothing else
     # A reused turn was asked as the primary asked it, and ends too soon to overlap another.
     began_alike = control and control.turns and control.turns[0].reused
     if control_diff and not began_alike and (lost := history_finding(primary, control)):
@@ -249,6 +242,9 @@ def runaway_findings(run: Run, primary: Run) -> Iterator[Finding]:
     for check in CHECKS:
         measured = check.runaways_of
         if measured and (times := measured.ratio(run, primary)) and times > RUNAWAY:
+            better = measured.gives_way_to and measured.gives_way_to.ratio(run, primary)
+            if better is not None and better <= RUNAWAY:  # many tokens, but cheap ones
+                continue
             title = f"over {RUNAWAY} times the primary's {measured.name}"
             key, detail = f"runaway:{measured.name}", f"{times:.1f} times"
             yield Finding(key, title, "runaway", check=check.name, detail=detail)

@@ -42,6 +42,7 @@ class FindingTotal(Record):
     candidate: int = 0
     control: int = 0
     examples: list[str] = field(default_factory=list)  # comparison ids
+    sizes: dict[str, str] = field(default_factory=dict)  # the candidate's, each with an example
 
     @property
     def excess(self) -> int:

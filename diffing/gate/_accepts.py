@@ -54,7 +54,9 @@ class Scope:
     parts: frozenset[str] = frozenset()  # digests of a review item's parts
 
     @classmethod
-    def of(cls, rate: float | None, sizes: Iterable[str] = (), parts: Iterable[str] = ()) -> "Scope":
+    def of(
+        cls, rate: float | None, sizes: Iterable[str] = (), parts: Iterable[str] = ()
+    ) -> "Scope":
         digests = (hashlib.sha256(part.encode(errors="replace")).hexdigest()[:10] for part in parts)
         share = 1.0 if rate is None else min(1.0, float(f"{rate:.2g}"))
         return cls(share, dict(sorted(map(read_size, sizes))), frozenset(digests))

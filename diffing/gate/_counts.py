@@ -29,9 +29,9 @@ from diffing.comparing._check_list import CHECKS, JUDGE, ComparedRequest, GateCh
 from diffing.comparing._comparison import RUNAWAY, Comparison, Diff, failures_in, runaway_findings
 from diffing.comparing._findings import label
 from diffing.gate._ratios import TOTAL, UNIT, amounts_of, with_tool_time
-from diffing.gate._sightings import sighting_counts, sightings_in
 from diffing.gate._reuse import TALLY
 from diffing.gate._scores import ABSENT, SUSPECT, UNLISTED, Showing
+from diffing.gate._sightings import sighting_counts, sightings_in
 from shadow_core.config.policy import Policy
 from shadow_core.record import Record
 from shadow_core.run import Run
@@ -112,7 +112,10 @@ def observe(comparison: Comparison, policy: Policy) -> RequestCounts:
     observation.differs = can_be_labelled(comparison)
     observation.sightings = sightings_in(comparison)
     observation.primary_failed = bool(primary.error and not candidate.error)
-    timed, timed_control = with_tool_time(candidate, primary), control and with_tool_time(control, primary)
+    timed, timed_control = (
+        with_tool_time(candidate, primary),
+        control and with_tool_time(control, primary),
+    )
     for check in checks_of(policy):
         shown = _keys(check, comparison.candidate_diff)
         if check.has_share_of(ComparedRequest(primary, candidate, primary_wrote, bool(shown))):
@@ -130,7 +133,9 @@ def observe(comparison: Comparison, policy: Policy) -> RequestCounts:
             usual = check.ratio(timed_control, primary) if timed_control else None
             key = f"{check.name}|{ABSENT if usual is None else ''}"
             baseline = 1.0 if usual is None else min(usual, RUNAWAY)
-            ours, theirs = observation.amounts[check.name] = amounts_of(check, primary, times, usual)
+            ours, theirs = observation.amounts[check.name] = amounts_of(
+                check, primary, times, usual
+            )
             is_jitter = abs(ours - theirs) < check.slack
             observation.ratios[key] = 0.0 if is_jitter else min(times, RUNAWAY) - baseline
         elif (

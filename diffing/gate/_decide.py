@@ -7,10 +7,10 @@ from diffing.comparing._check_list import GateCheck, checks_of
 from diffing.comparing._findings import FindingTotal
 from diffing.gate import _grounds, _next_steps
 from diffing.gate._accepts import read_accepts
-from diffing.gate._excess import Findings
 from diffing.gate._checks import ALPHA, Examiner
 from diffing.gate._counts import AMONG, CONVERSATIONS, PRIMARY_FAILED, REQUESTS, Source, by_source
 from diffing.gate._evidence import CountsByCheck
+from diffing.gate._excess import Findings
 from diffing.gate._labels import hear
 from diffing.gate._reuse import ReuseTally
 from diffing.gate._review import Review, as_reason
@@ -110,7 +110,11 @@ def decide(
         *map(as_reason, causes),
         *_missing_evidence(status, not_evidence, policy),
         *(check.reason for check in undecided),
-        *(as_reason(item) for item in verdict.review if item.kind == "skipped" and item.key in accepted),
+        *(
+            as_reason(item)
+            for item in verdict.review
+            if item.kind == "skipped" and item.key in accepted
+        ),
     ]
     if not reasons:
         verdict.verdict, verdict.reason = "pass", "every check is below its limit"

@@ -56,7 +56,8 @@ class Findings:
             key
             for seen in self._seen.values()
             for key, sizes in seen.items()
-            if any(each.fewer for each in sizes.values()) and self.total(key).finding.kind != "new_tool"
+            if any(each.fewer for each in sizes.values())
+            and self.total(key).finding.kind != "new_tool"
         }
         self._noise = [_gravity(self.total(key).finding) for key in self._noisy]
 
@@ -131,7 +132,7 @@ class Findings:
         is_new = f"new_tool:{tool}" in self.totals and not any(
             counts.get(f"{USED}|{tool}|") for counts in self._counts.values()
         )
-        return f"{tool} is a write that the primary never used" if finding.write and is_new else ""
+        return f"{tool} is a write that only the candidate uses" if finding.write and is_new else ""
 
 
 def _is_shown(seen: Sightings, odds: float) -> bool:

@@ -11,6 +11,7 @@ import yaml
 from diffing.comparing._check_list import is_major, is_minor
 from diffing.comparing._comparison import Comparison
 from diffing.comparing._findings import FindingTotal, label
+from diffing.gate._accepts import sizes_of
 from diffing.gate._counts import USED, USED_BY_BOTH
 from shadow_core.config.policy import Policy
 from shadow_core.record import Record
@@ -37,6 +38,8 @@ def add_findings(totals: dict[str, FindingTotal], comparison: Comparison) -> Non
         if not total.candidate:
             total.finding = finding
         total.candidate += 1
+        for size in sizes_of(finding):
+            total.sizes.setdefault(size, comparison.id)
         if len(total.examples) < _MAX_EXAMPLES:
             total.examples.append(comparison.id)
     for finding in comparison.control_diff.findings if comparison.control_diff else ():

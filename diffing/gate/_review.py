@@ -71,8 +71,8 @@ class Review:
         )
 
     def _of_excess(self, excess: Excess) -> ReviewItem:
-        part = excess.part
-        where = f"in {max(1, round(part.above)):,} of the {AMONG[excess.source]}"
+        part, more = excess.part, round(excess.part.above)
+        where = f"in {max(1, more):,} {'of the ' * (more < 2)}{AMONG[excess.source]}"
         what = "it at such sizes" if excess.holding else "it"
         if not self.status.has_control:
             detail = f"The candidate showed {what} {where}, with no control to excuse it"
@@ -124,7 +124,9 @@ class Review:
                     "unexercised",
                     f"The primary used it in {times:,} of the requests compared. Nothing shows "
                     "what the candidate would pass to it.",
-                    examples=self.findings.total(f"missing_effect:{tool}").examples[:_MOST_EXAMPLES],
+                    examples=self.findings.total(f"missing_effect:{tool}").examples[
+                        :_MOST_EXAMPLES
+                    ],
                     may_lift=True,
                 )
 

@@ -76,12 +76,15 @@ def _names(findings: Mapping[str, Finding], other: Mapping[str, Finding]) -> dic
 def _are_alike(one: Finding, other: Finding) -> bool:
     """As two timestamps are, of which one is always the later."""
     return one.sizes.keys() == other.sizes.keys() and all(
-        size == other.sizes[way] or (way in FACTORS and 1 / _ALIKE < size / other.sizes[way] < _ALIKE)
+        size == other.sizes[way]
+        or (way in FACTORS and 1 / _ALIKE < size / other.sizes[way] < _ALIKE)
         for way, size in one.sizes.items()
     )
 
 
-def sighting_counts(requests: Iterable[tuple[list[str], float]]) -> Iterator[tuple[str, float, str]]:
+def sighting_counts(
+    requests: Iterable[tuple[list[str], float]],
+) -> Iterator[tuple[str, float, str]]:
     """Of one conversation, from its requests' sightings and weights: key, share and fallback."""
     times: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))
     for seen, weight in requests:
@@ -100,7 +103,7 @@ def read_sightings(counts: Mapping[str, int], weight: int) -> dict[str, dict[str
     """By a finding's key, and then by size. The size "" is the finding as a whole."""
     amounts: dict[str, Counter[str]] = defaultdict(Counter)
     for key, amount in counts.items():
-        if key.startswith(SEEN):
+        if amount and key.startswith(SEEN):
             name, how, _ = key.removeprefix(SEEN).rsplit("|", 2)
             amounts[name][how] = amount
     found: dict[str, dict[str, Sightings]] = defaultdict(lambda: {"": Sightings()})

@@ -20,15 +20,22 @@ def _post(hub: str | None, path: str, **body: str) -> Json:
 
 
 def accept(
-    key: Annotated[str, typer.Argument(help="The finding's key, as `check` prints it.")],
+    key: Annotated[str, typer.Argument(help="A key, as `review` or `check` prints it.")],
     note: Note = "",
     undo: Annotated[bool, typer.Option("--undo", help="Count it again.")] = False,
     hub: HubUrl = None,
 ) -> None:
-    """Accept a finding as intended, so that it no longer counts against the candidate."""
+    """Accept a change as intended. It holds the pass again if it grows past what was seen."""
+    from shadowlane.cli.printing import say
+
     verdict = _post(hub, "/v1/findings/undo" if undo else "/v1/findings/accept", key=key, note=note)
     done = "counts again" if undo else "is accepted"
     print(f"{key} {done}; the verdict is now {verdict['verdict']}")
+    for line in verdict.get("rests_on", ()):
+        if line.startswith(f"{key} was accepted"):
+            say(line, "dim")
+    if left := len(verdict.get("review", ())):
+        print(f"`shadowlane review` lists {left:,} more")
 
 
 def reset(note: Note = "", hub: HubUrl = None) -> None:

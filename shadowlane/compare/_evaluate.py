@@ -11,12 +11,12 @@ from diffing import (
     Comparison,
     Diff,
     EvidenceTally,
-    FindingTotal,
     RunTooLargeError,
     TrafficStatus,
     diffed_calls,
     evidence_of,
     rank,
+    read_accepts,
     suggestions,
     tools_of,
 )
@@ -107,7 +107,9 @@ def report_on(
     tally.close_conversations()
     totals, counts = tally.totals, tally.counts
     findings = list(totals.values())
+    keys = read_accepts(accepted).keys()
     known = {*totals, *(SKIPPED + reason for reason in status.skipped)}
+    known |= {item.key for item in tally.verdict().review} if keys - known else set()
     redactor = policy.redactor()
     for total in findings:
         finding = total.finding
@@ -126,11 +128,11 @@ def report_on(
         *_notes_on_ids(unpaired, [c.id for c in comparisons if c.blank]),
         *_notes_on_tools(compared, policy),
         *_notes_on_the_control(compared),
-        *(_note_on_unseen(key, totals) for key in sorted(accepted - known)),
+        *(_note_on_unseen(key, known) for key in sorted(keys - known)),
     ]
     return Report(
-        tally.verdict(accepted & known),
-        rank(findings, accepted, counts),
+        tally.verdict({each for each in accepted if read_accepts([each]).keys() <= known}),
+        rank(findings, keys, counts),
         suggestions(findings, policy, counts),
         notes,
         {
@@ -183,8 +185,8 @@ def _notes_on_the_control(comparisons: list[Comparison]) -> Iterator[str]:
         yield f"The control's run is unusable, since {cause[:200]}: {_some(ids)}."
 
 
-def _note_on_unseen(key: str, totals: dict[str, FindingTotal]) -> str:
-    close = difflib.get_close_matches(key, totals, n=1)
+def _note_on_unseen(key: str, known: Set[str]) -> str:
+    close = difflib.get_close_matches(key, sorted(known), n=1)
     hint = f"; the nearest is {close[0]}" if close else ""
     return f"No finding has the accepted key {key}{hint}."
 

@@ -5,6 +5,7 @@ from typing import Literal
 from fastapi import HTTPException, Request
 from fastapi.responses import Response
 
+from diffing import read_accepts
 from shadowlane.console.web import page_router, redirect, signed_form
 from shadowlane.hub.context import HubStore
 from shadowlane.verdict.api import Review, Signed, assess_known, set_accepted
@@ -17,7 +18,8 @@ async def review(request: Request, store: HubStore, action: Literal["accept", "u
     fields = await signed_form(request)
     sent = Review.model_validate(fields)
     await set_accepted(store, sent, action == "accept")
-    first = (await assess_known(store, sent.pair)).evidence.accepted.get(sent.key)
+    (key,) = read_accepts([sent.key])
+    first = (await assess_known(store, sent.pair)).evidence.accepted.get(key)
     if action == "accept" and first and (first.by, first.note) != (sent.by, sent.note):
         raise HTTPException(
             409,

@@ -5,7 +5,7 @@ from typing import Annotated
 from fastapi import APIRouter, HTTPException, Query
 from pydantic import BaseModel, Field
 
-from diffing import SKIPPED, Verdict
+from diffing import SKIPPED, Scope, Verdict, read_accepts
 from shadow_core.errors import ShadowlaneError
 from shadow_core.record import Json
 from shadow_store.skips import against_coverage
@@ -24,7 +24,8 @@ class Signed(BaseModel):
 
 
 class Review(Signed):
-    key: str = Field(max_length=1000)
+    # With `@` and an item's `covers` after it, it covers only what was listed then.
+    key: str = Field(max_length=10_000)
     # So that a finding read on one pair is not accepted for the pair that has replaced it.
     pair: str | None = Field(default=None, pattern="^[0-9a-f]{16}$")
 
@@ -64,7 +65,7 @@ async def findings(store: HubStore, pair: PairId = None) -> dict[str, Json]:
 
 @router.post("/findings/accept")
 async def accept(review: Review, store: HubStore) -> dict[str, Json]:
-    """Stop counting a finding, or `skipped:REASON`. Answers with the new verdict."""
+    """Accept a finding or any item of the review, as it now is. Answers with the new verdict."""
     return await set_accepted(store, review, True)
 
 
@@ -76,16 +77,38 @@ async def undo(review: Review, store: HubStore) -> dict[str, Json]:
 
 async def set_accepted(store: Store, review: Review, accepted: bool) -> dict[str, Json]:
     assessment = await assess_known(store, review.pair)
-    keys = {row.key for row in assessment.evidence.findings}
-    keys |= {SKIPPED + reason for reason in against_coverage(assessment.evidence.skipped)}
-    if assessment.pair_id is None or review.key not in keys:
+    ((key, given),) = read_accepts([review.key]).items()
+    listed = next((item for item in assessment.verdict.review if item.key == key), None)
+    now = Scope.read(listed.covers) if listed else _scope_of_unlisted(assessment, key)
+    if assessment.pair_id is None or now is None:
         raise HTTPException(
-            404, f"there is no finding {review.key!r}: `shadowlane check` lists them"
+            404, f"there is no finding {key!r}: `shadowlane review` lists what can be accepted"
         )
+    earlier = assessment.evidence.accepted.get(key)
+    covers = given or now
+    if earlier and earlier.covers:
+        covers |= Scope.read(earlier.covers)
     await store.evidence.set_accepted(
-        assessment.pair_id, review.key, accepted, review.by, review.note
+        assessment.pair_id,
+        key,
+        accepted,
+        review.by,
+        review.note,
+        str(covers) if accepted else "",
+        widens=bool(earlier and listed),
     )
     return await verdict(store, pair=assessment.pair_id)
+
+
+def _scope_of_unlisted(assessment: Assessment, key: str) -> Scope | None:
+    """Of what holds no pass now, but can be accepted or undone all the same."""
+    evidence = assessment.evidence
+    if row := next((row for row in evidence.findings if row.key == key), None):
+        return Scope.of(row.candidate / max(evidence.compared, 1), row.sizes)
+    skipped = against_coverage(evidence.skipped)
+    if key.startswith(SKIPPED) and (why := key.removeprefix(SKIPPED)) in skipped:
+        return Scope.of(skipped[why] / max(evidence.compared + sum(skipped.values()), 1))
+    return Scope() if key in evidence.accepted else None
 
 
 async def assess_known(store: Store, pair: str | None) -> Assessment:
