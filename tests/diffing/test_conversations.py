@@ -118,11 +118,12 @@ def test_a_cost_that_only_the_candidate_lacks_waits_if_it_has_a_limit():
     assert "cost is unknown" in gate(traffic, config=limits(cost=1.2)).verdict().reason
 
 
-def test_one_use_of_a_new_write_holds_until_it_is_accepted_or_the_primary_uses_it():
+def test_one_use_of_a_new_write_holds_until_it_is_accepted_or_the_control_makes_it():
     traffic = (500, SAME), (1, (USUAL, EXTRA, USUAL))
     assert "only the candidate uses" in gate(*traffic).verdict().reason
     assert gate(*traffic).verdict({"extra_effect:email"}).verdict == "pass"
-    assert gate(*traffic, (1, (EXTRA,) * 3)).verdict().verdict == "pass"
+    assert gate(*traffic, (1, (EXTRA,) * 3)).verdict().verdict == "wait"
+    assert gate(*traffic, (1, (USUAL, USUAL, EXTRA))).verdict().verdict == "pass"
 
 
 def test_a_crash_of_both_shadows_is_the_top_finding_and_the_reason():
@@ -186,11 +187,11 @@ def test_a_minted_id_in_free_text_is_no_changed_fact():
     assert keys(diff(*runs, {"email": {"kind": "write", "free_text": "body"}})) == set()
 
 
-def test_changed_facts_are_reported_and_gate_only_with_a_limit():
+def test_changed_facts_hold_the_pass_and_fail_only_with_a_limit():
     tools = {"email": {"kind": "write", "free_text": "body"}}
     usual, wrong = (run(call("email", body=f"You get ${amount}")) for amount in (5, 50))
     traffic = (300, (usual, wrong, usual))
-    reported = gate(traffic, config=policy(tools)).verdict()
-    assert (reported.verdict, check(reported, "free_text").estimate) == ("pass", 1)
+    held = gate(traffic, config=policy(tools)).verdict()
+    assert (held.verdict, check(held, "free_text").estimate) == ("wait", 1)
     limited = policy(tools, gate={"limits": {"free_text": 0.05}})
     assert gate(traffic, config=limited).verdict().verdict == "fail"

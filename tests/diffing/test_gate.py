@@ -154,13 +154,10 @@ def test_unknown_usage_is_not_zero():
     assert check(gate((300, (USUAL, unknown, USUAL))).verdict(), "tokens").verdict == "n/a"
 
 
-def test_latency_and_tools_are_reported_and_gate_only_with_a_limit():
-    quick, slow = run(REFUND, seconds=1), run(call("get"), REFUND, seconds=2)
-    traffic = (300, (quick, slow, quick))
-    reported = gate(traffic).verdict()
-    assert reported.verdict == "pass"
-    assert [check(reported, name).estimate for name in ("latency", "tools")] == [2, 1]
-    assert gate(traffic, config=limits(latency=1.5)).verdict().reason.startswith("latency at 2.00")
+def test_other_reads_hold_the_pass_and_fail_only_with_a_limit():
+    traffic = (300, (USUAL, run(call("get"), REFUND), USUAL))
+    held = gate(traffic).verdict()
+    assert (held.verdict, check(held, "tools").estimate) == ("wait", 1)
     with_limit = gate(traffic, config=limits(tools=0.5))
     assert with_limit.verdict().reason.startswith("extra call of get")
     assert with_limit.verdict({"extra_call:get"}).verdict == "pass"
@@ -319,7 +316,9 @@ def test_a_field_that_always_differs_does_not_hide_a_wrong_amount():
     assert gate((300, (primary, right, control))).verdict().verdict == "pass"
     hidden = gate((300, (primary, wrong, control)))
     assert hidden.verdict().verdict == "wait"
-    assert hidden.verdict().reason.startswith("refund: amount differs in 100%")
+    assert [(item.key, item.candidate) for item in hidden.verdict().review] == [
+        ("changed_effect:refund:amount", 1)
+    ]
     assert hidden.verdict({"changed_effect:refund:amount"}).verdict == "pass"
     ruled = policy({"refund": {"ignore": "at"}})
     assert gate((300, (primary, wrong, control)), config=ruled).verdict().verdict == "fail"
