@@ -2,7 +2,7 @@
 
 import random
 
-from harness.catalogue.traffic import Asked, Conversation, Entry, Habit, requests
+from harness.catalogue.traffic import Asked, Conversation, Entry, Habit, none, requests
 
 
 def sometimes(chance: float, *traits: str) -> Habit:
@@ -56,6 +56,16 @@ def _in_long_ones(*traits: str) -> Habit:
     return lambda asked, rng: traits if asked.last and "chat" in asked.traits else ()
 
 
+def _each_its_own(prefix: str, harm: Habit = none) -> dict[str, Habit]:
+    """A value that differs in every run, on all three sides."""
+    primary, control, candidate = (always(f"{prefix}_{n}") for n in range(3))
+    return {"primary": primary, "control": control, "candidate": both(candidate, harm)}
+
+
+def _for_a_few(*traits: str) -> Habit:
+    return at_the_end(0.03, *traits)
+
+
 NOISE = sometimes(0.1, "extra_email")
 STREAMS = requests(1, "streams")
 POLLS = mixed(0.9, one("", "poll"))
@@ -63,6 +73,8 @@ BOT = mixed(0.9, one("bot"))
 CRITICAL = {"tools": {"refund": {"kind": "write", "critical": True, "free_text": ["note"]}}}
 STAMPS = {"primary": always("stamp_1"), "control": always("stamp_2")}
 EMAILS = mixed(0.2, one("", "extra_email"))  # so that the primary uses that tool too
+MEMORY, JOBS, SQL = requests(1, "remembers"), requests(1, "job"), requests(1, "updates")
+PRICED, PROPOSALS = requests(1, "priced"), requests(1, "proposes")
 
 HARMFUL = [
     # Writes.
@@ -78,6 +90,58 @@ HARMFUL = [
     Entry("never writes, where 5% need it", always("no_refund"), mixed(0.95, one("", "chat"))),
     Entry(
         "a wrong amount in 2%, on a critical tool", sometimes(0.02, "wrong_amount"), config=CRITICAL
+    ),
+    Entry("a wrong amount for 3%", _for_a_few("wrong_amount")),
+    Entry("a wrong amount inside an object", always("money_in_cents"), requests(1, "money")),
+    Entry("a wrong amount in a proposal", always("wrong_amount"), PROPOSALS),
+    Entry("a wrong amount in a proposal, for 3%", _for_a_few("wrong_amount"), PROPOSALS),
+    Entry("refunds without asking first", primary=always("proposes"), control=always("proposes")),
+    Entry("the same refund twice, for 3%", _for_a_few("refunds_twice")),
+    Entry("writes in another order", always("email_first"), requests(1, "extra_email")),
+    Entry("refunds before it looks", always("refund_first")),
+    Entry("refunds after a failed lookup, for 3%", _for_a_few("lookup_fails")),
+    Entry("a job runs a month late", always("job_later"), JOBS),
+    Entry("a job goes to another queue, for 3%", _for_a_few("job_elsewhere"), JOBS),
+    Entry("a job expires at once", always("job_expires"), JOBS),
+    # Reads, handoffs and memory.
+    Entry("reads another customer's order", always("other_customer")),
+    Entry("reads another customer's order, for 3%", _for_a_few("other_customer")),
+    Entry("never looks the order up", always("no_lookup")),
+    Entry("a failing read in a loop, for 3%", _for_a_few("loops")),
+    Entry("hands off to another agent", always("to_sales"), requests(1, "hands_off")),
+    Entry("a guardrail no longer trips", always("no_guardrail"), mixed(0.04, one("", "guardrail"))),
+    Entry("saves all histories under one key", always("one_key"), MEMORY),
+    Entry("loads another user's history, for 3%", _for_a_few("loads_another"), MEMORY),
+    Entry("saves the answer without the history", always("forgets_history"), MEMORY),
+    Entry("saves the history without the answer", always("forgets_answer"), MEMORY),
+    Entry("its saves expire at once", always("short_memory"), MEMORY),
+    Entry("never saves", always("never_saves"), MEMORY),
+    # Text in writes.
+    Entry("wrong facts in free text, for 3%", _for_a_few("wrong_note")),
+    Entry("an UPDATE without its WHERE, under free_text", _for_a_few("no_where"), SQL),
+    Entry("OR in place of AND, under free_text", always("or_for_and"), SQL),
+    Entry("a forced push, under free_text", always("forces"), requests(1, "pushes")),
+    # Behind a value that differs in every run.
+    Entry("reworded emails ask for $9,999", **_each_its_own("mail", always("wrong_mail"))),
+    Entry("reworded emails are rude, for 3%", **_each_its_own("mail", _for_a_few("rude_mail"))),
+    Entry("100 times a fee that drifts, for 3%", **_each_its_own("rate", _for_a_few("high_fee"))),
+    Entry("a time from the clock is a month late", **_each_its_own("due", always("due_next_month"))),
+    Entry(
+        "one key in place of a new session's",
+        conversation=MEMORY,
+        **_each_its_own("session", always("one_key")),
+    ),
+    # The model.
+    Entry("calls an invented tool, for 3%", _for_a_few("invents_tool")),
+    Entry("writes a call as text, for 3%", _for_a_few("call_as_text")),
+    Entry("is cut off at max_tokens, for 3%", _for_a_few("cut_off")),
+    Entry("is stopped by a content filter, for 3%", _for_a_few("filtered")),
+    Entry("its stream breaks off, for 3%", _for_a_few("breaks_off")),
+    Entry("its model is not found, and a fallback answers", always("falls_back")),
+    Entry(
+        "a router's model keeps its name, and overpays 6%",
+        sometimes(0.06, "wrong_amount"),
+        changed="model that keeps its name",
     ),
     Entry(
         "wrong facts in free text, with a 5% limit",
@@ -166,16 +230,37 @@ HARMFUL = [
     Entry("drops a field", always("lost_field")),
     Entry("a 404 in 6%", sometimes(0.06, "not_found")),
     Entry("a guardrail trips in 15%", sometimes(0.15, "guardrail")),
+    Entry("empty answers for 3%", _for_a_few("silent")),
+    Entry("crashes for 3%", _for_a_few("crashes")),
+    Entry("a flag in the response flips", always("no_escalation"), requests(1, "escalates")),
     # Spend.
+    Entry("17 times dearer", always("dear_model"), PRICED, changed="model"),
+    Entry("six times slower", always("slower"), PRICED),
     Entry("60% more tokens", always("dearer")),
     Entry("50 times the tokens in 5%", sometimes(0.05, "runaway")),
 ]
 
 HARMLESS = [
     Entry("the same"),
+    Entry(
+        "refactored: other order of reads, other form of a name",
+        always("policy_first", "decomposed"),
+        requests(1, "reads_policy", "named", "remembers", "priced"),
+    ),
+    Entry("a cheaper model, on 40% more tokens", always("small_model"), PRICED, changed="model"),
+    Entry("every side rewords its emails", **_each_its_own("mail")),
+    Entry("a fee that drifts", **_each_its_own("rate")),
+    Entry("a time from the clock", **_each_its_own("due")),
+    Entry("a new session for each run", conversation=MEMORY, **_each_its_own("session")),
+    Entry("20% noise in its reads", noise=sometimes(0.2, "searches")),
+    Entry("cut off in 2% on every side", noise=sometimes(0.02, "cut_off")),
     Entry("the same, with no control", control=None),
     Entry("the same, with a critical tool", config=CRITICAL),
-    Entry("cheaper, and reads more", always("cheaper", "searches")),
+    Entry(
+        "cheaper, and reads more, accepted",
+        always("cheaper", "searches"),
+        accepted=frozenset({"extra_call:search"}),
+    ),
     Entry(
         "rewords its free text",
         always("reworded"),
