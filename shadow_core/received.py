@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from shadow_core.errors import RecordError
-from shadow_core.record import Json, Record
+from shadow_core.record import Json, Record, json_at
 from shadow_core.traffic import Response, decoded_body, header
 
 MAX_NAMES = 200  # events, and fields, of one response
@@ -38,7 +38,7 @@ _CODES = {"0": "text", "2": "data", "3": "error", "d": "finish"}
 
 @dataclass(slots=True)
 class Received(Record):
-    """It holds names from the app's code and no values, so it needs no redaction."""
+    """It holds names from the app's code and no text or number, so it needs no redaction."""
 
     status: int
     # json, events, json_lines, html, text, empty, broken_json, unreadable, or another media type
@@ -46,6 +46,7 @@ class Received(Record):
     events: list[str] = field(default_factory=list)  # the kinds in a stream, sorted
     shape: dict[str, str] = field(default_factory=dict)  # the JSON type at each dotted path
     error: bool = False  # the body or an event reports one, whatever the status is
+    flags: dict[str, bool] = field(default_factory=dict)  # the booleans in `shape`, outside lists
 
     @property
     def failed(self) -> bool:
@@ -85,6 +86,9 @@ def received_of(response: Response, limit: int) -> Received:
         else:
             received.error = reports_error(document)
             received.shape = {"$": _json_type(document)} | _shape([("", document)])
+            booleans = (path for path, kind in received.shape.items() if kind == "boolean")
+            values = ((path, json_at(document, path)) for path in booleans)
+            received.flags = {path: value for path, value in values if isinstance(value, bool)}
     elif received.type == "text":
         received.error = reports_error(_parsed(text))
     return received
@@ -250,4 +254,8 @@ def departures(usual: Received, received: Received) -> list[Departure]:
         else:
             continue
         lost.append(path)
+    for path, flag in usual.flags.items():
+        if received.flags.get(path, flag) != flag:
+            title = f"the response's `{path}` is no longer {json.dumps(flag)}"
+            found.append(Departure(f"response:flag:{path}:{json.dumps(not flag)}", title))
     return found
