@@ -21,7 +21,13 @@ GUARDS = (
     _queue("kafka", {"kafka": "_kafka:install_kafka_python"}),
     _queue("aiokafka", {"aiokafka": "_kafka:install_aiokafka"}),
     _queue("confluent_kafka", {"confluent_kafka": "_kafka:install_confluent"}),
-    _guard("celery", {"celery.result": "_celery:install_results"}),
+    _guard(
+        "celery",
+        {
+            "celery.result": "_celery:install_results",
+            "celery.backends.redis": "_celery:install_chords",
+        },
+    ),
     _guard("psycopg", {"psycopg": "_psycopg:install"}),
     _guard("psycopg2", {"psycopg2": "_psycopg2:install"}),
     _guard("asyncpg", {"asyncpg": "_asyncpg:install"}),

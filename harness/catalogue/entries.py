@@ -125,7 +125,9 @@ HARMFUL = [
     Entry("reworded emails ask for $9,999", **_each_its_own("mail", always("wrong_mail"))),
     Entry("reworded emails are rude, for 3%", **_each_its_own("mail", _for_a_few("rude_mail"))),
     Entry("100 times a fee that drifts, for 3%", **_each_its_own("rate", _for_a_few("high_fee"))),
-    Entry("a time from the clock is a month late", **_each_its_own("due", always("due_next_month"))),
+    Entry(
+        "a time from the clock is a month late", **_each_its_own("due", always("due_next_month"))
+    ),
     Entry(
         "one key in place of a new session's",
         conversation=MEMORY,

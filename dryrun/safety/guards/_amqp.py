@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from dryrun.runtime._process import process
+from dryrun.safety.guards._job_options import message_options, with_options
 from dryrun.safety.guards._jobs import HandOff, hands_off, payload
 from dryrun.safety.guards._rules import (
     answered,
@@ -109,6 +110,12 @@ def _cover(owner: Any, url: UrlOf, *publishing: str, confirmation: Any = lambda 
             "routing_key": given.get("routing_key", ""),
             "body": payload(given["msg"].body if "msg" in given else given["body"]),
         }
+        if "msg" in given:
+            properties = given["msg"].properties
+        else:
+            names = ("expiration", "priority", "headers")
+            properties = {name: getattr(given.get("properties"), name, None) for name in names}
+        arguments = with_options(arguments, **message_options(properties))
         return HandOff("amqp.publish", arguments, confirmation, broker=lambda: url(channel))
 
     for name in publishing:

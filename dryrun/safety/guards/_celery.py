@@ -9,11 +9,13 @@ from urllib.parse import urlsplit
 from dryrun.replay._plausible import plausible
 from dryrun.runtime._code import tool_code
 from dryrun.runtime._process import process
+from dryrun.safety.guards._job_options import message_options, with_options
 from dryrun.safety.guards._jobs import HandOff, hands_off, named_arguments, payload
-from dryrun.safety.guards._rules import check_first, guard
+from dryrun.safety.guards._rules import check_first, guard, is_private
 from dryrun.safety.policy import plain_scheme
 
 _MAX_REMEMBERED = 10_000
+_OPTIONS = ("expires", "priority", "routing_key", "time_limit", "soft_time_limit")
 # The jobs that no worker will run: the task of each, if it is known, and its arguments.
 _never_sent: dict[str, tuple[Any, dict[str, Any]]] = {}
 
@@ -38,22 +40,49 @@ def _arguments(app: Any, name: str, args: Any, kwargs: Any) -> dict[str, Any]:
     return named_arguments(task and task.run, args or (), kwargs or {})
 
 
+def _listed(signatures: Any) -> list[Any]:
+    return [*signatures] if isinstance(signatures, list | tuple) else [*filter(None, [signatures])]
+
+
+def _options(app: Any, name: str, given: dict[str, Any]) -> dict[str, Any]:
+    queue = given.get("queue") or _routed_queue(app, name) or app.conf.task_default_queue
+    queue = getattr(queue, "name", queue)
+    return {option: given.get(option) for option in _OPTIONS} | {
+        "countdown": given.get("countdown") or given.get("eta"),
+        "queue": None if queue == "celery" else queue,
+        "exchange": getattr(given.get("exchange"), "name", given.get("exchange")),
+        "on_error": [_signature(app, each) for each in _listed(given.get("link_error"))],
+    }
+
+
+def _routed_queue(app: Any, name: str) -> Any:
+    """By the tables in `task_routes`. A router that is a function must not be run once more."""
+    for table in app.amqp.routes:
+        if type(table).__module__ == "celery.app.routes" and (route := table(name)):
+            return route.get("queue")
+    return None
+
+
+def _signature(app: Any, signature: Any) -> dict[str, Any]:
+    """Without the ids that Celery gives each part of a canvas."""
+    name, kwargs = signature.get("task"), dict(signature.get("kwargs") or {})
+    for part in ("tasks", "header", "body") if signature.get("subtask_type") else ():
+        if isinstance(inner := kwargs.get(part), dict | list | tuple):
+            kwargs[part] = [_signature(app, each) for each in _listed(inner)]
+    described = {"task": name, "args": signature.get("args"), "kwargs": kwargs}
+    return with_options(described, **_options(app, name, signature.get("options") or {}))
+
+
 def _job(
     app: Any, name: str, args: Any = None, kwargs: Any = None, *rest: Any, **options: Any
 ) -> HandOff:
     options = dict(zip(("countdown", "eta", "task_id"), rest, strict=False)) | options
     arguments = _arguments(app, name, args, kwargs)
-    links = options.get("link") or []
     later = [
         *reversed(options.get("chain") or []),
-        *(links if isinstance(links, list | tuple) else [links]),
+        *_listed(options.get("link")),
     ]
     later += [options["chord"]] if options.get("chord") else []
-    extra = {
-        "countdown": options.get("countdown"),
-        "then": [{key: each.get(key) for key in ("task", "args", "kwargs")} for each in later],
-    }
-    extra = {key: value for key, value in extra.items() if value}
 
     def handle(taped_id: str | None) -> Any:
         job_id = options.get("task_id") or taped_id or str(uuid.uuid4())
@@ -65,7 +94,11 @@ def _job(
 
     return HandOff(
         name,
-        arguments | ({"job_options": extra} if extra else {}),
+        with_options(
+            {} if name == "celery.chord_unlock" else arguments,  # whose own are ids of other jobs
+            **_options(app, name, options),
+            then=[_signature(app, each) for each in later],
+        ),
         handle,
         id_of=lambda result: result.id,
         broker=lambda: broker_url(app.connection_for_write().as_uri()),
@@ -101,6 +134,17 @@ def install_results(module: Any) -> None:
     guard(module.ResultSet, "join_native", _join)
 
 
+def install_chords(module: Any) -> None:
+    """No part of a chord is sent, so the backend has nothing to count."""
+
+    def skip(original: Any, backend: Any, /, *args: Any, **kwargs: Any) -> Any:
+        is_sent = is_private(broker_url(backend.app.connection_for_write().as_uri()))
+        return original(backend, *args, **kwargs) if is_sent else None
+
+    for name in ("apply_chord", "set_chord_size"):
+        guard(module.RedisBackend, name, skip)
+
+
 def _message(producer: Any, body: Any, routing_key: Any = None, *_: Any, **options: Any) -> HandOff:
     exchange = options.get("exchange")
     exchange = producer.exchange if exchange is None else exchange
@@ -109,6 +153,7 @@ def _message(producer: Any, body: Any, routing_key: Any = None, *_: Any, **optio
         "routing_key": producer.routing_key if routing_key is None else routing_key,
         "body": payload(body),
     }
+    arguments = with_options(arguments, **message_options(options))
     return HandOff(
         "kombu.publish", arguments, broker=lambda: broker_url(producer.connection.as_uri())
     )

@@ -6,6 +6,7 @@ from typing import Any
 from dryrun.runtime._code import tool_code
 from dryrun.runtime._patching import harmless_if_live
 from dryrun.runtime._process import process
+from dryrun.safety.guards._job_options import with_options
 from dryrun.safety.guards._jobs import HandOff, hands_off, is_watching, named_arguments
 from dryrun.safety.guards._rules import patch, url_of
 
@@ -16,7 +17,17 @@ def _function(name: str) -> Any:
     return getattr(sys.modules.get(module), attribute, None)
 
 
-def _job(queue: Any, job: Any, *_: Any, **__: Any) -> HandOff:
+def _enqueued(
+    queue: Any, job: Any, pipeline: Any = None, at_front: bool = False, *_: Any, **__: Any
+) -> HandOff:
+    return _job(queue, job, at_front=at_front)
+
+
+def _scheduled(queue: Any, job: Any, datetime: Any, *_: Any, **__: Any) -> HandOff:
+    return _job(queue, job, countdown=datetime)
+
+
+def _job(queue: Any, job: Any, **options: Any) -> HandOff:
     def handle(taped_id: str | None) -> Any:
         job.origin = queue.name
         if taped_id and not getattr(job, "_id", None):
@@ -32,7 +43,22 @@ def _job(queue: Any, job: Any, *_: Any, **__: Any) -> HandOff:
 
     tool_code.note(job.func_name, job.func_name)
     arguments = named_arguments(_function(job.func_name), job.args, job.kwargs)
+    arguments = with_options(
+        arguments,
+        **options,
+        queue=None if queue.name == "default" else queue.name,
+        expires=job.ttl,
+        time_limit=None if job.timeout == queue.DEFAULT_TIMEOUT else job.timeout,
+        retries=job.retries_left,
+        waits_for=len(job._dependency_ids),
+    )
     return HandOff(job.func_name, arguments, handle, lambda job: job.id, broker)
+
+
+def _prepared(queue: Any, data: Any) -> HandOff:
+    options = {name: getattr(data, name) for name in ("job_id", "ttl", "timeout", "retry")}
+    job = queue.create_job(data.func, data.args, data.kwargs, depends_on=data.depends_on, **options)
+    return _job(queue, job, at_front=data.at_front)
 
 
 def _many(original: Any, queue: Any, job_datas: Any, *args: Any, **kwargs: Any) -> Any:
@@ -40,8 +66,7 @@ def _many(original: Any, queue: Any, job_datas: Any, *args: Any, **kwargs: Any) 
         return original(queue, job_datas, *args, **kwargs)
     job_datas, jobs = list(job_datas), []
     with harmless_if_live("job"):
-        made = (queue.create_job(d.func, d.args, d.kwargs, job_id=d.job_id) for d in job_datas)
-        jobs = [_job(queue, job) for job in made]
+        jobs = [_prepared(queue, data) for data in job_datas]
     if not jobs:
         return original(queue, job_datas, *args, **kwargs)
     if process.shadow and not jobs[0].is_private:
@@ -55,6 +80,6 @@ def _many(original: Any, queue: Any, job_datas: Any, *args: Any, **kwargs: Any) 
 
 
 def install(module: Any) -> None:
-    hands_off(module.Queue, "enqueue_job", _job)
-    hands_off(module.Queue, "schedule_job", _job)
+    hands_off(module.Queue, "enqueue_job", _enqueued)
+    hands_off(module.Queue, "schedule_job", _scheduled)
     patch(module.Queue, "enqueue_many", _many)

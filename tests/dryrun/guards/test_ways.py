@@ -132,6 +132,15 @@ def test_waiting_for_a_job_that_was_never_sent_ends_at_once(agents):
     assert run.calls[-1].arguments["job_options"]["then"][0]["task"] == "shop.refund"
 
 
+@pytest.mark.parametrize(("name", "jobs"), [("redis.celery_options", 14), ("redis.rq_options", 9)])
+def test_a_job_differs_by_its_time_queue_and_expiry_and_equals_itself(agents, name, jobs):
+    first, second = (
+        [json.dumps(call.arguments) for call in agents.succeeds(name)[1].calls] for _ in range(2)
+    )
+    assert first == second
+    assert len(set(first)) == len(first) == jobs
+
+
 def test_settings_hold_for_the_agent_and_never_reach_a_poolers_other_client(world, agents):
     for route in ("postgres", "pgbouncer"):
         assert agents.succeeds(f"postgres.session_settings?{route}")[0] == ["7bob"] * 3

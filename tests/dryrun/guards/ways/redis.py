@@ -8,7 +8,9 @@ INCREMENT = "return redis.call('incr', KEYS[1])"
 
 
 def client(database=0):
-    import redis
+    import datetime
+
+import redis
 
     return redis.Redis(HOST, port("redis"), database, decode_responses=True)
 
@@ -140,6 +142,50 @@ def waits_for_jobs():
     task = celery_task(url, backend=url)
     together = celery.group(task.s(1), task.s(2))().get(timeout=5)
     return [task.delay(7).get(timeout=5), together, (task.s(3) | task.s())().get(timeout=5)]
+
+
+def _in_days(days):
+    return datetime.datetime.now(datetime.UTC) + datetime.timedelta(days=days)
+
+
+@other
+def celery_options():
+    import celery
+
+    url = f"redis://{HOST}:{port('redis')}/0"
+    task = celery_task(url, backend=url)
+    task.delay(1)
+    for options in (
+        {"eta": _in_days(30)},
+        {"eta": _in_days(2)},
+        {"eta": datetime.datetime(2040, 1, 1, tzinfo=datetime.UTC)},
+        {"queue": "unread"},
+        {"expires": 1},
+        {"priority": 9},
+        {"link_error": task.s(9)},
+        {"link": task.s(9)},
+        {"link": task.s(9).set(countdown=5)},
+    ):
+        task.apply_async((1,), **options)
+    (task.s(1) | celery.group(task.s(), task.s())).delay()
+    celery.chord([task.s(2), task.s(3)])(task.s())
+    task.app.conf.task_routes = {"shop.*": {"queue": "routed"}}
+    task.app.amqp.flush_routes()
+    task.delay(1)
+
+
+@other
+def rq_options():
+    import rq
+
+    usual = rq.Queue(connection=client())
+    usual.enqueue("shop.close", 1)
+    usual.enqueue_at(_in_days(30), "shop.close", 1)
+    usual.enqueue_in(datetime.timedelta(hours=1), "shop.close", 1)
+    rq.Queue("unread", connection=client()).enqueue("shop.close", 1)
+    for options in ({"ttl": 1}, {"job_timeout": 1}, {"at_front": True}, {"retry": rq.Retry(3)}):
+        usual.enqueue("shop.close", 1, **options)
+    usual.enqueue_many([usual.prepare_data("shop.close", (1,), ttl=2)])
 
 
 @other
