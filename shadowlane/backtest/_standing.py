@@ -12,6 +12,7 @@ from shadow_store.config import ServiceConfig
 from shadow_store.skips import explain_skip, note_skips
 from shadow_store.status import Pair
 from shadow_store.stored import Scrubber, StoredComparison, redactor_of
+from shadow_store.stray_writes import stray_writes
 from shadow_worker.replaying import Lane, Weighed
 from shadowlane.backtest._groups import GroupField, GroupTally, differs, without_details
 from shadowlane.backtest.results import CandidateResult, RunAverages, Spent
@@ -118,21 +119,16 @@ class Standing:
         note_skips(status, self._skipped)
         status.seconds_observed = self._span[1] - self._span[0] if self._span else 0.0
         holds = [*filter(None, [self.trouble]), *problems]
-        about = self.lane.watch.last
-        if about and about.counters.get("writes_after_a_run"):
-            holds.append(
-                "the candidate attempted writes after their runs had ended, so they are in no "
-                "comparison: wrap that work in dryrun.hold()"
-            )
         if self._skipped and not status.compared:
             reason = max(self._skipped, key=self._skipped.__getitem__)
             holds.append(f"requests were skipped as {reason}: {explain_skip(reason)}")
-        lasting = status.problems
-        status.problems = [*holds, *lasting]
+        lasting = status.problems, status.review
+        status.problems = [*holds, *status.problems]
+        status.review = [*stray_writes(self.lane.watch.last), *status.review]
         try:
             return self._tally.verdict(self._accepted)
         finally:
-            status.problems = lasting
+            status.problems, status.review = lasting
 
     def result(self, spent: Spent, stopped: str | None) -> CandidateResult:
         totals, counts = self._tally.totals.values(), self._tally.counts

@@ -19,6 +19,7 @@ from shadow_store.backlog import Ledger
 from shadow_store.evidence import PairEvidence
 from shadow_store.skips import note_skips
 from shadow_store.status import Pair, State, pair_of
+from shadow_store.stray_writes import stray_writes
 from shadow_worker.tool_kinds import write_tools
 from shadowlane.config import Config, Store
 from shadowlane.features import parts
@@ -85,6 +86,8 @@ async def assess(
         problems |= _pipeline_problems(config, state, evidence)
         for part in parts(lambda feature: feature.holds()):
             problems |= dict.fromkeys(await part.reasons(store, state, evidence.pair), "")
+        if agent := state.agents.get("candidate"):
+            seen.review += stray_writes(agent.handshake)
         seen.oldest_pending_seconds = ledger.oldest_pending_seconds
         seen.seconds_since_compared = evidence.counted_to and ledger.now - evidence.counted_to
         seen.overtaken = sum(place < evidence.last_place for place in in_flight)
@@ -184,13 +187,6 @@ def _pipeline_problems(
         # The primary's handshake only explains a lack of runs: workers may have no route to it.
         if status and status.problem and (side != "primary" or not evidence.compared):
             yield status.problem, f"See to the {side}: `shadowlane doctor` tries every connection"
-    candidate = state.agents.get("candidate")
-    if candidate and candidate.handshake and candidate.handshake.counters.get("writes_after_a_run"):
-        yield (
-            "the candidate attempted writes after their runs had ended, so they are in no "
-            "comparison: wrap that work in dryrun.hold()",
-            "Mend the candidate's code",
-        )
     control = state.agents.get("control")
     primary = state.primary_version
     if config.control and control and (theirs := control.handshake) and primary:

@@ -119,7 +119,8 @@ def test_a_hand_off_is_recorded_live_and_answered_from_the_tape(agents, name):
     [call] = agents.hub.run(run_id).calls
     assert (call.tool, call.kind, call.outcome) == (ways.WRITES[name].effect, "write", "ok")
     body = call.arguments.get("body") or call.arguments.get("value")
-    assert body == {"order": 7} if body else call.arguments == {"order": 7, "amount": 5}
+    given = {key: value for key, value in call.arguments.items() if key != "job_options"}
+    assert body == {"order": 7} if body else given == {"order": 7, "amount": 5}
     again, run = agents.succeeds(name, tape=[call])
     assert [(each.tool, each.source) for each in run.calls] == [(call.tool, "tape")]
     assert again == handle

@@ -1,3 +1,4 @@
+import datetime
 import uuid
 
 import dryrun
@@ -8,9 +9,7 @@ INCREMENT = "return redis.call('incr', KEYS[1])"
 
 
 def client(database=0):
-    import datetime
-
-import redis
+    import redis
 
     return redis.Redis(HOST, port("redis"), database, decode_responses=True)
 
