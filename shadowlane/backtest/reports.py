@@ -19,7 +19,7 @@ from shadowlane.backtest._notes import dollars
 from shadowlane.backtest.results import BacktestResult, CandidateResult, GroupResult
 from shadowlane.cli.printing import say
 from shadowlane.verdict.reports import Format, Report
-from shadowlane.verdict.reports.content import printable, what_changed
+from shadowlane.verdict.reports.content import account_lines, printable, what_changed
 from shadowlane.verdict.reports.forms import markdown_table, markdown_text, rendered, write_out
 from shadowlane.verdict.reports.terminal import encodable, plain_table
 
@@ -137,6 +137,8 @@ def _terminal(result: BacktestResult) -> None:
             say(f"  changed: {change}", "dim")
         for suggestion in each.suggestions:
             say(f"  noisy for the control too; under tools, consider {suggestion.line}", "dim")
+        for line in filter(None, account_lines(verdict)):
+            say(f"  {line}")
         if each.groups:
             table(GROUP_COLUMNS, group_rows(each))
     say()

@@ -33,8 +33,9 @@ class _View:
 
 
 def example_ids(report: Report) -> list[str]:
-    """The comparisons that a file shows first: one example of each finding, then a second."""
-    rounds = itertools.zip_longest(*(total.examples for total in report.findings[:MAX_FINDINGS]))
+    """The comparisons that a file shows first: one of each item and finding, then a second."""
+    listed = [each.examples for each in (*report.verdict.review, *report.findings)]
+    rounds = itertools.zip_longest(*listed[:MAX_FINDINGS])
     ids = dict.fromkeys(each for examples in rounds for each in examples if each is not None)
     return list(ids)[:MAX_COMPARISONS]
 

@@ -101,6 +101,8 @@ def _verdict(assessment: Assessment, out: Families, versions: dict[str, str]) ->
     out.gauge("pass_held", help, verdict.held and not assessment.shipped, **versions)
     help = "The candidate's turns that were the primary's own, in the conversations counted."
     out.gauge("reused_turns", help, verdict.reused_turns, **versions)
+    help = "Items on the review list, each of which holds the pass until it is accepted."
+    out.gauge("review_items", help, len(verdict.review), **versions)
     out.gauge("conversations", "Conversations counted.", verdict.conversations, **versions)
     out.gauge("conversations_needed", "Estimate of those to go.", verdict.needed, **versions)
     out.gauge("coverage_ratio", "Share of sampled requests compared.", verdict.coverage, **versions)

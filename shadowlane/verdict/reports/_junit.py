@@ -20,6 +20,7 @@ def render(report: Report) -> str:
     ]
     changes = [f"Changed: {each}" for each in content.what_changed(report)]
     lines = [content.summary(verdict), *findings, *changes, *content.remarks(report)]
+    lines += content.account_lines(verdict)
     SubElement(overall, "system-out").text = "\n".join(lines)
     for check in verdict.checks:
         name = content.printable(check.name)

@@ -31,6 +31,9 @@ def render(report: Report) -> str:
             title, *cells = content.finding_row(total, verdict)
             findings.append((_title(title), *map(_text, cells), _text(total.finding.key)))
         lines += ["", *_table((*content.FINDING_COLUMNS, "key"), findings)]
+    for heading, entries in content.account(verdict):
+        lines += ["", heading, ""]
+        lines += ["+ " + "<br>".join(map(_text, entry)) for entry in entries]
     if changes := content.what_changed(report):
         lines += ["", content.CHANGES_LEAD, "", *(f"* {_text(each)}" for each in changes)]
     if report.suggestions:

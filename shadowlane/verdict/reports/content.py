@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from diffing import Check, FindingTotal, Verdict, percent
+from diffing import Check, FindingTotal, ReviewItem, Verdict, percent
 from shadowlane.verdict.reports import Report
 
 CHECK_COLUMNS = ("check", "verdict", "excess", "range", "limit", "n")
@@ -14,6 +14,9 @@ TAINTED = (
 )
 _MOST_FINDINGS = 6
 _MOST_CHANGES = 12
+_MOST_ITEMS = 30
+_MOST_DETAIL_LINES = 12
+NO_LIMIT = "no limit"
 CHANGES_LEAD = "What changed in the model requests:"
 
 
@@ -62,7 +65,7 @@ def check_rows(verdict: Verdict) -> list[tuple[str, ...]]:
     return [
         (
             check.name,
-            check.verdict if check.limit is not None else "reported",
+            check.verdict if check.limit is not None else NO_LIMIT,
             figure(check, check.estimate),
             f"{figure(check, check.low)} to {figure(check, check.high)}" if check.n else "-",
             figure(check, check.limit),
@@ -87,6 +90,42 @@ def finding_row(total: FindingTotal, verdict: Verdict) -> tuple[str, ...]:
     )
 
 
+def item_lines(item: ReviewItem, whole: bool = False) -> list[str]:
+    """Its title and key, and then what a person needs in order to act on it."""
+    detail = item.detail.splitlines()
+    if not whole and (hidden := len(detail[_MOST_DETAIL_LINES:])):
+        detail[_MOST_DETAIL_LINES:] = [f"{hidden:,} more lines are in --format json."]
+    lines = [f"{item.title.replace('`', '')} ({item.key})", *detail]
+    if item.candidate is not None and item.control is not None:
+        lines.append(f"Candidate {percent(item.candidate)}, control {percent(item.control)}.")
+    if item.examples:
+        lines.append(f"Examples: {', '.join(item.examples)}")
+    return [printable(line) for line in (*lines, f"{item.action.removesuffix('.')}.")]
+
+
+def account(verdict: Verdict) -> list[tuple[str, list[list[str]]]]:
+    """The review, and the grounds of a pass: each a heading, and entries of one or more lines."""
+    items = [item_lines(item) for item in verdict.review[:_MOST_ITEMS]]
+    if hidden := len(verdict.review[_MOST_ITEMS:]):
+        items.append([f"{hidden:,} more are in --format json."])
+    sections = [("A pass waits for a person to review:", items)]
+    if verdict.verdict == "pass":
+        sections += [
+            ("The pass rests on:", [[printable(line)] for line in verdict.rests_on]),
+            ("Shadowlane could not see:", [[printable(line)] for line in verdict.unseen]),
+        ]
+    return [section for section in sections if section[1]]
+
+
+def account_lines(verdict: Verdict) -> list[str]:
+    lines = []
+    for heading, entries in account(verdict):
+        lines += ["", heading]
+        for first, *rest in entries:
+            lines += [f"- {first}", *(f"    {line}" for line in rest)]
+    return lines
+
+
 def remarks(report: Report) -> list[str]:
     verdict = report.verdict
     lines = []
@@ -105,7 +144,9 @@ def remarks(report: Report) -> list[str]:
     ]
     # The table already shows which checks only need more traffic.
     in_table = {c.reason for c in verdict.checks if c.reason.endswith(f" ({c.name})")}
-    lines += [f"Also waiting: {why}." for why in verdict.waiting_for[1:] if why not in in_table]
+    listed = tuple(f" accept {item.key}" for item in verdict.review)
+    others = (why for why in verdict.waiting_for[1:] if not why.endswith(listed))
+    lines += [f"Also waiting: {why}." for why in others if why not in in_table]
     if verdict.tainted_share:
         lines.append(f"Tainted: {TAINTED}.")
     notes = [f"{note[0].upper()}{note[1:]}." for note in verdict.notes]

@@ -25,7 +25,7 @@ def show(report: Report) -> None:
     say(content.summary(verdict) + "\n", "dim")
     checks = plain_table(content.CHECK_COLUMNS, numbers=("excess", "range", "limit", "n"))
     for row in content.check_rows(verdict):
-        style = "dim" if row[1] == "reported" else ""
+        style = "dim" if row[1] == content.NO_LIMIT else ""
         checks.add_row(*(Text(encodable(cell), _COLOURS.get(cell, style)) for cell in row))
     console.print(checks)
     if totals := content.top_findings(report):
@@ -37,6 +37,8 @@ def show(report: Report) -> None:
             findings.add_row(Text.assemble(title, (f"\n  {key}", "dim")), *cells)
         console.print()
         console.print(findings)
+    if account := content.account_lines(verdict):
+        say("\n".join(account))
     if changes := content.what_changed(report):
         say("\n  ".join([f"\n{content.CHANGES_LEAD}", *changes]))
     if report.suggestions:
