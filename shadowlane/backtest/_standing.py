@@ -5,7 +5,7 @@ from array import array
 from collections import Counter
 from collections.abc import Sequence, Set
 
-from diffing import EvidenceTally, TrafficStatus, Verdict, rank, suggestions
+from diffing import EvidenceTally, TrafficStatus, Verdict, rank, read_accepts, sizes_of, suggestions
 from shadow_core.run import Run, agreed_kind
 from shadow_core.traffic import Mirrored
 from shadow_store.config import ServiceConfig
@@ -63,9 +63,9 @@ class Standing:
         self.has_differed = False
         self.examples: dict[str, StoredComparison] = {}  # redacted; the first of each finding
         self._config = config
-        self._accepted = accepted
+        self._accepts, self._accepted = accepted, read_accepts(accepted).keys()
         self._tally = EvidenceTally(config, status)
-        self._groups = [GroupTally(each, max_groups, accepted) for each in by]
+        self._groups = [GroupTally(each, max_groups, self._accepted) for each in by]
         self._scrubber = Scrubber(redactor_of(config), config.mirror.max_body)
         self._sightings = Sightings(redactor_of(config))
         self._skipped: Counter[str] = Counter()
@@ -85,6 +85,7 @@ class Standing:
             return
         is_new = any(
             finding.key not in self._tally.totals or not self._tally.totals[finding.key].candidate
+            or not self._tally.totals[finding.key].sizes.keys() >= {*sizes_of(finding)}
             for finding in comparison.candidate_diff.findings
         )
         if is_new and len(self.examples) < _MOST_EXAMPLES:
@@ -126,7 +127,7 @@ class Standing:
         status.problems = [*holds, *status.problems]
         status.review = [*stray_writes(self.lane.watch.last), *status.review]
         try:
-            return self._tally.verdict(self._accepted)
+            return self._tally.verdict(self._accepts)
         finally:
             status.problems, status.review = lasting
 

@@ -102,11 +102,15 @@ async def assess(
     seen.steps = {reason: step for reason, step in problems.items() if step}
     seen.steps[mixed] = "Finish the deploy"
     totals = [
-        FindingTotal(Finding.from_json(row.record), row.candidate, row.control, row.examples)
+        FindingTotal(
+            Finding.from_json(row.record), row.candidate, row.control, row.examples, row.sizes
+        )
         for row in evidence.findings
     ]
     accepted = evidence.accepted.keys()
-    verdict = decide(evidence.counts, totals, accepted, seen, config)
+    accepts = {f"{key}@{a.covers}" if a.covers else key for key, a in evidence.accepted.items()}
+    seen.signatures = {key: (each.by, each.note) for key, each in evidence.accepted.items()}
+    verdict = decide(evidence.counts, totals, accepts, seen, config)
     if current and not state.paused:
         await add_forecast(store, verdict, evidence, ledger.now)
     return Assessment(
