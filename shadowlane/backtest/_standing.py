@@ -84,7 +84,8 @@ class Standing:
             self.trouble = f"it changed to {run.version}, build {run.build}, during the backtest"
             return
         is_new = any(
-            finding.key not in self._tally.totals or not self._tally.totals[finding.key].candidate
+            finding.key not in self._tally.totals
+            or not self._tally.totals[finding.key].candidate
             or not self._tally.totals[finding.key].sizes.keys() >= {*sizes_of(finding)}
             for finding in comparison.candidate_diff.findings
         )

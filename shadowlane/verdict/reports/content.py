@@ -51,6 +51,8 @@ def summary(verdict: Verdict) -> str:
         parts.append(f"{percent(verdict.tainted_share)} tainted")
     if not verdict.has_control:
         parts.append("no control")
+    if verdict.better:
+        parts.append("shown to be better")
     versions = f"{verdict.candidate or 'the candidate'} against {verdict.primary or 'the primary'}"
     return printable(f"{versions}: {', '.join(parts)}")
 
