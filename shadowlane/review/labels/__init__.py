@@ -1,0 +1,1 @@
+"""Blind review: pairs drawn at random among the conversations that differ, and their labels."""
