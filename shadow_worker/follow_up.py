@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol, runtime_checkable
 
+from diffing import CaptureEvidence
 from shadow_core.replay import Envelope
 from shadow_core.run import Run
 from shadow_core.traffic import Mirrored
@@ -21,6 +22,8 @@ class Compared:
     control: Run | None
     pair_id: str
     door: Door  # for further replays
+    evidence: CaptureEvidence | None = None
+    stored: bytes = b""  # the redacted comparison, as it was recorded
 
 
 class FollowUp(Protocol):
@@ -43,6 +46,13 @@ class Chooser(Protocol):
     """A follow-up that says which requests are replayed."""
 
     async def chooses(self, mirrored: Mirrored) -> bool: ...
+
+
+@runtime_checkable
+class Tidier(Protocol):
+    """A follow-up that keeps users' data, and drops it when retention is enforced."""
+
+    async def tidy(self) -> None: ...
 
 
 FollowUps = Callable[[], Sequence[FollowUp]]

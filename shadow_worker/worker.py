@@ -19,7 +19,7 @@ from shadow_worker import _housekeeping
 from shadow_worker._model_target import model_targets
 from shadow_worker._replayer import Replayer
 from shadow_worker.agent_target import AgentPrimary, AgentTarget, client_session
-from shadow_worker.follow_up import FollowUp, FollowUps
+from shadow_worker.follow_up import FollowUp, FollowUps, Tidier
 from shadow_worker.lifecycle import mark_alive, sleep_unless, stop_on_signals
 from shadow_worker.targets import Targets
 
@@ -56,6 +56,7 @@ class Worker:
         self._store = store
         self._settings = store.config.worker
         self._replayer = Replayer(store, targets, follow_ups)
+        self._tidiers = [each for each in follow_ups if isinstance(each, Tidier)]
         self._in_flight: dict[str, tuple[Entry, asyncio.Task[None]]] = {}
         self._slot_freed = asyncio.Event()
         self._reclaim_due = True
@@ -170,6 +171,8 @@ class Worker:
         if await store.status.lease("retention", _RETENTION_SECONDS):
             await store.retention.enforce()
             await store.runs.put([])
+            for each in self._tidiers:
+                await each.tidy()
 
 
 async def _repeat(chore: Callable[[], Awaitable[None]], seconds: float) -> None:

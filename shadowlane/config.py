@@ -1,6 +1,5 @@
 """The whole of `shadowlane.yaml`: what every role needs, and a section for each feature."""
 
-import functools
 from pathlib import Path
 from typing import Self
 
@@ -31,13 +30,6 @@ class Config(ServiceConfig):
         if self.canary and not self.candidate:
             raise ValueError("a canary is a candidate that goes live: add `candidate`")
         return self
-
-    @functools.cached_property
-    def rules_digest(self) -> str:
-        """Takes in the judge once it gates."""
-        if self.judge is None or self.gate.limits.judge is None:
-            return self.fingerprint()
-        return self.judge.digest(self.fingerprint())
 
 
 # The store and its link, as a feature sees them: their `config` has the feature's section.

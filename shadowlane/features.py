@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from fastapi import APIRouter
     from typer import Typer
 
+    from diffing import Opinions
     from gateway import Proxy, Router
     from shadow_core.replay import Handshake
     from shadow_core.run import Run
@@ -70,6 +71,11 @@ class Holds(Protocol):
         """Each reason holds back a pass."""
 
 
+class Heard(Protocol):
+    async def opinions(self, store: Store, pair_id: str) -> Opinions:
+        """What people and the judge have said of this pair of versions."""
+
+
 class Condition(Protocol):
     NAME: str
 
@@ -87,6 +93,8 @@ class Hub:
     routers: Sequence[APIRouter] = ()  # of the API and of the console
     navigation: Sequence[NavigationLink] = ()
     panels: Callable[[Store, str, Assessment | None], Awaitable[list[Panel]]] | None = None
+    # Is given the ids of a pair of versions and a comparison, for that comparison's page.
+    comparison_panels: Callable[[Store, str, str], Awaitable[list[Panel]]] | None = None
     metrics: Callable[[Store, Families], Awaitable[None]] | None = None
     # Is given the runs that live agents send, and returns those to keep as tapes.
     observe_runs: Callable[[Store, list[Run]], Awaitable[list[Run]]] | None = None
@@ -120,6 +128,9 @@ class Feature:
         return None
 
     def holds(self) -> Holds | None:
+        return None
+
+    def heard(self) -> Heard | None:
         return None
 
 

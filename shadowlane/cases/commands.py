@@ -21,6 +21,7 @@ def export(
         list[str] | None,
         typer.Option(metavar="KEY", help="Export this finding's examples. May be repeated."),
     ] = None,
+    worse: Annotated[bool, typer.Option("--worse", help="Those that were labelled worse.")] = False,
     to: Annotated[Path, typer.Option(help="The folder for the files.")] = Path("cases"),
     force: Annotated[bool, typer.Option("--force", help="Replace files that differ.")] = False,
     pair: EarlierPair = None,
@@ -33,6 +34,7 @@ def export(
 
     wanted = [{"comparison": id} for id in comparisons or ()]
     wanted += [{"finding": key} for key in finding or ()]
+    wanted += [{"label": "worse"}] * worse
     if not wanted:
         raise ConfigError("name a comparison, or --finding KEY: `shadowlane check` lists both")
     client, complete = HubClient(hub), True

@@ -16,6 +16,7 @@ from shadowlane.cases.store import CaseResults
 from shadowlane.config import Store
 from shadowlane.hub.comparisons import stored_comparisons
 from shadowlane.hub.context import HubStore
+from shadowlane.review.labels.store import Labels
 from shadowlane.verdict.api import PairId, assess_known
 
 router = APIRouter(prefix="/v1")
@@ -26,6 +27,7 @@ _ANY_OBJECT = {"required": True, "content": {"application/json": {"schema": {"ty
 
 ComparisonId = Annotated[str | None, Query(description="One comparison.")]
 FindingKey = Annotated[str | None, Query(description="This finding's examples.")]
+LabelId = Annotated[str | None, Query(description="A labelled pair's id, or `worse` for all those.")]
 
 
 @router.get("/cases")
@@ -33,10 +35,11 @@ async def cases(
     store: HubStore,
     comparison: ComparisonId = None,
     finding: FindingKey = None,
+    label: LabelId = None,
     pair: PairId = None,
 ) -> dict[str, Json]:
     """Case files, and the reason for each example that cannot be one."""
-    files, skipped = await _export(store, comparison, finding, pair)
+    files, skipped = await _export(store, comparison, finding, label, pair)
     return {"files": [file.to_dict() for file in files], "skipped": skipped}
 
 
@@ -45,11 +48,12 @@ async def download(
     store: HubStore,
     comparison: ComparisonId = None,
     finding: FindingKey = None,
+    label: LabelId = None,
     pair: PairId = None,
 ) -> Response:
     """A comparison as one YAML file, or a finding's examples as a zip archive."""
-    files, skipped = await _export(store, comparison, finding, pair)
-    if comparison:
+    files, skipped = await _export(store, comparison, finding, label, pair)
+    if comparison or label not in (None, "", "worse"):
         return _attachment(files[0].name, files[0].text.encode(), "application/yaml")
     with zipfile.ZipFile(content := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
         for file in files:
@@ -65,12 +69,17 @@ def _attachment(name: str, content: bytes, media_type: str) -> Response:
 
 
 async def _export(
-    store: Store, comparison: str | None, finding: str | None, pair: str | None
+    store: Store, comparison: str | None, finding: str | None, label: str | None, pair: str | None
 ) -> tuple[list[CaseFile], list[str]]:
     if store.config.kind != "agent":
         raise HTTPException(400, "cases run on an agent, and this service shadows a bare model")
-    ids, noisy = ([comparison], []) if comparison else await _examples(store, finding, pair)
-    if not (chosen := await stored_comparisons(store, ids)):
+    noisy: list[str] = []
+    if label:
+        chosen = await _labelled(store, label, pair)
+    else:
+        ids, noisy = ([comparison], []) if comparison else await _examples(store, finding, pair)
+        chosen = await stored_comparisons(store, ids)
+    if not chosen:
         which = "is no such comparison" if comparison else "is no example left"
         raise HTTPException(404, f"there {which}: it may be past retention")
     recent = await store.comparisons.get(await store.comparisons.latest(chosen[0].pair.id, _RECENT))
@@ -89,6 +98,22 @@ async def _export(
     if not files:
         raise HTTPException(400, skipped[0])
     return files, skipped
+
+
+async def _labelled(store: Store, id: str, pair: str | None) -> list[StoredComparison]:
+    labels = Labels(store.link)
+    if id == "worse":
+        every = await labels.of(pair or (await assess_known(store, None)).pair_id or "")
+        chosen = [label for label in every if label.candidate_is == "worse"]
+    else:  # a case would give away the sides of a pair that has no label yet
+        chosen = [label] if (label := await labels.get(id)) and label.candidate_is else []
+    if not chosen:
+        raise HTTPException(404, "no such pair has been labelled")
+    found = []
+    for each in chosen:
+        kept = await labels.pools.kept(each.id)
+        found += [kept] if kept else await stored_comparisons(store, [each.comparison])
+    return list({stored.id: stored for stored in found}.values())
 
 
 async def _examples(

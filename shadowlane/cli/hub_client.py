@@ -43,6 +43,13 @@ class HubClient:
     def post(self, path: str, **body: Json) -> Json:
         return self._send("POST", path, json=body)
 
+    def delete(self, path: str) -> Json:
+        return self._send("DELETE", path)
+
+    def text(self, path: str, **query: Any) -> str:
+        given = {key: value for key, value in query.items() if value is not None}
+        return str(self._send("GET", path, as_text=True, params=given))
+
     def report(self, candidate: str | None = None) -> Report:
         verdict = self.get("/v1/verdict", candidate=candidate)
         report = Report(Verdict.from_dict(verdict), json_only={"pair": verdict.get("pair")})
@@ -59,7 +66,7 @@ class HubClient:
             report = replace(report, changed=WhatChanged.from_dict(found))
         return report
 
-    def _send(self, method: str, path: str, **options: Any) -> Json:
+    def _send(self, method: str, path: str, as_text: bool = False, **options: Any) -> Json:
         try:
             response = self._client.request(method, self.url + path, **options)
         except (httpx.HTTPError, httpx.InvalidURL) as error:
@@ -69,6 +76,10 @@ class HubClient:
             ) from None
         if response.status_code == 401:
             raise ShadowlaneError(f"the hub at {self.url} needs its token: set SHADOWLANE_TOKEN")
+        if response.status_code == 204:
+            return None
+        if as_text and response.is_success:
+            return response.text
         kind: type[ShadowlaneError] = (
             HubUnreachable if response.is_server_error else ShadowlaneError
         )

@@ -6,6 +6,7 @@ from fastapi.responses import Response
 from shadowlane.config import Store
 from shadowlane.console.links import HubLinks
 from shadowlane.console.web import PAGE_SIZE, Offset, about_pair, page, page_router
+from shadowlane.features import parts
 from shadowlane.hub.comparisons import Searched, one_page, stored_comparisons
 from shadowlane.hub.context import HubIndex, HubStore
 from shadowlane.verdict.api import PairId, assess_known
@@ -55,9 +56,12 @@ async def comparison(request: Request, store: HubStore, index: HubIndex, id: str
         raise HTTPException(404, "there is no such comparison: it may be past retention")
     stored, pair_id = found[0], found[0].pair.id
     ids = await index.conversation(pair_id, stored.conversation) if stored.conversation else []
+    makers = (part.comparison_panels for part in parts(lambda feature: feature.hub()))
+    panels = [panel for make in makers if make for panel in await make(store, pair_id, id)]
     return await page(
         request,
         "comparison",
+        panels=panels,
         earlier=await _earlier(store, pair_id),
         stored=stored,
         links=HubLinks(pair_id),

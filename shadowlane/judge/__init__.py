@@ -1,9 +1,14 @@
 """A model scores sampled answers, and says whether the candidate's are worse."""
 
-from shadowlane.features import Feature, Hub, Jobs, Worker
+from shadowlane.features import Doctor, Feature, Hub, Jobs, Worker
 
 
 class JudgeFeature(Feature):
+    def doctor(self) -> Doctor:
+        from shadowlane.judge import doctor
+
+        return Doctor(lines=doctor.lines)
+
     def hub(self) -> Hub:
         from shadowlane.judge import metrics, pages
 

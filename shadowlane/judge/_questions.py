@@ -5,13 +5,13 @@ import re
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from diffing import Judged
 from shadow_core.record import Json
 from shadow_core.wire.shapes import loads, obj
-from shadowlane.judge.worker import Shown
+from shadowlane.judge._writer import Shown
 
 SCORES = (1, 2, 3, 4, 5)
 Choice = Literal["A", "B", "tie"]
-Preference = Literal["better", "same", "worse", "contradictory", "unknown"]
 
 _CHOICES: tuple[Choice, ...] = ("A", "B", "tie")
 _MAX_REASON = 200
@@ -99,8 +99,8 @@ def reason_in(reply: dict[str, Json]) -> str:
     return str(reply.get("reason", ""))[:_MAX_REASON]
 
 
-def preference(primary_first: Choice | None, primary_second: Choice | None) -> Preference:
-    """How a shadow run's answer stands to the primary's, from asking in both orders."""
+def preference(primary_first: Choice | None, primary_second: Choice | None) -> Judged:
+    """How the candidate's answer stands to the primary's, from asking in both orders."""
     if primary_first is None or primary_second is None:
         return "unknown"
     if "tie" in (primary_first, primary_second):

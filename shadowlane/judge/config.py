@@ -84,7 +84,12 @@ class JudgeConfig(Section):
     def scored_sides(self) -> list[Side]:
         return ["primary"] if self.primary_only else list(dict.fromkeys(self.score))
 
-    def digest(self, rules: str) -> str:
-        """Of the diff's rules, and of what decides the judge's counts."""
-        judge = json.dumps([self.model, self.criteria], sort_keys=True)
-        return hashlib.sha256(f"{rules}{judge}".encode()).hexdigest()[:12]
+    @property
+    def compares(self) -> bool:
+        return self.compare and not self.primary_only
+
+    @property
+    def digest(self) -> str:
+        """Of what decides its choices. Another judge's choices, and its trust, do not count."""
+        judge = json.dumps([self.model, self.criteria, self.parameters], sort_keys=True)
+        return hashlib.sha256(judge.encode()).hexdigest()[:12]

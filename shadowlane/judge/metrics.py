@@ -32,11 +32,10 @@ async def collect(store: Store, out: Families) -> None:
         out.counter("judge_samples", about, total("samples", end), outcome=end)
     for end in ("ok", "unusable", "failed"):
         out.counter("judge_calls", "Questions put to the judge.", total("calls", end), outcome=end)
-    for side in ("candidate", "control"):
-        for result in _PREFERENCES:
-            about = "How a side's answer stood to the primary's, asked in both orders."
-            count = total("preference", side, result)
-            out.counter("judge_preferences", about, count, side=side, result=result)
+    for result in _PREFERENCES:
+        about = "How the candidate's answer stood to the primary's, asked in both orders."
+        count = total("preference", "candidate", result)
+        out.counter("judge_preferences", about, count, side="candidate", result=result)
     for side in config.scored_sides:
         for name in config.criteria:
             counts = {float(score): total("score", side, name, score) for score in _SCORES}

@@ -3,12 +3,11 @@
 import json
 import random
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from shadow_core.record import Record
 from shadow_store import lua
-from shadow_store.recording import CountRow
 from shadow_store.types import CappedLog, TimedSet
 from shadowlane.config import Link
 from shadowlane.judge.config import JudgeConfig
@@ -55,20 +54,17 @@ return redis.call('MGET', key, key .. ':refused')
 """
 
 # A sample may be judged twice, and is counted once.
-_FINISH = f"""{lua.BLOBS}{lua.ADD_COUNTS}{lua.CAPPED_LOG}
-local name, pair = ARGV[1], ARGV[2]
+_FINISH = f"""{lua.CAPPED_LOG}
+local name = ARGV[1]
 if redis.call('ZREM', P .. 'judge:waiting', name) == 0 then return 0 end
 redis.call('HDEL', P .. 'judge:samples', name)
 redis.call('HDEL', P .. 'judge:seen', name)
-if redis.call('EXISTS', P .. 'pair:' .. pair) == 1 then
-  add_counts(pair, cjson.decode(ARGV[3]), tonumber(ARGV[4]))
-end
-for total, amount in pairs(cjson.decode(ARGV[5])) do
+for total, amount in pairs(cjson.decode(ARGV[2])) do
   redis.call('HINCRBYFLOAT', P .. 'judge:totals', total, amount)
 end
-for side, scored in pairs(cjson.decode(ARGV[6])) do
+for side, scored in pairs(cjson.decode(ARGV[3])) do
   local key = P .. 'judge:recent:' .. side
-  add_to_log(key, scored, ARGV[7])
+  add_to_log(key, scored, ARGV[4])
   redis.call('EXPIRE', key, {_KEEP_SECONDS})
 end
 return 1
@@ -90,8 +86,6 @@ class JudgedScore(Record):
 class Judgement:
     """All that judging one sample adds to the store."""
 
-    pair_id: str = ""
-    counts: Sequence[CountRow] = ()
     totals: dict[str, float] = field(default_factory=dict)
     scored: dict[str, JudgedScore] = field(default_factory=dict)  # by side
 
@@ -149,17 +143,14 @@ class Judgements:
 
     async def finish(self, name: str, outcome: Judgement) -> bool:
         scored = {side: each.to_json().decode() for side, each in outcome.scored.items()}
-        return bool(
-            await self._finish(
-                name,
-                outcome.pair_id,
-                json.dumps(outcome.counts),
-                self._link.config.retention.max_count_keys,
-                json.dumps(outcome.totals),
-                json.dumps(scored),
-                self._config.window,
-            )
-        )
+        totals = json.dumps(outcome.totals)
+        return bool(await self._finish(name, totals, json.dumps(scored), self._config.window))
+
+    async def add_totals(self, outcome: Judgement) -> None:
+        pipeline = self._link.redis.pipeline()
+        for total, amount in outcome.totals.items():
+            pipeline.hincrbyfloat(self._link.key("judge", "totals"), total, amount)
+        await self._link.call(pipeline.execute())
 
     async def state(self) -> JudgeState:
         link = self._link

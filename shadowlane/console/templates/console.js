@@ -1,5 +1,6 @@
 "use strict";
-// Every page works without this script. It refreshes live pages, and remembers who is signing.
+// Every page works without this script. It refreshes live pages, remembers who is signing, and
+// gives blind review its keys.
 const REFRESH_MS = 5000;
 const TIMEOUT_MS = 20000;
 
@@ -96,4 +97,22 @@ document.addEventListener("click", ({ target }) => {
 
 document.addEventListener("submit", ({ target }) => {
   if (target.elements.by) localStorage.by = target.elements.by.value;
+});
+
+const signature = document.querySelector(".choices [name=by]");
+if (signature) signature.value = localStorage.by ?? "";
+
+document.addEventListener("keydown", (event) => {
+  // A key that is held down must not label the pairs that follow.
+  if (event.repeat || event.ctrlKey || event.metaKey || event.altKey || event.isComposing) return;
+  if (event.target.matches("input, select, textarea")) {
+    if (["Enter", "Escape"].includes(event.key) && event.target.closest(".choices")) event.target.blur();
+    return;
+  }
+  const keyed = [...document.querySelectorAll("[data-key]")];
+  const target = keyed.find(({ dataset }) => dataset.key === event.key.toLowerCase());
+  if (!target) return;
+  event.preventDefault();
+  if (target.matches("input")) target.focus();
+  else target.click();
 });

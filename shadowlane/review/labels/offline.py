@@ -91,7 +91,7 @@ class Sitting:
         self._earlier: dict[str, deque[Redacted]] = {}
         self._drawn: dict[str, tuple[Label, Entry]] = {}
         self._skipped: set[str] = set()
-        self._said: Counter[str] = Counter()
+        self.said: Counter[str] = Counter()
 
     def offer(self, evidence: CaptureEvidence, stored: Redacted) -> None:
         stored, earlier = functools.cache(stored), deque[Redacted](maxlen=MOST_EARLIER)
@@ -119,9 +119,9 @@ class Sitting:
 
     def note_judged(self, entry: Entry, reason: JudgeReason) -> None:
         if entry.reason:
-            self._said[entry.reason.judged] -= 1
+            self.said[entry.reason.judged] -= 1
         entry.reason = reason
-        self._said[reason.judged] += 1
+        self.said[reason.judged] += 1
         for label, drawn in self._drawn.values():
             if drawn is entry:
                 label.judge, label.judged = self.judge, reason.judged
@@ -130,7 +130,7 @@ class Sitting:
         opinions = opinions_of((label for label, _ in self._drawn.values()), self.judge)
         if self.judge_opinion:
             record = judges_record(self._file.labels.values(), self.judge)
-            opinions.judge = replace(self.judge_opinion, said={**self._said}, record=record)
+            opinions.judge = replace(self.judge_opinion, said={**self.said}, record=record)
         return opinions
 
     def recall(self, among: int) -> None:

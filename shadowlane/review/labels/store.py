@@ -9,7 +9,7 @@ from diffing import JudgeOpinion, Opinions
 from shadow_core.errors import ShadowlaneError
 from shadow_store.stored import StoredComparison
 from shadow_store.types import Table, TimedSet
-from shadowlane.config import Link
+from shadowlane.config import Link, Store
 from shadowlane.review.labels.judged import JudgedPairs
 from shadowlane.review.labels.pools import PAIR_ID_LENGTH, Pools
 from shadowlane.review.labels.records import PICKED, Choice, Label, judges_record, opinions_of
@@ -31,6 +31,10 @@ end
 redis.call('SADD', P .. 'review:with-labels', ARGV[1])
 return 1
 """
+
+
+async def opinions(store: Store, pair_id: str) -> Opinions:
+    return await Labels(store.link).opinions(pair_id)
 
 
 class NoSuchPair(ShadowlaneError):
