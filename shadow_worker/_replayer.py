@@ -114,10 +114,10 @@ class Replayer:
         if await keep_trying(lambda: self._store.record(entry, recording)):
             log.info("compared", run_id=mirrored.id, differs=recording.differs)
             runs = primary, weighed.candidate, weighed.control
+            kept = weighed.evidence, recording.record
+            compared = Compared(mirrored, weighed.envelope, *runs, pair.id, self.door, *kept)
             for follow_up in self._follow_ups:
-                await follow_up.after_comparison(
-                    Compared(mirrored, weighed.envelope, *runs, pair.id, self.door)
-                )
+                await follow_up.after_comparison(compared)
 
     async def _read(self, entry: Entry) -> Captured:
         attempts = self._config.worker.max_attempts

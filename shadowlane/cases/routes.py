@@ -27,7 +27,9 @@ _ANY_OBJECT = {"required": True, "content": {"application/json": {"schema": {"ty
 
 ComparisonId = Annotated[str | None, Query(description="One comparison.")]
 FindingKey = Annotated[str | None, Query(description="This finding's examples.")]
-LabelId = Annotated[str | None, Query(description="A labelled pair's id, or `worse` for all those.")]
+LabelId = Annotated[
+    str | None, Query(description="A labelled pair's id, or `worse` for all those.")
+]
 
 
 @router.get("/cases")

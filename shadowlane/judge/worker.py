@@ -66,7 +66,9 @@ class JudgeSampler:
         writer = RedactingWriter(judge, redactor)
         try:
             request = writer.request(mirrored.request, config.mirror.max_body)
-            shown: dict[str, Shown] = {side: writer.run(run, config) for side, run in answered.items()}
+            shown: dict[str, Shown] = {
+                side: writer.run(run, config) for side, run in answered.items()
+            }
             sample = Sample(mirrored.id, time.time(), pair_id, request, shown, writer.cuts)
             wait = config.worker.conversation_idle if mirrored.conversation else 0
             await self._judgements.offer(f"{pair_id}:{conversation}", sample.to_json(), wait)

@@ -15,7 +15,6 @@ from shadowlane.review.labels.continuations import continuations
 from shadowlane.review.labels.desk import Desk
 from shadowlane.review.labels.records import Choice, Label
 from shadowlane.review.labels.sent import Sent, SentEvidence, SentPair
-
 from shadowlane.verdict.api import PairId, Signed
 
 router = APIRouter(prefix="/v1/review")
@@ -86,7 +85,9 @@ async def export(store: HubStore, desk: HubDesk, pair: PairId = None) -> Respons
         return json.dumps(line) + "\n"
 
     labels = [
-        each async for each in desk.labels.every() if each.candidate_is and pair in (None, each.pair)
+        each
+        async for each in desk.labels.every()
+        if each.candidate_is and pair in (None, each.pair)
     ]
 
     async def lines() -> AsyncIterator[str]:
@@ -98,7 +99,9 @@ async def export(store: HubStore, desk: HubDesk, pair: PairId = None) -> Respons
 
 
 @router.get("/verdict")
-async def verdict(desk: HubDesk, pair: PairId = None, backtest: BacktestId = None) -> dict[str, Json]:
+async def verdict(
+    desk: HubDesk, pair: PairId = None, backtest: BacktestId = None
+) -> dict[str, Json]:
     """The verdict on what is being labelled, which may be a backtest's candidate."""
     subject = await desk.subject(pair, backtest)
     return subject.verdict.to_dict() | {"pair": subject.pair_id or None}

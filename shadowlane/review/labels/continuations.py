@@ -21,7 +21,9 @@ class ShownCall(Record):
     def __str__(self) -> str:
         if self.kind in ("handoff", "guardrail"):
             tripped = self.kind == "guardrail"
-            return f"the guardrail {self.tool} tripped" if tripped else f"handed over to {self.tool}"
+            return (
+                f"the guardrail {self.tool} tripped" if tripped else f"handed over to {self.tool}"
+            )
         call = f"{self.tool}({_text(self.arguments)})"
         if self.result is None:
             return f"{call} {'failed' if self.failed else 'succeeded'}"
@@ -60,7 +62,9 @@ def _shown(call: Call, is_write: bool, others: list[Call], policy: Policy) -> Sh
     if is_write and not any(each.tool == call.tool and _result(each) == result for each in others):
         result = None
     kind = "write" if is_write else "read"
-    return ShownCall(policy.tool_name(call.tool), kind, call.arguments, result, call.outcome != "ok")
+    return ShownCall(
+        policy.tool_name(call.tool), kind, call.arguments, result, call.outcome != "ok"
+    )
 
 
 def _result(call: Call) -> Json:

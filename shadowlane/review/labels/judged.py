@@ -1,6 +1,5 @@
 """What the judge has said of the pairs, in Redis. The judge's own feature asks it."""
 
-
 import time
 from collections.abc import Sequence
 from typing import cast

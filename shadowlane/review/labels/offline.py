@@ -146,7 +146,9 @@ class Sitting:
         """The next pair that has no label. Those skipped in an earlier sitting come first."""
         for pool in keys_to_label(verdict, more):
             for label, _ in self._drawn.values():
-                if not (label.candidate_is or label.id in self._skipped) and label.counts_toward(pool):
+                if not (label.candidate_is or label.id in self._skipped) and label.counts_toward(
+                    pool
+                ):
                     return label
             for label, entry in self._undrawn(pool, verdict.conversations):
                 self._take(label, entry)

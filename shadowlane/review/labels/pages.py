@@ -31,7 +31,7 @@ async def label_page(
     more: bool = False,
     id: Short = "",
 ) -> Response:
-    """`reader` stands for one tab, so that a reload shows the same pair and others get their own."""
+    """`reader` stands for one tab: a reload shows the same pair, and others get their own."""
     subject = await desk.subject(pair, backtest)
     place = {"pair": subject.pair_id, "reader": reader or secrets.token_hex(8)}
     place |= {"key": key, "more": "1" if more else ""}

@@ -40,7 +40,9 @@ class Label(Record):
     judged: Judged | None = None
 
     @classmethod
-    def of(cls, id: str, pair_id: str, stored: StoredComparison, drawn_for: str, among: int = 0) -> Self:
+    def of(
+        cls, id: str, pair_id: str, stored: StoredComparison, drawn_for: str, among: int = 0
+    ) -> Self:
         """Which side is A is drawn here, and follows from nothing that a reader can see."""
         pair = stored.pair
         return cls(

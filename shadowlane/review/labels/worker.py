@@ -7,7 +7,6 @@ import structlog
 from diffing import CaptureEvidence
 from shadow_core.errors import RecordError
 from shadow_store import StoreError
-
 from shadow_worker.follow_up import Compared, FollowUp
 from shadowlane.config import Store
 from shadowlane.review.labels.pools import Pools

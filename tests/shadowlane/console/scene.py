@@ -17,6 +17,7 @@ from shadow_store import Store
 from shadow_store.status import AgentStatus, Spend, pair_of
 from shadow_worker.recordings import Recordings, add_spend
 from shadowlane.config import load_config
+from shadowlane.review.labels.worker import PairKeeper
 
 TOKEN = "the-hub-token"
 INGEST_TOKEN = "the-ingest-token"
@@ -116,6 +117,7 @@ class Scene(Service):
                 evidence = evidence_of(*runs, self.settings, entry.mirrored().conversation)
                 recording = Recordings(self.settings).of(evidence, entry.mirrored(), pair, spend)
                 await store.record(entry, recording)
+                await PairKeeper(store).offer(evidence, pair.id, recording.record)
 
         self.with_store(work)
         return pair.id, ids

@@ -5,22 +5,27 @@ import random
 import pytest
 from pydantic import ValidationError
 
-from diffing.gate._counts import tally_judged
+from diffing import evidence_of
 from dryrun.testing import Reply, ScriptedModel
 from harness.processes import free_port
-from shadow_core.run import Call, Run, RunError
+from shadow_core.replay import Handshake
+from shadow_core.run import Call, Run, Turn
 from shadow_core.traffic import Mirrored, Request, Response
 from shadow_store import Store
-from shadow_store.status import Pair
+from shadow_store.status import AgentStatus, pair_of
+from shadow_store.stored import Scrubber, redactor_of
 from shadowlane.config import Config
+from shadowlane.judge import doctor
 from shadowlane.judge._judging import judge_due
 from shadowlane.judge._questions import choice_in, read_reply, scores_in
 from shadowlane.judge.config import JudgeConfig
 from shadowlane.judge.store import Judgement, Judgements
 from shadowlane.judge.worker import JudgeSampler
+from shadowlane.review.labels.store import Labels
+from shadowlane.review.labels.worker import PairKeeper
 from tests.shadowlane.judge.judges import data_of, fair
 
-PAIR = Pair("v1", "v2", "b", "r", 0)
+CANDIDATE = Handshake("shadow", "v2", "b")
 AGENT = {"url": "http://127.0.0.1:1"}
 
 
@@ -29,29 +34,30 @@ class Bench:
         self.store, self.model = store, model
         self.judgements = Judgements(store.link, store.config.judge)
         self.sampler = JudgeSampler(store)
+        self.labels = Labels(store.link)
+        self.pair = pair_of(store.config, "v1", CANDIDATE, 0)
         self.offered = 0
 
-    async def offer(
-        self, candidate="wrong", control="right", said="hi", conversation=None, **primary
-    ):
+    async def offer(self, candidate="wrong", said="hi", conversation=None, **primary):
         self.offered += 1
-        run_id = f"run-{self.offered}"
+        run_id, config = f"run-{self.offered}", self.store.config
         request = Request("POST", "/chat", [], json.dumps({"message": said}).encode())
         mirrored = Mirrored(run_id, 0, request, Response(200), 1, conversation)
-        runs = [
-            Run(run_id, "v1", answer=each) if isinstance(each, str) else each
-            for each in (candidate, control)
-        ]
-        await self.sampler.offer(
-            mirrored, Run(run_id, "v1", answer="right", **primary), *runs, PAIR.id
-        )
+        if isinstance(candidate, str):
+            candidate = Run(run_id, "v1", turns=[Turn()], answer=candidate)
+        runs = Run(run_id, "v1", turns=[Turn()], answer="right", **primary), candidate
+        await self.sampler.offer(mirrored, *runs, self.pair.id)
+        evidence = evidence_of(*runs, None, config, conversation)
+        scrubber = Scrubber(redactor_of(config), config.mirror.max_body)
+        stored = scrubber.stored(evidence.comparison, mirrored, self.pair)
+        await PairKeeper(self.store).offer(evidence, self.pair.id, stored.to_json())
 
     async def judge(self):
         await judge_due(self.store, 60)
         return (await self.judgements.state()).totals
 
-    async def counts(self):
-        return (await self.store.evidence.read(PAIR.id)).counts
+    async def opinion(self):
+        return (await self.labels.opinions(self.pair.id)).judge
 
 
 @pytest.fixture
@@ -63,8 +69,9 @@ async def bench(redis_url, agent_name):
         judge = {"url": f"{model.url}/v1", "model": "gpt-4o-mini", "sample": 1} | judge
         about = {"name": agent_name, "redis_url": redis_url, "primary": AGENT, "candidate": AGENT}
         store = Store(Config(**about, judge=judge, **(config or {})))
-        await store.status.report("worker", 60, {}, PAIR)
         started.append(Bench(store, model))
+        agents = {"candidate": AgentStatus(0, CANDIDATE)}
+        await store.status.report("worker", 60, agents, started[-1].pair)
         return started[-1]
 
     yield start
@@ -73,29 +80,80 @@ async def bench(redis_url, agent_name):
         each.model.close()
 
 
-def tallied(*worse):
-    return {count.key: count.amount for count in tally_judged(*worse)}
-
-
-@pytest.mark.parametrize(
-    ("candidate", "control", "worse"),
-    [
-        ("wrong", "right", (True, False)),
-        ("right", "wrong", (False, True)),
-        ("wrong", None, (True, None)),
-        ("wrong", Run("r", answer="wrong", error=RunError("crash")), (True, None)),
-    ],
-)
-async def test_preferences_feed_the_judge_check(bench, candidate, control, worse):
-    it = await bench()
-    await it.offer(candidate, control)
+@pytest.mark.parametrize(("candidate", "judged"), [("wrong", "worse"), ("fine", "same")])
+async def test_each_pair_that_differs_is_compared_once_whatever_is_sampled(
+    bench, candidate, judged
+):
+    it = await bench(sample=0)
+    await it.offer(candidate)
+    await it.offer("right")
     await it.judge()
-    assert await it.counts() == tallied(*worse)
+    await it.judge()
+    assert ((await it.opinion()).said, it.model.calls) == ({judged: 1}, 2)
+    reason = await it.labels.judged.reason_for("run-1")
+    assert (reason.judged, reason.reason) == (judged, "scripted")
+
+
+@pytest.mark.parametrize("is_judged_first", [True, False])
+async def test_a_label_is_set_beside_the_judges_choice(bench, is_judged_first):
+    it = await bench(score=[])
+    await it.offer()
+    if is_judged_first:
+        await it.judge()
+    label, _ = await it.labels.draw(it.pair.id, "answers", "ada", 1)
+    await it.labels.choose(label.id, label.candidate_shown_as, "ada", "ada", "")
+    await it.judge()
+    assert (await it.opinion()).record == [(-1, 1)]
+
+
+async def test_another_judge_inherits_neither_choices_nor_trust(bench):
+    it = await bench(score=[])
+    await it.offer()
+    await it.judge()
+    label, _ = await it.labels.draw(it.pair.id, "answers", "ada", 1)
+    await it.labels.choose(label.id, "same", "ada", "ada", "")
+    opinion = await (await bench(model="another")).opinion()
+    assert (opinion.said, opinion.record) == ({}, [])
+
+
+async def test_the_judge_is_sent_nothing_that_only_one_side_records(bench):
+    it = await bench()
+    login = Call("dryrun.user", {}, "state", result={"username": "ann"})
+    memory = Call("load_history", {}, "state", result=["earlier words"])
+    refund = Call("refund", {"amount": 5}, "write", result="real-receipt")
+    inner = Call("charge_card", {}, "write", parent=2)
+    simulated = Call("refund", {"amount": 5}, "write", result="made-up", source="simulated")
+    candidate = Run("r", turns=[Turn()], calls=[simulated], answer="wrong")
+    await it.offer(candidate, calls=[login, memory, refund, inner])
+    await it.judge()
+    sent = [data_of(prompt) for prompt in it.model.prompts]
+    assert not any(word in str(sent) for word in ("ann", "earlier words", "charge_card"))
+    calls = {each[side]["tool_calls"] for each in sent if "A" in each for side in "AB"}
+    assert calls == {'refund({"amount": 5}) succeeded'}
+
+
+async def test_a_refused_judge_is_named_without_its_key(bench):
+    it = await bench(Reply(status=401), headers={"Authorization": "Bearer sk-very-secret"})
+    await it.offer()
+    await it.judge()
+    assert "401" in (await it.opinion()).trouble
+    [(level, subject, text)] = [line async for line in doctor.lines(it.store.config)]
+    assert (level, subject, "401" in text, "very-secret" in text) == (
+        "problem",
+        "judge",
+        True,
+        False,
+    )
+
+
+async def test_doctor_tries_the_judge(bench):
+    it = await bench()
+    assert [line[0] async for line in doctor.lines(it.store.config)] == ["ok"]
 
 
 async def test_answers_are_compared_in_both_orders_without_naming_a_side(bench):
     it = await bench(score=[])
-    await it.offer(control=None)
+    await it.offer()
     await it.judge()
     orders = sorted([data_of(p)[side]["answer"] for side in "AB"] for p in it.model.prompts)
     assert orders == [["right", "wrong"], ["wrong", "right"]]
@@ -116,21 +174,14 @@ async def test_a_judge_that_cannot_tell_adds_no_evidence(bench, reply, result, c
     it = await bench(reply, score=[])
     await it.offer()
     totals = await it.judge()
-    assert (totals[f"preference|candidate|{result}"], totals[f"calls|{call}"]) == (1, 4)
-    assert await it.counts() == {}
-
-
-async def test_an_unknown_control_does_not_count_against_the_candidate(bench):
-    it = await bench(lambda prompt: "?" if "puzzling" in prompt.user else fair(prompt))
-    await it.offer(control="puzzling")
-    assert (await it.judge())["preference|candidate|worse"] == 1
-    assert await it.counts() == {}
+    assert (totals[f"preference|candidate|{result}"], totals[f"calls|{call}"]) == (1, 2)
+    assert (await it.opinion()).said == {result: 1}
 
 
 async def test_an_unreachable_judge_spends_no_budget(bench):
     it = await bench(url=f"http://127.0.0.1:{free_port()}")
     await it.offer()
-    assert (await it.judge())["calls|failed"] == 6
+    assert (await it.judge())["calls|failed"] == 4
     state = await it.judgements.state()
     assert (state.tokens_today, state.budget_spent) == (0, False)
 
@@ -224,8 +275,8 @@ async def test_a_dead_jobs_sample_is_judged_again_and_counted_once(bench):
     await it.offer()
     name, _ = await it.judgements.claim(seconds=0)
     assert (await it.judge())["samples|judged"] == 1
-    assert not await it.judgements.finish(name, Judgement(PAIR.id, tally_judged(True, False)))
-    assert await it.counts() == tallied(True, False)
+    assert not await it.judgements.finish(name, Judgement(totals={"samples|judged": 1}))
+    assert (await it.judge())["samples|judged"] == 1
 
 
 async def test_a_corrupt_sample_is_counted_and_dropped(bench):
@@ -244,7 +295,7 @@ async def test_quality_is_low_only_with_enough_scores_of_the_current_build(bench
 
     assert await low_after("wrong") == []
     assert await low_after("wrong") == [("candidate", 1, ["run-1", "run-2"])]
-    assert await low_after(Run("r", "v1", "redeployed", answer="wrong")) == []
+    assert await low_after(Run("r", "v1", "redeployed", turns=[Turn()], answer="wrong")) == []
 
 
 @pytest.mark.parametrize(

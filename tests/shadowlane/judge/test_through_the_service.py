@@ -28,11 +28,10 @@ def serve(processes, redis_url):
                 kind="model",
                 primary={"url": model.url},
                 candidate={"url": candidate_url, "model": "new"},
-                gate={"limits": {"judge": 0.1}},
                 judge={"url": f"{judge.url}/v1", "model": "judge", "sample": 1} | options,
             ).start("gateway", "worker", "hub", "jobs")
-            body = {"model": "old", "messages": [{"role": "user", "content": "Is it so?"}]}
-            for _ in range(REQUESTS):
+            for number in range(REQUESTS):
+                body = {"model": "old", "messages": [{"role": "user", "content": f"Is {number}?"}]}
                 service.client.post("/v1/chat/completions", json=body).raise_for_status()
             judged = "shadowlane_judge_samples_total"
             wait_for(lambda: service.metric(judged, outcome="judged") == REQUESTS, 120, 0.3)
