@@ -22,7 +22,6 @@ from shadowlane.judge.offline import OfflineJudge
 from shadowlane.review.labels.offline import Sitting
 from shadowlane.review.labels.records import JudgeReason
 
-
 _PAIR = Pair("v1", "v2", "", "", 0)
 _CLEAR = 0.15  # the least difference of two scores that is no tie
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 
 from diffing.comparing._check_list import JUDGE, LABELS, is_about_effects
 from diffing.comparing._findings import Finding
-from diffing.gate._checks import ALPHA, percent
+from diffing.gate._checks import ALPHA
 from diffing.gate._counts import CONVERSATIONS, DIFFERING
 from diffing.gate._opinions import (
     SCORES,
@@ -21,7 +21,7 @@ from diffing.gate._opinions import (
     agreement_of,
     still_agrees,
 )
-from diffing.gate._verdict import Check, ReviewItem, TrafficStatus, Verdict
+from diffing.gate._verdict import Check, ReviewItem, TrafficStatus, Verdict, percent
 from diffing.stats._assisted import LABEL_BETS, is_shown_above, is_shown_below
 from diffing.stats._betting import PASS_BETS, Below
 from shadow_core.config.policy import Policy
@@ -208,9 +208,8 @@ def hear(
         heard.agreement = agreement_of(judge.record)
         for result in judge.said.keys() & SCORES.keys():
             predicted[SCORES[result]] += judge.said[result]
-        predicted -= Counter(
-            each.judged for each in opinions.drawn if None not in (each.label, each.judged)
-        )
+        labelled = (each for each in opinions.drawn if each.label is not None)
+        predicted -= Counter(each.judged for each in labelled if each.judged is not None)
     labels = _Labels(opinions.drawn, predicted)
     if differing.count:
         _hear_labels(heard, labels, differing, judge, policy)
