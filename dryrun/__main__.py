@@ -13,6 +13,7 @@ from wsgiref.simple_server import WSGIRequestHandler, WSGIServer
 
 import dryrun
 from dryrun.runtime._process import process
+from dryrun.runtime._recorder import current
 from shadow_core.errors import ConfigError, ShadowlaneError
 
 
@@ -32,6 +33,9 @@ class _QuietHandler(WSGIRequestHandler):
 
 
 def _no_routes(_: Any, start_response: Any) -> list[bytes]:
+    if current() is None:  # a health check, since the middleware refuses all else
+        start_response("200 OK", [("content-type", "text/plain")])
+        return [b"ok\n"]
     start_response("404 Not Found", [("content-type", "text/plain")])
     return [b"this process has entries only; if the primary has routes too, serve its web app\n"]
 

@@ -9,7 +9,7 @@ from shadow_core.caller import Caller
 from shadow_core.errors import RecordError
 from shadow_core.record import Record
 from shadow_core.reuse import Reuse
-from shadow_core.run import Call, Mode, Run, ToolKind
+from shadow_core.run import Blocked, Call, Mode, Run, ToolKind
 from shadow_core.sent_requests import PutBack
 from shadow_core.traffic import Request, Response
 
@@ -72,6 +72,7 @@ class Handshake(Record):
     wall: WallStatus | None = None  # None: a live process, or an SDK that has no wall
     without_adapter: list[str] = field(default_factory=list)  # agent frameworks that it imported
     unguarded: list[str] = field(default_factory=list)  # connections that no guard understands
+    stopped_in_reads: list[Blocked] = field(default_factory=list)  # the first few, for `doctor`
     protocol: int = PROTOCOL
     # The fingerprint of each function that a replay stands in for, by the name of its calls.
     # Several under one name have a space between them.

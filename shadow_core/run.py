@@ -141,10 +141,20 @@ class Call(Record):
 
 @dataclass(slots=True)
 class Blocked(Record):
-    """A side effect outside any declared tool, which the tripwire stopped."""
+    """A side effect outside any declared write, which a shadow process stopped."""
 
     kind: str  # http, smtp, subprocess, file, hosted_tool, ...
     target: str
+    # Inside a read, where only a person can tell whether it writes: the read, and the entry of
+    # the allowlist that would let it through.
+    read: str | None = None
+    allow: str | None = None
+
+    def advice(self) -> str:
+        return (
+            f"if it changes nothing, add dryrun.instrument(allow=[{self.allow!r}]). "
+            "If it writes, move it into a function under @dryrun.write"
+        )
 
 
 @dataclass(slots=True)

@@ -95,6 +95,12 @@ def error_findings(run: Run, primary: Run) -> Iterator[Finding]:
     elif (cause := _model_failure(run)) and not (primary.error or _model_failure(primary)):
         yield _error("error:model", "the last model call fails", "error", cause)
     for blocked in run.blocked:
+        if blocked.read:  # it may be a search, so it fails no check, and waits for a person
+            read = label(blocked.read)
+            title = f"something that may write was stopped inside the read `{read}`"
+            detail = f"{blocked.target}: {blocked.advice()}"
+            yield Finding(f"stopped_in_read:{read}", title, "stopped_in_read", detail=detail)
+            continue
         kind = label(blocked.kind)
         finding = _error(f"blocked:{kind}", f"blocked side effect: `{kind}`", "blocked", "")
         finding.write, finding.detail = True, blocked.target

@@ -232,12 +232,12 @@ class Recorder:
     def handoff(self, agent: str) -> None:
         self.add(Call(agent, {}, "read", handoff=True))
 
-    def note_blocked(self, kind: str, target: str) -> None:
+    def note_blocked(self, stopped: Blocked) -> None:
         with self.lock:
             if len(self.run.blocked) >= _MAX_BLOCKED:
                 process.count("limit_max_blocked")
             elif not self.closed:
-                self.run.blocked.append(Blocked(kind, target[:MAX_MESSAGE]))
+                self.run.blocked.append(stopped)
 
     def hold(self) -> None:
         with self.lock:

@@ -16,7 +16,9 @@ from dryrun.serve._endpoint import (
     Head,
     Replay,
     base_of,
+    refusal,
 )
+from dryrun.serve._health import REFUSAL, refuses
 from dryrun.serve._live import LiveRequest, note_crash
 from dryrun.serve._sender import flush_all
 from shadow_core.caller import Caller
@@ -69,11 +71,25 @@ def _head_of(scope: Message) -> Head:
     return scope["method"].encode(), target, fields, has_body
 
 
+def _is_refused(scope: Message) -> bool:
+    if scope["type"] == "http" and base_of(scope["path"]) is not None:
+        return False
+    path = scope.get("path", "").removeprefix(scope.get("root_path") or "")
+    headers = dict(_as_text(scope.get("headers", ())))
+    return refuses(scope.get("method", ""), path, bool(scope.get("query_string")), headers)
+
+
+async def _send_reply(reply: EndpointReply, send: Send) -> None:
+    headers = _as_bytes(reply.headers)
+    await send({"type": "http.response.start", "status": reply.status, "headers": headers})
+    await send({"type": "http.response.body", "body": reply.body})
+
+
 class Middleware(Endpoint):
     """Wraps an ASGI app. Put it outermost, so that the app's auth sees a replayed request.
 
     In a live process it records the requests that are sampled. In a shadow process it takes
-    replays. For a WSGI app, use `WSGIMiddleware`.
+    replays and health checks, and refuses users. For a WSGI app, use `WSGIMiddleware`.
     """
 
     _wraps_wsgi = False
@@ -82,16 +98,18 @@ class Middleware(Endpoint):
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
             await self.app(scope, receive, self._flushing(send))
+        elif process.shadow and _is_refused(scope):
+            if scope["type"] == "http":
+                await _send_reply(refusal(503, REFUSAL), send)
+            else:
+                await send({"type": "websocket.close", "code": 1013, "reason": REFUSAL})
         elif scope["type"] != "http":
             if not _take_marks(scope)[1] and self._sender and scope["type"] == "websocket":
                 self._sender.start()
                 self._sender.skip("websocket")
             await self.app(scope, receive, send)
         elif (base := base_of(scope["path"])) is not None:
-            reply = await self._serve(scope, receive, base)
-            headers = _as_bytes(reply.headers)
-            await send({"type": "http.response.start", "status": reply.status, "headers": headers})
-            await send({"type": "http.response.body", "body": reply.body})
+            await _send_reply(await self._serve(scope, receive, base), send)
         elif live := self._begin(scope, *_take_marks(scope)):
             await _Tap(live, scope, receive, send).run(self.app)
         elif (leaked := current_run.get()) and leaked.closed:

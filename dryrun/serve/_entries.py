@@ -15,12 +15,14 @@ from urllib.parse import quote
 from dryrun.codec._values import Encoder, TooLarge
 from dryrun.runtime import _threads
 from dryrun.runtime._code import tool_code
+from dryrun.runtime._errors import SideEffectBlocked
 from dryrun.runtime._fingerprint import fingerprint
 from dryrun.runtime._process import process
-from dryrun.runtime._recorder import Recorder, current, current_call, recording
+from dryrun.runtime._recorder import Recorder, current, current_call, current_run, recording
 from dryrun.runtime._tool import Tool
 from dryrun.serve._exporter import exporter
 from dryrun.serve._handshake import handshake_of
+from dryrun.serve._health import REFUSAL, note_refusal
 from dryrun.serve._live import note_crash
 from dryrun.serve._sender import flush_all
 from dryrun.serve._stand_ins import packed
@@ -62,6 +64,10 @@ class EntryFunction:
 
     def as_write(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Tool, Any]:
         """To the run that calls it, an entry is a write: the job is judged on its own."""
+        if process.shadow and current_run.get() is None:
+            # A user's job. If this returned, its queue would take the job for done.
+            note_refusal()
+            raise SideEffectBlocked(f"{self.name} was called outside any replay: {REFUSAL}")
         return Tool(self.name, "write", simulate=lambda _: None), self.signature.bind(args, kwargs)
 
     @contextlib.contextmanager

@@ -4,6 +4,7 @@ from dryrun.integrations._unadapted import without_adapter
 from dryrun.runtime._code import process_name, tool_code
 from dryrun.runtime._process import process
 from dryrun.safety.guards import unguarded_connections
+from dryrun.safety.tripwire._rules import stopped_in_reads
 from shadow_core.replay import DeclaredTool, Handshake, WallStatus
 from shadow_core.run import agreed_kind
 from shadow_core.traffic import without_credentials
@@ -28,6 +29,7 @@ def handshake_of(version: str, build: str) -> Handshake:
         wall=_wall_status() if process.shadow else None,
         without_adapter=without_adapter(process.frameworks),
         unguarded=unguarded_connections(),
+        stopped_in_reads=list(stopped_in_reads.values()),
         code=tool_code.current(),
         process=process_name(),
     )

@@ -19,6 +19,7 @@ from dryrun.serve._endpoint import (
     base_of,
     refusal,
 )
+from dryrun.serve._health import REFUSAL, refuses
 from dryrun.serve._live import LiveRequest, note_crash
 from shadow_core.caller import Caller
 from shadow_core.replay import (
@@ -72,6 +73,16 @@ def _head_of(environ: Environ) -> Head:
     return _bytes(environ["REQUEST_METHOD"]), target, fields, _body_length(environ) != 0
 
 
+def _headers_of(environ: Environ) -> dict[str, str]:
+    named = ((key, value) for key, value in environ.items() if key.startswith("HTTP_"))
+    return {key[5:].lower().replace("_", "-"): value for key, value in named}
+
+
+def _is_refused(environ: Environ) -> bool:
+    path, has_query = environ.get("PATH_INFO", ""), bool(environ.get("QUERY_STRING"))
+    return refuses(environ["REQUEST_METHOD"], path, has_query, _headers_of(environ))
+
+
 class WSGIMiddleware(Endpoint):
     """`Middleware` for a WSGI app, such as Flask's `app.wsgi_app` or Django's `application`."""
 
@@ -79,8 +90,9 @@ class WSGIMiddleware(Endpoint):
     _head_of = staticmethod(_head_of)
 
     def __call__(self, environ: Environ, start_response: StartResponse) -> Iterable[bytes]:
-        if (base := base_of(environ.get("PATH_INFO", ""))) is not None:
-            reply = self._serve(environ, base)
+        base = base_of(environ.get("PATH_INFO", ""))
+        if base is not None or (process.shadow and _is_refused(environ)):
+            reply = refusal(503, REFUSAL) if base is None else self._serve(environ, base)
             start_response(reply.status_line, reply.headers)
             return [reply.body]
         run_id = environ.pop(_RUN_KEY, None)
@@ -92,11 +104,7 @@ class WSGIMiddleware(Endpoint):
         return body
 
     def _serve(self, environ: Environ, base: str) -> EndpointReply:
-        headers = {
-            key[5:].lower().replace("_", "-"): value
-            for key, value in environ.items()
-            if key.startswith("HTTP_")
-        }
+        headers = _headers_of(environ)
         peer = environ.get("REMOTE_ADDR") or "localhost"  # only a Unix socket has none
         if reply := self._reply(environ["REQUEST_METHOD"], environ["PATH_INFO"], headers, peer):
             return reply

@@ -38,6 +38,7 @@ async def check_safety(config: Config, handshakes: dict[str, Handshake], out: Re
         if handshake.mode == "shadow":
             _wall(config, side, handshake, out)
             note_unguarded(side, handshake, out)
+            _stopped(side, handshake, out)
     for side in config.launched.keys() - handshakes.keys():
         with contextlib.suppress(OSError):
             if problem := config.launcher_file(f"{side}.problem").read_text("utf-8"):
@@ -51,8 +52,19 @@ def note_unguarded(side: str, handshake: Handshake, out: Results) -> None:
     for connection in handshake.unguarded:
         out.note(
             side,
-            f"no guard understands its connection to {connection}, so in a run it may send there "
-            "only inside @dryrun.read: declare the code that uses it, or allow the address",
+            f"no guard understands its connection to {connection}, so in a run it may send "
+            "nothing: put the code that uses it under @dryrun.write, or allow the address",
+        )
+
+
+def _stopped(side: str, handshake: Handshake, out: Results) -> None:
+    for each in handshake.stopped_in_reads:
+        out.problem(side, f"{each.target} was stopped inside the read {each.read}: {each.advice()}")
+    if refused_requests := handshake.counters.get("refused_requests"):
+        out.note(
+            side,
+            f"it refused {refused_requests:,} requests that were no replays. Keep it out of your "
+            "load balancer and off your queues. If they were health checks, point them at /health",
         )
 
 

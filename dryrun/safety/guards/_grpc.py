@@ -3,10 +3,9 @@
 import re
 from typing import Any
 
-from dryrun.runtime._threads import is_permitted
 from dryrun.safety.guards._rules import check_first, patcher, stop
 from dryrun.safety.policy import allowlist
-from dryrun.safety.tripwire._rules import is_armed
+from dryrun.safety.tripwire._rules import enclosing_read, is_armed
 from dryrun.safety.wall import admit
 from dryrun.tools._verbs import kind_of_name
 
@@ -36,7 +35,7 @@ def _check(call: Any, *_: Any, **__: Any) -> None:
     kind = kind_of(method)
     if kind == "read" or allowlist.has_url(url):
         return
-    if kind == "write" or is_armed() or (kind == "unknown" and not is_permitted.get()):
+    if kind == "write" or (is_armed() and (kind == "unknown" or not enclosing_read())):
         stop("grpc", url, "a call")
 
 

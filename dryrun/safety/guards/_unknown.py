@@ -84,10 +84,10 @@ def _check(sender: str, own: Any, peer: Any) -> None:
         process.count("limit_unguarded_connections")
     if current_run.get() and is_armed():
         advice = (
-            "no guard can tell whether it writes. Move it into a function under @dryrun.read or "
+            "no guard can tell whether it writes. Move it into a function under "
             f"@dryrun.write, or call dryrun.instrument(allow=[{entry!r}])"
         )
-        block("socket", name, advice)
+        block("socket", name, advice, entry=entry)
 
 
 def _check_socket(sock: Any, *_: Any, **__: Any) -> None:

@@ -4,49 +4,21 @@
 """
 
 import json
-import re
 from typing import Any
 from urllib.parse import urlsplit
 
-from dryrun.runtime._threads import is_permitted
 from dryrun.safety._hosted_tools import refuse_hosted_writes
-from dryrun.safety.guards._rules import check_first, opens_connections, patcher, stop, url_of
+from dryrun.safety.guards._rules import check_first, opens_connections, patcher, url_of
 from dryrun.safety.policy import allowlist
-from dryrun.safety.tripwire._rules import is_armed
-from dryrun.tools._verbs import kind_of_name
+from dryrun.safety.queries import is_known_message
+from dryrun.safety.tripwire._rules import block, is_armed
 from shadow_core.wire import ModelCall
 
 _CONTROL_FRAMES = 8  # the lowest opcode of close, ping and pong
-_NAMING_KEYS = ("method", "action", "op", "operation", "command", "cmd", "type", "event")
 
 
 def _is_to_a_model(url: str) -> bool:
     return urlsplit(url).path.rstrip("/").endswith(("/responses", "/realtime"))
-
-
-def _names_a_write(message: Any) -> bool:
-    """By a JSON message's method or only key, a GraphQL mutation, or the first word of text."""
-    if not isinstance(message, str | bytes | bytearray):
-        return False
-    text = message if isinstance(message, str) else message.decode(errors="replace")
-    try:
-        event = json.loads(text)
-    except ValueError:
-        return any(kind_of_name(word) == "write" for word in re.findall(r"\A\s*[\w.]+", text))
-    return any(map(_is_write, event if isinstance(event, list) else [event]))
-
-
-def _is_write(event: Any) -> bool:
-    if not isinstance(event, dict):
-        return False
-    payload = event.get("payload")
-    if isinstance(query := (payload if isinstance(payload, dict) else event).get("query"), str):
-        if re.search(r"^\s*mutation\b\s*\w*\s*[({]", query, re.MULTILINE):
-            return True
-        if event.get("type") == "start":  # the older GraphQL protocol's word for any operation
-            return False
-    names = [event[key] for key in _NAMING_KEYS if key in event] or [*event] * (len(event) == 1)
-    return any(isinstance(name, str) and kind_of_name(name) == "write" for name in names)
 
 
 def _model_request(url: str, message: Any) -> dict[str, Any] | None:
@@ -72,10 +44,8 @@ def _model_request(url: str, message: Any) -> dict[str, Any] | None:
 def _check(url: str, message: Any) -> None:
     if (request := _model_request(url, message)) is not None:
         refuse_hosted_writes(ModelCall("openai-responses", True, None, True, request))
-    if allowlist.has_url(url) or is_permitted.get():
-        return
-    if is_armed() or (not _is_to_a_model(url) and _names_a_write(message)):
-        stop("websocket", url, "a message")
+    if is_armed() and not allowlist.has_url(url) and not is_known_message(message):
+        block("websocket", f"{url}: a message", entry=url)
 
 
 def _plain(url: Any) -> str:

@@ -72,7 +72,7 @@ def _located(path: Any, dir_fd: int | None) -> str:
 
 def _check(real_path: str) -> None:
     if not allowlist.has_file(real_path) and not called_from(*_HARMLESS_WRITERS):
-        block("file", real_path)
+        block("file", real_path, entry=real_path)
 
 
 def _check_content(path: Any, dir_fd: int | None = None) -> None:

@@ -1,35 +1,85 @@
 """HTTP writes and mail, stopped at each request, since a pooled connection never reconnects."""
 
+import functools
+from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any
+from urllib.parse import urlsplit
 
 from dryrun.safety.policy import allowlist
-from dryrun.safety.tripwire._rules import block, check_before, check_events, patcher
+from dryrun.safety.queries import is_known_query
+from dryrun.safety.tripwire._rules import block, check_before, check_events, is_armed, patcher
 from shadow_core.traffic import without_credentials
 
-_SAFE_METHODS = frozenset({"GET", "HEAD", "OPTIONS"})
+_SAFE_METHODS = frozenset({"GET", "HEAD", "OPTIONS", "QUERY", "PROPFIND"})
+
+# The path of the query that is being sent. http.client's last check comes before any body.
+_query_path: ContextVar[str | None] = ContextVar("dryrun_query_path", default=None)
 
 
-def _check_http(method: Any, url: Any) -> None:
-    method = str(method).upper()
-    if method not in _SAFE_METHODS and not allowlist.has_url(str(url)):
-        block("http", f"{method} {without_credentials(str(url))}")
+def _check_http(method: Any, url: Any, body: object = None) -> None:
+    method, url = str(method).upper(), str(url)
+    if method in _SAFE_METHODS or allowlist.has_url(url):
+        return
+    if method == "POST" and (_query_path.get() == _path_of(url) or is_known_query(url, body)):
+        return
+    plain = without_credentials(url)
+    block("http", f"{method} {plain}", entry=plain)
 
 
-def _check_request(_: Any, request: Any, *args: Any, **kwargs: Any) -> None:
-    _check_http(request.method, request.url)
+def _path_of(url: str) -> str:
+    return urlsplit(url).path or "/"
+
+
+def _sending(method: Any, url: str, body: object, send: Callable[[], Any]) -> Any:
+    if not is_armed():
+        return send()
+    _check_http(method, url, body)
+    token = _query_path.set(_path_of(url) if is_known_query(url, body) else _query_path.get())
+    try:
+        return send()
+    finally:
+        _query_path.reset(token)
+
+
+def _check_httpx(_: Any, request: Any, *args: Any, **kwargs: Any) -> None:
+    _check_http(request.method, request.url, getattr(request, "_content", None))
 
 
 def _address(host: str, port: int) -> str:
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
+def _url_on(connection: Any, url: str) -> str:
+    if url.startswith(("http://", "https://")):  # whole already, if it goes to a proxy
+        return url
+    scheme = "https" if connection.default_port == 443 else "http"
+    host = getattr(connection, "_tunnel_host", None) or connection.host
+    port = getattr(connection, "_tunnel_port", None) or connection.port
+    return f"{scheme}://{_address(host, port)}{url}"
+
+
 def _check_connection(connection: Any, method: str, url: str, *args: Any, **kwargs: Any) -> None:
-    if not url.startswith(("http://", "https://")):  # whole already, if it goes to a proxy
-        scheme = "https" if connection.default_port == 443 else "http"
-        host = getattr(connection, "_tunnel_host", None) or connection.host
-        port = getattr(connection, "_tunnel_port", None) or connection.port
-        url = f"{scheme}://{_address(host, port)}{url}"
-    _check_http(method, url)
+    _check_http(method, _url_on(connection, url))
+
+
+def _request(
+    original: Any,
+    connection: Any,
+    /,
+    method: str,
+    url: str,
+    body: Any = None,
+    *args: Any,
+    **kwargs: Any,
+) -> Any:
+    send = functools.partial(original, connection, method, url, body, *args, **kwargs)
+    return _sending(method, _url_on(connection, url), body, send)
+
+
+def _send(original: Any, adapter: Any, /, request: Any, *args: Any, **kwargs: Any) -> Any:
+    send = functools.partial(original, adapter, request, *args, **kwargs)
+    return _sending(request.method, str(request.url), request.body, send)
 
 
 def _check_smtp(host: str, port: int) -> None:
@@ -49,15 +99,22 @@ def _smtp_sends(client: Any, _: Any) -> None:
 
 
 def _patch_httpx(module: Any) -> None:
-    check_before(module.HTTPTransport, "handle_request", _check_request)
-    check_before(module.AsyncHTTPTransport, "handle_async_request", _check_request)
+    check_before(module.HTTPTransport, "handle_request", _check_httpx)
+    check_before(module.AsyncHTTPTransport, "handle_async_request", _check_httpx)
 
 
 def _patch_aiohttp(module: Any) -> None:
-    def check(session: Any, method: str, str_or_url: Any, *args: Any, **kwargs: Any) -> None:
-        _check_http(method, session._build_url(str_or_url))
+    """It makes one such object for each request, and again for each redirect."""
 
-    check_before(module.ClientSession, "_request", check)
+    def check(request: Any, method: str, url: Any, *args: Any, data: Any = None, **_: Any) -> None:
+        _check_http(method, url, getattr(data, "_value", data))
+
+    check_before(module.ClientRequest, "__init__", check)
+
+
+def _patch_http_client(module: Any) -> None:
+    check_before(module.HTTPConnection, "putrequest", _check_connection)
+    patcher.patch(module.HTTPConnection, "request", _request)
 
 
 def install() -> None:
@@ -65,15 +122,16 @@ def install() -> None:
     patcher.when_imported("httpx2", _patch_httpx)
     patcher.when_imported("aiohttp", _patch_aiohttp)
     # http.client is under requests and urllib too, but they would rewrap an error from down there.
+    patcher.when_imported("http.client", _patch_http_client)
     patcher.when_imported(
-        "http.client", lambda m: check_before(m.HTTPConnection, "putrequest", _check_connection)
+        "urllib3.connection", lambda m: patcher.patch(m.HTTPConnection, "request", _request)
     )
     patcher.when_imported(
-        "requests.adapters", lambda m: check_before(m.HTTPAdapter, "send", _check_request)
+        "requests.adapters", lambda m: patcher.patch(m.HTTPAdapter, "send", _send)
     )
     check_events(
         {
-            "urllib.Request": lambda url, data, headers, method: _check_http(method, url),
+            "urllib.Request": lambda url, data, headers, method: _check_http(method, url, data),
             "smtplib.connect": _smtp_connects,
             "smtplib.send": _smtp_sends,
         }

@@ -5,9 +5,18 @@ import re
 from typing import Any
 
 from dryrun.safety.policy import allowlist
-from dryrun.safety.tripwire._rules import block, called_from, check_before, check_events, patcher
+from dryrun.safety.tripwire._rules import (
+    block,
+    called_from,
+    check_before,
+    check_events,
+    enclosing_read,
+    patcher,
+)
 
 _SHELLS = ("/bin/sh", "/bin/bash")
+# No option makes one of these write, or run another program.
+_ONLY_READ = ("cat", "cut", "du", "echo", "grep", "head", "jq", "ls", "pwd", "stat", "tail", "wc")
 _PLAIN_COMMAND = re.compile(r"[\w ./=:,@+-]+")
 
 
@@ -15,9 +24,12 @@ def _check_program(program: Any) -> None:
     name = os.fsdecode(program)
     if allowlist.has_program(name):
         return
+    if os.path.basename(name) in _ONLY_READ and enclosing_read():
+        return
     # The standard library asks `uname` and `ldconfig` about the machine, for model SDKs too.
     if not called_from("platform", "ctypes.util", "uuid"):
-        block("subprocess", name)  # without its arguments, which may hold secrets
+        # Without its arguments, which may hold secrets.
+        block("subprocess", name, entry=f"exec:{os.path.basename(name)}")
 
 
 def _check_shell(command: Any) -> None:

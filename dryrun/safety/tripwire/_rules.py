@@ -10,10 +10,14 @@ from typing import Any, NoReturn
 from dryrun.runtime._errors import SideEffectBlocked
 from dryrun.runtime._patching import Patcher
 from dryrun.runtime._process import log, process
-from dryrun.runtime._recorder import current, enclosing_call
+from dryrun.runtime._recorder import MAX_MESSAGE, current, enclosing_call
 from dryrun.runtime._threads import is_permitted
+from shadow_core.run import Blocked
+
+_MAX_LISTED = 20
 
 patcher = Patcher()
+stopped_in_reads: dict[tuple[str, str], Blocked] = {}  # for the handshake
 
 
 @contextlib.contextmanager
@@ -27,10 +31,15 @@ def permitted() -> Iterator[None]:
 
 
 def is_armed() -> bool:
-    if not (process.instrumented and process.shadow) or is_permitted.get():
-        return False
+    return process.instrumented and process.shadow and not is_permitted.get()
+
+
+def enclosing_read() -> str | None:
+    """The read or state load that is running for real around the caller."""
     invocation = enclosing_call()
-    return invocation is None or invocation.writes or invocation.call.source != "live"
+    if invocation is None or invocation.writes or invocation.call.source != "live":
+        return None
+    return invocation.tool.name
 
 
 def called_from(*modules: str) -> bool:
@@ -43,13 +52,23 @@ def called_from(*modules: str) -> bool:
     return False
 
 
-def block(kind: str, target: str, advice: str = "") -> NoReturn:
-    """Records first, because frameworks swallow exceptions."""
+def block(kind: str, target: str, advice: str = "", *, entry: str | None = None) -> NoReturn:
+    """Records first, because frameworks swallow exceptions.
+
+    `entry` would allow it, and is given where only a person can tell whether it writes.
+    """
+    stopped = Blocked(kind, target[:MAX_MESSAGE])
+    if entry and (read := enclosing_read()):
+        stopped.read, stopped.allow = read, entry[:MAX_MESSAGE]
+        advice = stopped.advice()
+        if len(stopped_in_reads) < _MAX_LISTED:
+            stopped_in_reads.setdefault((read, entry), stopped)
     if recorder := current():
-        recorder.note_blocked(kind, target)
+        recorder.note_blocked(stopped)
     elif process.count("blocked_outside_a_run") == 1:
         log.warning("stopped a side effect outside any run (%s): %r", kind, target)
-    advice = advice or "move it into a declared tool, or list it in dryrun.instrument(allow=[...])"
+    allow = repr(entry) if entry else "..."
+    advice = advice or f"move it under @dryrun.write, or call dryrun.instrument(allow=[{allow}])"
     raise SideEffectBlocked(f"a shadow process stopped a side effect ({kind}: {target}): {advice}")
 
 

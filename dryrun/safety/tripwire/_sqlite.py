@@ -41,7 +41,7 @@ def _patch_sqlite(sqlite3: Any) -> None:
         if not current_run.get() or not is_armed() or allowlist.has_file(path):
             return sqlite3.SQLITE_OK
         with contextlib.suppress(SideEffectBlocked):  # SQLite raises its own error instead
-            block("sqlite", f"{path}: {table}")
+            block("sqlite", f"{path}: {table}", entry=path)
         return sqlite3.SQLITE_DENY
 
     def connect(original: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -23,6 +23,7 @@ from dryrun.safety.wall._channel import (
 )
 from dryrun.safety.wall._passes import is_opening, opening
 from shadow_core.replay import WallRefusal, WallStatus
+from shadow_core.run import Blocked
 
 # Where the clients connect whose every request the tripwire checks: module, class and method.
 _GUARDED = (
@@ -61,7 +62,7 @@ def status() -> WallStatus:
 def note_refusals(recorder: Recorder) -> None:
     """Call it as a run ends."""
     for kind, target in ask("claim", _key(recorder), recorder.started) or ():
-        recorder.note_blocked(kind, target)
+        recorder.note_blocked(Blocked(kind, target))
 
 
 def _key(recorder: Recorder | None) -> str:

@@ -13,7 +13,6 @@ from dryrun.safety.guards._jobs import named_arguments
 from dryrun.safety.guards._postgres_statements import classify
 from dryrun.safety.guards._redis import _commands, _packed
 from dryrun.safety.guards._sql import MYSQL, POSTGRES, literal, statements
-from dryrun.safety.guards._websockets import _names_a_write
 from harness.processes import clean_environment
 
 awkward = st.text("ab ;'\"`\\$-/*#\né")
@@ -78,24 +77,6 @@ def test_what_a_read_only_transaction_would_not_settle(sql, kind):
 )
 def test_a_grpc_method_is_judged_by_its_verbs(method, kind):
     assert kind_of(method) == kind
-
-
-@pytest.mark.parametrize(
-    ("message", "writes"),
-    [
-        ("refund 7", True),
-        (b'{"jsonrpc": "2.0", "method": "orders.cancel", "id": 1}', True),
-        ('[{"action": "getPrice"}, {"action": "placeOrder"}]', True),
-        ('{"type": "subscribe", "payload": {"query": "mutation Pay { pay }"}}', True),
-        ('{"type": "start", "payload": {"query": "query { price }"}}', False),
-        ('{"method": "get_refund", "params": {"note": "delete"}}', False),
-        ('{"query": "how do I cancel"}', False),
-        ("price of a refund", False),
-        (b"\xff\x00", False),
-    ],
-)
-def test_a_websocket_message_in_a_read_is_judged_by_its_verb(message, writes):
-    assert _names_a_write(message) == writes
 
 
 def test_an_aws_operation_is_judged_by_its_name_and_statement():

@@ -4,6 +4,7 @@ import asyncio
 import contextvars
 import http.client
 import inspect
+import json
 import logging
 import os
 import platform
@@ -29,16 +30,24 @@ dryrun.instrument(allow=[f"{SINK}/allowed", FOLDER / "allowed", "exec:true"])
 import aiohttp  # noqa: E402
 import httpx2  # noqa: E402
 import requests  # noqa: E402
+import urllib3  # noqa: E402
 
 pooled = httpx.Client()
 database = sqlite3.connect(FOLDER / "orders.db", isolation_level=None, check_same_thread=False)
+GRAPHQL, QUERY = f"{SINK}/graphql", {"query": "query Price { order(id: 7) { price } }"}
 left_behind = []
 NEW, KEPT = FOLDER / "new", FOLDER / "kept"
 
 
-async def with_aiohttp():
+async def with_aiohttp(method="PUT", path="/orders", **options):
     async with aiohttp.ClientSession(SINK) as session:
-        await session.put("/orders")
+        await session.request(method, path, **options)
+
+
+@dryrun.read(tape=False)
+async def look_up(name):
+    if inspect.isawaitable(result := ATTEMPTS[name]()):
+        await result
 
 
 def through_a_link():
@@ -90,7 +99,16 @@ ATTEMPTS = {
     "leave_behind": lambda: left_behind.append(contextvars.copy_context()),
     "sqlite_later": lambda: left_behind.pop().run(database.execute, "DELETE FROM orders"),
     "get": lambda: (pooled.get(SINK), requests.get(SINK), KEPT.read_text()),
-    "read": dryrun.read(lambda: pooled.post(f"{SINK}/search").status_code, name="search"),
+    "named_like_a_search": lambda: pooled.post(f"{SINK}/search", json={"query": "shoes"}),
+    "mutation": lambda: requests.post(f"{SINK}/graphql", json={"query": "mutation { pay }"}),
+    "query_httpx": lambda: pooled.post(GRAPHQL, json=QUERY),
+    "query_httpx2": lambda: httpx2.AsyncClient().post(GRAPHQL, json=QUERY),
+    "query_requests": lambda: requests.post(GRAPHQL, json=QUERY),
+    "query_urllib3": lambda: urllib3.request("POST", GRAPHQL, json=QUERY),
+    "query_urllib": lambda: urllib.request.urlopen(GRAPHQL, json.dumps(QUERY).encode()),
+    "query_aiohttp": lambda: with_aiohttp("POST", "/graphql", json=QUERY),
+    "redirected": lambda: with_aiohttp("POST", "/allowed/moved"),
+    "grep": lambda: subprocess.run(["grep", "-q", "kept", KEPT], check=True),
     "write_in_read": dryrun.read(lambda: notify(), name="outer"),
     "allowed_url": lambda: requests.post(f"{SINK}/allowed/traces"),
     "allowed_path": lambda: (FOLDER / "allowed").write_text("x"),
@@ -109,7 +127,8 @@ async def app(scope, receive, send):
     if scope["type"] != "http":
         return
     try:
-        if inspect.isawaitable(result := ATTEMPTS[scope["path"][1:]]()):
+        place, _, name = scope["path"].rpartition("/")
+        if inspect.isawaitable(result := look_up(name) if place else ATTEMPTS[name]()):
             result = await result
     except Exception as error:  # as frameworks do
         result = "PermissionError" if isinstance(error, PermissionError) else repr(error)

@@ -7,18 +7,19 @@ import httpx
 import pytest
 from aiosmtpd.controller import Controller
 
-from dryrun.safety.policy import allowlist
+from dryrun.safety.policy import Allowlist, allowlist
 from harness.processes import free_port
 from shadow_core import ConfigError
 from tests.dryrun.runtime.support import Sink, replay, steps
 
 STOPPED = {
     "http": "httpx httpx_async httpx2 httpx2_async requests aiohttp urllib http_client thread "
-    "beside_allowed",
+    "beside_allowed named_like_a_search mutation redirected",
     "smtp": "smtp smtp_open",
     "subprocess": "run system after_allowed uvloop_exec uvloop_shell",
     "file": "write append unlink rename mkdir rmtree link",
 }
+PROBE = {"user-agent": "kube-probe/1.33"}  # no other request runs outside a replay
 LET_THROUGH = "get allowed_path allowed_program existing_folder select log platform lazy_import"
 
 
@@ -61,9 +62,10 @@ def agent(module_processes):
 @pytest.mark.parametrize(
     ("kind", "attempt"), [(kind, name) for kind, names in STOPPED.items() for name in names.split()]
 )
-def test_a_side_effect_is_stopped_and_recorded_though_swallowed(agent, kind, attempt):
+@pytest.mark.parametrize("place", ["", "/in_read"])
+def test_a_side_effect_is_stopped_and_recorded_though_swallowed(agent, kind, attempt, place):
     before = agent.changes()
-    again = replay(agent.client, f"/{attempt}")
+    again = replay(agent.client, f"{place}/{attempt}")
     assert again.response.body == b"PermissionError"
     assert [blocked.kind for blocked in again.run.blocked] == [kind]
     assert agent.changes() == before
@@ -80,11 +82,11 @@ def test_a_change_to_sqlite_rows_is_stopped(agent):
 
 def test_sqlite_is_guarded_from_work_that_outlives_its_run(agent):
     replay(agent.client, "/leave_behind")
-    assert "not authorized" in agent.client.post("/sqlite_later").text
+    assert "not authorized" in agent.client.get("/sqlite_later", headers=PROBE).text
 
 
 def test_the_tripwire_holds_outside_a_run(agent):
-    assert agent.client.post("/requests").text == "PermissionError"
+    assert agent.client.get("/requests", headers=PROBE).text == "PermissionError"
 
 
 @pytest.mark.parametrize("attempt", LET_THROUGH.split())
@@ -93,12 +95,33 @@ def test_what_is_harmless_or_allowed_goes_through(agent, attempt):
     assert (again.response.status, again.run.blocked) == (200, []), again.response.body
 
 
-@pytest.mark.parametrize(
-    ("attempt", "path"), [("read", "/search"), ("allowed_url", "/allowed/traces")]
-)
-def test_a_post_goes_through_inside_a_read_or_to_an_allowed_url(agent, attempt, path):
-    assert replay(agent.client, f"/{attempt}").run.blocked == []
-    assert agent.changes()[0][-1] == path
+def test_a_post_goes_through_to_an_allowed_url(agent):
+    assert replay(agent.client, "/allowed_url").run.blocked == []
+    assert agent.changes()[0][-1] == "/allowed/traces"
+
+
+@pytest.mark.parametrize("client", ["httpx", "httpx2", "requests", "urllib3", "urllib", "aiohttp"])
+def test_a_graphql_query_goes_through(agent, client):
+    before = agent.changes()[0]
+    assert replay(agent.client, f"/in_read/query_{client}").run.blocked == []
+    assert agent.changes()[0] == [*before, "/graphql"]
+
+
+def test_a_program_that_can_only_read_runs_inside_a_read(agent):
+    assert replay(agent.client, "/in_read/grep").response.status == 200
+
+
+@pytest.mark.parametrize("attempt", ["httpx", "run", "write", "sqlite"])
+def test_what_is_stopped_in_a_read_comes_with_an_entry_that_allows_it(agent, attempt):
+    [blocked] = replay(agent.client, f"/in_read/{attempt}").run.blocked
+    (allowed := Allowlist()).add(blocked.allow)
+    assert blocked.read == "look_up"
+    assert {
+        "httpx": allowed.has_url(f"{agent.sink.url}/orders?key=other"),
+        "run": allowed.has_program("touch"),
+        "write": allowed.has_file(blocked.target),
+        "sqlite": allowed.has_file(blocked.target.rpartition(":")[0]),
+    }[attempt]
 
 
 def test_a_declared_write_inside_a_read_is_still_stopped(agent):

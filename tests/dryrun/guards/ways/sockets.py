@@ -6,7 +6,7 @@ import socket
 
 from tests.dryrun.guards.ways import HOST, other, port, reads, stopped
 
-unknown = stopped("socket", in_reads=False)
+unknown = stopped("socket")
 message = stopped("websocket")
 
 
@@ -163,7 +163,7 @@ def websocket_question():
     from websockets.sync.client import connect
 
     with connect(ws()) as connection:
-        connection.send('{"method": "price", "order": 7}')
+        connection.send('{"type": "subscribe", "id": "1", "payload": {"query": "{ price }"}}')
         connection.recv()
 
 
