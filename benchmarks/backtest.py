@@ -60,7 +60,7 @@ def measure(count):
         size = sum(file.size for file in open_archive(config).files())
         for port, version in zip(ports[1:], ("v2", "v1"), strict=True):
             env = {"SHADOWLANE_MODE": "shadow", "SHADOWLANE_VERSION": version}
-            processes.asgi("harness.order_agent:app", port, env).wait_for_port(port)
+            processes.asgi("harness.order_agent:app", port, env, walled=True).wait_for_port(port)
         row = f"| {count:,} | {size / count:.0f} | {archiving[0]:.1f} s, {archiving[1]:.0f} MB"
         print(row, file=sys.stderr, flush=True)  # progress
         for flags in ([], ["--all", "--fresh"]):

@@ -23,7 +23,7 @@ _AT_ONCE = 20  # conversations, after which the gate is polled
 def start_desk(processes, version: str, **env: str) -> str:
     port = free_port()
     env |= {"SHADOWLANE_MODE": "shadow", "SHADOWLANE_VERSION": version}
-    processes.asgi("harness.desk_agent:app", port, env).wait_for_port(port)
+    processes.asgi("harness.desk_agent:app", port, env, walled=True).wait_for_port(port)
     return f"http://127.0.0.1:{port}"
 
 

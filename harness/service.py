@@ -45,6 +45,8 @@ class Service:
             "gateway": {"listen": self.listen("gateway"), "admin_listen": self.listen("admin")},
             "hub": {"listen": self.listen("hub")},
             "worker": QUICK,
+            # The agents note each real write in a file, and the wall would hide one that ran.
+            "wall": {"required": False},
         }
         self.config = merged(defaults, config)
         self.config_path = self.write_config()

@@ -129,7 +129,15 @@ class Scrubber:
             run,
             turns=[self._turn(turn, swap) for turn in run.turns],
             calls=[self._call(call, swap) for call in run.calls],
-            blocked=[Blocked(each.kind, self._text(each.target)) for each in run.blocked],
+            blocked=[
+                Blocked(
+                    each.kind,
+                    self._text(each.target),
+                    each.read,
+                    each.allow and self._text(each.allow),
+                )
+                for each in run.blocked
+            ],
             answer=swap(run.answer),
             error=run.error and replace(run.error, message=self._text(run.error.message)),
             system_prompt=None,

@@ -56,11 +56,17 @@ def too_old(side: str, handshake: Handshake) -> str | None:
     )
 
 
-def missing_wall(side: str, handshake: Handshake) -> str | None:
+def missing_wall(side: str, handshake: Handshake, required: bool | None) -> str | None:
     """Why `wall.required` forbids replays on the agent."""
-    if (wall := handshake.wall or WallStatus(up=False)).up:
+    wall = handshake.wall or WallStatus(up=False, reason="its SDK has none")
+    if wall.up or required is False or (required is None and wall.reason):
         return None
-    return f"wall.required is set, so nothing is replayed on the {side}: {wall.absence()}"
+    if required:
+        return f"wall.required is set, so nothing is replayed on the {side}: {wall.absence()}"
+    return (
+        f"nothing is replayed on the {side}: {wall.absence()}, "
+        "or to do without, add `wall: {required: false}` to the config"
+    )
 
 
 def halt_reason(config: ServiceConfig, state: State) -> str | None:
@@ -88,7 +94,7 @@ class Door:
     other processes found. A command that runs by itself has no store.
     """
 
-    def __init__(self, needs_wall: bool, store: Store | None = None) -> None:
+    def __init__(self, needs_wall: bool | None, store: Store | None = None) -> None:
         self.watches: dict[str, Watch] = {}  # by side; their owner refreshes them
         self.state: State | None = None
         self._needs_wall = needs_wall
@@ -101,7 +107,7 @@ class Door:
 
     @classmethod
     def of(cls, config: ServiceConfig, store: Store | None = None) -> "Door":
-        return cls(config.wall.required and config.kind == "agent", store)
+        return cls(config.kind == "agent" and config.wall.required, store)
 
     def add(self, side: str, target: Target) -> Watch:
         async def handshake() -> Handshake:
@@ -146,7 +152,7 @@ class Door:
         """The checks of each handshake."""
         if agent.mode != "shadow":
             return f"the {side} is live, so nothing is replayed on it: set SHADOWLANE_MODE=shadow"
-        return too_old(side, agent) or (missing_wall(side, agent) if self._needs_wall else None)
+        return too_old(side, agent) or missing_wall(side, agent, self._needs_wall)
 
     def check_before(self, side: str) -> None:
         """The checks before each replay. Raises Refused."""

@@ -18,7 +18,8 @@ _MODEL_KEYS = {
 
 
 class WallConfig(Section):
-    required: bool = False  # nothing is replayed on a shadow process that has no wall
+    # No replays without it. Unset: wherever the system can give one; true: everywhere.
+    required: bool | None = None
     allow: list[str] = Field(default_factory=list)  # for the agents that `up` starts
 
 

@@ -70,7 +70,7 @@ def _stopped(side: str, handshake: Handshake, out: Results) -> None:
 
 def _wall(config: Config, side: str, handshake: Handshake, out: Results) -> None:
     wall = handshake.wall or WallStatus(up=False)
-    if config.wall.required and (problem := missing_wall(side, handshake)):
+    if problem := missing_wall(side, handshake, config.wall.required):
         out.problem(side, problem)
     elif wall.up:
         out.ok(side, "behind the wall")
@@ -80,6 +80,8 @@ def _wall(config: Config, side: str, handshake: Handshake, out: Results) -> None
         out.problem(side, reason)
     if files := refused(handshake, "file"):
         out.note(side, f"the wall refused changes to {files}: allow those that it needs")
+    if processes := refused(handshake, "signal"):
+        out.note(side, f"the wall refused signals to {processes}")
 
 
 async def _stored(store: Store, handshakes: dict[str, Handshake], out: Results) -> None:

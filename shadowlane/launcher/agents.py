@@ -162,7 +162,9 @@ class LaunchedAgent:
 def launch_of(config: ServiceConfig, side: str) -> Launch:
     agent = config.launched[side]
     assert agent.command
-    return Launch(agent.command, agent.env, agent.version, config.wall.allow, config.wall.required)
+    return Launch(
+        agent.command, agent.env, agent.version, config.wall.allow, bool(config.wall.required)
+    )
 
 
 @contextlib.contextmanager

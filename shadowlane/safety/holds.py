@@ -34,9 +34,13 @@ def refusals(state: State) -> dict[str, str]:
 
 def refused_connections(side: str, handshake: Handshake) -> Iterator[str]:
     if addresses := refused(handshake, "connection"):
+        every = handshake.wall.refused if handshake.wall else []
+        first = next(each.target for each in every if each.kind == "connection")
+        entry = first if first.startswith("/") else f"tcp://{first}"
         yield (
             f"the wall refused the {side} a connection to {addresses}: move it into a declared "
-            "write, or if it is harmless add it to the allowlist, and restart the agent"
+            f"write, or if it is harmless add dryrun.instrument(allow=[{entry!r}]), "
+            "and restart the agent"
         )
 
 

@@ -14,7 +14,7 @@ async def collect(store: Store, out: Families) -> None:
             continue
         is_up, refused = (agent.wall.up, agent.wall.refused) if agent.wall else (False, [])
         out.gauge("wall_up", "Whether a shadow agent is behind the wall.", is_up, side=side)
-        for kind in ("connection", "file"):
+        for kind in ("connection", "file", "signal"):
             times = sum(each.count for each in refused if each.kind == kind)
             help = "What the wall has refused since the launcher started."
             out.gauge("wall_refusals", help, times, side=side, kind=kind)

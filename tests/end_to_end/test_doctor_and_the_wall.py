@@ -16,11 +16,11 @@ def doctor(service):
     return done.returncode, done.stdout + done.stderr
 
 
-def test_a_required_wall_stops_replays_and_a_refusal_outside_any_run_holds_a_pass(processes):
-    service = RefundService(processes, control=False, wall={"required": True})
+def test_the_wall_is_required_by_default_and_a_refusal_outside_any_run_holds_a_pass(processes):
+    service = RefundService(processes, control=False, wall={"required": None})
     service.agents(AGENT).start()
     service.chat()
-    service.wait_for_reason("wall.required is set.*shadowlane shadow -- COMMAND")
+    service.wait_for_reason("nothing is replayed on the candidate.*shadowlane shadow -- COMMAND")
     status, said = doctor(service)
     assert (status, "not behind the wall" in said, service.ledger()["compared"]) == (1, True, 0)
 

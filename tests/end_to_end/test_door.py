@@ -38,12 +38,21 @@ REQUEST = Request("POST", "/conformance", [*JSON.items()], json.dumps(UNCOVERED)
 NAMED = "the tool `notify` uncovered"
 
 
-@pytest.fixture(scope="module")
-def agent(module_processes):
+def started(processes, walled):
     env = {"SHADOWLANE_MODE": "shadow", "SHADOWLANE_VERSION": "v2", "SHADOWLANE_BUILD": "b"}
     port = free_port()
-    module_processes.asgi("examples.conformance_app:app", port, env).wait_for_port(port)
+    processes.asgi("examples.conformance_app:app", port, env, walled=walled).wait_for_port(port)
     return f"http://127.0.0.1:{port}"
+
+
+@pytest.fixture(scope="module")
+def agent(module_processes):
+    return started(module_processes, walled=True)
+
+
+@pytest.fixture(scope="module")
+def bare_agent(module_processes):
+    return started(module_processes, walled=False)
 
 
 @pytest.fixture
@@ -57,11 +66,11 @@ def old_agent():
 
 
 @pytest.fixture(params=["uncovered", "no wall", "too old"])
-def unsafe(request, agent, old_agent):
+def unsafe(request, agent, bare_agent, old_agent):
     """The config's keys, and what the user must be told."""
     return {
         "uncovered": ({"candidate": {"url": agent}}, NAMED),
-        "no wall": ({"candidate": {"url": agent}, "wall": {"required": True}}, "wall.required"),
+        "no wall": ({"candidate": {"url": bare_agent}}, "not behind the wall"),
         "too old": ({"candidate": {"url": old_agent}}, "upgrade its `dryrun`"),
     }[request.param]
 

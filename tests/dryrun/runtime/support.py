@@ -30,10 +30,14 @@ class Sink:
                 body = self.rfile.read(int(self.headers.get("content-length", 0)))
                 sink.open.wait()
                 status = sink.statuses.pop(0) if sink.statuses else 200
+                if self.path.endswith("/moved"):
+                    status = 307
                 if status == 200:
                     sink.requests.append((self.command, self.path, self.headers, body))
                 self.send_response(status)
                 self.send_header("content-length", "0")
+                if status == 307:
+                    self.send_header("location", "/orders")
                 self.end_headers()
 
             do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = answer

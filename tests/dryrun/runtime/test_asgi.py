@@ -60,7 +60,7 @@ def test_a_live_agent_refuses_a_replay(agent):
 
 
 def test_a_shadow_process_writes_nothing_for_a_plain_request(agent):
-    assert agent.shadow.post("/refund/D").json() == "ok"
+    assert agent.shadow.post("/refund/D").status_code == 503
     assert "D" not in agent.written()
 
 

@@ -12,7 +12,10 @@ def shop(module_processes):
     env, ports = shop_environment(module_processes.folder), [free_port(), free_port()]
     started = [
         module_processes.asgi(
-            "tests.shadowlane.cases.shop:app", port, env | {"SHADOWLANE_MODE": mode}
+            "tests.shadowlane.cases.shop:app",
+            port,
+            env | {"SHADOWLANE_MODE": mode},
+            walled=mode == "shadow",
         )
         for mode, port in zip(("shadow", "live"), ports, strict=True)
     ]
