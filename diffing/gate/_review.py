@@ -32,6 +32,7 @@ class Review:
         others += [*self._lost_history(), *self._skips()]
         items: dict[str, ReviewItem] = {}
         for item in (
+            *filter(None, map(self._unless_accepted, self._stopped_in_reads())),
             *map(self._of_excess, self.findings.in_excess(self.accepted)),
             *self._commoner_than_accepted(),
             *self._culprits(),
@@ -97,6 +98,17 @@ class Review:
             if self.status.has_control:
                 item.control = round(min(1.0, excess.whole.control / size), 5)
         return item
+
+    def _stopped_in_reads(self) -> Iterator[ReviewItem]:
+        """The control is no excuse: on neither side was it seen what the read would have led to."""
+        for key, total in self.findings.totals.items():
+            if total.finding.kind == "stopped_in_read":
+                action = (
+                    f"{total.finding.detail}. Then restart the agents, "
+                    f"and `shadowlane accept {key}` if it is still listed"
+                )
+                item = self._of_finding(key, "The replays could not finish that read.")
+                yield replace(item, action=f"Look at {action}")
 
     def _commoner_than_accepted(self) -> Iterator[ReviewItem]:
         compared = self.status.compared
