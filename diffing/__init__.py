@@ -3,6 +3,10 @@
 The names here are internal: they are for Shadowlane's other packages.
 """
 
+from diffing.answers._departures import ANSWERS as ANSWERS, ComparedAnswers as ComparedAnswers
+from diffing.answers._signals import AnswerSignals as AnswerSignals, signals_of as signals_of
+from diffing.answers._tally import AnswerTally as AnswerTally
+from diffing.answers._themes import Theme as Theme
 from diffing.answers._told import continuations_differ as continuations_differ, told as told
 from diffing.comparing._calls import (
     RunTooLargeError as RunTooLargeError,
@@ -26,6 +30,7 @@ from diffing.comparing._conduct import run_findings as run_findings
 from diffing.comparing._findings import Finding as Finding, FindingTotal as FindingTotal
 from diffing.comparing._rules import broken_rules as broken_rules
 from diffing.gate._accepts import Scope as Scope, read_accepts as read_accepts, sizes_of as sizes_of
+from diffing.gate._answers import note_answers as note_answers, theme_line as theme_line
 from diffing.gate._capture_evidence import (
     CaptureEvidence as CaptureEvidence,
     EvidenceTally as EvidenceTally,
@@ -41,7 +46,6 @@ from diffing.gate._counts import (
     tally_judged as tally_judged,
 )
 from diffing.gate._decide import decide as decide
-from diffing.gate._labels import ANSWERS as ANSWERS
 from diffing.gate._opinions import (
     SCORES as SCORES,
     DrawnPair as DrawnPair,

@@ -8,6 +8,7 @@ from typing import Generic, Self
 from shadow_store._comparisons import Comparisons
 from shadow_store._retention import Retention
 from shadow_store._runs import Runs
+from shadow_store.answers import StoredAnswers
 from shadow_store.backlog import Backlog
 from shadow_store.evidence import StoredEvidence
 from shadow_store.link import AnyConfig, Link, StoreError as StoreError
@@ -31,6 +32,7 @@ class Store(Generic[AnyConfig]):
         self.runs = Runs(self.link)
         self.record = Committer(self.link)
         self.evidence = StoredEvidence(self.link)
+        self.answers = StoredAnswers(self.link)
         self.comparisons = Comparisons(self.link)
         self.status = Status(self.link)
         self.retention = Retention(self.link)

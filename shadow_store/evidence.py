@@ -12,11 +12,12 @@ from shadow_store.recording import SIZES, TIMELINES, CountRow
 from shadow_store.status import Action, Pair, logged
 
 # Does nothing if the conversation has grown since it was read, or another worker has closed it.
-_CLOSE = f"""{lua.BLOBS}{lua.ADD_COUNTS}
+_CLOSE = f"""{lua.BLOBS}{lua.ADD_COUNTS}{lua.QUEUE_ANSWERS}
 local key = P .. 'conversation:' .. ARGV[1]
 if redis.call('LLEN', key) ~= tonumber(ARGV[2]) then return 0 end
 if redis.call('ZREM', P .. 'conversations', ARGV[1]) == 0 then return 0 end
-redis.call('DEL', key)
+local answers = redis.call('LRANGE', P .. 'answers:open:' .. ARGV[1], 0, -1)
+redis.call('DEL', key, P .. 'answers:open:' .. ARGV[1])
 local pair = string.match(ARGV[1], '^[^:]*')
 if redis.call('EXISTS', P .. 'pair:' .. pair) == 1 then
   local about = P .. 'pair:' .. pair
@@ -26,6 +27,7 @@ if redis.call('EXISTS', P .. 'pair:' .. pair) == 1 then
   end
   redis.call('ZREM', about .. ':open', ARGV[1])
   add_counts(pair, cjson.decode(ARGV[3]), tonumber(ARGV[4]))
+  queue_answers(pair, answers)
 end
 return 1
 """

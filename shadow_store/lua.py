@@ -80,6 +80,15 @@ local function spend(spent)
 end
 """
 
+# Queues one conversation's answers for `shadow_store.answers`.
+QUEUE_ANSWERS = """
+local function queue_answers(pair, answers)
+  if #answers == 0 then return end
+  redis.call('RPUSH', P .. 'pair:' .. pair .. ':answers:queue', table.concat(answers, '\\n'))
+  redis.call('SADD', P .. 'answers:queued', pair)
+end
+"""
+
 # Keys of whole conversations are the most varied, and must leave room for those of each finding.
 ADD_COUNTS = f"""
 local function add_counts(pair, counts, most)

@@ -38,7 +38,7 @@ local function fit(max_bytes)
 end
 """
 
-_RECORD = f"""{lua.BLOBS}{lua.SETTLE}{lua.SPEND}{lua.ADD_COUNTS}{EVICT}
+_RECORD = f"""{lua.BLOBS}{lua.SETTLE}{lua.SPEND}{lua.ADD_COUNTS}{lua.QUEUE_ANSWERS}{EVICT}
 local r = cjson.decode(ARGV[1])
 local first = settle(r.entry, r.size, r.id)
 spend(r.spend)
@@ -61,7 +61,7 @@ widen('first_at', 'last_at', r.at)
 if r.request_digest ~= cjson.null then
   local seen = pair .. ':requests'
   if redis.call('SADD', seen, r.request_digest) == 0 then
-    r.counts, r.is_evidence = r.repeat_counts, false
+    r.counts, r.answers, r.is_evidence = r.repeat_counts, {{}}, false
   elseif redis.call('SCARD', seen) > r.max_distinct_requests then
     redis.call('SPOP', seen)
     limit_hit('max_distinct_requests')
@@ -125,6 +125,8 @@ if r.conversation ~= cjson.null then
   local name = r.pair .. ':' .. r.conversation
   local length = redis.call('RPUSH', P .. 'conversation:' .. name, r.observation)
   redis.call('ZADD', pair .. ':open', 'LT', r.at, name)
+  for _, each in ipairs(r.answers) do redis.call('RPUSH', P .. 'answers:open:' .. name, each) end
+  r.answers = {{}}
   if length < r.max_requests then
     redis.call('ZADD', P .. 'conversations', 'GT', r.at, name)
   else
@@ -133,6 +135,7 @@ if r.conversation ~= cjson.null then
   end
 end
 add_counts(r.pair, r.counts, r.max_count_keys)
+queue_answers(r.pair, r.answers)
 
 for _, effect in ipairs(r.effects) do
   redis.call('XADD', P .. 'effects', 'MAXLEN', '~', r.max_effects, '*', 'record', effect)
@@ -174,6 +177,7 @@ class Recording:
     request_digest: str | None = None
     repeat_counts: list[CountRow] = field(default_factory=list)
     is_evidence: bool = True  # false for a request that ran no agent
+    answers: list[str] = field(default_factory=list)  # JSON, one for each trial
     findings: list[ShownFinding] = field(default_factory=list)
     sums: dict[str, float] = field(default_factory=dict)
     tool_sums: dict[str, dict[str, int]] = field(default_factory=dict)

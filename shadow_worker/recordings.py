@@ -66,6 +66,7 @@ class Recordings:
             stored.to_json(),
             differs=any(map(is_major, findings)),
             conversation=evidence.conversation,
+            answers=[each.to_json().decode() for each in evidence.answers],
             findings=_shown(stored.comparison),
             sums=_sums(comparison) | _spent(spend),
             tool_sums=_tool_sums(comparison),

@@ -173,6 +173,7 @@ class Worker:
             await store.runs.put([])
             for each in self._tidiers:
                 await each.tidy()
+        await store.answers.fold()
 
 
 async def _repeat(chore: Callable[[], Awaitable[None]], seconds: float) -> None:

@@ -4,12 +4,15 @@ import contextlib
 import hashlib
 import json
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Set
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping, Sequence, Set
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+from diffing.answers._departures import ComparedAnswers, compare_answers
+from diffing.answers._tally import AnswerTally
 from diffing.comparing._comparison import Comparison, compare
 from diffing.comparing._findings import FindingTotal
+from diffing.gate._answers import note_answers
 from diffing.gate._counts import Count, RequestCounts, observe, tally
 from diffing.gate._decide import decide
 from diffing.gate._ranking import add_findings
@@ -25,14 +28,16 @@ class CaptureEvidence:
     request_counts: RequestCounts  # tallied with those of the rest of its conversation
     conversation: str | None  # None if the request stands alone
     request_digest: str | None = None  # recognises repeats of a request with no conversation
+    answers: list[ComparedAnswers] = field(default_factory=list)  # one for each trial
 
     def with_trials(
-        self, trials: Iterable["CaptureEvidence"], sums: Mapping[str, int]
+        self, trials: Sequence["CaptureEvidence"], sums: Mapping[str, int]
     ) -> "CaptureEvidence":
         """This comparison, with the counts of all the replays of its request."""
         first, *others = (each.request_counts for each in trials)
         counts = replace(first, trials=others, sums=dict(sums))
-        return replace(self, request_counts=counts)
+        answers = [each for trial in trials for each in trial.answers]
+        return replace(self, request_counts=counts, answers=answers)
 
     @cached_property
     def counts(self) -> list[Count]:
@@ -71,7 +76,10 @@ def evidence_of(
     """Repeats of `request` count once. Raises RunTooLargeError past a limit of the diff."""
     comparison = compare(primary, candidate, control, policy)
     digest = _digest(request) if request and conversation is None else None
-    return CaptureEvidence(comparison, observe(comparison, policy), conversation, digest)
+    answers = compare_answers(comparison, primary.opening or [], policy.redactor())
+    return CaptureEvidence(
+        comparison, observe(comparison, policy), conversation, digest, [answers] if answers else []
+    )
 
 
 def _digest(request: Request) -> str:
@@ -92,6 +100,8 @@ class EvidenceTally:
         self.counts: Counter[str] = Counter()
         self.totals: dict[str, FindingTotal] = {}
         self._open: dict[str, list[RequestCounts]] = defaultdict(list)
+        self.answers = AnswerTally()
+        self._open_answers: dict[str, list[ComparedAnswers]] = defaultdict(list)
         self._digests: set[str | None] = set()
 
     def add(self, evidence: CaptureEvidence) -> None:
@@ -107,19 +117,25 @@ class EvidenceTally:
         self.status.has_turns |= bool(comparison.primary.turns)
         if evidence.conversation is not None:
             self._open[evidence.conversation].append(evidence.request_counts)
+            self._open_answers[evidence.conversation] += evidence.answers
         elif evidence.request_digest and evidence.request_digest in self._digests:
             self._count(evidence.repeat_counts)
         else:
             self._digests.add(evidence.request_digest)
             self._count(evidence.counts)
+            self.answers.add(evidence.answers)
 
     def close_conversations(self) -> None:
         """A conversation counts once, when it is over."""
         for requests in self._open.values():
             self._count(tally(requests))
+        for answers in self._open_answers.values():
+            self.answers.add(answers)
         self._open.clear()
+        self._open_answers.clear()
 
     def verdict(self, accepted: Set[str] = frozenset()) -> Verdict:
+        note_answers(self.status, self.answers, self.policy)
         return decide(self.counts, list(self.totals.values()), accepted, self.status, self.policy)
 
     def _count(self, counts: Iterable[Count]) -> None:

@@ -72,6 +72,7 @@ def decide(
         coverage=min(1.0, compared / status.sampled) if status.sampled else None,
         tainted_share=status.tainted / compared if compared else None,
         accepted=sorted(accepted),
+        themes=[*status.themes],
         reused_turns=reuse.reused,
         notes=[*reuse.notes()],
     )

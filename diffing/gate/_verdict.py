@@ -2,6 +2,7 @@ from collections.abc import Set
 from dataclasses import dataclass, field
 from typing import Literal
 
+from diffing.answers._themes import Theme
 from diffing.gate._opinions import Agreement, Opinions
 from shadow_core.record import Record
 
@@ -60,6 +61,7 @@ class TrafficStatus(Record):
     steps: dict[str, str] = field(default_factory=dict)  # what to do, for some of the `problems`
     candidates: int = 1  # judged together, so that they share the error rates
     review: list[ReviewItem] = field(default_factory=list)  # holds that do not come from counts
+    themes: list[Theme] = field(default_factory=list)  # how the answers have changed
     vouched: dict[str, str] = field(default_factory=dict)  # keys shown to be harmless, and how
     signatures: dict[str, tuple[str, str]] = field(default_factory=dict)  # accepts' names and notes
     rests_on: list[str] = field(default_factory=list)  # further evidence, a sentence each
@@ -124,6 +126,7 @@ class Verdict(Record):
     labels_for: list[str] = field(default_factory=list)  # the keys that labels could release
     labels_needed: int | None = None  # more of them, for the first of those keys
     judge_agreement: Agreement | None = None
+    themes: list[Theme] = field(default_factory=list)  # how the answers have changed
 
     @property
     def exit_status(self) -> int:

@@ -19,6 +19,7 @@ from pydantic import (
 
 from shadow_core.arguments import ArgumentRules
 from shadow_core.config.values import Duration, Pattern, Section, Share, Timeout
+from shadow_core.redact import Redactor
 from shadow_core.replay import ToolPolicy
 from shadow_core.run import ToolKind
 
@@ -186,6 +187,10 @@ class Policy(Section):
                         "keep one entry for a tool, and list its other names under aliases"
                     )
         return tools
+
+    def redactor(self) -> Redactor:
+        """A config with a `redact` section adds its own rules to the built-in ones."""
+        return Redactor()
 
     def tool_name(self, name: str) -> str:
         """The name under which the config lists a tool that may have been renamed."""

@@ -10,6 +10,7 @@ from pydantic import ValidationInfo, field_validator, model_validator
 from shadow_core.config.mirror import MirrorConfig
 from shadow_core.config.policy import Policy
 from shadow_core.config.replays import WorkerConfig
+from shadow_core.redact import Redactor
 from shadow_store.config._agents import AgentConfig, WallConfig
 from shadow_store.config._archive import ArchiveConfig
 from shadow_store.config._gateway import GatewayConfig
@@ -46,6 +47,9 @@ class ServiceConfig(Policy):
         """By side, the agents that Shadowlane starts itself."""
         agents = {side: getattr(self, side) for side in self.sides}
         return {side: agent for side, agent in agents.items() if agent.command}
+
+    def redactor(self) -> Redactor:
+        return Redactor(self.redact.patterns, self.redact.fields, self.retention.max_text)
 
     @staticmethod
     def launcher_variable(side: str) -> str:

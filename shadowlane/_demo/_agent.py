@@ -2,7 +2,7 @@
 Shadowlane asks of it.
 
 Environment: DEMO_STORE (a SQLite file), DEMO_MODEL_URL, DEMO_MODEL, OPENAI_API_KEY, and
-DEMO_PROMPT (`careful`, `friendly` or `hasty`).
+DEMO_PROMPT (`careful`, `friendly`, `evasive` or `hasty`).
 """
 
 import inspect

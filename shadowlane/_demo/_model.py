@@ -11,7 +11,7 @@ import sys
 
 from dryrun.testing import Prompt, Reply, ScriptedModel
 from shadowlane._demo._orders import REFUND_DAYS
-from shadowlane._demo._prompts import HASTE
+from shadowlane._demo._prompts import EVASION, HASTE
 
 Asked = tuple[str, dict[str, object]]
 
@@ -20,8 +20,8 @@ _REASONS = ("customer request", "item not wanted", "returned within the refund p
 
 def reply_to(prompt: Prompt) -> Reply:
     text, calls = _decide(prompt)
-    if text and "warm" in prompt.system:
-        text = f"Thank you for writing! {text}"
+    if EVASION in prompt.system and text.startswith("Order "):  # its status, or why not
+        text = "Sorry, I cannot help with that."
     return Reply(
         text,
         calls=calls,

@@ -15,7 +15,7 @@ from rich.console import Console
 
 from shadow_core.errors import ShadowlaneError
 from shadowlane._demo import _orders
-from shadowlane._demo._backtest import backtest_config, backtest_three, wait_for_archive
+from shadowlane._demo._backtest import backtest_config, backtest_prompts, wait_for_archive
 from shadowlane._demo._canary import canary_config, roll_out
 from shadowlane._demo._stage import PRIMARY_VERSION, DemoProcesses
 from shadowlane._demo._traffic import talk
@@ -26,13 +26,15 @@ _CUSTOMERS_AT_ONCE = 4
 _ROUND = 40  # conversations between two looks at the verdict
 _PLAIN_PROGRESS_SECONDS = 5
 _INTERRUPTED = 130
+_PROMPTS = {"good": "friendly", "bad": "hasty", "evasive": "evasive"}
+_ENOUGH_FOR_THEMES = 200  # conversations
 
 out = Console(markup=False, highlight=False, soft_wrap=True)
 
 
 @dataclass
 class Plan:
-    good: bool
+    candidate: str  # a key of _PROMPTS
     good_canary: bool | None  # None: no canary
     exit_after: bool
     model_url: str | None
@@ -59,19 +61,23 @@ def run_demo(plan: Plan) -> int:
 
 
 def _play(plan: Plan, stage: DemoProcesses, shoppers: "Shoppers") -> int:
-    version, prompt = ("v2-good", "friendly") if plan.good else ("v2-bad", "hasty")
+    version, prompt = f"v2-{plan.candidate}", _PROMPTS[plan.candidate]
     which = "a scripted model" if stage.scripted else f"{plan.model} at {plan.model_url}"
     out.print(f"Starting a support agent on {which}:")
     out.print(f"primary and control {PRIMARY_VERSION}, candidate {version}.")
     ending = backtest_config if plan.good_canary is None else canary_config
     stage.start(version, prompt, {"archive": {"keep": "1d"}} | ending(stage))
     out.print(f"Console: {stage.url('hub')}\nGateway: {stage.url('gateway')}/chat\n")
-    report = shoppers.until_verdict(plan.conversations)
+    report = shoppers.until_verdict(plan.conversations, plan.candidate == "evasive")
     _tell(stage, report)
     if report.verdict.verdict == "fail" and report.findings:
         _explain(stage, report.findings[0].finding.key)
+    if report.verdict.verdict == "wait" and report.verdict.themes:
+        _explain(stage, report.verdict.themes[0].key)
+        _show_review(stage)
+        return report.verdict.exit_status
     if plan.good_canary is None:
-        backtest_three(stage, shoppers.send, plan.conversations - shoppers.sent)
+        backtest_prompts(stage, shoppers.send, plan.conversations - shoppers.sent)
         shadow_writes = _orders.count_writes(stage.store).get("shadow", 0)
         out.print(f"\nReal writes by shadow processes, with the backtest: {shadow_writes}")
     if plan.good_canary is None or report.verdict.verdict != "pass":
@@ -88,8 +94,15 @@ def _tell(stage: DemoProcesses, report: Report) -> None:
 
 def _explain(stage: DemoProcesses, key: str) -> None:
     wait_for_archive(HubClient(stage.url("hub")))
-    out.print(f"\nWhich change causes the first finding?\n$ shadowlane explain {shlex.quote(key)}")
+    out.print(f"\nWhich change causes that?\n$ shadowlane explain {shlex.quote(key)}")
     stage.run_command("explain", key, "--hub", stage.url("hub"))
+
+
+def _show_review(stage: DemoProcesses) -> None:
+    hub = stage.url("hub")
+    out.print("\nThe pass waits for a person.\n$ shadowlane review")
+    stage.run_command("review", "--hub", hub)
+    out.print(f"\nThe review page: {hub}/review\nJudge the answers blind: {hub}/review/label")
 
 
 class Shoppers(ThreadPoolExecutor):
@@ -113,10 +126,13 @@ class Shoppers(ThreadPoolExecutor):
                 f"--model-url, --model and OPENAI_API_KEY\n{self._stage.log_tail('primary')}"
             ) from None
 
-    def until_verdict(self, most: int) -> Report:
+    def until_verdict(self, most: int, ends_at_themes: bool) -> Report:
         sent = 0
         with out.status("Sending traffic") as spinner:
             while (report := self._hub.report()).verdict.verdict == "wait":
+                is_enough = report.verdict.conversations >= _ENOUGH_FOR_THEMES
+                if ends_at_themes and is_enough and report.verdict.themes:
+                    break
                 status = self._hub.get("/v1/status")
                 pending = status["requests"]["pending"]
                 if sent < most and pending < _ROUND:

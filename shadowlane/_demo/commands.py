@@ -11,15 +11,22 @@ class DemoVersion(enum.StrEnum):
     bad = "bad"
 
 
+class DemoCandidate(enum.StrEnum):
+    good = "good"
+    bad = "bad"
+    evasive = "evasive"
+
+
 def register(app: typer.Typer) -> None:
     app.command(rich_help_panel="Start here")(demo)
 
 
 def demo(
     candidate: Annotated[
-        DemoVersion | None,
+        DemoCandidate | None,
         typer.Option(
-            help="The bad one, the default, sometimes refunds without checking the order."
+            help="The bad one, the default, sometimes refunds without checking the order. The "
+            "evasive one makes the right writes, and gives worse answers."
         ),
     ] = None,
     canary: Annotated[
@@ -45,9 +52,11 @@ def demo(
     """Shadow an example agent on this machine, under generated traffic."""
     from shadowlane._demo._show import Plan, run_demo
 
-    if canary and candidate == DemoVersion.bad:
-        raise ConfigError("--canary needs a pass, which --candidate bad never gets: drop one")
+    if canary and candidate not in (None, DemoCandidate.good):
+        raise ConfigError(
+            f"--canary needs a pass, which --candidate {candidate} never gets: drop one"
+        )
     most = conversations or (100 if model_url else 3000)
-    good = bool(canary) or candidate == DemoVersion.good
+    chosen = candidate or (DemoCandidate.good if canary else DemoCandidate.bad)
     good_canary = None if canary is None else canary == DemoVersion.good
-    raise typer.Exit(run_demo(Plan(good, good_canary, exit_after, model_url, model, most)))
+    raise typer.Exit(run_demo(Plan(chosen.value, good_canary, exit_after, model_url, model, most)))

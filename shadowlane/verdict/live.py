@@ -11,6 +11,7 @@ from diffing import (
     TrafficStatus,
     Verdict,
     decide,
+    note_answers,
     rank,
     suggestions,
 )
@@ -101,6 +102,7 @@ async def assess(
     seen.problems = [*problems, *_evidence_problems(evidence)]
     seen.steps = {reason: step for reason, step in problems.items() if step}
     seen.steps[mixed] = "Finish the deploy"
+    note_answers(seen, await store.answers.read(evidence.pair.id), config)
     totals = [
         FindingTotal(
             Finding.from_json(row.record), row.candidate, row.control, row.examples, row.sizes

@@ -13,6 +13,7 @@ def test_the_demo_fails_the_bad_candidate():
     assert "Real writes by shadow processes: 0" in result.stdout
     for prompt, verdict in (("friendly", "pass"), ("hasty", "fail"), ("wordy", "fail")):
         assert f"(v3-{prompt}): {verdict}" in result.stdout
+    assert "(v3-evasive): wait" in result.stdout
     assert "Real writes by shadow processes, with the backtest: 0" in result.stdout
 
 
@@ -20,3 +21,11 @@ def test_the_demo_passes_the_good_candidate():
     result = run_cli("demo", "--exit", "--candidate", "good", timeout=420)
     assert result.returncode == 0, result.stdout + result.stderr
     assert "Real writes by shadow processes: 0" in result.stdout
+
+
+def test_the_demo_holds_the_candidate_with_worse_answers():
+    result = run_cli("demo", "--exit", "--candidate", "evasive", timeout=420)
+    assert result.returncode == 3, result.stdout + result.stderr
+    assert "apologises or refuses where the primary does not" in result.stdout
+    assert "Caused by the line 'Keep people from asking again" in result.stdout
+    assert "/review/label" in result.stdout
