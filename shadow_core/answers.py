@@ -5,6 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 
+from shadow_core.arguments import unwrapped
 from shadow_core.errors import RecordError
 from shadow_core.received import Event, events_of, received_of
 from shadow_core.record import Json, json_at
@@ -18,8 +19,18 @@ _USUAL_PATHS = (
     *("choices.0.message.content", "message.content"),
 )
 _STREAMED_FIELDS = (*_USUAL_FIELDS, "content", "delta", "token", "chunk")
+_SENDER_FIELDS = {"author", "role", "recipient_id"}
 # Fields of an event that say what it is, and not what the user was told.
-_LABEL = re.compile(r"type|event|kind|object|role|model|status|id|.*(?:_id|Id|_reason|Reason|_at)")
+_LABEL = re.compile(
+    r"type|event|kind|object|role|author|model|status|id|.*(?:_id|Id|_reason|Reason|_at)"
+)
+# Fields of a JSON response that are about the request or the run, and not for the user.
+_BOOKKEEPING = re.compile(
+    r"id|(?:request|run|trace|span|session|conversation|thread|message|invocation|call)_?id"
+    r"|.*(?:_at|_ms|_tokens|timestamp|version|metadata)|created|build|model|usage|tokens|latency"
+    r"|elapsed|debug|(?:tool|function)_?(?:call|response|result)?s?|reasoning|thinking|thoughts?",
+    re.IGNORECASE,
+)
 _MAX_DEPTH = 8
 
 
@@ -30,29 +41,103 @@ def read_response(run: Run, response: Response | None, path: str | None, limit: 
     if run.answer is None:
         run.answer = answer_of(run, response, path, limit)
         run.received = received_of(response, limit)
+        run.told = _told(run, response, limit) if path is None else None
     if run.status is None:
         run.status = response.status
 
 
 def answer_of(run: Run, response: Response | None, path: str | None, limit: int) -> str | None:
     """`path` is the config's `json:PATH`. None means that the answer is unknown."""
-    if response is None:
-        return None
-    try:
-        text = decoded_body(response.headers, response.body, limit).decode(errors="replace")
-    except RecordError:
+    if response is None or (text := _text_of(response, limit)) is None:
         return None
     if (events := events_of(response, text)) is not None:
         if path is None:
-            return _streamed(run, events)
+            return _streamed(run, _places(events, ""))
         return "".join(_text_at(event.data, path) or "" for event in events)
-    if "json" not in (header(response.headers, "content-type") or ""):
+    if not _is_json(response):
         return text
-    found = _field(text, path)
+    document = loads(text)
+    if path is None and (places := _listed_places(run, document)):
+        return _streamed(run, places)
+    found = _field(document, path)
     return text if found is None and path is None else found or ""
 
 
-def _streamed(run: Run, events: list[Event]) -> str:
+def is_whole_body(run: Run) -> bool:
+    """Whether its answer is a whole JSON response, for want of a field that holds one."""
+    if not (run.received and run.received.type == "json"):
+        return False
+    answer, shape = unwrapped(run.answer), run.received.shape
+    if isinstance(answer, dict):
+        return shape.get("$") == "object" and all(p in answer for p in shape if p.isidentifier())
+    return isinstance(answer, list) and shape.get("$") == "list"
+
+
+def is_prose(text: str) -> bool:
+    """As opposed to a name, a code or a status. Some scripts put no spaces between words."""
+    return len(text.split(maxsplit=4)) >= 4 or (len(text) >= 8 and not text.isascii())
+
+
+def _text_of(response: Response, limit: int) -> str | None:
+    try:
+        return decoded_body(response.headers, response.body, limit).decode(errors="replace")
+    except RecordError:
+        return None
+
+
+def _is_json(response: Response) -> bool:
+    return "json" in (header(response.headers, "content-type") or "")
+
+
+def _told(run: Run, response: Response, limit: int) -> Json:
+    if (text := _text_of(response, limit)) is None:
+        return None
+    if (events := events_of(response, text)) is not None:
+        places = _places(events, "")
+    elif not _is_json(response) or (document := loads(text)) is None:
+        return text
+    elif not (places := _listed_places(run, document)):
+        return _without_bookkeeping(document, 0)
+    # The app may have added to the model's last text, or sent its earlier ones too.
+    answer = run.answer or ""
+    said = {_unspaced(answer): answer}
+    for place, each in places.items():
+        holds_answer = bool(answer.strip()) and _unspaced(answer) in _unspaced(each)
+        if not place.startswith("?") and (holds_answer or is_prose(each)):
+            said.setdefault(_unspaced(each), each)
+    if any(_unspaced(answer) in each for each in [*said][1:]):
+        del said[_unspaced(answer)]
+    return "\n".join(said.values())
+
+
+def _without_bookkeeping(value: Json, depth: int) -> Json:
+    if isinstance(value, dict | list) and depth >= _MAX_DEPTH:
+        return None
+    if isinstance(value, list):
+        return [_without_bookkeeping(item, depth + 1) for item in value]
+    if isinstance(value, dict):
+        kept = (key for key in value if not _BOOKKEEPING.fullmatch(key[:100]))
+        return {key: _without_bookkeeping(value[key], depth + 1) for key in kept}
+    return value
+
+
+def _unspaced(text: str) -> str:
+    return "".join(text.split())
+
+
+def _listed_places(run: Run, document: Json) -> dict[str, str]:
+    """Of a JSON list of events, such as ADK's `/run` gives. Empty for a list of records."""
+    if not (isinstance(document, list) and all(isinstance(each, dict) for each in document)):
+        return {}
+    events = [Event("event", _without_bookkeeping(each, 0)) for each in document]
+    places = _places(events, "\n")
+    usual = [text for place, text in places.items() if _is_usual(place)]
+    last = _unspaced(run.turns[-1].text) if run.turns else ""
+    has_senders = any(each.keys() & _SENDER_FIELDS for each in document)
+    return places if usual and (has_senders or (last and last in _unspaced("".join(usual)))) else {}
+
+
+def _places(events: list[Event], between: str) -> dict[str, str]:
     """Every app frames its events differently, so the texts at each place are joined."""
     places: dict[str, list[str]] = defaultdict(list)
     for event in events:
@@ -60,14 +145,19 @@ def _streamed(run: Run, events: list[Event]) -> str:
             # A step's text is the answer only if it is what the model said last.
             for place, text in _texts(event.data, "?" * event.incidental + event.kind, 0):
                 places[place].append(text)
-    joined = {place: "".join(texts) for place, texts in places.items()}
+    return {place: between.join(texts) for place, texts in places.items()}
+
+
+def _is_usual(place: str) -> bool:
+    return place.rpartition(".")[2] in _STREAMED_FIELDS
+
+
+def _streamed(run: Run, places: dict[str, str]) -> str:
     last = run.turns[-1].text if run.turns else ""
-    if (words := "".join(last.split())) and any(
-        words in "".join(text.split()) for text in joined.values()
-    ):
+    if (words := _unspaced(last)) and any(words in _unspaced(text) for text in places.values()):
         return last
-    told = {place: text for place, text in joined.items() if not place.startswith("?")}
-    usual = [text for place, text in told.items() if place.rpartition(".")[2] in _STREAMED_FIELDS]
+    told = {place: text for place, text in places.items() if not place.startswith("?")}
+    usual = [text for place, text in told.items() if _is_usual(place)]
     return max(usual or told.values(), key=len, default="")
 
 
@@ -83,8 +173,7 @@ def _texts(value: Json, place: str, depth: int) -> Iterator[tuple[str, str]]:
                 yield from _texts(item, f"{place}.{key}", depth + 1)
 
 
-def _field(text: str, path: str | None) -> str | None:
-    document = loads(text)
+def _field(document: Json, path: str | None) -> str | None:
     if path is None:
         if isinstance(document, str):
             return document

@@ -180,6 +180,7 @@ class Run(Record):
     limits_hit: list[str] = field(default_factory=list)  # recording limits that cut this run short
     system_prompt: str | None = None  # only to spot a leak; dropped before a comparison is stored
     received: Received | None = None  # like `answer`, read from the HTTP response
+    told: Json = None  # and so is this: its text or its JSON, where no path names the answer
     offered: list[str] = field(default_factory=list)  # the tools that the model could ask for
     uncovered: list[str] = field(default_factory=list)  # only in runs that format 2 stored
     stopped_for: list[str] = field(default_factory=list)  # uncovered tools, before they could run

@@ -79,7 +79,7 @@ def attempted_writes(comparison: Comparison, at: float, pair_id: str) -> Iterato
 
 
 def redactor_of(config: ServiceConfig) -> Redactor:
-    return Redactor(config.redact.patterns, config.redact.fields, config.retention.max_text)
+    return config.redactor()
 
 
 class Scrubber:
@@ -139,6 +139,7 @@ class Scrubber:
                 for each in run.blocked
             ],
             answer=swap(run.answer),
+            told=swap(run.told),
             error=run.error and replace(run.error, message=self._text(run.error.message)),
             system_prompt=None,
         )
@@ -219,7 +220,7 @@ class Scrubber:
 
 def _values(run: Run) -> Iterator[Json]:
     """All that `Scrubber._run` swaps."""
-    yield run.answer
+    yield from (run.answer, run.told)
     for turn in run.turns:
         yield from (turn.text, turn.raw)
         yield from (asked.arguments for asked in turn.asked)

@@ -101,7 +101,9 @@ def compare_answers(
     runs = [primary, comparison.candidate, *filter(None, [comparison.control])]
     if comparison.blank or comparison.control_erred or any(run.error for run in runs):
         return None
-    texts = [told(run) for run in runs]
+    if any(run.told is None for run in runs):  # one was kept by an earlier release
+        runs = [replace(run, told=None) for run in runs]
+    texts = [told(run, runs[0]) for run in runs]
     if not texts[1].strip() or (texts[0].strip() and not texts[-1].strip()):
         return None
     redactor = redactor.without_cut()
@@ -109,7 +111,7 @@ def compare_answers(
     usual = _redacted(runs[0], redactor)
     for run, text in zip(runs, texts, strict=True):
         if text not in read:
-            safe = told(_redacted(run, redactor) if read else usual)
+            safe = told(_redacted(run, redactor) if read else usual, usual)
             # Facts are never kept, and redaction would make two addresses or cards look alike.
             read[text] = signals_of(safe)
             if safe != text:
@@ -141,6 +143,7 @@ def _redacted(run: Run, redactor: Redactor) -> Run:
     return replace(
         run,
         answer=run.answer and redactor.text(run.answer),
+        told=redactor.value(run.told),
         turns=[replace(turn, text=redactor.text(turn.text)) for turn in turns],
     )
 

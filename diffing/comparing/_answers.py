@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 
 from diffing.comparing._findings import Finding, label
+from shadow_core.answers import is_whole_body
 from shadow_core.arguments import unwrapped
 from shadow_core.config.policy import Policy
 from shadow_core.received import departures, reports_error
@@ -31,7 +32,9 @@ def form_findings(run: Run, primary: Run, policy: Policy) -> Iterator[Finding]:
             return
     if not (expected := (primary.answer or "").strip()):
         return
-    answer = (run.answer or "").strip()
+    if is_whole_body(primary) and run.received and not is_whole_body(run):
+        return  # it has gained a field that looks like an answer, and its shape is checked above
+    answer = (_answer_in_place(run, primary) or "").strip()
     if not answer or (answer in _PRINTED_NULLS and expected not in _PRINTED_NULLS):
         yield Finding("empty_answer", "an empty answer", "empty_answer", check="answers")
     elif reports_error(unwrapped(answer)) and not reports_error(unwrapped(expected)):
@@ -45,6 +48,15 @@ def form_findings(run: Run, primary: Run, policy: Policy) -> Iterator[Finding]:
         if misfit and not _schema_problem(expected, schema):
             title = "the answer no longer fits the schema"
             yield Finding("format:schema", title, "format", check="answers", detail=misfit)
+
+
+def _answer_in_place(run: Run, primary: Run) -> str | None:
+    """A response that gains a `message` still has its answer in `result`, as the primary's has."""
+    if isinstance(primary.told, dict) and isinstance(run.told, dict):
+        for name, text in primary.told.items():
+            if text == primary.answer and isinstance(found := run.told.get(name), str):
+                return found
+    return run.answer
 
 
 def _schema_problem(answer: str, schema: dict[str, object]) -> str | None:
