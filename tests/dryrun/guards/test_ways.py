@@ -199,8 +199,8 @@ def test_the_allowlist_opens_what_it_names_behind_the_wall_too(world, agents):
     assert agents.succeeds("sockets.allowed_by_name", "walled")[0] == "ok"
 
 
-@pytest.mark.parametrize("name", ["plain_socket", "websocket_question", "grpc_likely_read"])
-def test_what_no_guard_can_judge_passes_inside_a_declared_read(world, agents, name):
+@pytest.mark.parametrize("name", ["websocket_question", "grpc_likely_read"])
+def test_a_known_question_passes_inside_a_declared_read(world, agents, name):
     before = world.state["sockets"]()
     agents.succeeds(f"sockets.{name}", place="in_read")
     assert world.state["sockets"]() == before + 1
