@@ -28,6 +28,8 @@ from shadow_core.config.policy import Policy
 
 ANSWERS = "answers"  # the key of the hold on answers
 
+_JUDGE_DOWN = "judge:down"
+
 _FEWEST = 10  # labels that can pass anything
 _SPOT_CHECKS = 15  # find a fault that the judge misses in a fifth of pairs, 19 times in 20
 _MOST_WORSE = 0.5  # however few conversations differ, a pass may not be worse in more of them, net
@@ -167,7 +169,9 @@ class Heard:
     def hold(self, key: str, title: str, remedy: str = "") -> None:
         remedy = remedy or f"Label pairs ({_how_to_label(self.is_live)})"
         accept = f"run `shadowlane accept {key}`" if self.is_live else f"add `--accept {key}`"
-        self.review.append(ReviewItem(key, title, key, action=f"{remedy}, or {accept}"))
+        self.review.append(
+            ReviewItem(key, title, key.partition(":")[0], action=f"{remedy}, or {accept}")
+        )
 
     def added_to(self, status: TrafficStatus) -> TrafficStatus:
         vouched, review = status.vouched | self.vouched, [*status.review, *self.review]
@@ -325,7 +329,7 @@ def _hear_judge(
         heard.hold(JUDGE.name, found)
     elif trouble:
         _only_reported(check)
-        heard.hold(JUDGE.name, trouble, "Mend it: `shadowlane doctor` tries the judge")
+        heard.hold(_JUDGE_DOWN, trouble, "Mend it: `shadowlane doctor` tries the judge")
     elif (to_pass >= 1 or below.shown(to_pass)) and check.n + by_position >= min(
         differing.count, _FEWEST
     ):

@@ -79,6 +79,8 @@ async def assess(
         evidence = PairEvidence(_NO_PAIR)
     seen = _traffic_status(config, state, evidence)
     seen.candidate = candidate or seen.candidate
+    for heard in parts(lambda feature: feature.heard()):
+        seen.opinions = await heard.opinions(store, evidence.pair.id)
     shipped = await _shipped(store, evidence) if current else None
     if shipped:
         reason = f"{shipped.candidate} has shipped, and the primary and the candidate both run it"
