@@ -1,9 +1,12 @@
 """Follows names through the project's source: imports, classes, and the places that call things."""
 
 import ast
-from collections.abc import Iterator, Sequence
+import copy
+import functools
+import inspect
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar, cast
 
 from dryrun.runtime._source import (
     Binding,
@@ -34,10 +37,28 @@ class Symbol(NamedTuple):
 Found = Symbol | Scope | str
 
 
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def _remembered(method: F) -> F:
+    """Tools mostly reach the same code, so each answer is worked out once for all of them."""
+    is_generator = inspect.isgeneratorfunction(method)
+
+    @functools.wraps(method)
+    def remembering(project: "Project", *args: Hashable) -> Any:
+        if (key := (method, *args)) not in project.answers:
+            answer = method(project, *args)
+            project.answers[key] = [*answer] if is_generator else answer
+        return project.answers[key]
+
+    return cast(F, remembering)
+
+
 class Project:
     """`packages` are the project's even if installed. Callers are sought in `files`."""
 
     def __init__(self, packages: Sequence[Path], files: Sequence[Path]) -> None:
+        self.answers: dict[Hashable, Any] = {}
         self._packages, self._files = packages, files
         self._modules: dict[Path, Scope | None] = {}
         self._tops: dict[str, Path | None] = {}
@@ -50,6 +71,7 @@ class Project:
             self._modules[path] = parse(path) if self.owns(path) else None
         return self._modules[path] if path else None
 
+    @_remembered
     def find(self, node: ast.expr, scope: Scope) -> tuple[Found | None, list[str]]:
         """What a dotted name begins with, and the attributes that are left. None if it is none."""
         steps: list[str] = []
@@ -65,6 +87,20 @@ class Project:
                 outer if node.id in outer.bindings and isinstance(node.ctx, ast.Load) else scope
             )
         return self._onwards(self._named(holder, node.id, 0) or node.id, steps, 0)
+
+    @_remembered
+    def shown(self, node: ast.AST, scope: Scope) -> str:
+        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
+            node = copy.copy(node)
+            node.decorator_list = self.decorators(node, scope)
+        return ast.unparse(node)
+
+    def decorators(self, node: ast.AST, scope: Scope) -> list[ast.expr]:
+        """Without dryrun's own, which change nothing that production does."""
+        every = getattr(node, "decorator_list", [])
+        found = (self.find(getattr(each, "func", each), scope)[0] for each in every)
+        names = (each.partition(".")[0] if isinstance(each, str) else "" for each in found)
+        return [each for each, name in zip(every, names, strict=True) if name != "dryrun"]
 
     def dotted(self, name: str) -> tuple[Found, list[str]]:
         top, *steps = name.split(".")
@@ -98,6 +134,7 @@ class Project:
             self._tops[name] = None if name == "dryrun" else top_module(name)
         return self.module(self._tops[name]) or name
 
+    @_remembered
     def _below(self, package: Scope, name: str) -> Scope | None:
         is_package = package.path.name == "__init__.py"
         return self.module(submodule(package.path.parent, name)) if is_package else None
@@ -149,6 +186,7 @@ class Project:
                 return self.class_named(value.func, each.scope)
         return None
 
+    @_remembered
     def bases(self, cls: Scope) -> list[Scope]:
         """Those that are the project's, the nearest first."""
         found = [cls]
@@ -158,6 +196,7 @@ class Project:
                 found += [base] if base and base not in found else []
         return found[1:]
 
+    @_remembered
     def has_library_base(self, cls: Scope) -> bool:
         return any(
             last_name(chain_of(node)[0] if isinstance(node, ast.Subscript) else node)
@@ -167,6 +206,7 @@ class Project:
             for node in getattr(each.node, "bases", ())
         )
 
+    @_remembered
     def has_member(self, cls: Scope, name: str) -> bool:
         """Whether the project's own code gives the class that attribute."""
         family = cls, *self.bases(cls)
@@ -192,10 +232,11 @@ class Project:
         names = [steps[0] for root, steps in chains if last_name(root) == "self" and steps]
         return names if len(names) == len(targets) else None
 
+    @_remembered
     def fields_set_later(self, cls: Scope) -> Iterator[tuple[Scope, ast.Assign, list[str]]]:
         """Such as `self.bank = Bank(fee=3)` in a method `connect`."""
         for method in (each for each in cls.inner.values() if each.name != "__init__"):
-            for node in method.nodes():
+            for node in method.nodes:
                 fields = isinstance(node, ast.Assign) and self.fields_set_by(node)
                 if (
                     fields
@@ -204,6 +245,7 @@ class Project:
                 ):
                     yield method, node, fields
 
+    @_remembered
     def fields_set_from(self, cls: Scope, parameter: str) -> list[str] | None:
         """The attributes that an argument of the class ends in. None if it may do more."""
         if (constructor := self._constructor(cls)) is None:
@@ -219,6 +261,7 @@ class Project:
                 fields += names
         return fields
 
+    @_remembered
     def classes_with(self, method: str) -> Iterator[Scope]:
         for module in self._mentioning(f"def {method}"):
             for each in module.family():
@@ -228,6 +271,7 @@ class Project:
 
     # Callers.
 
+    @_remembered
     def _mentioning(self, text: str) -> Iterator[Scope]:
         files = (each for each in self._files if text.encode() in (text_of(each) or b""))
         return filter(None, map(self.module, files))
@@ -245,13 +289,14 @@ class Project:
             yield names[index] if index < len(names) else "", value
         yield from ((each.arg or "", each.value) for each in call.keywords)
 
+    @_remembered
     def constant_arguments(self, called: Scope) -> Iterator[tuple[Scope, str, ast.expr]]:
         """What the project passes to a function or class, other than a request's own values."""
         if not called.name:
             return
         for module in dict.fromkeys([called.module, *self._mentioning(called.name)]):
             for scope in module.family():
-                for call in (each for each in scope.nodes() if isinstance(each, ast.Call)):
+                for call in (each for each in scope.nodes if isinstance(each, ast.Call)):
                     if last_name(call) == "partial" and call.args:
                         call = ast.Call(call.args[0], call.args[1:], call.keywords)
                     if last_name(call) == called.name:
@@ -259,6 +304,7 @@ class Project:
                             if _is_constant(value, scope, set()):
                                 yield scope, name, value
 
+    @_remembered
     def registered_with(self, symbol: Symbol) -> Iterator[Binding]:
         """The definitions that a decorator adds to it, as `@pay.register(Card)` does."""
         for bindings in symbol.scope.bindings.values():
@@ -269,6 +315,7 @@ class Project:
                     if is_variant or (not steps and self._fills(root, each.scope, symbol)):
                         yield each
 
+    @_remembered
     def _fills(self, decorator: ast.expr, scope: Scope, table: Symbol) -> bool:
         """Whether it is a function that puts what it decorates into that table."""
         found = self.find(decorator, scope)[0]

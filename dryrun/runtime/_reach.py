@@ -5,7 +5,6 @@ A name of the project's counts as the order in which it was reached, so it may b
 """
 
 import ast
-import copy
 import hashlib
 from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Iterator
@@ -107,20 +106,7 @@ class Reach:
     def _piece(self, label: str, node: ast.AST, scope: Scope, shown: str = "{}") -> None:
         written = self._written(node, _Place(scope, node, {}))
         self._digest.update(f"{label}={written}\n".encode(errors="backslashreplace"))
-        self._texts[shown.replace("{}", ast.unparse(self._as_shown(node, scope)))] = None
-
-    def _as_shown(self, node: ast.AST, scope: Scope) -> ast.AST:
-        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
-            node = copy.copy(node)
-            node.decorator_list = self._decorators(node, scope)
-        return node
-
-    def _decorators(self, node: Definition, scope: Scope) -> list[ast.expr]:
-        """Without dryrun's own, which change nothing that production does."""
-        every = getattr(node, "decorator_list", [])
-        found = (self._project.find(getattr(each, "func", each), scope)[0] for each in every)
-        names = (each.partition(".")[0] if isinstance(each, str) else "" for each in found)
-        return [each for each, name in zip(every, names, strict=True) if name != "dryrun"]
+        self._texts[shown.replace("{}", self._project.shown(node, scope))] = None
 
     # Reading a piece: its canonical form, and all that it names.
 
@@ -158,7 +144,7 @@ class Reach:
 
     def _definition(self, node: Definition, at: _Place) -> str:
         decorators = []
-        for each in self._decorators(node, at.scope):
+        for each in self._project.decorators(node, at.scope):
             head = getattr(each, "func", each)
             found, steps = self._project.find(head, at.scope)
             # `@agent.tool` hands the function to an agent, whose prompt is no part of the tool.
@@ -206,8 +192,7 @@ class Reach:
             self.use_attribute(node.attr)
             return f"{self._written(node.value, at)}.{node.attr}"
         if isinstance(found, str):
-            if isinstance(node, ast.Name | ast.Attribute):
-                self._library_settings(node, at.scope)
+            self._library_settings(node, at.scope)
             return found
         for step in steps:
             self.use_attribute(step)
@@ -318,7 +303,7 @@ class Reach:
         assert isinstance(node, ast.ClassDef) and outer is not None
         self._classes.append(cls)
         head = ast.Tuple([*node.bases, *(each.value for each in node.keywords)], ast.Load())
-        for each in (*head.elts, *self._decorators(node, outer)):
+        for each in (*head.elts, *self._project.decorators(node, outer)):
             if base := self._project.class_named(each, outer):
                 self._digest.update(f"{label}<{self._number(base)}".encode())
                 self._class(base, whole)

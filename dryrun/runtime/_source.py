@@ -148,17 +148,20 @@ class Scope:
         for each in self.inner.values():
             yield from each.family()
 
-    def nodes(self) -> Iterator[ast.AST]:
+    @functools.cached_property
+    def nodes(self) -> list[ast.AST]:
         """Those of its own body, without what is inside other scopes."""
         body = self.node.body
         pending: list[ast.AST] = [*reversed(body)] if isinstance(body, list) else [body]
+        found = []
         while pending:
-            yield (node := pending.pop())
+            found.append(node := pending.pop())
             inside = [*ast.iter_child_nodes(node)]
             if isinstance(node, Definition):
                 own = node.body if isinstance(node.body, list) else [node.body]
                 inside = [each for each in inside if each not in own]
             pending += reversed(inside)
+        return found
 
 
 def parse(path: Path) -> Scope | None:
@@ -179,7 +182,7 @@ def _indexed(scope: Scope) -> Scope:
     shared: set[str] = set()
     definitions = []
     scope.own_names.update(scope.parameters)
-    for node in scope.nodes():
+    for node in scope.nodes:
         if isinstance(node, ast.Global | ast.Nonlocal):
             shared.update(node.names)
         elif isinstance(node, Definition):
