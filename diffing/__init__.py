@@ -13,6 +13,14 @@ from diffing.comparing._calls import (
     diffed_calls as diffed_calls,
     tools_of as tools_of,
 )
+from diffing.comparing._changed_code import (
+    changed_reads as changed_reads,
+    changed_tools as changed_tools,
+    code_of as code_of,
+    is_real_read as is_real_read,
+    primary_code as primary_code,
+    reads_have_moved as reads_have_moved,
+)
 from diffing.comparing._check_list import (
     critical_tools as critical_tools,
     is_about_effects as is_about_effects,
@@ -27,7 +35,11 @@ from diffing.comparing._comparison import (
     compare as compare,
 )
 from diffing.comparing._conduct import run_findings as run_findings
-from diffing.comparing._findings import Finding as Finding, FindingTotal as FindingTotal
+from diffing.comparing._findings import (
+    Finding as Finding,
+    FindingTotal as FindingTotal,
+    label as label,
+)
 from diffing.comparing._rules import broken_rules as broken_rules
 from diffing.gate._accepts import Scope as Scope, read_accepts as read_accepts, sizes_of as sizes_of
 from diffing.gate._answers import note_answers as note_answers, theme_line as theme_line

@@ -9,7 +9,7 @@ from shadow_store.types import TimedSet
 
 _PAIR_KEYS = (
     *("counts", "sums", "tools", "findings", "shown", "examples", "accepted", "all", "differing"),
-    *("requests", "open", "pace", "pace:in", "pace:out"),
+    *("code", "prompts", "requests", "open", "pace", "pace:in", "pace:out"),
     *("answers", "answers:queue"),
     *(f"timeline:{step}" for step in TIMELINES),
 )

@@ -42,6 +42,14 @@ redis.call('ZADD', P .. 'pairs', 'GT', now, ARGV[1])
 """
 
 
+_END_EPOCH = """
+if tonumber(redis.call('HGET', P .. 'status', 'epoch') or 0) ~= tonumber(ARGV[1]) then return 0 end
+redis.call('HINCRBY', P .. 'status', 'epoch', 1)
+redis.call('XADD', P .. 'actions', 'MAXLEN', '~', ARGV[3], '*', 'record', ARGV[2])
+return 1
+"""
+
+
 @dataclass(slots=True)
 class Pair(Record):
     """What evidence belongs to. Change any part and the count starts from nothing."""
@@ -185,6 +193,11 @@ class Status:
         """Start a new epoch, and return its number. Earlier evidence stays viewable."""
         pipeline = self._link.redis.pipeline().hincrby(self._key, "epoch", 1)
         return int((await logged(self._link, pipeline, Action("reset", time.time(), by, note)))[0])
+
+    async def end_epoch(self, epoch: int, why: str) -> bool:
+        """Reset on Shadowlane's own account. False if that epoch had ended already."""
+        action = Action("reset", time.time(), "shadowlane", why)
+        return bool(await self._link.script(_END_EPOCH)(epoch, action.to_json(), MAX_ACTIONS))
 
     async def actions(self, count: int = 100) -> list[Action]:
         read = self._link.redis.xrevrange(self._link.key("actions"), count=count)

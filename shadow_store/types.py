@@ -101,6 +101,10 @@ class Fields(_Key):
     async def put(self, name: str, value: str | float) -> None:
         await self._call(self._redis.hset(self._key, name, value))
 
+    async def put_all(self, values: dict[str, str]) -> None:
+        if values:
+            await self._call(self._redis.hset(self._key, mapping=values))
+
     async def get(self, *names: str) -> list[str | None]:
         stored = await self._call(self._redis.hmget(self._key, names))
         return [None if each is None else each.decode() for each in stored]

@@ -13,10 +13,11 @@ from shadow_core.traffic import Mirrored
 from shadow_store import Store
 from shadow_store.backlog import Entry
 from shadow_store.link import keep_trying
-from shadow_store.status import Spend, State, pair_of
+from shadow_store.status import Spend, State
 from shadow_worker._archiver import Archiver
 from shadow_worker.door import Door
 from shadow_worker.follow_up import Chooser, Compared, FollowUp, InPlaceOfReplays
+from shadow_worker.pair_keeper import PairKeeper
 from shadow_worker.recordings import Recordings
 from shadow_worker.replaying import Lane, ReplayStep, complete, is_cut_short
 from shadow_worker.targets import Skip, Targets
@@ -40,6 +41,7 @@ class Replayer:
         archive = store.config.archive
         self.archiver = Archiver(store, archive, targets.primary) if archive else None
         self._recordings = Recordings(store.config)
+        self._pairs = PairKeeper(store)
         self._follow_ups = follow_ups
         self._in_place_of_replays = [
             each
@@ -62,6 +64,7 @@ class Replayer:
 
     async def refresh(self) -> State:
         state = await self.door.refresh()
+        self._pairs.forget()
         if self._epoch not in (None, state.epoch) and "candidate" in self._lanes:
             self._lanes["candidate"].reuse.forget()
         self._epoch = state.epoch
@@ -105,7 +108,7 @@ class Replayer:
         self.door.state.tokens_today += spend.tokens  # before the next refresh shows it
         if isinstance(weighed, Skip):
             raise weighed
-        pair = pair_of(self._config, primary.version, weighed.candidate, epoch)
+        pair = await keep_trying(lambda: self._pairs.pair_for(mirrored, weighed, epoch))
         parts = weighed.evidence, mirrored, pair, spend
         if entry.size > _LARGE_BYTES:  # on a thread, with a redactor of its own, so others go on
             recording = await asyncio.to_thread(Recordings(self._config).of, *parts)

@@ -1,7 +1,7 @@
 """One candidate's replays of a capture, each beside a control that reused the same turns."""
 
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from diffing import CaptureEvidence, Diff, ReuseTally, is_major
 from shadow_core.replay import Envelope
@@ -24,6 +24,7 @@ class Weighed:
     candidate: Run
     control: Run | None
     evidence: CaptureEvidence
+    code: dict[str, str] = field(default_factory=dict)  # see `code_facts`
 
 
 class Trials:

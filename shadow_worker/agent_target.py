@@ -10,7 +10,7 @@ import aiohttp
 
 from shadow_core import replay
 from shadow_core.errors import NewerFormatError, RecordError
-from shadow_core.replay import Envelope, Handshake, Replayed
+from shadow_core.replay import Envelope, Handshake, Replayed, Sources
 from shadow_core.run import Mode, Run, RunError
 from shadow_core.tls import verification
 from shadow_core.tokens import token
@@ -37,7 +37,7 @@ class AgentTarget:
         self._mode = mode
         self._session = session
         self._tls = verification(side, agent.ca_file)
-        self._url = agent.url.rstrip("/") + replay.REPLAY_PATH
+        self._base = agent.url.rstrip("/")
         self._name = f"the {side} at {without_credentials(agent.url)}"
         # `cases run --agent URL` has no key in the config.
         self._setting = "--agent" if side == "agent" else f"{side}.url"
@@ -61,6 +61,13 @@ class AgentTarget:
         except (Interrupted, RecordError, Skip) as error:
             raise NotReady(f"{self._name} failed the handshake: {error}") from None
         return self._last
+
+    async def sources(self) -> dict[str, str]:
+        with contextlib.suppress(TimeoutError, NotReady, Interrupted, RecordError, Skip):
+            async with asyncio.timeout(_HANDSHAKE_SECONDS):
+                body = await self._exchange("GET", None, path=replay.CODE_PATH)
+                return Sources.from_json(body).sources
+        return {}
 
     async def replay(self, envelope: Envelope, has_room: HasRoom | None = None) -> Replayed:
         last = self._last or await self.handshake()
@@ -89,13 +96,13 @@ class AgentTarget:
         return dataclasses.replace(envelope, request=request)
 
     async def _exchange(
-        self, method: str, sealed: bytes | None, has_room: HasRoom | None = None
+        self, method: str, sealed: bytes | None, has_room: HasRoom | None = None, path: str = ""
     ) -> bytes:
         headers = self._token | ({"content-type": replay.ENVELOPE_TYPE} if sealed else {})
         try:
             async with self._session.request(
                 method,
-                self._url,
+                self._base + (path or replay.REPLAY_PATH),
                 data=sealed,
                 headers=headers,
                 ssl=self._tls,
@@ -153,6 +160,9 @@ class AgentPrimary:
                 if sent := await self._store.runs.last_sender():
                     return sent
             raise
+
+    async def sources(self) -> dict[str, str]:
+        return await self._agent.sources()
 
     async def run_of(self, mirrored: Mirrored) -> Run:
         if mirrored.version is None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from shadow_core.errors import ShadowlaneError
 from shadow_core.replay import Envelope, Handshake, Replayed
@@ -49,6 +49,12 @@ class Target(Protocol):
 
     async def replay(self, envelope: Envelope, has_room: HasRoom | None = None) -> Replayed:
         """Raises NotReady, Interrupted or Skip. A run that failed is a result, with its error."""
+
+
+@runtime_checkable
+class HasSource(Protocol):
+    async def sources(self) -> dict[str, str]:
+        """The code behind each fingerprint. Empty if the agent does not give it."""
 
 
 @dataclass

@@ -14,6 +14,7 @@ from diffing.comparing._calls import (
     is_effect,
     tools_of,
 )
+from diffing.comparing._changed_code import changed_reads
 from diffing.comparing._changes import call_findings, order_findings
 from diffing.comparing._check_list import CHECKS, is_about_effects
 from diffing.comparing._conduct import conduct_findings, error_findings
@@ -123,6 +124,9 @@ def _compare(primary: Run, candidate: Run, control: Run | None, policy: Policy) 
     states = [RunState(run, tools) for run in runs]
     for diff, state in zip(diffs, states[1:], strict=True):
         diff.findings += state_findings(states[0], state)
+    reads = changed_reads(primary, candidate, control, policy)
+    for diff, found in zip(diffs, (reads.candidate, reads.control), strict=False):
+        diff.findings += found
     if control and not control_errors:
         _add_further(diffs, calls, states)
     if control_diff and control_errors and _both_turned_away(candidate, control):
@@ -172,8 +176,8 @@ def _partners(diff: Diff, calls: list[DiffedCall]) -> Partners:
 
 def _without_user_data(run: Run) -> Run:
     """Comparisons are stored, and these are a user's data that no page shows."""
-    is_bare = not (run.caller or run.opening or run.requests)
-    return run if is_bare else replace(run, caller=None, opening=None, requests=None)
+    is_bare = not (run.caller or run.opening or run.requests or run.code)
+    return run if is_bare else replace(run, caller=None, opening=None, requests=None, code=None)
 
 
 def _both_turned_away(candidate: Run, control: Run | None) -> bool:

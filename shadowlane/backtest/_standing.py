@@ -4,6 +4,7 @@ import statistics
 from array import array
 from collections import Counter
 from collections.abc import Sequence, Set
+from dataclasses import replace
 
 from diffing import EvidenceTally, TrafficStatus, Verdict, rank, read_accepts, sizes_of, suggestions
 from shadow_core.run import Run, agreed_kind
@@ -13,6 +14,8 @@ from shadow_store.skips import explain_skip, note_skips
 from shadow_store.status import Pair
 from shadow_store.stored import Scrubber, StoredComparison, redactor_of
 from shadow_store.stray_writes import stray_writes
+from shadow_worker.code_facts import CodeChanges, Facts
+from shadow_worker.prompt_watch import PromptWatch, sighting_of
 from shadow_worker.replaying import Lane, Weighed
 from shadowlane.backtest._groups import GroupField, GroupTally, differs, without_details
 from shadowlane.backtest.results import CandidateResult, RunAverages, Spent
@@ -73,6 +76,8 @@ class Standing:
         self._reads: Counter[str] = Counter()  # by source
         self._span: tuple[float, float] | None = None
         self._next_check = 0.0
+        self._code: Facts = {}
+        self._prompts = PromptWatch()
 
     @property
     def is_active(self) -> bool:
@@ -83,6 +88,15 @@ class Standing:
         if run.build != self.build or run.version != self.status.candidate:
             self.trouble = f"it changed to {run.version}, build {run.build}, during the backtest"
             return
+        # The window may span many of the primary's processes, which is no news.
+        seen = sighting_of(mirrored, replace(weighed.reference, process=None), run)
+        if seen and self._prompts.see(seen) == "changed":
+            self.trouble = (
+                "a new process of it asks another model, or has another prompt, than earlier "
+                "replays did: run the backtest again with --fresh"
+            )
+            return
+        self._code |= weighed.code
         is_new = any(
             finding.key not in self._tally.totals
             or not self._tally.totals[finding.key].candidate
@@ -124,13 +138,15 @@ class Standing:
         if self._skipped and not status.compared:
             reason = max(self._skipped, key=self._skipped.__getitem__)
             holds.append(f"requests were skipped as {reason}: {explain_skip(reason)}")
-        lasting = status.problems, status.review
+        lasting = status.problems, status.review, status.rests_on, status.unseen
         status.problems = [*holds, *status.problems]
         status.review = [*stray_writes(self.lane.watch.last), *status.review]
+        status.rests_on, status.unseen = [*status.rests_on], [*status.unseen]
+        CodeChanges(self._code).add_to(status)
         try:
             return self._tally.verdict(self._accepts)
         finally:
-            status.problems, status.review = lasting
+            status.problems, status.review, status.rests_on, status.unseen = lasting
 
     def result(self, spent: Spent, stopped: str | None) -> CandidateResult:
         totals, counts = self._tally.totals.values(), self._tally.counts

@@ -138,6 +138,7 @@ class KeptByLane:
             if envelope.tools[call.tool].kind == "write"
         )
         parts: list[object] = [self._owner.hex(), envelope.id, trial, turned]
+        parts += sorted(name for name, policy in envelope.tools.items() if not policy.tape)
         if offer := envelope.reuse:
             # The responses too, since a reference that is replayed again gives others.
             responses = [zlib.crc32(each.response or b"") for each in offer.requests.sent]

@@ -21,6 +21,7 @@ from shadow_store.evidence import PairEvidence
 from shadow_store.skips import note_skips
 from shadow_store.status import Pair, State, pair_of
 from shadow_store.stray_writes import stray_writes
+from shadow_worker.pair_keeper import add_untested, new_process_wait
 from shadow_worker.tool_kinds import write_tools
 from shadowlane.config import Config, Store
 from shadowlane.features import parts
@@ -81,6 +82,7 @@ async def assess(
     seen.candidate = candidate or seen.candidate
     for heard in parts(lambda feature: feature.heard()):
         seen.opinions = await heard.opinions(store, evidence.pair.id)
+    await add_untested(store, evidence.pair, seen)
     shipped = await _shipped(store, evidence) if current else None
     if shipped:
         reason = f"{shipped.candidate} has shipped, and the primary and the candidate both run it"
@@ -91,6 +93,8 @@ async def assess(
             problems |= dict.fromkeys(await part.reasons(store, state, evidence.pair), "")
         if agent := state.agents.get("candidate"):
             seen.review += stray_writes(agent.handshake)
+        if reason := await new_process_wait(store, state, evidence.pair):
+            problems[reason] = "Keep traffic flowing"
         seen.oldest_pending_seconds = ledger.oldest_pending_seconds
         seen.seconds_since_compared = evidence.counted_to and ledger.now - evidence.counted_to
         seen.overtaken = sum(place < evidence.last_place for place in in_flight)
