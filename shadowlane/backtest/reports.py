@@ -11,7 +11,7 @@ from xml.etree import ElementTree
 from rich.console import Console
 from rich.text import Text
 
-from diffing import Check, FindingTotal, percent
+from diffing import Check, FindingTotal, Verdict, percent, theme_line
 from shadow_core.errors import ShadowlaneError
 from shadow_core.record import Json
 from shadow_store.stored import StoredComparison
@@ -54,7 +54,7 @@ def rows(result: BacktestResult) -> Iterator[Row]:
             if ours.seconds is None
             else _time(ours.seconds) + _times(ours.seconds, usual.seconds),
             "-" if off_tape is None else percent(off_tape),
-            _top(each.findings, each.verdict.has_control),
+            _top_with_themes(each.findings, each.verdict),
         )
 
 
@@ -100,6 +100,12 @@ def _top(findings: Sequence[FindingTotal], controlled: bool) -> str:
     return "; ".join(f"{title} ({n})" for title, n in zip(titles, counts, strict=True)) or "-"
 
 
+def _top_with_themes(findings: Sequence[FindingTotal], verdict: Verdict) -> str:
+    top = _top(findings, verdict.has_control)
+    themes = [theme_line(theme) for theme in verdict.themes[:_TOP_FINDINGS]]
+    return "; ".join([top] * (top != "-") + themes) or "-"
+
+
 def _report(candidate: CandidateResult) -> Report:
     return Report(
         candidate.verdict, candidate.findings, candidate.suggestions, changed=candidate.changed
@@ -133,6 +139,8 @@ def _terminal(result: BacktestResult) -> None:
             say(f"  {verdict.next_step}.")
         for total in _telling(each.findings):
             say(f"  {total.finding.key}", "dim")
+        for theme in verdict.themes:
+            say(f"  {theme.key}: {theme_line(theme)}", "dim")
         for change in what_changed(_report(each)) if each.changed and each.changed.changes else ():
             say(f"  changed: {change}", "dim")
         for suggestion in each.suggestions:

@@ -11,6 +11,8 @@ from shadowlane._listen import local_url
 from shadowlane.cli.hub_client import HubClient, HubUnreachable
 from shadowlane.explain._replays import MAX_EXAMPLES
 
+_SHADOWS = ("candidate", "control")
+
 
 class HubFinding(NamedTuple):
     hub: HubClient
@@ -36,6 +38,12 @@ def finding_at_hub(key: str, url: str | None, config: Path, must_have: bool) -> 
         return None
     if not (pair := verdict.get("pair")):
         return None
+    themes = {each["key"]: each for each in verdict.get("themes", [])}
+    if theme := themes.get(key):
+        counts = (round((theme[side] or 0) * verdict["conversations"]) for side in _SHADOWS)
+        return HubFinding(
+            hub, pair, verdict["candidate"], next(counts), next(counts), theme["examples"]
+        )
     findings = {each["key"]: each for each in hub.get("/v1/findings", pair=pair)["findings"]}
     listed = hub.get("/v1/comparisons", pair=pair, finding=key, limit=10 * MAX_EXAMPLES)
     ids = [each["id"] for each in listed["comparisons"] if key in each["findings"]]
@@ -44,7 +52,8 @@ def finding_at_hub(key: str, url: str | None, config: Path, must_have: bool) -> 
         counts = found["candidate"], found["control"]
         return HubFinding(hub, pair, verdict["candidate"], *counts, examples)
     if must_have:
-        others = f" The first are: {', '.join([*findings][:6])}." if findings else ""
+        known = [*themes, *findings]
+        others = f" The first are: {', '.join(known[:6])}." if known else ""
         raise ShadowlaneError(
             f"there is no finding {key!r}.{others} For a backtest's, name its --candidate"
         )

@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
+from diffing import ANSWERS
 from shadow_core.capture import Captured
 from shadow_core.changes import Change, Counterpart, PutBack, changes_between, likeness, same_change
 from shadow_core.run import Run
@@ -179,7 +180,10 @@ class ExampleReplays:
             evidence = live_evidence(capture.primary, run, None, self._config, capture.mirrored)
         except Skip:
             return None
-        return {each.key for each in evidence.comparison.candidate_diff.findings}
+        keys = {each.key for each in evidence.comparison.candidate_diff.findings}
+        if self._key.partition(":")[0] == ANSWERS:
+            keys |= {self._key} & {key for each in evidence.answers for key in each.theme_keys()}
+        return keys
 
     async def _run(self, lane: Lane, capture: Captured, asked: PutBack | None = None) -> Run | None:
         worker, budget = self._config.worker, self._budget

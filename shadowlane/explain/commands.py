@@ -27,7 +27,9 @@ def register(app: typer.Typer) -> None:
 
 
 def explain(
-    key: Annotated[str, typer.Argument(metavar="KEY", help="A finding, as `check` lists it.")],
+    key: Annotated[
+        str, typer.Argument(metavar="KEY", help="A finding or theme, as `check` lists it.")
+    ],
     config: ConfigFile = DEFAULT_CONFIG,
     budget: Annotated[
         str, typer.Option(metavar="AMOUNT", help="Tokens, as in 2M, or dollars: 5usd.")

@@ -33,9 +33,9 @@ async def add_explanation(
     except RecordError as error:
         raise HTTPException(422, str(error)) from None
     assessment = await assess_known(store, pair)
-    if not assessment.pair_id or all(
-        e.key != explanation.key for e in assessment.evidence.findings
-    ):
+    keys = [each.key for each in assessment.evidence.findings]
+    keys += [theme.key for theme in assessment.verdict.themes]
+    if not assessment.pair_id or explanation.key not in keys:
         raise HTTPException(404, f"there is no finding {explanation.key[:200]!r}")
     await Explanations(store.link).add(assessment.pair_id, explanation)
     return {"pair": assessment.pair_id}

@@ -18,6 +18,10 @@ def render(report: Report) -> str:
         "{}: candidate {}, control {}, example {}".format(*content.finding_row(total, verdict))
         for total in content.top_findings(report)
     ]
+    findings += [
+        "{}: candidate {}, control {}, example {}".format(*content.theme_row(theme))
+        for theme in verdict.themes
+    ]
     changes = [f"Changed: {each}" for each in content.what_changed(report)]
     lines = [content.summary(verdict), *findings, *changes, *content.remarks(report)]
     lines += content.account_lines(verdict)

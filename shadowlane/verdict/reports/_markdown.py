@@ -34,6 +34,9 @@ def render(report: Report) -> str:
     for heading, entries in content.account(verdict):
         lines += ["", heading, ""]
         lines += ["+ " + "<br>".join(map(_text, entry)) for entry in entries]
+    if verdict.themes:
+        themes = [tuple(map(_text, (*content.theme_row(t), t.key))) for t in verdict.themes]
+        lines += ["", *_table((*content.THEME_COLUMNS, "key"), themes)]
     if changes := content.what_changed(report):
         lines += ["", content.CHANGES_LEAD, "", *(f"* {_text(each)}" for each in changes)]
     if report.suggestions:

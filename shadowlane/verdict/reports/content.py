@@ -2,11 +2,12 @@
 
 from collections import defaultdict
 
-from diffing import Check, FindingTotal, ReviewItem, Verdict, percent
+from diffing import Check, FindingTotal, ReviewItem, Theme, Verdict, percent
 from shadowlane.verdict.reports import Report
 
 CHECK_COLUMNS = ("check", "verdict", "excess", "range", "limit", "n")
 FINDING_COLUMNS = ("finding", "candidate", "control", "example")
+THEME_COLUMNS = ("how the answers changed", "candidate", "control", "example")
 SUGGESTION_LEAD = "These fields differ as often for the control. If they do not matter, set:"
 TAINTED = (
     "after a write, a shadow run read real data that lacks its own writes, so what differs from "
@@ -126,6 +127,15 @@ def account_lines(verdict: Verdict) -> list[str]:
         for first, *rest in entries:
             lines += [f"- {first}", *(f"    {line}" for line in rest)]
     return lines
+
+
+def theme_row(theme: Theme) -> tuple[str, ...]:
+    return (
+        printable(theme.title),
+        percent(theme.candidate),
+        "-" if theme.control is None else percent(theme.control),
+        printable(theme.examples[0]) if theme.examples else "-",
+    )
 
 
 def remarks(report: Report) -> list[str]:

@@ -39,6 +39,13 @@ def show(report: Report) -> None:
         console.print(findings)
     if account := content.account_lines(verdict):
         say("\n".join(account))
+    if verdict.themes:
+        themes = plain_table(content.THEME_COLUMNS, numbers=("candidate", "control", "example"))
+        for theme in verdict.themes:
+            title, *cells = (Text(encodable(cell)) for cell in content.theme_row(theme))
+            themes.add_row(Text.assemble(title, (f"\n  {theme.key}", "dim")), *cells)
+        console.print()
+        console.print(themes)
     if changes := content.what_changed(report):
         say("\n  ".join([f"\n{content.CHANGES_LEAD}", *changes]))
     if report.suggestions:
