@@ -8,7 +8,7 @@ import zlib
 
 import structlog
 
-from diffing import AnswerTally, ComparedAnswers
+from diffing import AnswerTally, ComparedAnswers, Theme
 from shadow_core.errors import NewerFormatError, RecordError
 from shadow_store.link import Link
 
@@ -46,6 +46,25 @@ class StoredAnswers:
             tally, folded, queued = await self._with_queue(pair_id, -1)
             self._latest = pair_id, folded + queued, tally
         return self._latest[2]
+
+    async def named(self, pair_id: str) -> list[Theme]:
+        """The themes that the judge has named, and that other conversations bore out."""
+        return [
+            Theme.from_json(line) for line in (await self._field(pair_id, "named")).splitlines()
+        ]
+
+    async def naming(self, pair_id: str) -> bytes:
+        """How far the judge has got with them, in a form of its own."""
+        return await self._field(pair_id, "naming")
+
+    async def set_named(self, pair_id: str, themes: list[Theme], naming: bytes) -> None:
+        fields = {"named": b"\n".join(each.to_json() for each in themes), "naming": naming}
+        key = self._link.key("pair", pair_id, "answers")
+        await self._link.call(self._link.redis.hset(key, mapping=fields))
+
+    async def _field(self, pair_id: str, name: str) -> bytes:
+        key = self._link.key("pair", pair_id, "answers")
+        return bytes(await self._link.call(self._link.redis.hget(key, name)) or b"")
 
     async def fold(self) -> None:
         link = self._link

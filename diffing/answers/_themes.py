@@ -17,7 +17,7 @@ from diffing.stats._betting import PASS_BETS, Below
 from shadow_core.record import Record
 
 _SIGNAL_ALPHA = 0.01
-_WORDS_ALPHA = 0.05  # shared between the words that enough conversations have shown
+_WORDS_ALPHA = 0.2  # shared between the words that enough conversations have shown
 _TESTED_FROM = 6  # conversations; fewer could prove nothing
 _NEW_WORD, _ONE_SIDED_WORD = 2, 4  # sightings, where the control has no such word
 _TIMES_THE_CONTROL = 3  # and so many more for each sighting of the control's commonest
@@ -72,7 +72,7 @@ _VAGUE = ("lost_facts", "unrelated", "further", "differs")
 # With no control: the title, and the share of conversations that wording alone stays under.
 _ALONE = {
     REFIGURED_ALONE: ("gives other amounts or links in the primary's very words", 0.015),
-    UNRELATED_ALONE: (_SIGNALS["unrelated"].title, 0.1),
+    UNRELATED_ALONE: (_SIGNALS["unrelated"].title, 0.015),
 }
 
 
@@ -131,7 +131,8 @@ def _title(tally: AnswerTally, name: str, signal: _Signal) -> str:
 def _telling_words(tally: AnswerTally, is_early: bool) -> dict[str, Seen]:
     words = tally.words
     tested = {key: seen for key, seen in words.items() if seen.more + seen.fewer >= _TESTED_FROM}
-    found = {k: seen for k, seen in tested.items() if _is_shown(seen, _WORDS_ALPHA / len(tested))}
+    alpha = _WORDS_ALPHA / _provable([seen.more + seen.fewer for seen in tested.values()])
+    found = {key: seen for key, seen in tested.items() if _is_shown(seen, alpha)}
     if not found and _is_shown(tally.signals.get(HABITS, Seen()), _SIGNAL_ALPHA):
         found = {k: seen for k, seen in tested.items() if k.startswith(SAYS) and seen.is_habit}
     if is_early:
@@ -139,6 +140,17 @@ def _telling_words(tally: AnswerTally, is_early: bool) -> dict[str, Seen]:
     chance = max((seen.fewer for seen in words.values() if not seen.more), default=0)
     enough = _ONE_SIDED_WORD + _TIMES_THE_CONTROL * chance
     return found | {k: seen for k, seen in words.items() if seen.more >= enough and not seen.fewer}
+
+
+def _provable(sightings: list[int]) -> int:
+    """How many words share the error rate. One too rare to be proved needs no share (Tarone)."""
+    words, least = len(sightings), _TESTED_FROM
+    while not _is_shown(Seen(more=least), _WORDS_ALPHA / max(words, 1)):
+        fewer = sum(each > least for each in sightings)
+        if _is_shown(Seen(more=least), _WORDS_ALPHA / max(fewer, 1)):
+            break
+        words, least = fewer, least + 1
+    return max(words, 1)
 
 
 def _new_words(tally: AnswerTally) -> tuple[dict[str, Seen], bool]:
