@@ -17,7 +17,7 @@ class JudgeFeature(Feature):
     def jobs(self) -> Jobs:
         from shadowlane.judge import conditions, jobs
 
-        return Jobs([jobs.judge], alerts=conditions)
+        return Jobs([jobs.judge, jobs.themes], alerts=conditions)
 
     def worker(self) -> Worker:
         from shadowlane.judge import worker

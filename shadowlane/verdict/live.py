@@ -108,7 +108,8 @@ async def assess(
     seen.problems = [*problems, *_evidence_problems(evidence)]
     seen.steps = {reason: step for reason, step in problems.items() if step}
     seen.steps[mixed] = "Finish the deploy"
-    note_answers(seen, await store.answers.read(evidence.pair.id), config)
+    named = await store.answers.named(evidence.pair.id)
+    note_answers(seen, await store.answers.read(evidence.pair.id), config, named)
     totals = [
         FindingTotal(
             Finding.from_json(row.record), row.candidate, row.control, row.examples, row.sizes
