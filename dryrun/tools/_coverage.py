@@ -11,7 +11,7 @@ from typing import Any
 
 from dryrun.runtime._errors import RunStopped
 from dryrun.runtime._process import process
-from dryrun.runtime._recorder import Recorder, enclosing_call
+from dryrun.runtime._recorder import Recorder, current, enclosing_call
 from shadow_core.asks import is_invented
 from shadow_core.replay import ToolPolicy
 from shadow_core.run import MAX_OFFERED, AskedCall, Cover, Turn, agreed_kind
@@ -45,6 +45,17 @@ def note_recorded_as(name: str, recorded: str) -> None:
         _recorded_names[name] = recorded
 
 
+def note_waiting(name: str, arguments: Any) -> None:
+    """For an adapter: this call waits for a person, whatever the model is told meanwhile."""
+    if recorder := current():
+        recorder.part(_Waiting).calls.append((name, arguments))
+
+
+class _Waiting:
+    def __init__(self, _: Recorder) -> None:
+        self.calls: list[tuple[str, Any]] = []
+
+
 def _cover_of(name: str) -> Cover | None:
     is_declared = _recorded_names.get(name, name) in process.tools or name in process.reads
     return _covers.get(name) or ("declared" if is_declared else None)
@@ -68,9 +79,11 @@ class Coverage:
     def note_request(self, turn: Turn, call: ModelCall) -> None:
         run, offered = self._run, offered_tools(call.body)
         run.offered = list(dict.fromkeys([*run.offered, *offered]))[:MAX_OFFERED]
+        waiting = self._recorder.part(_Waiting).calls
         for request in self._open:
             for asked in request.turn.asked:
-                asked.answered = asked.answered or _answers(call.body, asked, request.body)
+                if not (asked.answered or (asked.tool, asked.arguments) in waiting):
+                    asked.answered = _answers(call.body, asked, request.body)
         self._open = [each for each in self._open if not _is_settled(each.turn)]
         self._open.append(_Request(turn, call.body, _is_inside_a_write()))
         if self._known and self._known.may_offer is not None:

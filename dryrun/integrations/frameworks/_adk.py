@@ -20,7 +20,7 @@ from dryrun.runtime._process import process
 from dryrun.runtime._recorder import current
 from dryrun.runtime._tool import Tool
 from dryrun.safety.tripwire import block
-from dryrun.tools._coverage import note_covered, note_harmless
+from dryrun.tools._coverage import note_covered, note_harmless, note_waiting
 from dryrun.tools._decorators import declared
 from dryrun.tools._dispatch import acall_tool, call_tool, is_watched
 
@@ -172,7 +172,7 @@ async def _run_async(original: Any, tool: Any, /, *args: Any, **kwargs: Any) -> 
 class _ToolCall:
     def __init__(self, tool: Any, arguments: dict[str, Any], context: Any) -> None:
         self.arguments, self._context = arguments, context
-        self.described = None
+        self._name, self.described = tool.name, None
         _list_tool(tool)
         note_covered(tool.name)
         if not _is_covered_by_inner_patch(tool):
@@ -188,6 +188,10 @@ class _ToolCall:
         return [actions.state_delta, {name: getattr(actions, name) for name in _ACTIONS}]
 
     def finish(self) -> None:
+        events = getattr(self._context, "actions", None)
+        waiting = getattr(events, "requested_tool_confirmations", ())
+        if waiting and self._context.function_call_id in waiting:
+            note_waiting(self._name, self.arguments)  # early versions go on to ask the model
         state, actions = self._now()
         own = {"state": changed(self._state, state), "actions": changed(self._actions, actions)}
         self._changes.record({name: part for name, part in own.items() if part})
