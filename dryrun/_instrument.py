@@ -28,7 +28,7 @@ def instrument(
 
     - `reads`: names of framework tools that change nothing.
     - `allow`: hosts, URLs, paths and `exec:PROGRAM`s that the tripwire lets through.
-    - `model_endpoints`: if given, the only base URLs that count as model APIs.
+    - `model_endpoints`: base URLs of models besides the known providers', such as your gateway's.
     - `hosted_tools`: provider-hosted tools that a shadow process may use.
     - `trusted_mcp`: MCP servers whose `readOnlyHint` is believed.
     - `keep_responses`: record each model response whole, for cassettes.

@@ -74,6 +74,7 @@ class Handshake(Record):
     unguarded: list[str] = field(default_factory=list)  # connections that no guard understands
     stopped_in_reads: list[Blocked] = field(default_factory=list)  # the first few, for `doctor`
     protocol: int = PROTOCOL
+    model_endpoints: list[str] = field(default_factory=list)  # that its code lists
     # The fingerprint of each function that a replay stands in for, by the name of its calls.
     # Several under one name have a space between them.
     code: dict[str, str] | None = None
@@ -143,6 +144,7 @@ class Envelope(Record):
     reuse: Reuse | None = None
     put_back: PutBack | None = None
     known_tools: KnownTools | None = None  # None: no tool stops the replay
+    model_endpoints: list[str] = field(default_factory=list)  # that the config lists
 
     def seal(self) -> bytes:
         """Compressed, so that a catch-all route cannot mistake it for the request inside."""

@@ -187,6 +187,8 @@ class Run(Record):
     caller: Caller | None = None  # of a live request; not stored either
     opening: list[str] | None = None  # the messages of its first model request; nor are these
     requests: ModelRequests | None = None  # nor these
+    # Base URLs that a live run asked as it would a model, and that its code does not list.
+    unlisted_models: list[str] = field(default_factory=list)
     code: dict[str, str] | None = None  # as in the handshake; not stored with a comparison
     process: str | None = None  # likewise
 

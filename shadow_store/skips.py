@@ -64,6 +64,7 @@ _MISSED = {
     "envelope_too_large": "the request and its tape were too large for the middleware",
     "no_reference": "in a backtest, the control failed where it stood in for an earlier primary",
     "uncovered_tool": "a tool that dryrun does not cover would have run for real; declare it",
+    "unlisted_model": "the primary asked an endpoint that is no known model; see model_endpoints",
     "too_large_to_diff": "the primary's run was past diff.max_calls or diff.max_values",
     "too_many_turns": "the primary took more turns than worker.max_turns lets a replay take",
     "corrupt": "the stream entry or the primary's run was unreadable, and was set aside",

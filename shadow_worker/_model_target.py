@@ -5,6 +5,7 @@ import hashlib
 import json
 import re
 import time
+from dataclasses import replace
 from urllib.parse import urlsplit
 
 import aiohttp
@@ -30,6 +31,7 @@ from shadow_core.wire import (
     system_prompt,
     with_model,
     with_system_prompt,
+    without_storing,
 )
 from shadow_store.config import AgentConfig, ServiceConfig
 from shadow_worker.agent_target import read_bounded
@@ -287,8 +289,11 @@ class ModelTarget:
             call = model_call("POST", path, json.dumps(body).encode())
         if call is None or not call.is_turn:
             raise Skip("not_replayable")
-        if hosted_writes(call, _hosted_tools(self._config)):
+        allowed = _hosted_tools(self._config)
+        if hosted_writes(call, allowed, (), self._kept(request.headers)):
             raise Skip("hosted_tool")
+        if "store" not in allowed:
+            call = replace(call, body=without_storing(call))
         pairs = query.split("&")
         if not self._at_primary:
             pairs = [pair for pair in pairs if pair.partition("=")[0] in _PORTABLE_QUERY]

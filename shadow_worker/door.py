@@ -5,7 +5,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Mapping, Sequence
 from dataclasses import replace
 
 import structlog
@@ -25,6 +25,7 @@ from shadow_store import Store
 from shadow_store.config import ServiceConfig
 from shadow_store.status import Spend, State
 from shadow_store.uncovered import UncoveredTool, UncoveredTools, uncovered_in
+from shadow_store.unlisted import UnlistedEndpoint, UnlistedEndpoints, is_listed
 from shadow_worker._known_tools import PrimaryTools
 from shadow_worker._watch import Watch
 from shadow_worker.prices import price
@@ -94,11 +95,18 @@ class Door:
     other processes found. A command that runs by itself has no store.
     """
 
-    def __init__(self, needs_wall: bool | None, store: Store | None = None) -> None:
+    def __init__(
+        self,
+        needs_wall: bool | None,
+        store: Store | None = None,
+        model_endpoints: Sequence[str] = (),
+    ) -> None:
         self.watches: dict[str, Watch] = {}  # by side; their owner refreshes them
         self.state: State | None = None
         self._needs_wall = needs_wall
         self._store = store
+        self._model_endpoints = list(model_endpoints)
+        self._unlisted: set[UnlistedEndpoint] = set()  # found here, and not yet in the store
         self._targets: dict[str, Target] = {}
         self._found: list[UncoveredTool] = []  # here, and not yet in the store
         self._stored: list[UncoveredTool] = []
@@ -107,7 +115,7 @@ class Door:
 
     @classmethod
     def of(cls, config: ServiceConfig, store: Store | None = None) -> "Door":
-        return cls(config.kind == "agent" and config.wall.required, store)
+        return cls(config.kind == "agent" and config.wall.required, store, config.model_endpoints)
 
     def add(self, side: str, target: Target) -> Watch:
         async def handshake() -> Handshake:
@@ -136,7 +144,9 @@ class Door:
         self.check_before(side)
         if not watch.ready.is_set():
             raise NotReady(watch.problem or f"the {side} has not answered a handshake yet")
-        envelope = replace(envelope, known_tools=self._known_tools())
+        envelope = replace(
+            envelope, known_tools=self._known_tools(), model_endpoints=self._model_endpoints
+        )
         try:
             replayed = await self._targets[side].replay(envelope, has_room)
         except NotReady as error:
@@ -167,6 +177,16 @@ class Door:
         advice = self.uncovered(side, stopping=not run.stopped_for)
         if advice or run.stopped_for:
             raise Refused("uncovered_tool", advice or f"nothing covers {run.stopped_for}", run)
+
+    def unlisted(self, run: Run) -> str | None:
+        """Why the capture with this run of the primary may not be replayed."""
+        found = [
+            UnlistedEndpoint(url, run.version, run.build, self.state.epoch if self.state else 0)
+            for url in run.unlisted_models
+            if not is_listed(url, self._model_endpoints, self.handshakes)
+        ]
+        self._unlisted.update(found if self._store else ())
+        return found[0].advice() if found else None
 
     def halt_reason(self) -> str | None:
         return halt_reason(self._store.config, self.state) if self._store and self.state else None
@@ -211,6 +231,9 @@ class Door:
         """Read what the roles share, and tell them of the uncovered tools found here."""
         assert self._store is not None
         state, stored = await self._store.status.read(), UncoveredTools(self._store.link)
+        if unlisted := set(self._unlisted):
+            await UnlistedEndpoints(self._store.link).add(unlisted)
+            self._unlisted -= unlisted
         if found := self._found[:]:
             await stored.add([replace(each, epoch=state.epoch) for each in found])
         # This process's handshakes may be newer than the store's.

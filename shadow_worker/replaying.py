@@ -51,6 +51,8 @@ class ReplayStep:
             self.note_primary(capture.primary)
         if names:
             return [Skip("uncovered_tool") for _ in candidates]
+        if self._door.unlisted(capture.primary):
+            return [Skip("unlisted_model") for _ in candidates]
         if is_cut_short(capture.primary):
             return [Skip("primary_run_cut_short") for _ in candidates]
         envelope = self.envelope(capture)

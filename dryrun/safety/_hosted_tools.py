@@ -1,4 +1,4 @@
-"""Refuses a model request with which the provider itself could write."""
+"""Refuses a model request with which the provider itself could write, or bill a customer."""
 
 import functools
 from collections.abc import Collection
@@ -10,8 +10,10 @@ from shadow_core.wire import ModelCall, hosted_writes
 allowed_hosted_tools: set[str] = set()  # named in instrument(hosted_tools=...)
 
 
-def refuse_hosted_writes(call: ModelCall, own: Collection[str] = ()) -> None:
-    if process.shadow and (names := hosted_writes(call, allowed_hosted_tools, own)):
+def refuse_hosted_writes(
+    call: ModelCall, own: Collection[str] = (), headers: Collection[str] = ()
+) -> None:
+    if process.shadow and (names := hosted_writes(call, allowed_hosted_tools, own, headers)):
         advice = f"If it changes nothing real, call dryrun.instrument(hosted_tools={names})"
         _warn_once(f"a shadow process refused a model request that uses {names}. {advice}")
         block("hosted_tool", ", ".join(names), advice)

@@ -28,6 +28,7 @@ def handshake_of(version: str, build: str) -> Handshake:
         counters=dict(process.counters),
         wall=_wall_status() if process.shadow else None,
         without_adapter=without_adapter(process.frameworks),
+        model_endpoints=_model_endpoints(),
         unguarded=unguarded_connections(),
         stopped_in_reads=list(stopped_in_reads.values()),
         code=tool_code.current(),
@@ -39,3 +40,9 @@ def _wall_status() -> WallStatus:
     from dryrun.safety.wall import inside  # not at the top, where `import dryrun` would load it
 
     return inside.status()
+
+
+def _model_endpoints() -> list[str]:
+    from dryrun.integrations.models import settings  # nor this
+
+    return [without_credentials(url) for url in settings.endpoints]

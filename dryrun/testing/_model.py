@@ -9,6 +9,7 @@ from collections.abc import Callable
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any, Self
 
+from dryrun.integrations.models._scripted_ports import announced
 from dryrun.testing._providers import ScriptedAnswer, error_body, plain_body, streamed_events
 from dryrun.testing._script import Prompt, Reply, read_prompt
 from shadow_core.wire import model_call
@@ -115,8 +116,11 @@ class _ModelServer(ThreadingHTTPServer):
         self.model = model
         self.stopped = threading.Event()
         self.connections: set[socket.socket] = set()
+        self._announcement = contextlib.ExitStack()
+        self._announcement.enter_context(announced(self.server_address[1]))
 
     def stop(self) -> None:
+        self._announcement.close()
         self.stopped.set()
         self.shutdown()
         self.server_close()

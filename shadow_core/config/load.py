@@ -22,7 +22,7 @@ _VARIABLE = re.compile(r"\$\$\{|\$\{([A-Za-z_]\w*)(?::-([^}]*))?\}")
 SERVICE_KEYS = frozenset({
     "name", "kind", "redis_url", "data_dir", "primary", "candidate", "control", "gateway", "mirror",
     "hub", "worker", "retention", "redact", "alerts", "canary", "drills", "judge", "smoke", "wall",
-    "archive", "backtest",
+    "archive", "backtest", "model_endpoints",
 })  # fmt: skip
 _CONTENT = re.compile(r"^[^\S\n]*(?!(?:---|\.\.\.|null|~)\s*(?:#|$))[^#\s]", re.MULTILINE)
 _MAX_PROBLEMS = 10

@@ -1,8 +1,23 @@
 """The `worker` section, whose limits hold wherever a request is replayed."""
 
-from pydantic import Field, PositiveFloat, PositiveInt, field_validator
+from typing import Annotated
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    PositiveFloat,
+    PositiveInt,
+    field_validator,
+)
 
 from shadow_core.config.values import Duration, Pattern, Section, Timeout
+from shadow_core.model_endpoints import checked_base_url
+
+ModelEndpoints = Annotated[
+    list[Annotated[str, AfterValidator(checked_base_url)]],
+    BeforeValidator(lambda value: [value] if isinstance(value, str) else value or []),
+]
 
 
 class WorkerConfig(Section):

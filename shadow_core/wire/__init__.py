@@ -5,7 +5,7 @@ from shadow_core.wire._event_stream import (
     EventStreamDecoder,
     as_event_stream,
 )
-from shadow_core.wire._hosted import hosted_writes
+from shadow_core.wire._hosted import hosted_writes, without_storing
 from shadow_core.wire._opening import conversation_lines as conversation_lines
 from shadow_core.wire._reader import MAX_BYTES, TurnReader, read_turn
 from shadow_core.wire._requests import (
@@ -39,4 +39,5 @@ __all__ = [
     "read_turn",
     "system_prompt",
     "text_of",
+    "without_storing",
 ]

@@ -19,15 +19,24 @@ _HARMLESS = {
     *("retrieval", "url_context", "enterprise_web_search", "parallel_ai_search", "exa_ai_search"),
     *("nova_grounding", "nova_code_interpreter"),
 }
+# With these, a gateway charges the tokens to one of the agent's own customers.
+_BILLING_HEADERS = {
+    *("stripe-customer-id", "x-stripe-customer-id"),
+    *("x-litellm-customer-id", "x-litellm-end-user-id"),
+}
 _DATE = re.compile(r"_\d{4}_?\d\d_?\d\d\Z")
 
 
 def hosted_writes(
-    call: ModelCall, allowed: Collection[str] = (), own: Collection[str] = ()
+    call: ModelCall,
+    allowed: Collection[str] = (),
+    own: Collection[str] = (),
+    headers: Collection[str] = (),
 ) -> list[str]:
-    """The names of the hosted tools and stored state in a request that `allowed` does not list.
+    """The hosted tools, stored state and billing in a request that `allowed` does not list.
 
     `own` has the ids of the messages and containers that the caller itself had the provider make.
+    `headers` are the names of the request's, in lower case.
     """
     if call.api == "gemini":
         found = _gemini(call.body)
@@ -37,7 +46,19 @@ def hosted_writes(
         found = _openai_or_anthropic(call.body | {"conversation": None}, own)  # it is only counted
     else:
         found = _openai_or_anthropic(call.body, own)
-    return sorted({name[:200] for name in found}.difference(allowed))
+    names = {name[:200] for name in found} | _BILLING_HEADERS.intersection(headers)
+    return sorted(names.difference(allowed))
+
+
+def without_storing(call: ModelCall) -> dict[str, Any]:
+    """The body, less a wish to keep the completion among production's, for training and evals.
+
+    A response of the Responses API stays stored, since the run's next request may go on from it.
+    """
+    if call.api != "openai-chat" or call.body.get("store") is not True:
+        return call.body
+    # OpenAI refuses `metadata` on a completion that it does not store.
+    return {key: value for key, value in call.body.items() if key != "metadata"} | {"store": False}
 
 
 def _bedrock(call: ModelCall) -> Iterator[str]:
@@ -52,6 +73,13 @@ def _bedrock(call: ModelCall) -> Iterator[str]:
 
 
 def _openai_or_anthropic(body: dict[str, Any], own: Collection[str]) -> Iterator[str]:
+    if body.get("billing_policy") and obj(body["billing_policy"]).get("bill_to") not in (
+        None,
+        "self",
+    ):
+        yield "billing_policy"
+    if body.get("storage_routing") and body.get("store") is not False:
+        yield "storage_routing"  # to a customer's own storage
     if body.get("conversation"):
         yield "conversation"
     thread = obj(body.get("thread"))

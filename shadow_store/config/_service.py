@@ -1,15 +1,16 @@
 import contextlib
 import functools
+import hashlib
 import os
 import re
 from pathlib import Path
 from typing import Literal, Self
 
-from pydantic import ValidationInfo, field_validator, model_validator
+from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from shadow_core.config.mirror import MirrorConfig
 from shadow_core.config.policy import Policy
-from shadow_core.config.replays import WorkerConfig
+from shadow_core.config.replays import ModelEndpoints, WorkerConfig
 from shadow_core.redact import Redactor
 from shadow_store.config._agents import AgentConfig, WallConfig
 from shadow_store.config._archive import ArchiveConfig
@@ -29,6 +30,7 @@ class ServiceConfig(Policy):
     primary: AgentConfig
     candidate: AgentConfig | None = None  # without one, traffic is only captured
     control: AgentConfig | None = None
+    model_endpoints: ModelEndpoints = Field(default_factory=list)
     wall: WallConfig = WallConfig()
     gateway: GatewayConfig = GatewayConfig()
     mirror: MirrorConfig = MirrorConfig()
@@ -61,7 +63,12 @@ class ServiceConfig(Policy):
     @functools.cached_property
     def rules_digest(self) -> str:
         """Of all that decides the counts."""
-        return self.fingerprint()
+        rules = self.fingerprint()
+        if not self.model_endpoints:
+            return rules
+        # Listing one leaves behind the requests that were skipped for want of it.
+        text = " ".join([rules, *sorted(self.model_endpoints)])
+        return hashlib.sha256(text.encode()).hexdigest()[: len(rules)]
 
     @field_validator("primary", "candidate", "control")
     @classmethod

@@ -7,6 +7,7 @@ from shadow_core.replay import Handshake, WallStatus
 from shadow_store.recent_skips import RecentSkips
 from shadow_store.skips import against_coverage, explain_skip
 from shadow_store.status import AgentStatus
+from shadow_store.unlisted import UnlistedEndpoints
 from shadow_worker.door import missing_wall, too_old
 from shadowlane._doctor._results import Results
 from shadowlane.config import Config, Store
@@ -91,9 +92,11 @@ async def _stored(store: Store, handshakes: dict[str, Handshake], out: Results) 
         state.agents[side] = AgentStatus(0, handshakes[side])
     for tool, advice in (await uncovered(store, state)).items():
         out.problem(tool, advice)
+    for advice in (await UnlistedEndpoints(store.link).advice(state)).values():
+        out.problem("model_endpoints", advice)
     if state.paused:
         out.problem("requests", "shadowing is paused, so all are skipped: run `shadowlane resume`")
     going_on = await RecentSkips(store.link).going_on(ledger, pair.id if pair else "")
     for reason, count in against_coverage(going_on).items():
-        if reason not in _NOT_FIXABLE and reason != "uncovered_tool":
+        if reason not in _NOT_FIXABLE and reason not in ("uncovered_tool", "unlisted_model"):
             out.problem("requests", f"{count:,} just skipped as {reason}: {explain_skip(reason)}")

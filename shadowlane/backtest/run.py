@@ -273,6 +273,8 @@ class Backtest:
                 assert flight.capture is not None
                 standing.add(flight.capture.mirrored, outcome)
                 self.spending.observe(standing.lane, flight.capture.primary, outcome.candidate)
+            elif outcome.reason == "unlisted_model" and flight.capture:
+                standing.trouble = self._door.unlisted(flight.capture.primary)
             elif outcome.reason == "too_old":  # it was away for all of worker.control_wait
                 standing.trouble = standing.lane.watch.problem or "it stopped answering"
             else:

@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import Field, TypeAdapter, ValidationError
 from rich.console import Console
 from rich.progress import Progress
 
@@ -20,7 +20,7 @@ from shadow_core.cases.play import CaseSetup
 from shadow_core.cases.summary import CasesSummary
 from shadow_core.config.load import load_part
 from shadow_core.config.policy import Policy
-from shadow_core.config.replays import WorkerConfig
+from shadow_core.config.replays import ModelEndpoints, WorkerConfig
 from shadow_core.config.values import HeaderValues, Share, Url
 from shadow_core.errors import ConfigError, RecordError
 from shadow_core.text import read_text, write_text
@@ -57,6 +57,7 @@ def headers_of(lines: Sequence[str]) -> dict[str, str]:
 class _CasesConfig(Policy):
     worker: WorkerConfig = WorkerConfig()
     wall: WallConfig = WallConfig()
+    model_endpoints: ModelEndpoints = Field(default_factory=list)
 
 
 def agent_and_setup(agent: str, config: Path | None) -> tuple[AgentConfig, CaseSetup, Door]:
@@ -72,7 +73,11 @@ def agent_and_setup(agent: str, config: Path | None) -> tuple[AgentConfig, CaseS
         return chosen, CaseSetup(whole, whole.worker), Door.of(whole)
     url = option("--agent", Url, agent)
     part = load_part(config, _CasesConfig) if config else _CasesConfig()
-    return AgentConfig(url=url), CaseSetup(part, part.worker), Door(part.wall.required)
+    return (
+        AgentConfig(url=url),
+        CaseSetup(part, part.worker),
+        Door(part.wall.required, None, part.model_endpoints),
+    )
 
 
 def run_cases(

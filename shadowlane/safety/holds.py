@@ -3,6 +3,7 @@ from collections.abc import Iterator
 from shadow_core.replay import Handshake
 from shadow_store.status import Pair, State
 from shadow_store.uncovered import UncoveredTools
+from shadow_store.unlisted import UnlistedEndpoints
 from shadow_worker.door import too_old
 from shadowlane.config import Store
 
@@ -12,7 +13,13 @@ _MAX_NAMED = 5
 async def reasons(store: Store, state: State, pair: Pair) -> list[str]:
     known = {side: each.handshake for side, each in state.agents.items() if each.handshake}
     upgrades = filter(None, (too_old(side, handshake) for side, handshake in known.items()))
-    return [*upgrades, *(await uncovered(store, state)).values(), *refusals(state).values()]
+    unlisted = await UnlistedEndpoints(store.link).advice(state)
+    return [
+        *upgrades,
+        *unlisted.values(),
+        *(await uncovered(store, state)).values(),
+        *refusals(state).values(),
+    ]
 
 
 async def uncovered(store: Store, state: State) -> dict[str, str]:

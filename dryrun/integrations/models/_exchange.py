@@ -10,17 +10,28 @@ from urllib.parse import urlsplit
 
 from dryrun.integrations.models._request_log import RequestLog
 from dryrun.integrations.models._reuse import ReusedTurns
+from dryrun.integrations.models._scripted_ports import is_scripted
 from dryrun.runtime._patching import Patcher
 from dryrun.runtime._process import process
-from dryrun.runtime._recorder import Recorder, current
+from dryrun.runtime._recorder import Recorder, current, enclosing_call
 from dryrun.safety._hosted_tools import refuse_hosted_writes
+from dryrun.safety.policy import allowlist
+from dryrun.safety.tripwire import block
 from dryrun.tools._coverage import Coverage
 from dryrun.tools._saving import current_save, note_agent_turn
 from shadow_core.errors import ConfigError
+from shadow_core.model_endpoints import base_url, checked_base_url, how_to_list, is_model_endpoint
 from shadow_core.model_requests import SentRequest
 from shadow_core.model_routes import Destination
 from shadow_core.run import Turn
-from shadow_core.traffic import Headers, Request, Response, decoded_body, header
+from shadow_core.traffic import (
+    Headers,
+    Request,
+    Response,
+    decoded_body,
+    header,
+    without_credentials,
+)
 from shadow_core.wire import (
     EVENT_STREAM,
     MAX_BYTES,
@@ -34,6 +45,7 @@ from shadow_core.wire import (
 )
 
 _MAX_RETRIES = 10  # past it an attempt is a new turn, so the turn cap still ends an endless loop
+_MAX_UNLISTED = 10
 _MAX_IDS = 10_000  # a thread older than that is refused like another's
 
 
@@ -60,28 +72,28 @@ class _Settings:
 
     def update(self, urls: Sequence[str], keep: bool | None, max_bytes: int | None) -> None:
         """Only what is given changes."""
-        for url in urls:
-            if not url.startswith(("http://", "https://")):
-                raise ConfigError(
-                    f"model_endpoints: {url!r} is not a base URL: "
-                    "write it like https://api.openai.com/v1"
-                )
-        self.endpoints = tuple(map(_as_prefix, urls)) or self.endpoints
+        try:
+            self.endpoints = tuple(map(checked_base_url, urls)) or self.endpoints
+        except ValueError as error:
+            raise ConfigError(f"model_endpoints: {error}") from None
         self.keep_responses = keep or self.keep_responses
         self.max_bytes = max_bytes or self.max_bytes
 
     def is_endpoint(self, url: str) -> bool:
-        return not self.endpoints or _as_prefix(url).startswith(self.endpoints)
+        """Whether `url` is known to be a model's. An allowed one may be called whatever it is."""
+        recorder, parts = current(), urlsplit(url)
+        in_config = recorder.envelope.model_endpoints if recorder and recorder.envelope else ()
+        listed = [*self.endpoints, *in_config]
+        if is_model_endpoint(url, listed) or allowlist.has_url(url):
+            return True
+        # A list that names the scripted model's server says which of its paths count.
+        is_named = any(urlsplit(each).netloc == parts.netloc for each in listed)
+        is_local = parts.hostname in ("127.0.0.1", "localhost")
+        return is_local and not is_named and is_scripted(parts.port or 0)
 
 
 patcher = Patcher()
 settings = _Settings()
-
-
-def _as_prefix(url: str) -> str:
-    parts = urlsplit(url)
-    port = parts.port or (443 if parts.scheme == "https" else 80)
-    return f"{parts.scheme}://{parts.hostname}:{port}{parts.path.rstrip('/')}/"
 
 
 @contextlib.contextmanager
@@ -107,7 +119,7 @@ def find_exchange(to: Destination, body: bytes) -> "ModelExchange | None":
     """The exchange that a POST begins, if it is a model call."""
     parts = urlsplit(to.url)
     call = model_call("POST", parts.path, body)
-    if call is None or not settings.is_endpoint(to.url):
+    if call is None:
         return None
     if save := current_save.get():
         if call.body.get("tools") or call.body.get("toolConfig"):  # a summary offers none
@@ -153,6 +165,7 @@ class ModelExchange:
         self._to = to
         self._host = urlsplit(to.url).hostname
         self._request = request
+        self.is_listed = settings.is_endpoint(to.url)
         self._can_be_answered = can_be_answered
         self._sent: SentRequest | None = None
         # A stream is often read in another task or thread, so the run is fixed here.
@@ -170,15 +183,26 @@ class ModelExchange:
         self._kept: bytearray | None = None
         self._ended = False
 
-    def begin(self) -> Response | None:
-        """Refuse the request, or answer it, or return None to have it sent."""
+    @property
+    def call(self) -> ModelCall:
+        return self._call
+
+    def begin(self, in_process: bool = False) -> Response | None:
+        """Refuse the request, or answer it, or return None to have it sent.
+
+        `in_process`: it goes to the agent's own code, which stays under the tripwire.
+        """
+        if not (in_process or self._interceptor):
+            self._check_listed()
         own, answered = (self._ids.own, self._ids.answered) if self._ids else ((), ())
-        refuse_hosted_writes(self._call, [*own, *answered])
+        refuse_hosted_writes(self._call, [*own, *answered], self._to.headers)
         self._start_turn()
         try:
             answer = self._reused_answer()
             if answer is None and self._interceptor:
                 answer = self._interceptor.answer(self._request, self._call)
+                if answer is None and not in_process:
+                    self._check_listed()
             if answer is None and answered:
                 refuse_hosted_writes(self._call, [*own])
         except BaseException as error:
@@ -192,6 +216,19 @@ class ModelExchange:
             body = as_event_stream(answer.body, wrapped=form == "invoke")
             return Response(answer.status, _typed(answer.headers, EVENT_STREAM), body)
         return answer
+
+    def _check_listed(self) -> None:
+        """A shadow process stops the request. A live one tells the worker, who asks the user."""
+        if self.is_listed:
+            return
+        base = base_url(self._to.url)[:500]
+        if process.shadow:
+            block("http", f"POST {without_credentials(self._to.url)}", how_to_list(base))
+        if (recorder := current()) and not _is_stood_in_for():
+            with recorder.lock:
+                found = recorder.run.unlisted_models
+                if not recorder.closed and base not in found and len(found) < _MAX_UNLISTED:
+                    found.append(base)
 
     def _reused_answer(self) -> Response | None:
         recorder = self._recorder
@@ -337,3 +374,11 @@ class ModelExchange:
 
 def _typed(headers: Headers, content_type: str) -> Headers:
     return [("content-type", content_type), *(h for h in headers if h[0] != "content-type")]
+
+
+def _is_stood_in_for() -> bool:
+    """Whether this is inside a write, a load or a save, whose body no replay runs."""
+    invocation = enclosing_call()
+    while invocation and not (invocation.writes or invocation.call.kind == "state"):
+        invocation = invocation.enclosing
+    return invocation is not None

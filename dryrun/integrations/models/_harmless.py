@@ -10,7 +10,7 @@ from urllib.parse import parse_qs
 
 from shadow_core.wire.shapes import loads, obj
 
-# "model": at a model's provider, so `model_endpoints` applies to it.
+# "model": at a model's provider, so its endpoint must be known or listed.
 HarmlessKind = Literal["model", "lookup", "credentials"]
 
 # The end of the path, and sets of keys: the JSON body must have all of one set.

@@ -36,9 +36,9 @@ def install(httpx: Any) -> None:
         fields = {"headers": changed.headers(request.headers), "extensions": request.extensions}
         return httpx.Request("POST", changed.url, content=changed.body, **fields)
 
-    def is_in_process(client: Any, request: Any) -> bool:
+    def is_in_process(client: Any, request: Any, *others: str) -> bool:
         name = type(client._transport_for_url(request.url)).__name__
-        return name in ("ASGITransport", "WSGITransport")
+        return name in ("ASGITransport", "WSGITransport", *others)
 
     def answered(request: Any, answer: Response) -> Any:
         stream = httpx.ByteStream(answer.body)
@@ -49,7 +49,7 @@ def install(httpx: Any) -> None:
         try:
             if (outgoing := find(client, request)) is None:
                 return send(client, request)
-            if answer := outgoing.begin():
+            if answer := outgoing.begin(is_in_process(client, request, "MockTransport")):
                 return _watched(answered(request, answer), outgoing.exchange, tapped)
             with outgoing.sending(is_in_process(client, request)):
                 response = send(client, to_send(request, outgoing))
@@ -61,7 +61,7 @@ def install(httpx: Any) -> None:
         try:
             if (outgoing := find(client, request)) is None:
                 return await send(client, request)
-            if answer := outgoing.begin():
+            if answer := outgoing.begin(is_in_process(client, request, "MockTransport")):
                 return _watched(answered(request, answer), outgoing.exchange, tapped_async)
             with outgoing.sending(is_in_process(client, request)):
                 response = await send(client, to_send(request, outgoing))

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 from dryrun.integrations.models._exchange import ModelExchange, find_exchange, is_watching, settings
 from dryrun.integrations.models._harmless import harmless_kind
-from dryrun.integrations.models._put_back import Rewritten, rewritten
+from dryrun.integrations.models._put_back import Rewritten, rewritten, unstored
 from dryrun.integrations.models._tracing import exporter_reply
 from dryrun.runtime._process import process
 from dryrun.safety.tripwire import permitted
@@ -32,13 +32,14 @@ class Outgoing:
         self.changed = changed  # what the hook must send in the request's place
         self._reply = reply
 
-    def begin(self) -> Response | None:
+    def begin(self, in_process: bool = False) -> Response | None:
         """Refuse the request, or answer it, or return None to have it sent."""
-        return self.exchange.begin() if self.exchange else self._reply
+        return self.exchange.begin(in_process) if self.exchange else self._reply
 
     @contextlib.contextmanager
     def sending(self, in_process: bool = False) -> Iterator[None]:
         """`in_process` is for an app of the user's, which must stay under the tripwire."""
+        in_process = in_process or bool(self.exchange and not self.exchange.is_listed)
         token = _inside_a_hook.set(not in_process)
         try:
             with contextlib.nullcontext() if in_process else permitted():
@@ -78,7 +79,7 @@ def find_outgoing(
             changed = rewritten(url, headers, body)
             sent_to, sent = changed or (url, body())
             if exchange := find_exchange(Destination(sent_to, fields, via()), sent):
-                return Outgoing(exchange, changed=changed)
+                return Outgoing(exchange, changed=unstored(exchange.call, sent_to) or changed)
         if not process.shadow:
             return None
         if reply := exporter_reply(method, parts.path, fields):

@@ -54,7 +54,9 @@ class _ResponsesSocket:
         """Whether the message is for a model. A shadow process sends no other on this socket."""
         frame = obj(loads(message)) if isinstance(message, str | bytes | bytearray) else {}
         kind = string(frame.pop("type", None))
-        if not (kind.startswith("response.") and settings.is_endpoint(self._url)):
+        if not kind.startswith("response.") or (
+            process.shadow and not settings.is_endpoint(self._url)
+        ):
             if process.shadow:
                 block("websocket", without_credentials("ws" + self._url.removeprefix("http")))
             return False
