@@ -246,8 +246,8 @@ def runaway_findings(run: Run, primary: Run) -> Iterator[Finding]:
     for check in CHECKS:
         measured = check.runaways_of
         if measured and (times := measured.ratio(run, primary)) and times > RUNAWAY:
-            better = measured.gives_way_to and measured.gives_way_to.ratio(run, primary)
-            if better is not None and better <= RUNAWAY:  # many tokens, but cheap ones
+            cost = measured.gives_way_to.ratio(run, primary) if measured.gives_way_to else None
+            if cost is not None and cost <= RUNAWAY:  # many tokens, but cheap ones
                 continue
             title = f"over {RUNAWAY} times the primary's {measured.name}"
             key, detail = f"runaway:{measured.name}", f"{times:.1f} times"

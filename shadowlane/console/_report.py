@@ -34,7 +34,8 @@ class _View:
 
 def example_ids(report: Report) -> list[str]:
     """The comparisons that a file shows first: one of each item and finding, then a second."""
-    listed = [each.examples for each in (*report.verdict.review, *report.findings)]
+    listed = [item.examples for item in report.verdict.review]
+    listed += [total.examples for total in report.findings]
     listed[:0] = [theme.examples for theme in report.verdict.themes]
     rounds = itertools.zip_longest(*listed[:MAX_FINDINGS])
     ids = dict.fromkeys(each for examples in rounds for each in examples if each is not None)
