@@ -99,7 +99,10 @@ def error_findings(run: Run, primary: Run) -> Iterator[Finding]:
             read = label(blocked.read)
             title = f"something that may write was stopped inside the read `{read}`"
             detail = f"{blocked.target}: {blocked.advice()}"
-            yield Finding(f"stopped_in_read:{read}", title, "stopped_in_read", detail=detail)
+            finding = Finding(f"stopped_in_read:{read}", title, "stopped_in_read", detail=detail)
+            # This outlives the comparison, so it leaves out a file's name, which may be a user's.
+            finding.remedy = None if blocked.kind == "file" else blocked.allow
+            yield finding
             continue
         kind = label(blocked.kind)
         finding = _error(f"blocked:{kind}", f"blocked side effect: `{kind}`", "blocked", "")

@@ -103,12 +103,18 @@ class Review:
         """The control is no excuse: on neither side was it seen what the read would have led to."""
         for key, total in self.findings.totals.items():
             if total.finding.kind == "stopped_in_read":
+                entry = total.finding.remedy
+                line = (
+                    f"`dryrun.instrument(allow=[{entry!r}])`"
+                    if entry
+                    else "the line that `doctor` gives"
+                )
                 action = (
-                    f"{total.finding.detail}. Then restart the agents, "
-                    f"and `shadowlane accept {key}` if it is still listed"
+                    f"If it changes nothing, add {line}. If it writes, move it under "
+                    "`@dryrun.write`. To judge without that read, accept it"
                 )
                 item = self._of_finding(key, "The replays could not finish that read.")
-                yield replace(item, action=f"Look at {action}")
+                yield replace(item, action=action)
 
     def _commoner_than_accepted(self) -> Iterator[ReviewItem]:
         compared = self.status.compared

@@ -31,6 +31,7 @@ _FORMS = (
     f"or a URL with one of these schemes: {', '.join(_SCHEMES)}"
 )
 _SQLITE_SIDE_FILE = re.compile(r"(.+)-(wal|shm|journal)", re.DOTALL)
+_PLAIN_STEP = re.compile(r"[A-Za-z_.:-]{0,32}|v\d+\w{0,6}")
 _LOOK_AGAIN_SECONDS = 1.0
 
 
@@ -57,6 +58,13 @@ def absolute(entry: str | os.PathLike[str]) -> str:
     if not isinstance(entry, str) or os.path.isabs(entry) or entry.startswith((".", "~")):
         return os.path.realpath(os.path.expanduser(entry))
     return entry
+
+
+def entry_for(url: str) -> str:
+    """The entry for a URL and its like. A step of the path that may be an id becomes `*`."""
+    parts = urlsplit(url)
+    steps = [step if _PLAIN_STEP.fullmatch(step) else "*" for step in parts.path.split("/")]
+    return f"{parts.scheme}://{parts.netloc}{'/'.join(steps)}"
 
 
 @dataclass
@@ -90,8 +98,13 @@ class Server:
             fnmatch.fnmatchcase(url.hostname or "", self.host)
             and self.scheme in ("", url.scheme)
             and self.port in (None, url.port or _DEFAULT_PORTS.get(url.scheme))
-            and is_under(posixpath.normpath(unquote(url.path) or "/"), self.path, "/")
+            and self._has_path(posixpath.normpath(unquote(url.path) or "/"))
         )
+
+    def _has_path(self, path: str) -> bool:
+        wanted, given = self.path.split("/"), path.split("/")
+        pairs = zip(wanted, given, strict=False)
+        return len(given) >= len(wanted) and all(mine in ("*", theirs) for mine, theirs in pairs)
 
     def has_address(self, address: str, port: int) -> bool:
         # Only a guard can keep a client to one path or database, or to one protocol on any port.

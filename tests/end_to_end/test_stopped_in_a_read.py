@@ -24,5 +24,5 @@ def test_it_is_on_the_review_list_and_in_doctor_with_the_line_to_add(processes):
     assert line in item["action"]
     done = run_cli("doctor", "-c", service.config_path, env=service.env | {"COLUMNS": "400"})
     assert (done.returncode, line in done.stdout) == (1, True), done.stdout
-    assert service.cli("accept", item["key"], "-c", service.config_path).returncode == 0
+    assert service.cli("accept", item["key"]).returncode == 0
     assert service.verdict()["review"] == []

@@ -6,7 +6,7 @@ from contextvars import ContextVar
 from typing import Any
 from urllib.parse import urlsplit
 
-from dryrun.safety.policy import allowlist
+from dryrun.safety.policy import allowlist, entry_for
 from dryrun.safety.queries import is_known_query
 from dryrun.safety.tripwire._rules import block, check_before, check_events, is_armed, patcher
 from shadow_core.traffic import without_credentials
@@ -24,7 +24,7 @@ def _check_http(method: Any, url: Any, body: object = None) -> None:
     if method == "POST" and (_query_path.get() == _path_of(url) or is_known_query(url, body)):
         return
     plain = without_credentials(url)
-    block("http", f"{method} {plain}", entry=plain)
+    block("http", f"{method} {plain}", entry=entry_for(plain))
 
 
 def _path_of(url: str) -> str:
