@@ -12,7 +12,7 @@ from gateway._http import Field, Head, RequestHead, ResponseHead
 from gateway._metrics import Metrics
 from shadow_core.credentials import Credentials
 from shadow_core.replay import VERSION_HEADER
-from shadow_core.sampling import Sampler
+from shadow_core.sampling import Sampler, source_of
 from shadow_core.traffic import Headers, Mirrored, Request, Response
 from shadow_store import Store, StoreError
 from shadow_store.config import MirrorConfig
@@ -57,6 +57,7 @@ class Capture:
         self.size = 0
         self.run_id = ""
         self.conversation: str | None = None
+        self.is_searched = False  # the request, for its conversation's key
         self.seconds = 0.0
         self.ended_at = 0.0
         self._budget = budget
@@ -111,7 +112,7 @@ class Mirror:
         self._metrics = metrics
         self._credentials = Credentials(config)
         self._clean_field = functools.lru_cache(_CACHED_FIELDS)(self._without_credentials)
-        self._sampler = Sampler(config)
+        self.sampler = Sampler(config)
         self._open_budget = Budget(store.config.gateway.max_captured)
         self._queue_budget = Budget(config.queue_bytes)
         self._queue: deque[Capture] = deque()  # a batch stays here until Redis has it
@@ -138,11 +139,8 @@ class Mirror:
     def submit(self, capture: Capture, seconds: float) -> None:
         if len(self._queue) >= self._config.queue_entries:
             capture.abandon("queue_full")
-        if not capture.skipped and self._sampler.awaits_response(capture.conversation):
-            fields, body = capture.response.fields, bytes(capture.response_body)
-            capture.conversation = self._sampler.minted_conversation(fields, body)
-            if not self._sampler.is_sampled(capture.conversation):
-                capture.abandon("not_sampled")
+        if not (capture.skipped or self._is_sampled(capture)):
+            capture.abandon("not_sampled")
         # Many long requests may end at once. A full queue drops them only if Redis is away.
         if not capture.skipped and not capture.move_to(self._queue_budget) and not self._redis_up:
             capture.abandon("queue_full")
@@ -153,6 +151,18 @@ class Mirror:
             self._queue.append(capture)
             self._arrived_bytes += capture.size
             self._queued_bytes += capture.size
+
+    def _is_sampled(self, capture: Capture) -> bool:
+        request, body = capture.request, bytes(capture.request_body)
+        if not capture.is_searched:
+            capture.conversation = self.sampler.conversation(request.fields, request.target, body)
+        capture.conversation, is_sampled = self.sampler.after_response(
+            capture.conversation,
+            (request.target, body),
+            capture.response.fields,
+            bytes(capture.response_body),
+        )
+        return is_sampled
 
     def skip(self, reason: str) -> None:
         self._skipped[reason] += 1
@@ -223,6 +233,7 @@ class Mirror:
                 response.status, self._headers(response), bytes(capture.response_body)
             ),
             seconds=capture.seconds,
-            conversation=capture.conversation,
+            conversation=capture.conversation and str(capture.conversation),
+            keyed_by=source_of(capture.conversation),
             version=None if version is None else version.decode("latin-1"),
         )

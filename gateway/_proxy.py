@@ -16,7 +16,6 @@ from gateway._mirror import Budget, Mirror
 from gateway._sampling import can_hold_body, is_own_path
 from gateway._upstream import Upstream
 from shadow_core.replay import FOR_HUB_HEADER, GATEWAY_HEADER
-from shadow_core.sampling import Sampler
 from shadow_core.traffic import has_last_event
 from shadow_store import Store
 
@@ -64,7 +63,7 @@ class Proxy:
         # So that an agent with SHADOWLANE_MIRROR=1 leaves the request alone, sampled or not.
         self._gateway_line = GATEWAY_HEADER.encode() + b": 1\r\n" if config.kind == "agent" else b""
         self._mirror = Mirror(config.mirror, store, metrics)
-        self._sampler = Sampler(config.mirror)
+        self._sampler = self._mirror.sampler
         self._budget = Budget(config.gateway.max_buffered)
         primary = config.primary
         self.primary = Upstream("primary", primary.url, primary.ca_file, config.gateway)
@@ -126,13 +125,14 @@ class Proxy:
         is_included = self._sampler.is_included(request.method, request.path)
         if request.is_websocket or not is_included:
             exchange.skip("websocket" if request.is_websocket else "excluded")
-        body = None
-        if (
-            self._sampler.reads_body
-            and can_hold_body(request)
-            and (is_included or any(router.is_active for router in self._routers))
-        ):
-            body = await self._hold_body(exchange)
+        is_routed = any(router.is_active for router in self._routers)
+        if not is_routed and (not is_included or self._config.mirror.share >= 1):
+            # Nothing turns on the conversation yet, so it is found after the user has an answer.
+            self.sample(exchange, None, is_searched=False)
+            await self.forward(exchange, self.primary)
+            return
+        wants_body = self._sampler.reads_body and can_hold_body(request, self._config.mirror)
+        body = await self._hold_body(exchange) if wants_body else None
         conversation = self._sampler.conversation(request.fields, request.target, body)
         for router in self._routers:
             if router.is_active and await router.serve(exchange, conversation, is_included):
@@ -150,7 +150,9 @@ class Proxy:
             exchange.skip("too_many_open")
         return body
 
-    def sample(self, exchange: Exchange, conversation: str | None) -> None:
+    def sample(
+        self, exchange: Exchange, conversation: str | None, is_searched: bool = True
+    ) -> None:
         if exchange.skipped:
             return
         if not self._sampler.may_be_sampled(conversation):
@@ -161,7 +163,7 @@ class Proxy:
             exchange.skip(capture.skipped)
             return
         capture.run_id = exchange.run_id = exchange.run_id or os.urandom(16).hex()
-        capture.conversation = conversation
+        capture.conversation, capture.is_searched = conversation, is_searched
         exchange.capture = capture
 
     async def forward(

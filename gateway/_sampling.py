@@ -4,12 +4,14 @@ import re
 from urllib.parse import unquote_to_bytes
 
 from gateway._http import CHUNKED, RequestHead
+from shadow_core.config.mirror import MirrorConfig
 from shadow_core.replay import PATH_PREFIX
 
 _OWN_SEGMENT = re.compile(
     rb"[/\\]%b(?![\w-])" % re.escape(PATH_PREFIX.lstrip("/").encode()), re.IGNORECASE
 )
 _MAX_DECODINGS = 8
+_SMALL = 2**16  # bytes
 
 
 def is_own_path(path: bytes) -> bool:
@@ -26,9 +28,12 @@ def is_own_path(path: bytes) -> bool:
     return True
 
 
-def can_hold_body(request: RequestHead) -> bool:
+def can_hold_body(request: RequestHead, config: MirrorConfig) -> bool:
     if not request.length:
         return False
-    # Any other upload of unknown length may be one half of a two-way stream.
     media_type = (request.get(b"content-type") or b"").partition(b";")[0].strip().lower()
-    return request.length != CHUNKED or media_type.endswith((b"/json", b"+json"))
+    if media_type.endswith((b"/json", b"+json")):
+        return True
+    # Any other upload of unknown length may be one half of a two-way stream. A large one is a
+    # file, which waits only if the config says that the key is in the body.
+    return request.length != CHUNKED and (bool(config.conversation) or request.length <= _SMALL)

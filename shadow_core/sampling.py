@@ -3,22 +3,21 @@
 import fnmatch
 import random
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from urllib.parse import parse_qsl, unquote, unquote_to_bytes
 
 import pydantic_core
 
 from shadow_core.config.mirror import MirrorConfig, RequestRule
+from shadow_core.conversation_keys import Conversation, Fields as Fields, UsualKeys
 from shadow_core.errors import RecordError
 from shadow_core.record import Json, json_at
-from shadow_core.traffic import conversation_digest, decoded_body
-
-# Headers as a server holds them: the name in lower case comes first, and the value last. Between
-# them may stand the name as it was sent.
-Fields = Sequence[Sequence[bytes]]
+from shadow_core.traffic import Headers, Mirrored, decoded_body
 
 _BOM = b"\xef\xbb\xbf"
 _MAX_EVENTS = 200  # of those that give the key's name a value, so that a long stream costs little
+_MAX_INFLATED = 2**18  # bytes of a compressed body, when no key is known to be in it
 _JSON_IN_LINE = re.compile(rb"[{\[].*")
 
 
@@ -41,11 +40,14 @@ class Sampler:
         self._exclude = [_Rule(rule) for rule in config.exclude]
         self._in_request: list[tuple[str, str]] = []
         self._in_response: list[tuple[str, str]] = []
-        for key in config.conversation:
+        self._usual = None if config.conversation else UsualKeys()
+        self._responses_have_keys = False
+        for key in (key for key in config.conversation if key != "none"):
             place, _, name = key.removeprefix("response:").partition(":")
             keys = self._in_response if key.startswith("response:") else self._in_request
             keys.append((place, name))
-        self.reads_body = any(place == "json" for place, _ in self._in_request)
+        in_body = any(place in ("json", "form") for place, _ in self._in_request)
+        self.reads_body = in_body or self._usual is not None
 
     def is_included(self, method: bytes, path: bytes) -> bool:
         """`path` is as it was sent, with its percent signs."""
@@ -63,16 +65,23 @@ class Sampler:
 
     def awaits_response(self, conversation: str | None) -> bool:
         """Whether only the response can say if the request is sampled."""
-        return conversation is None and bool(self._in_response)
+        if self._usual is None:
+            return conversation is None and bool(self._in_response)
+        # Until a response has given out a key, nothing is recorded only to look for one.
+        return self._responses_have_keys and _may_be_bettered(conversation)
 
     def may_be_sampled(self, conversation: str | None) -> bool:
-        """Whether to record a request. If it `awaits_response`, ask `is_sampled` afterwards."""
+        """Whether to record a request. Ask `after_response` once it is answered."""
         if self.awaits_response(conversation):
             return self._share > 0
         return self.is_sampled(conversation)
 
-    def conversation(self, fields: Fields, target: bytes, body: bytes | None) -> str | None:
-        """The digest of the first conversation key that the request holds."""
+    def conversation(
+        self, fields: Fields, target: bytes, body: bytes | None
+    ) -> Conversation | None:
+        """By the first key that the request holds. Ask once for each request."""
+        if self._usual:
+            return self._usual.in_request(fields, target, self._decoded(fields, body))
         for place, name in self._in_request:
             if place == "header":
                 key = _header(fields, name)
@@ -82,14 +91,43 @@ class Sampler:
                 key = dict(parse_qsl(target.partition(b"?")[2].decode(errors="replace"))).get(name)
             elif place == "path":
                 key = _in_path(target.partition(b"?")[0].decode(errors="replace"), name)
+            elif place == "form":
+                form = self._decoded(fields, body).decode(errors="replace")
+                key = dict(parse_qsl(form)).get(name)
             else:
                 key = _key_at(_parsed(self._decoded(fields, body)), name)
             if key:
-                return conversation_digest(key)
+                return Conversation.of(key, f"{place}:{name}")
         return None
 
-    def minted_conversation(self, fields: Fields, body: bytes) -> str | None:
-        """The digest of the first conversation key that the response holds."""
+    def after_response(
+        self, conversation: str | None, request: tuple[bytes, bytes], fields: Fields, body: bytes
+    ) -> tuple[str | None, bool]:
+        """A recorded request's conversation, and whether it is sampled.
+
+        `conversation` is what the request gave, and `request` is its target and its body.
+        """
+        was_undecided = self.awaits_response(conversation)
+        if self._usual and _may_be_bettered(conversation):
+            body = self._decoded(fields, body)
+            if minted := self._usual.in_response(conversation, request, fields, body):
+                conversation, self._responses_have_keys = minted, True
+        elif was_undecided:
+            conversation = self.minted_conversation(fields, body)
+        is_by_key = was_undecided or conversation is not None
+        return conversation, not is_by_key or self.is_sampled(conversation)
+
+    def keyed(self, mirrored: Mirrored) -> Mirrored:
+        """A capture that was made without a key, with the one that it holds."""
+        request, response = mirrored.request, mirrored.response
+        target = request.target.encode("latin-1", "replace")
+        found = self.conversation(_as_fields(request.headers), target, request.body)
+        sent, fields = (target, request.body), _as_fields(response.headers)
+        key, _ = self.after_response(found, sent, fields, response.body)
+        return replace(mirrored, conversation=key and str(key), keyed_by=source_of(key))
+
+    def minted_conversation(self, fields: Fields, body: bytes) -> Conversation | None:
+        """By the first of the config's keys that the response holds."""
         for place, name in self._in_response:
             if place == "header":
                 key = _header(fields, name)
@@ -100,16 +138,32 @@ class Sampler:
                 documents = _documents(self._decoded(fields, body), name)
                 key = next(filter(None, (_key_at(value, name) for value in documents)), None)
             if key:
-                return conversation_digest(key)
+                return Conversation.of(key, f"response:{place}:{name}")
         return None
 
     def _decoded(self, fields: Fields, body: bytes | None) -> bytes:
         if body and (coding := _header(fields, "content-encoding")):
+            limit = _MAX_INFLATED if self._usual else self._config.max_body
             try:
-                body = decoded_body([("content-encoding", coding)], body, self._config.max_body)
+                body = decoded_body([("content-encoding", coding)], body, limit)
             except RecordError:
                 return b""
         return (body or b"").removeprefix(_BOM)
+
+
+def source_of(conversation: str | None) -> str | None:
+    """Where its key was found. An entry's own function gives a plain digest."""
+    return conversation and getattr(conversation, "source", "the entry's `conversation`")
+
+
+def _may_be_bettered(conversation: str | None) -> bool:
+    return conversation is None or (
+        isinstance(conversation, Conversation) and conversation.is_person
+    )
+
+
+def _as_fields(headers: Headers) -> Fields:
+    return [[each.encode("latin-1", "replace") for each in pair] for pair in headers]
 
 
 def _values(fields: Fields, name: str) -> Iterator[str]:

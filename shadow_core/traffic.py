@@ -46,6 +46,7 @@ class Mirrored(Record):
     seconds: float
     conversation: str | None = None  # a digest of the key, which may be a session cookie
     version: str | None = None  # from VERSION_HEADER; None if the primary has no middleware
+    keyed_by: str | None = None  # where the key was found, as in `json:thread_id`
 
 
 def header(headers: Headers, name: str) -> str | None:

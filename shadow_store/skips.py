@@ -18,6 +18,7 @@ _CHOSEN = {
     "refused_by_primary": "the primary answered with an error, and neither version ran the agent",
     "client_left": "the client left before the response ended, as when a user presses Stop",
     "no_agent": "a GET, HEAD or OPTIONS for which no version ran the agent, such as a status poll",
+    "opens_session": "a request that only opens a session, for which no version ran the agent",
     "not_a_turn": "a request to the model's API that is no turn, such as for embeddings",
     "other_model": "a request for another model than primary.model",
 }

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from diffing import CaptureEvidence, RunTooLargeError, compare, evidence_of
 from shadow_core.config.policy import Policy
+from shadow_core.conversation_keys import opens_session
 from shadow_core.run import Run, RunError
 from shadow_core.traffic import Mirrored
 from shadow_worker.targets import Skip
@@ -18,6 +19,8 @@ def live_evidence(
     """Raises Skip where the runs say nothing about the candidate."""
     primary_failed = (primary.status or 0) >= 400
     idle = "no_agent" if mirrored.request.method in _SAFE_METHODS else "nothing_recorded"
+    if opens_session(mirrored):
+        idle = "opens_session"
     if _lacks_credentials(primary, candidate, control):
         raise Skip("credentials_refused")
     if primary_failed and primary.recorded_nothing and candidate.recorded_nothing:

@@ -9,6 +9,7 @@ from collections import Counter, defaultdict
 from dataclasses import replace
 
 from diffing import CaptureEvidence, Comparison, Diff, is_major, is_minor, sizes_of
+from shadow_core.conversation_keys import keyed_by
 from shadow_core.record import Json
 from shadow_core.redact import CUT
 from shadow_core.run import Run
@@ -68,7 +69,7 @@ class Recordings:
             conversation=evidence.conversation,
             answers=[each.to_json().decode() for each in evidence.answers],
             findings=_shown(stored.comparison),
-            sums=_sums(comparison) | _spent(spend),
+            sums=_sums(comparison) | _spent(spend) | {f"keyed_by|{keyed_by(mirrored)}": 1},
             tool_sums=_tool_sums(comparison),
             effects=self._effects(stored.comparison, mirrored, pair, spend),
             spend=spend,

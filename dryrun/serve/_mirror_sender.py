@@ -17,7 +17,7 @@ from shadow_core.errors import RecordError
 from shadow_core.mirroring import CAPTURES_PATH, CaptureBatch
 from shadow_core.replay import ENTRY_PATH, Handshake
 from shadow_core.run import Run
-from shadow_core.sampling import Fields, Sampler
+from shadow_core.sampling import Fields, Sampler, source_of
 from shadow_core.traffic import Mirrored, Request, Response
 
 _CAPTURE_OVERHEAD = 1024
@@ -76,11 +76,13 @@ class Rules:
             reason := self.exclusion(capture) or self.sample_by_request(capture)
         ):
             return reason
-        if self.sampler.awaits_response(capture.conversation):
-            fields = [(name.lower(), name, value) for name, value in capture.response_fields]
-            capture.conversation = self.sampler.minted_conversation(fields, capture.response_body)
-            if not self.sampler.is_sampled(capture.conversation):
-                return "not_sampled"
+        fields = [(name.lower(), name, value) for name, value in capture.response_fields]
+        request = capture.target, capture.request_body
+        capture.conversation, is_sampled = self.sampler.after_response(
+            capture.conversation, request, fields, capture.response_body
+        )
+        if not is_sampled:
+            return "not_sampled"
         longest = max(len(capture.request_body), len(capture.response_body))
         return "body_too_large" if longest > self.config.max_body else None
 
@@ -100,8 +102,9 @@ class Rules:
             request,
             response,
             capture.seconds,
-            capture.conversation,
+            capture.conversation and str(capture.conversation),
             capture.version,
+            source_of(capture.conversation),
         )
 
 

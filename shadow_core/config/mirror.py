@@ -92,12 +92,16 @@ class MirrorConfig(Section):
 
 
 def _conversation_key(key: str) -> str:
+    if key.strip().lower() == "none":
+        return "none"
     found = re.fullmatch(r"(?i)\s*(response\s*:)?\s*(\w+)\s*:\s*(\S.*?)\s*", key)
-    places = ("header", "cookie", "json") + (() if found and found[1] else ("query", "path"))
+    places = ("header", "cookie", "json") + (
+        () if found and found[1] else ("query", "path", "form")
+    )
     if not found or found[2].lower() not in places:
         raise ValueError(
             f"{key!r} does not say where the key is: write header:NAME, cookie:NAME, query:NAME, "
-            "json:PATH or path:/threads/{id}, or for a key that the server makes, "
+            "form:NAME, json:PATH or path:/threads/{id}, or for a key that the server makes, "
             "response:header:NAME, response:cookie:NAME or response:json:PATH"
         )
     place, name = found[2].lower(), found[3]

@@ -6,6 +6,7 @@ from rich.text import Text
 
 from shadow_worker.agent_target import client_session
 from shadowlane._doctor._agents import check_agents
+from shadowlane._doctor._conversations import check_conversations
 from shadowlane._doctor._results import Results
 from shadowlane._doctor._safety import check_safety
 from shadowlane._doctor._service import check_service
@@ -26,6 +27,7 @@ async def examine(config: Config) -> Results:
         handshakes = await check_agents(config, session, examination)
     await check_safety(config, handshakes, examination)
     check_tools(config, handshakes, examination)
+    await check_conversations(config, examination)
     for part in parts(lambda feature: feature.doctor()):
         if part.lines:
             examination.lines += [line async for line in part.lines(config)]

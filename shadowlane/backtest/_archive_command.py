@@ -115,14 +115,16 @@ def erase(
             kept.erase(archive.erased())
     if erased:
         say(f"Erased {counted(erased, 'capture')}, and any that are still on their way to a file.")
-    elif not settings.mirror.conversation:
+    elif settings.mirror.conversation == ["none"]:
         say(
-            "Nothing was erased. mirror.conversation is not set, so captures cannot be found by a "
+            "Nothing was erased. mirror.conversation is none, so captures cannot be found by a "
             f"key. They go after archive.keep, or when you delete {archive}."
         )
     else:
         say("Erased 0 captures, and any that are still on their way to a file.")
-        say("No file had that key. Give it as the client sent it, where mirror.conversation looks.")
+        say(
+            "No file had that key. Give it as the client sent it, in the place that `doctor` names."
+        )
     _exit_on_problems(scan)
     raise typer.Exit(not erased)
 

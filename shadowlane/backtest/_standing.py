@@ -7,6 +7,7 @@ from collections.abc import Sequence, Set
 from dataclasses import replace
 
 from diffing import EvidenceTally, TrafficStatus, Verdict, rank, read_accepts, sizes_of, suggestions
+from shadow_core.conversation_keys import counted_by, keyed_by
 from shadow_core.run import Run, agreed_kind
 from shadow_core.traffic import Mirrored
 from shadow_store.config import ServiceConfig
@@ -73,6 +74,7 @@ class Standing:
         self._sightings = Sightings(redactor_of(config))
         self._skipped: Counter[str] = Counter()
         self._ours, self._reference = _Measures(), _Measures()
+        self._keyed_by: Counter[str] = Counter()
         self._reads: Counter[str] = Counter()  # by source
         self._span: tuple[float, float] | None = None
         self._next_check = 0.0
@@ -109,6 +111,7 @@ class Standing:
         self._tally.add(weighed.evidence)
         self._sightings.add(weighed.reference, run, weighed.control)
         self.has_differed |= differs(comparison.candidate_diff, self._accepted)
+        self._keyed_by[keyed_by(mirrored)] += 1
         self._ours.add(run)
         self._reference.add(weighed.reference)
         first, last = self._span or (mirrored.at, mirrored.at)
@@ -151,6 +154,7 @@ class Standing:
     def result(self, spent: Spent, stopped: str | None) -> CandidateResult:
         totals, counts = self._tally.totals.values(), self._tally.counts
         verdict = self.verdict()
+        verdict.notes += filter(None, [counted_by(self._keyed_by)])
         if stopped and verdict.verdict == "wait":
             verdict.waiting_for.insert(0, stopped)
             verdict.reason = stopped

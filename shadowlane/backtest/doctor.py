@@ -20,9 +20,9 @@ async def lines(config: Config) -> AsyncIterator[tuple[str, str, str]]:
         found = [("problem", str(error))]
     with contextlib.suppress(ShadowlaneError):  # Redis has a line of its own
         found += [each async for each in _workers(config)]
-    if not config.mirror.conversation:
+    if config.mirror.conversation == ["none"]:
         lack = "`archive erase` cannot find a user's web requests"
-        found.append(("note", f"mirror.conversation is not set, so {lack}"))
+        found.append(("note", f"mirror.conversation is none, so {lack}"))
     for level, text in found:
         yield level, "archive", text
 

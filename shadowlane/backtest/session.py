@@ -95,7 +95,7 @@ def opened(
         uses = Uses(FolderPlace(folder / digest))
     else:
         archive = open_frozen(files[0], config.data_dir) if files else open_archive(config)
-        window = Window.of(archive, since, until, seed)
+        window = Window.of(archive, since, until, seed, config.mirror)
         uses = Uses(archive.place, FolderPlace(folder))
     with contextlib.closing(window), contextlib.closing(_kept(config, archive)) as kept:
         uses.count(window.facts)

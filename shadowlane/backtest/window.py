@@ -1,5 +1,6 @@
 """A window of captures, in a seeded random order of whole conversations."""
 
+import contextlib
 import hashlib
 import math
 import os
@@ -11,7 +12,10 @@ from typing import NamedTuple, Self
 import zstandard
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
-from shadow_core.errors import ShadowlaneError
+from shadow_core.config.mirror import MirrorConfig
+from shadow_core.conversation_keys import opens_session
+from shadow_core.errors import RecordError, ShadowlaneError
+from shadow_core.sampling import Sampler
 from shadow_store.archive import Archive, Filed, Scan
 from shadowlane.backtest.results import WindowFacts
 
@@ -31,6 +35,7 @@ class Window:
     def __init__(self, source: str, captures: Iterable[Filed], seed: int = 0) -> None:
         self.seed = seed
         self._cipher = AESGCM(AESGCM.generate_key(256))
+        self._idle: set[str] = set()  # captures that ran no agent, and so make no conversation
         self._db = sqlite3.connect("")  # on disk, and gone however the process ends
         try:
             self._fill(captures)
@@ -42,10 +47,19 @@ class Window:
             ) from None
 
     @classmethod
-    def of(cls, archive: Archive, since: float = 0, until: float = math.inf, seed: int = 0) -> Self:
+    def of(
+        cls,
+        archive: Archive,
+        since: float = 0,
+        until: float = math.inf,
+        seed: int = 0,
+        mirror: MirrorConfig | None = None,
+    ) -> Self:
         """Raises ShadowlaneError if it is empty."""
         scan = Scan()
-        window = cls(str(archive), archive.read(since, until, scan), seed)
+        sampler = Sampler(mirror or MirrorConfig())
+        captures = (_keyed(each, sampler) for each in archive.read(since, until, scan))
+        window = cls(str(archive), captures, seed)
         facts = window.facts
         facts.missed, facts.unreadable = scan.missed, scan.unreadable
         facts.problems = scan.describe_problems()
@@ -77,6 +91,8 @@ class Window:
 
         def row(capture: Filed) -> tuple[object, ...]:
             name = f"{self.seed}/{capture.conversation or capture.id}".encode(errors="replace")
+            if _is_idle(capture):
+                self._idle.add(capture.id)
             nonce = os.urandom(_NONCE_BYTES)
             sealed = nonce + self._cipher.encrypt(nonce, compressor.compress(capture.packed), None)
             return hashlib.blake2b(name, digest_size=12).digest(), *capture[:-1], sealed
@@ -91,8 +107,10 @@ class Window:
             self._db.execute("CREATE INDEX places ON captures (place, at)")
 
     def _summarise(self, source: str) -> tuple[WindowFacts, Volume]:
+        self._db.create_function("is_idle", 1, self._idle.__contains__)
         first, last, count, conversations, tokens, cost = self._db.execute(
-            "SELECT min(at), max(at), count(*), count(DISTINCT place), avg(tokens), avg(cost) "
+            "SELECT min(at), max(at), count(*), "
+            "count(DISTINCT CASE WHEN NOT is_idle(id) THEN place END), avg(tokens), avg(cost) "
             "FROM captures"
         ).fetchone()
         versions = Counter(
@@ -105,3 +123,25 @@ class Window:
         nonce, sealed = row[-1][:_NONCE_BYTES], row[-1][_NONCE_BYTES:]
         packed = zstandard.decompress(self._cipher.decrypt(nonce, sealed, None))
         return Filed._make((*row[1:-1], packed))
+
+
+def _keyed(filed: Filed, sampler: Sampler) -> Filed:
+    """A capture may be older than the rule that finds its conversation."""
+    if filed.conversation is None:
+        with contextlib.suppress(RecordError):  # it is skipped when its turn comes
+            capture = filed.capture()
+            capture.mirrored = sampler.keyed(capture.mirrored)
+            if capture.mirrored.conversation:
+                return filed._replace(
+                    conversation=capture.mirrored.conversation, packed=capture.pack()
+                )
+    return filed
+
+
+def _is_idle(filed: Filed) -> bool:
+    if filed.tokens is None:
+        with contextlib.suppress(RecordError):
+            capture = filed.capture()
+            run = capture.primary
+            return not run.turns and (run.recorded_nothing or opens_session(capture.mirrored))
+    return False

@@ -15,6 +15,7 @@ from diffing import (
     rank,
     suggestions,
 )
+from shadow_core.conversation_keys import counted_by
 from shadow_core.replay import Handshake
 from shadow_store.backlog import Ledger
 from shadow_store.evidence import PairEvidence
@@ -120,6 +121,7 @@ async def assess(
     accepts = {f"{key}@{a.covers}" if a.covers else key for key, a in evidence.accepted.items()}
     seen.signatures = {key: (each.by, each.note) for key, each in evidence.accepted.items()}
     verdict = decide(evidence.counts, totals, accepts, seen, config)
+    verdict.notes += filter(None, [conversations_of(evidence)])
     if current and not state.paused:
         await add_forecast(store, verdict, evidence, ledger.now)
     return Assessment(
@@ -181,6 +183,12 @@ def _traffic_status(config: Config, state: State, evidence: PairEvidence) -> Tra
     )
     note_skips(status, evidence.skipped)
     return status
+
+
+def conversations_of(evidence: PairEvidence) -> str | None:
+    """Says by which key they are counted."""
+    sums = ((*name.partition("|")[::2], count) for name, count in evidence.sums.items())
+    return counted_by({source: count for name, source, count in sums if name == "keyed_by"})
 
 
 def _pipeline_problems(

@@ -125,6 +125,7 @@ async def over_websocket(*requests):
 
     async with serve(answer, "127.0.0.1", 0) as server:
         url = f"ws://127.0.0.1:{server.sockets[0].getsockname()[1]}/v1"
+        dryrun.instrument(model_endpoints=[url.replace("ws", "http")])
         try:
             await asyncio.to_thread(ask, url)
             client = openai.AsyncOpenAI(api_key="k", websocket_base_url=url)

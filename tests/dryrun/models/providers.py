@@ -142,9 +142,9 @@ def try_clients(clients):
     """In the shadow process: call each client with the providers' URL, and print what happened."""
     server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
     threading.Thread(target=server.serve_forever, daemon=True).start()
-    dryrun.instrument()
     outcomes = {}
     for name, client in clients.items():
+        dryrun.instrument(model_endpoints=[f"http://127.0.0.1:{server.server_port}"])
         server.seen, error = [], None
         with recording(Recorder(name)) as recorder:
             try:

@@ -63,6 +63,6 @@ def test_doctor_repeats_what_the_workers_met(configure, redis_url, monkeypatch):
 
 def test_without_conversation_keys_nothing_claims_to_be_erased(configure):
     project = configure().capture(2)
-    assert "note: mirror.conversation is not set" in said(project)
+    assert "cannot find a user" not in said(project)  # the usual keys are found by default
     done = project.cli("archive", "erase", "a-user")
     assert (done.returncode, done.stdout.startswith("Nothing was erased.")) == (1, True)
