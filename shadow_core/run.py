@@ -133,6 +133,7 @@ class Call(Record):
     omitted: bool = False  # the result was past a recording limit
     types: dict[str, str] | None = None  # by place in `result`: the types that JSON does not have
     guardrail: bool = False  # of a `handoff`: `tool` names a guardrail that tripped and took over
+    awaited: bool = False  # a plain function returned a coroutine, and `result` is what that gave
 
     @property
     def proposed(self) -> bool:

@@ -7,7 +7,9 @@ alternative would be to run a tool that might write.
 import asyncio
 import inspect
 import time
-from collections.abc import Awaitable, Callable
+import typing
+from collections.abc import Awaitable, Callable, Coroutine
+from dataclasses import replace
 from typing import Any
 
 from dryrun.codec._exceptions import describe
@@ -192,8 +194,12 @@ def call_tool(tool: Tool, arguments: Any, run: Callable[[], Any], hides_async: b
     """
     if not is_watched():
         return run()
+    if promises := (typing.get_origin(tool.returns) or tool.returns) in (Awaitable, Coroutine):
+        tool = replace(tool, returns=(Any, *typing.get_args(tool.returns))[-1])
     invocation, answer = begin(tool, arguments)
-    if hides_async and answer.source != "live" and asyncio._get_running_loop():
+    if answer.source != "live" and (
+        promises or _was_awaited(invocation) or (hides_async and asyncio._get_running_loop())
+    ):
         return _awaited(invocation, answer, run)
     token = current_call.set(invocation)
     try:
@@ -205,10 +211,19 @@ def call_tool(tool: Tool, arguments: Any, run: Callable[[], Any], hides_async: b
         raise
     finally:
         current_call.reset(token)
-    if hides_async and inspect.iscoroutine(value):
+    if (hides_async or answer.source == "live") and inspect.iscoroutine(value):
+        invocation.call.awaited = True
         return _awaited(invocation, answer, lambda: value)
     end(invocation, answer, value, None)
     return value
+
+
+def _was_awaited(invocation: Invocation) -> bool:
+    """Whether the primary's function gave a coroutine, which no annotation may tell."""
+    tape = invocation.recorder.tape if invocation.recorder else None
+    if tape is None or invocation.tool.returns is not Any:
+        return False
+    return any(tape.calls[index].awaited for index in tape.entries(invocation.tool.name))
 
 
 async def acall_tool(tool: Tool, arguments: Any, run: Callable[[], Awaitable[Any]]) -> Any:
