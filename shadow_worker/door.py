@@ -30,7 +30,7 @@ from shadow_worker._known_tools import PrimaryTools
 from shadow_worker._watch import Watch
 from shadow_worker.prices import price
 from shadow_worker.recordings import add_spend
-from shadow_worker.targets import HasRoom, NotReady, Primary, Target
+from shadow_worker.targets import HasRoom, HasSource, NotReady, Primary, Target
 from shadow_worker.tool_kinds import with_writes
 
 log = structlog.get_logger()
@@ -108,6 +108,7 @@ class Door:
         self._model_endpoints = list(model_endpoints)
         self._unlisted: set[UnlistedEndpoint] = set()  # found here, and not yet in the store
         self._targets: dict[str, Target] = {}
+        self._primary: Primary | None = None
         self._found: list[UncoveredTool] = []  # here, and not yet in the store
         self._stored: list[UncoveredTool] = []
         self._primary_tools = PrimaryTools()
@@ -130,6 +131,7 @@ class Door:
 
     def add_primary(self, primary: Primary) -> None:
         """It gets no replays, but a tool that it declares as a write is one for every side."""
+        self._primary = primary
         self.watches["primary"] = Watch("primary", primary.handshake, logs=True)
 
     async def replay(
@@ -157,6 +159,14 @@ class Door:
             add_spend(spend, side, replayed.run)
         self.check_after(side, envelope, replayed.run)
         return replayed
+
+    async def sources(self, wanted: set[str]) -> dict[str, str]:
+        """The code behind these fingerprints. The primary is asked last, and only if need be."""
+        found: dict[str, str] = {}
+        for side, agent in (*self._targets.items(), ("primary", self._primary)):
+            if wanted - found.keys() and isinstance(agent, HasSource) and self.watches[side].last:
+                found |= await agent.sources()
+        return {each: found[each] for each in wanted if each in found}
 
     def _unfit(self, side: str, agent: Handshake) -> str | None:
         """The checks of each handshake."""

@@ -11,6 +11,7 @@ from shadow_store.config import ServiceConfig
 from shadow_store.status import Spend
 from shadow_store.uncovered import uncovered_in
 from shadow_worker._baseline import Baseline
+from shadow_worker._code_step import CodeStep, run_for_real
 from shadow_worker._comparing import live_evidence
 from shadow_worker._lane import KeptRuns, Lane, complete
 from shadow_worker._trials import Trials, Weighed
@@ -26,6 +27,7 @@ class ReplayStep:
         self._config = config
         self._control = control
         self._door = door
+        self._code = CodeStep(config, control, door)
         self._handshakes: list[Handshake] = []
         self._tools = config.tool_policies()
 
@@ -59,14 +61,27 @@ class ReplayStep:
         if len(capture.primary.turns) > envelope.max_turns:
             return [Skip("too_many_turns") for _ in candidates]
         config = self._config
-        baseline = Baseline(
-            config, self._control, capture, envelope, spend, control_is_reference, measure_noise
-        )
+        baselines: dict[frozenset[str], Baseline] = {}  # by the reads that run for real
+
+        async def replay(lane: Lane, reads: frozenset[str]) -> Weighed:
+            if reads not in baselines:
+                sent, noise = run_for_real(envelope, reads), measure_noise
+                baselines[reads] = Baseline(
+                    config, self._control, capture, sent, spend, control_is_reference, noise
+                )
+            return await Trials(config, lane, baselines[reads], patience).weigh()
 
         async def weigh_one(lane: Lane) -> Weighed | Skip:
             try:
                 self._door.check_before(lane.side)  # or the control would be replayed in vain
-                return await Trials(config, lane, baseline, patience).weigh()
+                primary = None if control_is_reference else capture.primary
+                reads = self._code.changed_reads(lane, primary, envelope)
+                weighed = await replay(lane, reads)
+                facts = await self._code.facts(lane, weighed)
+                if reads and self._code.needs_the_tape(capture.primary, weighed, reads):
+                    weighed = await replay(lane, frozenset())
+                weighed.code = facts
+                return weighed
             except Refused as refused:
                 return Skip(refused.reason)
             except Skip as skip:
@@ -77,7 +92,8 @@ class ReplayStep:
                 return [await weigh_one(candidates[0])]
             return await asyncio.gather(*map(weigh_one, candidates))
         finally:
-            baseline.cancel()
+            for baseline in baselines.values():
+                baseline.cancel()
 
     def note_primary(self, run: Run) -> None:
         self._door.note("primary", run, self._tool_policies())

@@ -53,7 +53,7 @@ def is_real_read(call: Call, policy: Policy) -> bool:
     if call.source != "live" or call.handoff or call.outcome in ("unfinished", "invalid"):
         return False
     config = policy.tools.get(policy.tool_name(call.tool))
-    return agreed_kind(call.kind, config and config.kind) != "write" and not call.saves
+    return agreed_kind(call.kind, config.kind if config else None) != "write" and not call.saves
 
 
 @dataclass

@@ -121,7 +121,8 @@ class ToolCode:
 
     def settle(self) -> None:
         with self._lock:
-            project, found = None, {}
+            project = None
+            found: dict[str, str] = {}
             count = len(self._pending)
             for name, roots in self._pending[:count]:
                 if roots not in self._known:

@@ -76,7 +76,7 @@ class Project:
         """What a dotted name begins with, and the attributes that are left. None if it is none."""
         steps: list[str] = []
         while isinstance(node, ast.Attribute):
-            node, steps = node.value, [node.attr, *steps]
+            steps, node = [node.attr, *steps], node.value
         if not isinstance(node, ast.Name):
             return None, []
         holder = scope.holder_of(node.id)

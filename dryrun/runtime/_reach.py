@@ -302,13 +302,13 @@ class Reach:
         node, outer, label = cls.node, cls.parent, self._number(cls)
         assert isinstance(node, ast.ClassDef) and outer is not None
         self._classes.append(cls)
-        head = ast.Tuple([*node.bases, *(each.value for each in node.keywords)], ast.Load())
-        for each in (*head.elts, *self._project.decorators(node, outer)):
-            if base := self._project.class_named(each, outer):
+        heads = [*node.bases, *(each.value for each in node.keywords)]
+        for part in (*heads, *self._project.decorators(node, outer)):
+            if base := self._project.class_named(part, outer):
                 self._digest.update(f"{label}<{self._number(base)}".encode())
                 self._class(base, whole)
             else:
-                self._part(f"{label}<", each, outer, f"class {node.name}: ...  # {{}}")
+                self._part(f"{label}<", part, outer, f"class {node.name}: ...  # {{}}")
         is_called_back = whole and self._project.has_library_base(cls)
         for name, bindings in cls.bindings.items():
             for each in bindings:
