@@ -197,7 +197,8 @@ class Reach:
         for step in steps:
             self.use_attribute(step)
         if isinstance(found, Symbol) and _is_inside(found.scope, at.top):
-            is_named = found.name in found.scope.parameters or found.name in found.scope.inner
+            defined = (each.name for each in found.scope.inner.values())
+            is_named = found.name in (*found.scope.parameters, *defined)
             name = found.name if is_named else f"${at.local.setdefault(found, len(at.local))}"
         else:
             name = self._number(found)

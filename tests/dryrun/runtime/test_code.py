@@ -120,7 +120,11 @@ class Desk:
         return self._keep(amount)
 
     def _keep(self, amount):
-        return amount * self.share
+        def little():
+            return 1
+        def much():
+            return 2
+        return amount * self.share + little()
 
     def chat(self):
         return self.prompt, "chat"
@@ -196,6 +200,7 @@ def load(tmp_path, monkeypatch):
         ("credit", "bonus = 17", "bonus = 170"),
         ("credit", "1.5", "15"),
         ("cancel", "amount * self.share", "amount / self.share"),
+        ("cancel", "+ little()", "+ much()"),
         ("cancel", "0.25", "0.5"),
         ("scaled", "scaled, 9", "scaled, 90"),
     ],
