@@ -28,7 +28,7 @@ def chat(text: str = Body(embed=True)):
     return {"answer": "Please confirm.", "action": asked}
 
 
-@api.get("/wired")
+@api.get("/health/wired")
 def what_was_wired():
     return wired
 

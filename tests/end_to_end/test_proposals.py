@@ -53,4 +53,4 @@ def test_an_equal_candidate_passes_a_dearer_one_fails_and_a_new_tool_never_runs(
         send(3)
         reason = service.wait_for_reason("offers the model the tool `wire` uncovered")["reason"]
         assert "`wire: {proposal: true}`" in reason
-        assert httpx.get(f"{service.url('candidate')}/wired").json() == []
+        assert httpx.get(f"{service.url('candidate')}/health/wired").json() == []

@@ -41,7 +41,7 @@ def chat(message: str = Body(embed=True)):
             messages.append({"role": "tool", "tool_call_id": call["id"], "content": result})
 
 
-@api.get("/about")
+@api.get("/health/about")
 def about():
     return {"ran": ran, "pid": os.getpid()}
 

@@ -58,7 +58,9 @@ class Shop(Service):
 
     def about(self, side):
         try:
-            return httpx.get(getattr(load_config(self.config_path), side).url + "/about").json()
+            return httpx.get(
+                getattr(load_config(self.config_path), side).url + "/health/about"
+            ).json()
         except httpx.TransportError:
             return None
 
