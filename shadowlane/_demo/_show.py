@@ -100,9 +100,8 @@ def _explain(stage: DemoProcesses, key: str) -> None:
 
 def _show_review(stage: DemoProcesses) -> None:
     hub = stage.url("hub")
-    out.print("\nThe pass waits for a person.\n$ shadowlane review")
-    stage.run_command("review", "--hub", hub)
-    out.print(f"\nThe review page: {hub}/review\nJudge the answers blind: {hub}/review/label")
+    out.print(f"\nThe pass waits for a person, on the review page: {hub}/review")
+    out.print(f"Choose between its answers and the primary's, blind: {hub}/review/label")
 
 
 class Shoppers(ThreadPoolExecutor):
