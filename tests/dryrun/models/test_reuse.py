@@ -16,7 +16,7 @@ from dryrun.runtime._recorder import Recorder, recording
 from dryrun.testing import Reply, ScriptedModel
 from shadow_core.model_requests import first_difference
 from shadow_core.replay import Envelope
-from shadow_core.reuse import Reuse
+from shadow_core.reuse import Reuse, reach_same_models
 from shadow_core.run import Run
 from shadow_core.traffic import Request
 from tests.dryrun.models.sdks import APIS, Sdks
@@ -99,11 +99,54 @@ def test_any_change_that_a_model_could_notice_is_paid_for(model):
         {"messages": [system, user, user]},
         {"path": "/v2/chat/completions"},
         {"path": "/v1/chat/completions?api-version=2"},
+        {"path": "/v1/chat/completions?provider=cheap"},
         {"headers": {"OpenAI-Beta": "new"}},
+        {"headers": {"X-Amzn-Bedrock-GuardrailVersion": "2"}},
+        {"headers": {"X-Amzn-Bedrock-Service-Tier": "priority"}},
+        {"headers": {"x-portkey-provider": "another"}},
+        {"headers": {"baggage": "lane=next"}},
     ]:
         assert reused(run_of(post(model, **{"tools": tools} | change), primary)[0]) == [False], (
             change
         )
+
+
+def test_a_header_that_chooses_is_named_and_its_value_is_not_kept(model):
+    primary, _ = run_of(post(model, headers={"x-route": "hunter2", "x-request-id": "1"}))
+    assert b"hunter2" not in primary.to_json()
+    same = {"x-route": "hunter2", "x-request-id": "2", "user-agent": "new", "traceparent": "00-a"}
+    assert reused(run_of(post(model, headers=same), primary)[0]) == [True]
+    run, _ = run_of(post(model), primary)
+    difference = first_difference(primary.requests, run.requests)
+    assert (reused(run), difference.part, difference.place) == ([False], "headers", "x-route")
+
+
+def test_a_reused_response_keeps_its_headers(model):
+    url = f"{model.url}/v1/chat/completions"
+    primary, first = run_of(lambda: httpx.post(url, json=BODY).headers["server"])
+
+    async def with_aiohttp():
+        async with aiohttp.ClientSession() as session, session.post(url, json=BODY) as response:
+            await response.read()
+            return response
+
+    for send in (httpx.post, requests.post, lambda *_, **__: asyncio.run(with_aiohttp())):
+        run, response = run_of(lambda send=send: send(url, json=BODY), primary)
+        assert (reused(run), response.headers["server"]) == ([True], first)
+
+
+def test_a_transport_of_the_agent_s_own_proves_no_route(model):
+    class Rerouting(httpx.HTTPTransport):
+        pass
+
+    def ask(transport):
+        client = httpx.Client(transport=transport, base_url=model.url)
+        return lambda: client.post("/v1/chat/completions", json=BODY)
+
+    primary, _ = run_of(ask(httpx.HTTPTransport()))
+    for transport, is_proven in ((httpx.HTTPTransport(), True), (Rerouting(), False)):
+        run, _ = run_of(ask(transport), primary)
+        assert reach_same_models(run.requests, primary.requests) is is_proven
 
 
 def test_another_client_with_another_order_of_keys_still_matches(model):

@@ -62,7 +62,7 @@ def test_doctor_repeats_what_the_workers_met(configure, redis_url, monkeypatch):
 
 
 def test_without_conversation_keys_nothing_claims_to_be_erased(configure):
-    project = configure().capture(2)
-    assert "cannot find a user" not in said(project)  # the usual keys are found by default
+    project = configure(mirror={"conversation": "none"}).capture(2)
+    assert "note: mirror.conversation is none" in said(project)
     done = project.cli("archive", "erase", "a-user")
     assert (done.returncode, done.stdout.startswith("Nothing was erased.")) == (1, True)
