@@ -30,7 +30,7 @@ candidate:
 @CONTROL@
 
 # wall:
-#   required: true                # replay nothing on a shadow process that is not behind the wall
+#   required: true                # insist on the wall even where the system cannot give one
 #   allow: [./cache]              # what launched agents may write to, or connect to unguarded
 
 mirror:
