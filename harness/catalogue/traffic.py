@@ -105,12 +105,15 @@ def verdicts(
 ) -> Iterator[Verdict]:
     """Polled after every 10 conversations, and from the 200th on after every 5% more.
 
+    While it is too early for a pass, only every 50th is followed by a poll.
+
     With `clock`, the conversations are those that pacing chose.
     """
     rng, config = random.Random(f"{entry.name}/{seed}"), json.dumps(entry.config)
     status = TrafficStatus(write_tools=["refund"], has_control=entry.control is not None)
     tally, skipped = EvidenceTally(_policy(config), status), Counter[str]()
     slow: deque[tuple[int, CaptureEvidence]] = deque()
+    joined: dict[tuple[int, ...], CaptureEvidence] = {}  # by the trials, which `_weighed` keeps
     next_poll = 10
 
     def traits(asked: Asked, *habits: Habit) -> Traits:
@@ -136,8 +139,9 @@ def verdicts(
             return skip
         if entry.trials == 1 and not entry.changed:
             return trials[0]
-        sums = ReuseTally.of_turns(1, reuses)
-        return trials[0].with_trials(trials, sums)
+        if (key := tuple(map(id, trials))) not in joined:
+            joined[key] = trials[0].with_trials(trials, ReuseTally.of_turns(1, reuses))
+        return joined[key]
 
     reuses = entry.changed is not None and _may_reuse(entry.changed != "code")
     for number in range(1, size + 1):
@@ -160,12 +164,27 @@ def verdicts(
         tally.close_conversations()
         if number >= next_poll or number == size:
             next_poll = number + max(10, number // 20)
+            if status.compared < tally.policy.gate.min_compared and number % 50 and number < size:
+                continue
             status.overtaken = len(slow)
             note_skips(status, skipped)
             verdict = tally.verdict(entry.accepted)
             if clock:
                 clock.follow(verdict)
             yield verdict
+
+
+def is_steady(entry: Entry) -> bool:
+    """Whether all its conversations go alike, so that every seed plays the same traffic."""
+    rng = random.Random(0)
+    habits = entry.primary, entry.candidate, entry.noise, entry.control or none
+
+    def drawn() -> list[object]:
+        conversation = entry.conversation(rng)
+        return [(a.traits, a.kind, [habit(a, rng) for habit in habits]) for a in conversation]
+
+    first = drawn()
+    return all(drawn() == first for _ in range(5000 // len(first)))
 
 
 def first_decision(entry: Entry, seed: int, size: int, clock: PacedClock | None = None) -> Verdict:
