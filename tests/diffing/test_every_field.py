@@ -74,6 +74,7 @@ def proposing(scene):
 def proposing_a_lookup(scene):
     proposing(scene)
     scene.AskedCall.tool, scene.AskedCall.kind = "look", "read"
+    scene.Run.offered.append("look")
 
 
 def leaking(scene):
@@ -97,6 +98,12 @@ def swapping(scene):
 def swapping_within_a_turn(scene):
     swapping(scene)
     scene.Turn.asked.append(AskedCall("email", {}, answered=True))
+    if scene.side == "primary":
+        scene.Run.calls[1].turn = 1
+
+
+def handing_off(scene):
+    scene.Call.handoff = scene.side == "candidate"
 
 
 def ticketing(scene):
@@ -112,7 +119,8 @@ FEEDS = {
     "Run.turns": Feeds([]),
     "Run.calls": Feeds([]),
     "Run.blocked": Feeds([Blocked("smtp", "mail")]),
-    "Run.answer": Feeds(""),
+    "Run.answer": Feeds("", having("Run", told=None)),
+    "Run.told": Feeds({"answer": "Go away.", "paid": True}),
     "Run.status": Feeds(404),
     "Run.error": Feeds(RunError("crash")),
     "Run.seconds": Feeds(2.0),
@@ -143,9 +151,9 @@ FEEDS = {
     "Call.kind": Feeds("write", having("Call", tool="look", kind="read")),
     "Call.outcome": Feeds("rejected"),
     "Call.source": Feeds("proposed"),
-    "Call.turn": Feeds(1, swapping_within_a_turn, "primary"),
+    "Call.turn": Feeds(1, swapping_within_a_turn),
     "Call.handoff": Feeds(True),
-    "Call.guardrail": Feeds(True, having("Call", handoff=True)),
+    "Call.guardrail": Feeds(True, handing_off),
     "Call.saves": Feeds(False, saving, "primary"),
     "Call.parent": Feeds(0, lambda scene: scene.Run.calls.insert(0, Call("email", {}))),
     "Call.ended": Feeds(2, swapping, "primary"),
@@ -199,6 +207,8 @@ NO_EVIDENCE = {
     "Call.types": "they only rebuild the result",
     "Raised.details": "they only raise it again",
     "Blocked.target": "any blocked side effect holds the pass; this says where it went",
+    "Blocked.read": "it only words the advice",
+    "Blocked.allow": "likewise",
     "RunError.message": "any error counts; this explains it",
 }
 
