@@ -185,6 +185,7 @@ NO_EVIDENCE = {
     "Run.mode": "the door refuses a run that is not a shadow's",
     "Run.stopped_for": "the door refuses such a run, and the verdict names the tool",
     "Run.uncovered": "only format 2 has it, and the door refuses such a run too",
+    "Run.unlisted_models": "the door refuses such a run, and the verdict names the endpoint",
     "Run.caller": "it is part of the request",
     "Run.requests": "a prompt is the change itself, which is judged by what it leads to",
     "Turn.model": f"another model is the change itself; {PRICED}",
