@@ -129,7 +129,12 @@ class Review:
         """Behind each check that has failed, or that no traffic would settle."""
         for check in self.checks:
             key = check.finding if check.unit == "share" else None
-            if key and key not in self.accepted and _is_stuck(check):
+            if not key or key in self.accepted or not _is_stuck(check):
+                continue
+            total = self.findings.total(key)
+            # Shadows that crash alike are to be mended, and an accept would only hide that.
+            is_outage = total.finding.kind == "error" and total.control * 2 > total.candidate
+            if check.verdict == "fail" or not is_outage:
                 yield self._of_finding(key, f"It holds {check.name}: {check.reason}.")
 
     def _unexercised(self) -> Iterator[ReviewItem]:

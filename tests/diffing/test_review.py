@@ -107,6 +107,10 @@ def test_an_agent_that_crashes_alike_on_every_side_passes():
     assert check(verdict, "tools").low < 0 < check(verdict, "tools").high
 
 
+def test_an_outage_of_both_shadows_is_not_offered_for_an_accept():
+    assert "error:crash" not in listed(gate((300, (USUAL, CRASHED, CRASHED))))
+
+
 def test_crashes_that_only_the_shadows_have_do_not_pass():
     traffic = (4000, SAME), (120, (USUAL, CRASHED, USUAL)), (120, (USUAL, USUAL, CRASHED))
     assert gate(*traffic).verdict().verdict == "wait"

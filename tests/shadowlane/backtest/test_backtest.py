@@ -61,7 +61,8 @@ def test_a_good_candidate_passes_and_a_bad_one_stops_early(project):
 def test_five_candidates_cost_six_replays_and_the_control_is_kept(project, agents):
     five = "good", "double", "forgetful", "wordy", "curious"
     result = project.configure().capture(900, turns=2).backtest(*five)
-    assert result["verdicts"] == ["pass", "fail", "fail", "fail", "pass"]
+    assert result["verdicts"] == ["pass", "fail", "fail", "fail", "wait"]
+    assert result["by_version"]["curious"]["review"][0]["key"].startswith("extra_call:")
     replays = agents.replays()
     assert set(replays.values()) == {1}
     assert max(Counter(order for _, order in replays).values()) == 6
