@@ -43,7 +43,6 @@ class Side(Record):
     words: list[str] = field(default_factory=list)
     phrases: list[str] = field(default_factory=list)
     length: int = 0
-    wrote: bool = False
     signals: dict[str, float] = field(default_factory=dict)  # how strongly it shows each
 
 
@@ -54,6 +53,7 @@ class ComparedAnswers(Record):
     candidate: Side
     control: Side | None = None  # without one, `primary.signals` are against the candidate
     given: list[str] = field(default_factory=list)  # words from the request or a tool's result
+    wrote: bool = False  # any of the runs did
 
     def theme_keys(self) -> set[str]:
         """The themes that the candidate's answer is an example of."""
@@ -116,9 +116,9 @@ def compare_answers(
             read[text] = signals_of(safe)
             if safe != text:
                 read[text] = replace(read[text], facts=facts_of(text))
-    pairs = zip(runs, texts, strict=True)
-    sides = [_side(read[text], bool(comparison.effects(run))) for run, text in pairs]
+    sides = [_side(read[text]) for text in texts]
     compared = ComparedAnswers(comparison.id, sides[0], sides[1], sides[2] if sides[2:] else None)
+    compared.wrote = any(comparison.effects(run) for run in runs)
     if len(read) == 1:
         return compared
     sources: dict[str, _Given] = {}
@@ -148,10 +148,10 @@ def _redacted(run: Run, redactor: Redactor) -> Run:
     )
 
 
-def _side(signals: AnswerSignals, wrote: bool) -> Side:
+def _side(signals: AnswerSignals) -> Side:
     words = list(dict.fromkeys(signals.words))
     del words[_FIRST_WORDS:-_LAST_WORDS]
-    return Side(words, list(dict.fromkeys(signals.phrases)), len(signals.words), wrote)
+    return Side(words, list(dict.fromkeys(signals.phrases)), len(signals.words))
 
 
 def _departures(answer: _Answer, reference: _Answer) -> dict[str, float]:

@@ -13,7 +13,7 @@ from shadow_core.record import Record
 
 SPELLED_FROM = 3  # conversations
 MAX_WORDS = 6000  # in each of the two tables; past it, the rarest third is forgotten
-WROTE = "+"  # before a word's key, where it was said in a run with a write
+WROTE = "+"  # before a word's key, where it was said in a request with a write
 HABITS = "habits"  # the signal of several words that the candidate has so far used far more
 _HABITS_TOGETHER = 3
 _EXAMPLES = 4
@@ -69,12 +69,11 @@ class AnswerTally(Record):
                 words.control.update(theirs)
                 signals.of_candidate(HABITS, self._habits_in(ours), each.id)
                 signals.control[HABITS] += self._habits_in(theirs)
-            given = set(each.given)
-            for key, word in _own_words(candidate, given).items():
+            for key, word in _own_words(candidate, each).items():
                 vocabulary.of_candidate(key, 1, each.id, word)
-            vocabulary.control.update(_own_words(other, given).keys())
+            vocabulary.control.update(_own_words(other, each).keys())
             if each.control:
-                vocabulary.primary.update(_own_words(primary, given).keys())
+                vocabulary.primary.update(_own_words(primary, each).keys())
         signals.add_to(self.signals)
         words.add_to(self.words)
         vocabulary.add_to(self.vocabulary)
@@ -87,9 +86,10 @@ class AnswerTally(Record):
         return habits if habits >= _HABITS_TOGETHER else 0
 
 
-def _own_words(side: Side, given: set[str]) -> dict[str, str]:
-    """Runs with a write are kept apart, since "refunded" is news in a run without one."""
-    return {WROTE * side.wrote + word_key(SAYS, w): w for w in side.words if w not in given}
+def _own_words(side: Side, compared: ComparedAnswers) -> dict[str, str]:
+    """Requests with a write are kept apart, since "refunded" is news in one without."""
+    mark, given = WROTE * compared.wrote, set(compared.given)
+    return {mark + word_key(SAYS, word): word for word in side.words if word not in given}
 
 
 class _Sightings:

@@ -119,6 +119,11 @@ def test_an_id_that_a_simulated_write_returned_is_no_change():
     assert not lines(gate_on((run(f"T-{n}"), run("SIM-1"), None) for n in range(100)))
 
 
+def test_another_write_with_the_same_answer_is_no_theme():
+    wrote = run_saying("1", "It has left.", [Call("email")])
+    assert not lines(gate_on([("It has left.", wrote, "It has left.")] * 60))
+
+
 def test_reused_turns_do_not_water_down_the_others():
     triples = [("It shipped.",) * 3] * 300 + [
         ("It shipped.", "It is lost.", "It has shipped.")
