@@ -13,7 +13,7 @@ from shadow_core.text import unescaped
 @dataclass(slots=True)
 class ShownCall(Record):
     tool: str
-    kind: str  # read, write, handoff or guardrail
+    kind: str  # read, write, proposal, handoff or guardrail
     arguments: Json = None
     result: Json = None
     failed: bool = False
@@ -25,6 +25,8 @@ class ShownCall(Record):
                 f"the guardrail {self.tool} tripped" if tripped else f"handed over to {self.tool}"
             )
         call = f"{self.tool}({_text(self.arguments)})"
+        if self.kind == "proposal":
+            return f"{call} was proposed, and waits for approval"
         if self.result is None:
             return f"{call} {'failed' if self.failed else 'succeeded'}"
         return f"{call} {'failed with' if self.failed else 'returned'} {_text(self.result)}"
@@ -50,14 +52,23 @@ def continuations(comparison: Comparison, policy: Policy) -> tuple[Continuation,
 
     def side(run: Run, calls: list[Call], others: list[Call]) -> Continuation:
         shown = [_shown(call, call.tool in comparison.writes, others, policy) for call in calls]
-        return Continuation(unescaped(told(run)), shown)
+        return Continuation(_unsigned(told(run, primary), run), shown)
 
     return side(primary, ours, theirs), side(candidate, theirs, ours)
+
+
+def _unsigned(answer: str, run: Run) -> str:
+    """A response that is shown field by field may name its version, build or model in one."""
+    names = {run.version, run.build, *(turn.model for turn in run.turns)} - {"", None}
+    lines = unescaped(answer).split("\n")
+    return "\n".join(line for line in lines if line.partition(": ")[2] not in names)
 
 
 def _shown(call: Call, is_write: bool, others: list[Call], policy: Policy) -> ShownCall:
     if call.handoff:
         return ShownCall(call.tool, "guardrail" if call.guardrail else "handoff")
+    if call.proposed:
+        return ShownCall(policy.tool_name(call.tool), "proposal", call.arguments)
     result = _result(call)
     if is_write and not any(each.tool == call.tool and _result(each) == result for each in others):
         result = None

@@ -62,7 +62,7 @@ def _weight(comparison: Comparison) -> float:
     """The requests that differ most are the likeliest to be shown. It favours neither side."""
     if not comparison.candidate_diff.effects_match:
         return 1000.0
-    first, second = told(comparison.primary), told(comparison.candidate)
+    first, second = told(comparison.primary), told(comparison.candidate, comparison.primary)
     words, others = set(first.split()), set(second.split())
     distance = len(words ^ others) / max(1, len(words | others))
     return 0.05 + distance**4 + (set(_FIGURE.findall(first)) != set(_FIGURE.findall(second)))

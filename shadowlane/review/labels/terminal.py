@@ -86,7 +86,7 @@ def _show(console: Console, pair: BlindPair) -> None:
 def _side(name: str, side: Continuation) -> Panel:
     calls = [
         _text(f"write: {call}", "magenta")
-        if call.kind == "write"
+        if call.kind in ("write", "proposal")
         else _text(str(call)[:_MOST_OF_A_CALL], "dim")
         for call in side.calls
     ]
