@@ -17,6 +17,7 @@ from shadow_worker._housekeeping import close_idle_conversations
 from shadow_worker.recordings import Recordings
 from shadowlane.config import Config
 from shadowlane.hub.app import create_app
+from shadowlane.hub.search import ComparisonIndex
 from shadowlane.review.labels import sampling
 from shadowlane.review.labels.store import Labels
 from shadowlane.review.labels.worker import PairKeeper
@@ -33,10 +34,8 @@ class Hub:
     def __init__(self, config):
         self.config, self.store, self.sent = config, Store(config), 0
         self.pair = pair_of(config, "v1", Handshake("shadow", "v2", "b"), 0)
-        self.restart()
-
-    def restart(self):
-        self.app = create_app(self.config)
+        self.app = create_app(config)
+        self.app.state.store, self.app.state.index = self.store, ComparisonIndex(self.store)
         transport = httpx.ASGITransport(self.app)
         self.client = httpx.AsyncClient(transport=transport, base_url="http://127.0.0.1")
 
@@ -103,7 +102,6 @@ async def start(redis_url, agent_name):
     yield start
     for hub in hubs:
         await hub.store.close()
-        await hub.app.state.store.close()
         hub.app.state.index.close()
 
 
