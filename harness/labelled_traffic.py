@@ -108,6 +108,9 @@ class Review:
             stored = StoredComparison(str(index), 0, _PAIR, request, evidence.comparison)
             self._tally.add(evidence)
             self.sitting.offer(replace(evidence, request_digest=stored.id), lambda s=stored: s)
+        # Whatever else is on the review list is taken as read, so that the labels decide.
+        listed = (item.key for item in self._tally.verdict().review)
+        self._accepted = {*listed} - {"answers"}
         if judged:
             judge = _RecordedJudge(conversations)
             judge.join(self.sitting)
@@ -115,14 +118,13 @@ class Review:
 
     def verdict(self):
         self._tally.status.opinions = self.sitting.opinions()
-        return self._tally.verdict()
+        return self._tally.verdict(self._accepted)
 
-    def label(self, most=1000, past_the_judge=False, skips=()):
+    def label(self, most=1000, skips=()):
         """Until a pass or a fail, read after every label. Answers the last verdict."""
         while True:
             verdict = self.verdict()
-            goes_on = past_the_judge and verdict.labels_for
-            if (verdict.verdict != "wait" and not goes_on) or self.labels >= most:
+            if verdict.verdict != "wait" or self.labels >= most:
                 return verdict
             if (label := self.sitting.draw(verdict)) is None:
                 return verdict

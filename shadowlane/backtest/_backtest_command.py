@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from shadowlane.cli.options import DEFAULT_CONFIG, ConfigFile, HtmlOption, HubUrl
+from shadowlane.review.labels.commands import LabelFlag, LabelsOption, NoJudge
 from shadowlane.verdict.reports import Format, FormatOption, JsonOption, chosen_format
 
 if TYPE_CHECKING:
@@ -72,6 +73,9 @@ def backtest(
     accept: Annotated[
         Texts, _option("--accept", "KEY", "A finding that is meant.", "Options")
     ] = None,
+    label: LabelFlag = False,
+    labels: LabelsOption = None,
+    no_judge: NoJudge = False,
     form: FormatOption = None,
     as_json: JsonOption = False,
     html: HtmlOption = None,
@@ -83,10 +87,13 @@ def backtest(
     from shadowlane.backtest import reports, session
     from shadowlane.backtest._groups import GroupField
     from shadowlane.backtest._progress import estimate_line, run_with_progress, tell
+    from shadowlane.backtest._sending import send
     from shadowlane.backtest.candidates import CandidateFlags
     from shadowlane.backtest.config import parse_budget
+    from shadowlane.backtest.kept import labels_path
     from shadowlane.backtest.run import INTERRUPTED, Backtest, BacktestOptions
     from shadowlane.logs import configure_logging
+    from shadowlane.review.labels.offline import LabelsFile
     from shadowlane.verdict.reports.forms import write_out
 
     os.environ.setdefault("SHADOWLANE_LOG_LEVEL", "error")  # the report names what went wrong
@@ -98,7 +105,7 @@ def backtest(
     flags = CandidateFlags(
         named, folder or (), ref or (), model or (), prompt or (), parameters or (), command
     )
-    settings = _config(config, files or [], flags, control)
+    settings = _config(config, files or [], flags, control, not no_judge)
     if trials:
         worker = settings.worker.model_copy(update={"trials": trials})
         settings = settings.model_copy(update={"worker": worker})
@@ -110,7 +117,12 @@ def backtest(
         raise ConfigError(f"--budget: {error}") from None
     groups = [GroupField(each, settings) for each in dict.fromkeys(by or ())]
     at_once = concurrency or settings.backtest.concurrency
-    options = BacktestOptions(limit, at_once, whole_window, fresh, groups, frozenset(accept or ()))
+    file = LabelsFile.given(labels, label) if labels else LabelsFile(labels_path(settings))
+    # Labels may vouch for what would fail at once, and the pass then needs the rest of the window.
+    whole_window = whole_window or label
+    options = BacktestOptions(
+        limit, at_once, whole_window, fresh, groups, frozenset(accept or ()), file
+    )
 
     async def run(test: Backtest) -> "BacktestResult | None":
         async with test.connected():
@@ -136,20 +148,22 @@ def backtest(
     except (KeyboardInterrupt, asyncio.CancelledError):
         tell(INTERRUPTED)
         raise typer.Exit(INTERRUPTED_STATUS) from None
+    if label and not report and result.stopped != INTERRUPTED:
+        test.label(result)
     try:
         reports.show(result, form)
     finally:  # a reader that closes the pipe, as `head` does, must not cost the results
         if html:
             reports.write_html(html, result, [each.examples for each in test.standings])
         if report and result.stopped != INTERRUPTED:
-            tell(f"Sent to {_send(result, hub, config)}")
+            tell(f"Sent to {send(result, test.standings if label else (), hub, config)}")
     if result.stopped == INTERRUPTED:
         raise typer.Exit(INTERRUPTED_STATUS)
     raise typer.Exit(result.exit_status)
 
 
 def _config(
-    path: Path, files: list[Path], flags: "CandidateFlags", control: str | None
+    path: Path, files: list[Path], flags: "CandidateFlags", control: str | None, with_judge: bool
 ) -> "Config":
     """A file needs no config: the gate then has its default limits."""
     from shadow_core import ConfigError
@@ -158,7 +172,7 @@ def _config(
     from shadowlane.config import Config
 
     if not files or path != DEFAULT_CONFIG or path.exists():
-        return offline_config(path)
+        return offline_config(path, with_judge)
     if not are_traces(files):
         # An agent's primary is never asked in a backtest.
         return Config(name="backtest", primary=checked("primary", url="http://primary.invalid"))
@@ -166,19 +180,3 @@ def _config(
         raise ConfigError("name the model's API with --candidate URL, or write a config")
     primary = checked("--control" if control else "--candidate", url=control or flags.candidates[0])
     return Config(name="backtest", kind="model", primary=primary, control=None)
-
-
-def _send(result: "BacktestResult", hub: str | None, config: Path) -> str:
-    from shadow_core.config.load import load_part
-    from shadow_core.config.policy import Policy
-    from shadow_store.config import HubConfig
-    from shadowlane._listen import local_url
-    from shadowlane.cli.hub_client import HubClient
-
-    class WithHub(Policy):
-        hub: HubConfig = HubConfig()
-
-    if hub is None and config.exists():
-        hub = local_url(load_part(config, WithHub).hub.listen)
-    client = HubClient(hub)
-    return f"{client.url}{client.post('/v1/backtests', **json.loads(result.to_json()))['path']}"

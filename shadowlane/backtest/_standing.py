@@ -1,12 +1,15 @@
 """How one candidate stands, as a backtest's evidence comes in."""
 
+import contextlib
 import statistics
 from array import array
 from collections import Counter
-from collections.abc import Sequence, Set
+from collections.abc import Iterator, Sequence, Set
 from dataclasses import replace
+from functools import partial
 
 from diffing import EvidenceTally, TrafficStatus, Verdict, rank, read_accepts, sizes_of, suggestions
+from shadow_core.config.policy import Policy
 from shadow_core.conversation_keys import counted_by, keyed_by
 from shadow_core.run import Run, agreed_kind
 from shadow_core.traffic import Mirrored
@@ -20,6 +23,8 @@ from shadow_worker.prompt_watch import PromptWatch, sighting_of
 from shadow_worker.replaying import Lane, Weighed
 from shadowlane.backtest._groups import GroupField, GroupTally, differs, without_details
 from shadowlane.backtest.results import CandidateResult, RunAverages, Spent
+from shadowlane.review.labels.offline import Sitting
+from shadowlane.review.labels.sent import SentEvidence
 from shadowlane.verdict.changes import Sightings
 
 _MOST_EXAMPLES = 30
@@ -56,12 +61,14 @@ class Standing:
         accepted: Set[str],
         by: Sequence[GroupField],
         max_groups: int,
+        sitting: Sitting,
     ) -> None:
         assert lane.watch.last is not None
         self.name = name
         self.lane = lane
         self.status = status
         self.build = lane.watch.last.build
+        self.sitting = sitting
         self.decided = False
         self.trouble: str | None = None  # why it cannot be replayed on any more
         self.has_differed = False
@@ -105,9 +112,11 @@ class Standing:
             or not self._tally.totals[finding.key].sizes.keys() >= {*sizes_of(finding)}
             for finding in comparison.candidate_diff.findings
         )
+        pair = Pair(weighed.reference.version, run.version, run.build, "", 0)
+        stored = partial(self._scrubber.stored, comparison, mirrored, pair)
         if is_new and len(self.examples) < _MOST_EXAMPLES:
-            pair = Pair(weighed.reference.version, run.version, run.build, "", 0)
-            self.examples[comparison.id] = self._scrubber.stored(comparison, mirrored, pair)
+            self.examples[comparison.id] = stored()
+        self.sitting.offer(weighed.evidence, stored)
         self._tally.add(weighed.evidence)
         self._sightings.add(weighed.reference, run, weighed.control)
         self.has_differed |= differs(comparison.candidate_diff, self._accepted)
@@ -129,15 +138,33 @@ class Standing:
 
     def end_conversation(self, may_decide: bool) -> None:
         self._tally.close_conversations()
+        self.sitting.end_conversations()
         if may_decide and self.status.compared >= self._next_check:
             self._next_check = self.status.compared * _RECHECK_GROWTH
             self.decided = self.verdict().verdict != "wait"
 
-    def verdict(self, problems: Sequence[str] = ()) -> Verdict:
+    def verdict(self) -> Verdict:
+        with self._as_it_stands():
+            return self._tally.verdict(self._accepts)
+
+    def evidence(self) -> SentEvidence:
+        """For a hub, which decides again as people label."""
+        tally, fields = self._tally, {*Policy.model_fields}
+        policy = self._config.model_dump(mode="json", include=fields, exclude_unset=True)
+        with self._as_it_stands():
+            tally.verdict()  # it puts the hold on answers into the status
+            status = replace(self.status)
+        findings = without_details(list(tally.totals.values()))
+        judge = self.sitting.judge
+        return SentEvidence({**tally.counts}, findings, [*self._accepts], status, policy, judge)
+
+    @contextlib.contextmanager
+    def _as_it_stands(self) -> Iterator[None]:
         status = self.status
+        status.opinions = self.sitting.opinions()
         note_skips(status, self._skipped)
         status.seconds_observed = self._span[1] - self._span[0] if self._span else 0.0
-        holds = [*filter(None, [self.trouble]), *problems]
+        holds = [*filter(None, [self.trouble])]
         if self._skipped and not status.compared:
             reason = max(self._skipped, key=self._skipped.__getitem__)
             holds.append(f"requests were skipped as {reason}: {explain_skip(reason)}")
@@ -147,7 +174,7 @@ class Standing:
         status.rests_on, status.unseen = [*status.rests_on], [*status.unseen]
         CodeChanges(self._code).add_to(status)
         try:
-            return self._tally.verdict(self._accepts)
+            yield
         finally:
             status.problems, status.review, status.rests_on, status.unseen = lasting
 

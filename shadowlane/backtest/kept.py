@@ -35,6 +35,10 @@ def kept_path(config: ServiceConfig) -> Path:
     return backtests_folder(config) / "replays-1.sqlite"  # the number is its format
 
 
+def labels_path(config: ServiceConfig) -> Path:
+    return backtests_folder(config) / "labels.jsonl"
+
+
 class KeptReplays:
     def __init__(self, config: ServiceConfig, keep: float = math.inf) -> None:
         """A run goes when its capture is `keep` seconds old, or with no such limit after a week."""

@@ -10,6 +10,7 @@ from shadowlane.backtest.store import SentBacktests
 from shadowlane.console.links import FileLinks
 from shadowlane.console.web import NavigationLink, page, page_router
 from shadowlane.hub.context import HubStore
+from shadowlane.review.labels.sent import Sent, pair_id_of
 
 router = page_router()
 NAVIGATION = [NavigationLink("/backtests", "Backtests")]
@@ -25,4 +26,6 @@ async def backtests(request: Request, store: HubStore) -> Response:
 @router.get("/backtests/{id}")
 async def backtest(request: Request, store: HubStore, id: str) -> Response:
     view = view_of(await sent_backtest(store, id))
-    return await page(request, "backtest", view=view, links=FileLinks(set(), set()))
+    has_pairs = await Sent(store.link).verdict(pair_id_of(id, 0)) is not None
+    links = FileLinks(set(), set())
+    return await page(request, "backtest", view=view, links=links, has_pairs=has_pairs)

@@ -32,8 +32,11 @@ from shadowlane.backtest.passes import rules_of
 from shadowlane.backtest.results import BacktestResult, Spent
 from shadowlane.backtest.session import Traffic
 from shadowlane.config import Config
+from shadowlane.judge.offline import OfflineJudge
+from shadowlane.review.labels.offline import LabelsFile, Sitting
 
 INTERRUPTED = "interrupted: run the same command again to resume"
+_JUDGED_AT_ONCE = 8  # pairs; fewer would keep the replays waiting for the judge
 _AHEAD = 4  # times the concurrency: how far replays may run ahead of one that is slow
 
 
@@ -45,6 +48,7 @@ class BacktestOptions:
     fresh: bool = False  # use no kept replay
     by: Sequence[GroupField] = ()
     accepted: Set[str] = field(default_factory=frozenset)
+    labels: LabelsFile = field(default_factory=LabelsFile)
 
 
 class _Flight(NamedTuple):
@@ -81,6 +85,7 @@ class Backtest:
         self._next_start = 0.0
         self._in_conversation = 0
         self._noise_replays = 0
+        self._judge: OfflineJudge | None = None
         self._earlier: Counter[str] = Counter()  # captures by version
         self._offered: set[str] = set()  # to a model
 
@@ -88,7 +93,10 @@ class Backtest:
     async def connected(self) -> AsyncIterator[None]:
         """Raises ShadowlaneError, before anything is spent, unless every agent is ready."""
         config = self._config
-        async with client_session() as session:
+        async with client_session() as session, contextlib.AsyncExitStack() as stack:
+            if config.judge and config.judge.compares:
+                self._judge = OfflineJudge(config.judge)
+                stack.push_async_callback(self._judge.close)
             agents = [("candidate", *each) for each in self._contenders]
             agents += [("control", "control", config.control)] if config.control else []
             door = self._door
@@ -122,9 +130,12 @@ class Backtest:
                     f"{facts.unreadable:,} captures of the window could not be read, which is more "
                     f"than gate.min_coverage allows: {facts.problems[0]}"
                 )
+            sitting = Sitting(config, options.labels, self.window.seed)
+            if self._judge:
+                self._judge.join(sitting)
             by = options.by, config.backtest.max_groups
             self.standings.append(
-                Standing(contender.name, lane, config, status, options.accepted, *by)
+                Standing(contender.name, lane, config, status, options.accepted, *by, sitting)
             )
 
     def _replays_as_recorded(self) -> bool:
@@ -173,7 +184,27 @@ class Backtest:
                 flight.outcomes.cancel()
         # A write after a run's end is only reported by the next handshake.
         await asyncio.gather(*(each.lane.watch.refresh() for each in self.standings))
-        return self._finish()
+        if self.stopped != INTERRUPTED:
+            await asyncio.gather(*(self._ask_judge(each) for each in self.standings))
+        for each in self.standings:
+            each.sitting.label(each.verdict, asks=False)
+        result = self._finish()
+        for each, candidate in zip(self.standings, result.candidates, strict=True):
+            if self._judge and self.stopped != INTERRUPTED:
+                await self._judge.name_themes(each.sitting, candidate.verdict)
+        return result
+
+    async def _ask_judge(self, standing: Standing, fewest: int = 1) -> None:
+        if self._judge:
+            await self._judge.compare(standing.sitting, standing.verdict, fewest)
+
+    def label(self, result: BacktestResult) -> None:
+        """Ask in the terminal for the labels that each candidate needs, and decide again."""
+        for number, each in enumerate(self.standings):
+            each.sitting.label(each.verdict, asks=True)
+            themes = result.candidates[number].verdict.themes
+            result.candidates[number] = each.result(self._spent(each.lane), self.stopped)
+            result.candidates[number].verdict.themes = themes
 
     def _active(self) -> list[Standing]:
         return [each for each in self.standings if each.is_active]
@@ -280,6 +311,7 @@ class Backtest:
             else:
                 standing.skip(outcome.reason)
             if ends and standing.is_active:
+                await self._ask_judge(standing, _JUDGED_AT_ONCE)
                 standing.end_conversation(may_decide=not self._options.whole_window)
         self.stopped = self.stopped or self._control_trouble()
 

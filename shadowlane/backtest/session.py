@@ -24,11 +24,12 @@ from shadowlane.config import Config
 from shadowlane.launcher.agents import reachable
 
 # A laptop or a CI job lacks the variables that these sections name.
-_NOT_NEEDED = "redis_url gateway hub alerts canary drills judge smoke"
+_NOT_NEEDED = frozenset(("redis_url", "gateway", "hub", "alerts", "canary", "drills", "smoke"))
 
 
-def offline_config(path: Path) -> Config:
-    return parse_yaml(read_config(path), str(path), Config, skip=frozenset(_NOT_NEEDED.split()))
+def offline_config(path: Path, with_judge: bool = False) -> Config:
+    skipped = _NOT_NEEDED if with_judge else _NOT_NEEDED | {"judge"}
+    return parse_yaml(read_config(path), str(path), Config, skip=skipped)
 
 
 def parse_window(since: str | None, until: str | None) -> tuple[float, float]:

@@ -6,6 +6,7 @@ from shadow_core.errors import RecordError
 from shadow_store.types import Table, TimedSet
 from shadowlane.backtest.results import BacktestResult
 from shadowlane.config import Link
+from shadowlane.review.labels.sent import Sent, pair_id_of
 
 _PUT = """
 redis.call('HSET', P .. 'backtests', ARGV[1], ARGV[2])
@@ -26,7 +27,16 @@ class SentBacktests:
         await self._link.script(_PUT)(result.id, result.to_json(), time.time(), most)
 
     async def get(self, backtest_id: str) -> BacktestResult | None:
-        return await Table(self._link, BacktestResult, "backtests").get(backtest_id)
+        result = await Table(self._link, BacktestResult, "backtests").get(backtest_id)
+        return result and await self._with_labels(result)
+
+    async def _with_labels(self, result: BacktestResult) -> BacktestResult:
+        """One that was stopped and still waits keeps its verdict, which says why."""
+        for number, each in enumerate(result.candidates):
+            if verdict := await Sent(self._link).verdict(pair_id_of(result.id, number)):
+                is_decided = verdict.verdict != "wait" or not result.stopped
+                each.verdict = verdict if is_decided else each.verdict
+        return result
 
     async def last(self) -> BacktestResult | None:
         """The one that was sent last, unless a later release wrote it."""
@@ -41,7 +51,7 @@ class SentBacktests:
         results = []
         for record in (await self._link.hash("backtests")).values():
             try:
-                results.append(BacktestResult.from_json(record))
+                results.append(await self._with_labels(BacktestResult.from_json(record)))
             except RecordError:
                 continue
         return sorted(results, key=lambda result: result.at, reverse=True)

@@ -11,8 +11,10 @@ from diffing import (
     Comparison,
     Diff,
     EvidenceTally,
+    Opinions,
     RunTooLargeError,
     TrafficStatus,
+    Verdict,
     diffed_calls,
     evidence_of,
     rank,
@@ -26,9 +28,12 @@ from shadow_core.record import Json
 from shadow_core.redact import REDACTED
 from shadow_core.run import Run, RunError
 from shadowlane.compare._config import CompareConfig
+from shadowlane.compare._review import FileReview
+from shadowlane.review.labels.records import JudgeReason
 from shadowlane.transcripts import RunFile
 from shadowlane.verdict.reports import Report
 
+_REASONS = 3
 _NAMED = 5  # ids or tools in one note
 
 
@@ -76,6 +81,7 @@ def report_on(
     control: RunFile | None,
     policy: CompareConfig,
     accepted: Set[str] = frozenset(),
+    review: FileReview | None = None,
 ) -> Report:
     comparisons = [each.comparison for each in evidence]
     compared = [comparison for comparison in comparisons if not comparison.blank]
@@ -105,6 +111,14 @@ def report_on(
     for each in evidence:
         tally.add(each)
     tally.close_conversations()
+
+    def decide(opinions: Opinions) -> Verdict:
+        status.opinions = opinions
+        return tally.verdict(accepted)
+
+    if review:
+        status.opinions = review.hear(evidence, decide)
+    reasons = review.reasons() if review else {}
     totals, counts = tally.totals, tally.counts
     findings = list(totals.values())
     keys = read_accepts(accepted).keys()
@@ -128,17 +142,21 @@ def report_on(
         *_notes_on_ids(unpaired, [c.id for c in comparisons if c.blank]),
         *_notes_on_tools(compared, policy),
         *_notes_on_the_control(compared),
+        *_notes_on_the_judge(reasons),
         *(_note_on_unseen(key, known) for key in sorted(keys - known)),
     ]
+    verdict = tally.verdict({each for each in accepted if read_accepts([each]).keys() <= known})
+    if review and review.themes:
+        verdict.themes = review.themes
     return Report(
-        tally.verdict({each for each in accepted if read_accepts([each]).keys() <= known}),
+        verdict,
         rank(findings, keys, counts),
         suggestions(findings, policy, counts),
         notes,
         {
             "unpaired": {side: len(ids) for side, ids in unpaired.items()},
             "unpaired_ids": unpaired,
-            "comparisons": [_summary(comparison) for comparison in comparisons],
+            "comparisons": [_summary(each, reasons.get(each.id)) for each in comparisons],
         },
     )
 
@@ -185,13 +203,19 @@ def _notes_on_the_control(comparisons: list[Comparison]) -> Iterator[str]:
         yield f"The control's run is unusable, since {cause[:200]}: {_some(ids)}."
 
 
+def _notes_on_the_judge(reasons: dict[str, JudgeReason]) -> Iterator[str]:
+    worse = [(id, each.reason) for id, each in reasons.items() if each.judged == "worse"]
+    for id, reason in worse[:_REASONS]:
+        yield f"The judge finds the candidate (B) worse in {id[:80]}: {reason}"
+
+
 def _note_on_unseen(key: str, known: Set[str]) -> str:
     close = difflib.get_close_matches(key, sorted(known), n=1)
     hint = f"; the nearest is {close[0]}" if close else ""
     return f"No finding has the accepted key {key}{hint}."
 
 
-def _summary(comparison: Comparison) -> dict[str, Json]:
+def _summary(comparison: Comparison, judge: JudgeReason | None) -> dict[str, Json]:
     def side(diff: Diff) -> dict[str, Json]:
         first = None if diff.first_divergence is None else diff.steps[diff.first_divergence]
         return {
@@ -203,4 +227,5 @@ def _summary(comparison: Comparison) -> dict[str, Json]:
         }
 
     control = comparison.control_diff and side(comparison.control_diff)
-    return {"id": comparison.id, **side(comparison.candidate_diff), "control": control}
+    summary = {"id": comparison.id, **side(comparison.candidate_diff), "control": control}
+    return summary | ({"judge": judge.to_dict()} if judge else {})

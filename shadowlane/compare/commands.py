@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from shadowlane.cli.options import HtmlOption
+from shadowlane.review.labels.commands import LabelFlag, LabelsOption, NoJudge
 from shadowlane.verdict.reports import FormatOption, JsonOption, chosen_format, show
 
 
@@ -35,17 +36,23 @@ def compare(
             help="Pair runs by this field, or by `first-message`. Default: a shared id.",
         ),
     ] = None,
+    label: LabelFlag = False,
+    labels: LabelsOption = None,
+    no_judge: NoJudge = False,
     form: FormatOption = None,
     as_json: JsonOption = False,
     html: HtmlOption = None,
 ) -> None:
     """Run the diff and the gate on files. Status: 0 pass, 1 fail, 3 wait, 2 bad input."""
-    from shadowlane.compare._config import load_settings
+    from shadowlane.compare._config import load_judge, load_settings
     from shadowlane.compare._evaluate import compare_files, report_on
+    from shadowlane.compare._review import FileReview
+    from shadowlane.review.labels.offline import LabelsFile
     from shadowlane.transcripts import paired, read_runs
 
     form = chosen_format(form, as_json)
     policy = load_settings(config)
+    judge, file = None if no_judge else load_judge(config), LabelsFile.given(labels, label)
     # All that is read stays in use, so the collector would only walk it again and again.
     gc.disable()
     try:
@@ -53,7 +60,9 @@ def compare(
         ours, theirs, *usual = paired([read_runs(path, policy) for path in paths], pair_by)
         files = ours, theirs, usual[0] if usual else None
         evidence = compare_files(*files, policy)
-        report = report_on(evidence, *files, policy, frozenset(accept or ()))
+        is_reviewed = judge or label or labels
+        review = FileReview(ours, theirs, policy, judge, file, label) if is_reviewed else None
+        report = report_on(evidence, *files, policy, frozenset(accept or ()), review)
     finally:
         gc.enable()
     if html is not None:  # first, since a reader such as `head` may close the pipe

@@ -11,6 +11,7 @@ from shadowlane.judge._comparing import has_enough, questions_about, read_compar
 from shadowlane.judge._questions import Question
 from shadowlane.judge._writer import Writer
 from shadowlane.judge.config import JudgeConfig
+from shadowlane.judge.themes import add_named_themes, pair_of
 from shadowlane.review.labels.offline import Entry, Sitting
 
 _MOST_FAILED = 10  # pairs in a row, after which it is not asked again
@@ -46,14 +47,24 @@ class OfflineJudge:
         )
         return turns
 
-    async def compare(self, sitting: Sitting, verdict: Callable[[], Verdict]) -> None:
+    async def compare(
+        self, sitting: Sitting, verdict: Callable[[], Verdict], fewest: int = 1
+    ) -> None:
         """Judge the pairs that wait, until there are enough and the judge's check is decided."""
         assert sitting.judge_opinion is not None
         due = [entry for entry in sitting.entries(ANSWERS) if entry.reason is None]
+        if len(due) < fewest:
+            return
         while due and self._failed < _MOST_FAILED and not self._is_done(sitting, verdict):
             batch, due = due[: self.config.concurrency], due[self.config.concurrency :]
             await asyncio.gather(*(self._compare(sitting, entry) for entry in batch))
         sitting.judge_opinion.trouble = self._trouble
+
+    async def name_themes(self, sitting: Sitting, verdict: Verdict) -> None:
+        kept = (stored() for stored in sitting.first)
+        pairs = (pair_of(each.comparison, each.conversation) for each in kept)
+        if self._failed < _MOST_FAILED:
+            await add_named_themes(verdict, pairs, self.ask)
 
     def _is_done(self, sitting: Sitting, verdict: Callable[[], Verdict]) -> bool:
         return has_enough(sitting.said) and not any(

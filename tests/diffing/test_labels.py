@@ -107,8 +107,9 @@ def test_early_labels_do_not_speak_for_any_amount_of_later_traffic():
 @pytest.mark.parametrize(("score", "expected"), [(BETTER, "pass"), (WORSE, "fail")])
 def test_labels_can_vouch_for_a_finding_on_writes(score, expected):
     mails = gate(MAILS, differing=150)
-    assert (mails().verdict, mails().labels_for) == ("fail", ["extra_effect:email"])
-    verdict = mails(on={"extra_effect:email": labels(*[score] * 10)})
+    verdict = mails(accepted=["answers"])
+    assert (verdict.verdict, verdict.labels_for) == ("fail", ["extra_effect:email"])
+    verdict = mails(accepted=["answers"], on={"extra_effect:email": labels(*[score] * 10)})
     assert (verdict.verdict, verdict.labels_for) == (expected, [])
 
 

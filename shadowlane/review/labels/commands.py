@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from shadowlane.review.labels.showing import BlindPair
 
 LabelFlag = Annotated[bool, typer.Option("--label", help="Label pairs blind, as many as needed.")]
-LabelsFile = Annotated[
+LabelsOption = Annotated[
     Path | None, typer.Option("--labels", metavar="FILE", help="Where labels are kept.")
 ]
 NoJudge = Annotated[bool, typer.Option("--no-judge", help="Leave out the config's judge.")]

@@ -5,6 +5,7 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Self
 
 from diffing import ANSWERS, CaptureEvidence, JudgeOpinion, Opinions, Verdict
 from shadow_core.config.policy import Policy
@@ -28,6 +29,8 @@ from shadowlane.review.labels.sampling import (
 )
 from shadowlane.review.labels.showing import MOST_EARLIER, BlindPair, blind
 
+_FIRST = 500
+
 Redacted = Callable[[], StoredComparison]  # few pairs are ever shown, so it is made on demand
 
 
@@ -47,6 +50,13 @@ class LabelsFile:
                     self.labels[label.id] = label
             except RecordError as error:
                 raise RecordError(f"{path}, line {number}: {error}") from None
+
+    @classmethod
+    def given(cls, path: Path | None, asks: bool) -> Self:
+        """Of `--labels`. A misspelt name must not read as a file with no labels."""
+        if path and not asks and not path.exists():
+            raise ShadowlaneError(f"--labels: {path} does not exist; `--label` would begin it")
+        return cls(path)
 
     def put(self, label: Label) -> None:
         self.labels[label.id] = label
@@ -85,6 +95,7 @@ class Sitting:
         self.judge = ""  # its digest, and with `judge_opinion` set by whoever asks it
         self.judge_opinion: JudgeOpinion | None = None
         self.policy = policy
+        self.first: list[Redacted] = []  # whether they differ or not, to count themes on
         self._file = file or LabelsFile()
         self._salt = str(seed)
         self._pools: dict[str, dict[str, Entry]] = defaultdict(dict)
@@ -95,6 +106,8 @@ class Sitting:
 
     def offer(self, evidence: CaptureEvidence, stored: Redacted) -> None:
         stored, earlier = functools.cache(stored), deque[Redacted](maxlen=MOST_EARLIER)
+        if len(self.first) < _FIRST:
+            self.first.append(stored)
         if evidence.conversation:
             earlier = self._earlier.setdefault(evidence.conversation, earlier)
         for offer in offers_of(evidence, self._salt):
@@ -133,10 +146,23 @@ class Sitting:
             opinions.judge = replace(self.judge_opinion, said={**self.said}, record=record)
         return opinions
 
-    def recall(self, among: int) -> None:
+    def label(self, verdict: Callable[[], Verdict], asks: bool) -> None:
+        """Count the file's labels and, with `asks`, get the rest in the terminal.
+
+        `verdict` must read `opinions` anew each time.
+        """
+        if self._file.labels:
+            self._recall(verdict().conversations)
+        if asks:
+            from shadowlane.cli.hub_client import user_name
+            from shadowlane.review.labels.terminal import ask_for_labels
+
+            ask_for_labels(_InTerminal(self, verdict, user_name()))
+
+    def _recall(self, among: int) -> None:
         """Count the file's labels, in each pool up to the first pair that it lacks. Those that
         happen to match further on would be no random sample."""
-        for pool in [ANSWERS, *(self._pools.keys() - {ANSWERS})]:
+        for pool in [ANSWERS, *sorted(self._pools.keys() - {ANSWERS})]:
             for label, entry in self._undrawn(pool, among):
                 if label.at is None:
                     break
@@ -193,9 +219,7 @@ class Sitting:
         self._drawn[label.id] = label, entry
 
 
-class AtSitting:
-    """What the terminal labels. `verdict` reads the sitting's opinions anew each time."""
-
+class _InTerminal:
     def __init__(self, sitting: Sitting, verdict: Callable[[], Verdict], by: str) -> None:
         self._sitting = sitting
         self._verdict = verdict
