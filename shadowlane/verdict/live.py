@@ -94,8 +94,8 @@ async def assess(
             problems |= dict.fromkeys(await part.reasons(store, state, evidence.pair), "")
         if agent := state.agents.get("candidate"):
             seen.review += stray_writes(agent.handshake)
-        if reason := await new_process_wait(store, state, evidence.pair):
-            problems[reason] = "Keep traffic flowing"
+        if doubt := await new_process_wait(store, state, evidence.pair):
+            problems[doubt] = "Keep traffic flowing"
         seen.oldest_pending_seconds = ledger.oldest_pending_seconds
         seen.seconds_since_compared = evidence.counted_to and ledger.now - evidence.counted_to
         seen.overtaken = sum(place < evidence.last_place for place in in_flight)
