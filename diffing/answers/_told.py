@@ -45,7 +45,7 @@ def continuations_differ(comparison: Comparison) -> bool:
 
 def _readable(answer: str) -> str:
     """An answer that is JSON, without its escapes, its layout and the order of its keys."""
-    if (parsed := unwrapped(answer)) is answer:
+    if not isinstance(parsed := unwrapped(answer), dict | list):
         return answer
     return "\n".join(f"{place}: {text}" for place, text in _fields(parsed).items()) or answer
 

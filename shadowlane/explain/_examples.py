@@ -40,10 +40,8 @@ def finding_at_hub(key: str, url: str | None, config: Path, must_have: bool) -> 
         return None
     themes = {each["key"]: each for each in verdict.get("themes", [])}
     if theme := themes.get(key):
-        counts = (round((theme[side] or 0) * verdict["conversations"]) for side in _SHADOWS)
-        return HubFinding(
-            hub, pair, verdict["candidate"], next(counts), next(counts), theme["examples"]
-        )
+        ours, theirs = (round((theme[side] or 0) * verdict["conversations"]) for side in _SHADOWS)
+        return HubFinding(hub, pair, verdict["candidate"], ours, theirs, theme["examples"])
     findings = {each["key"]: each for each in hub.get("/v1/findings", pair=pair)["findings"]}
     listed = hub.get("/v1/comparisons", pair=pair, finding=key, limit=10 * MAX_EXAMPLES)
     ids = [each["id"] for each in listed["comparisons"] if key in each["findings"]]
