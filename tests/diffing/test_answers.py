@@ -60,7 +60,7 @@ def test_a_noisy_but_equal_agent_passes_with_no_person(seed, has_control):
 def test_recorded_answers(has_control):
     def verdict(name, share):
         evidence = traffic.recorded_traffic(name, share, 0, has_control=has_control)
-        return first_decision(itertools.islice(evidence, 250), 25)
+        return first_decision(itertools.islice(evidence, 300), 25)
 
     assert verdict("clone", 0).verdict == "pass"
     assert verdict("reworded", 1).verdict != "fail"
