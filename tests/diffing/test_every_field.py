@@ -206,6 +206,7 @@ NO_EVIDENCE = {
     "Call.delegated": "the turns and calls inside it are compared themselves",
     "Call.omitted": "Run.limits_hit says so too",
     "Call.types": "they only rebuild the result",
+    "Call.awaited": "it only tells a replay to give the result as a coroutine",
     "Raised.details": "they only raise it again",
     "Blocked.target": "any blocked side effect holds the pass; this says where it went",
     "Blocked.read": "it only words the advice",
