@@ -142,6 +142,6 @@ def request_difference(
         before, after = one and one.value, other and other.value
         if before is None or before != after:
             return RequestDifference(turn, "messages", index, before, after)
-    if name := other_option(ours, theirs):
-        return RequestDifference(turn, "headers", name)
+    if option := other_option(ours, theirs):
+        return RequestDifference(turn, "headers", option)
     return None
