@@ -66,11 +66,15 @@ def test_the_findings_examples_are_exported_redacted(demo):
 
 
 def test_the_cases_fail_the_bad_candidate_and_pass_the_good_one_from_the_cli(demo, cli):
-    bad = demo.cli("cases", "run", "cases", "--agent", demo.url("candidate"))
+    bad = demo.cli(
+        "cases", "run", "cases", "--agent", demo.url("candidate"), "-c", demo.config_path
+    )
     assert bad.returncode == 1
     assert "0 of 6 trials passed" in bad.stdout
     assert 'extra effect: refund {"order_id": "A-4", "amount": 48.0' in bad.stdout
-    good = cli("cases", "run", *demo.files, "--agent", demo.url("good"), "-n", "10")
+    good = cli(
+        "cases", "run", *demo.files, "--agent", demo.url("good"), "-n", "10", "-c", demo.config_path
+    )
     assert good.status == 0, good.out
 
 
