@@ -118,10 +118,11 @@ class Processes:
     def shadowlane(self, *arguments, env=None):
         return self.python("-m", "shadowlane", *arguments, env=env)
 
-    def asgi(self, app, port, env=None, *, walled=False):
+    def asgi(self, app, port, env=None, *, walled=False, allow=()):
         """Serve `module:attribute` with uvicorn. Call `wait_for_port` on the result."""
         options = ("--port", port, "--log-level", "warning")
-        wall = ("-m", "dryrun.wall", "--", sys.executable) if walled else ()
+        entries = (f"--allow={entry}" for entry in allow)
+        wall = ("-m", "dryrun.wall", *entries, "--", sys.executable) if walled else ()
         return self.python(*wall, "-m", "uvicorn", app, *options, env=env)
 
     def valkey(self, port, *options):

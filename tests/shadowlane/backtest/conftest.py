@@ -37,9 +37,9 @@ class ShadowAgents:
             port = self._ports[version] = free_port()
             env = {"SHADOWLANE_MODE": "shadow", "SHADOWLANE_VERSION": version}
             env |= {"REPLAY_LOG": str(self.log)} | AGENTS[version]
-            self._processes.asgi("harness.order_agent:app", port, env, walled=True).wait_for_port(
-                port
-            )
+            self._processes.asgi(
+                "harness.order_agent:app", port, env, walled=True, allow=[self.log]
+            ).wait_for_port(port)
         return f"http://127.0.0.1:{self._ports[version]}"
 
     def replays(self):
