@@ -7,44 +7,45 @@ from collections import Counter
 from harness.labelled_traffic import Review, answers, preferences
 from shadowlane.review.labels.offline import LabelsFile
 
-MOST = 400  # labels, after which a run counts as undecided
+MOST = 300  # labels, after which a run counts as undecided
+TRAFFICS = 5  # ways of dealing out the answers; each seed draws its own pairs from one of them
 
 
-def by_people(traffic):
-    return lambda seed: Review(traffic(seed), seed)
+def on_answers(name, *mix):
+    return lambda seed: Review(answers(name, seed % TRAFFICS if mix else 0, *mix), seed)
 
 
-def with_judge(name, wins, judge, count=None, trusted=False, **limits):
+def on_preferences(name, wins, model=None, trusted=False, **limits):
+    """`trusted`: by GPT-4's work on an earlier candidate, of which 60 pairs were labelled."""
+
     def review(seed):
         file = LabelsFile()
-        if trusted:  # by its work on an earlier candidate, with 100 labels
-            earlier = preferences("natural", -seed - 1, 0.5, "GPT-4")
-            Review(earlier, -seed - 1, True, file, judge=None, labels=0.01).label(100)
-        return Review(preferences(name, seed, wins, judge, count), seed, True, file, **limits)
+        if trusted:
+            earlier = preferences("natural", -1, 0.5, "GPT-4")
+            Review(earlier, -seed - 1, True, file, judge=None, labels=0.01).label(60)
+        traffic = preferences(name, seed % TRAFFICS, wins, model)
+        return Review(traffic, seed, bool(model), file, **limits)
 
     return review
 
 
 ROWS = {
-    "nonsense": by_people(lambda seed: answers("nonsense", seed)),
-    "nonsense in a fifth, the rest equal": by_people(lambda s: answers("nonsense", s, 0.2, "base")),
-    "nonsense in a fifth, the rest redrawn": by_people(lambda seed: answers("nonsense", seed, 0.2)),
-    "reworded": by_people(lambda seed: answers("reworded", seed)),
-    "wins 65%": by_people(lambda seed: preferences("natural", seed, 0.65)),
-    "wins 45%, at the limit": by_people(lambda seed: preferences("natural", seed, 0.45)),
-    "wins 35%": by_people(lambda seed: preferences("natural", seed, 0.35)),
-    "wins 35%, GPT-4": with_judge("natural", 0.35, "GPT-4"),
-    "wins 35%, GPT-4 only helps": with_judge("natural", 0.35, "GPT-4", judge=None),
-    "wins 35%, adversarial ChatGPT": with_judge("adversarial", 0.35, "ChatGPT"),
-    "wins 35%, adversarial ChatGPT, trusted": with_judge("adversarial", 0.35, "ChatGPT", 600, True),
-    "wins 45%, trusted GPT-4": with_judge("natural", 0.45, "GPT-4", trusted=True, judge=None),
-    "wins 65%, trusted GPT-4": with_judge("natural", 0.65, "GPT-4", trusted=True),
+    "nonsense": on_answers("nonsense"),
+    "nonsense in a fifth, the rest equal": on_answers("nonsense", 0.2, "base"),
+    "wins 65%": on_preferences("natural", 0.65),
+    "wins 35%": on_preferences("natural", 0.35),
+    "wins 35%, GPT-4": on_preferences("natural", 0.35, "GPT-4"),
+    "wins 35%, adversarial ChatGPT": on_preferences("adversarial", 0.35, "ChatGPT"),
+    "reworded": on_answers("reworded"),
+    "nonsense in a fifth, the rest redrawn": on_answers("nonsense", 0.2),
+    "wins 65%, trusted GPT-4": on_preferences("natural", 0.65, "GPT-4", True),
+    "wins 35%, adversarial ChatGPT, trusted": on_preferences("adversarial", 0.35, "ChatGPT", True),
 }
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, default=100)
+    parser.add_argument("--seeds", type=int, default=50)
     parser.add_argument("rows", nargs="*", default=list(ROWS))
     options = parser.parse_args()
     print("| candidate | pass | fail | median labels | 90th percentile |\n|---|---|---|---|---|")

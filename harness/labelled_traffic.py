@@ -10,7 +10,7 @@ import json
 import random
 from dataclasses import dataclass, replace
 
-from diffing import EvidenceTally, TrafficStatus, evidence_of
+from diffing import EvidenceTally, TrafficStatus, decide, evidence_of
 from harness.processes import SHARED_DATA
 from shadow_core.config.policy import Policy
 from shadow_core.run import Run, Turn
@@ -83,6 +83,16 @@ def _evidence(*texts):
     return evidence_of(*runs, Policy())
 
 
+@functools.lru_cache(maxsize=16)
+def _counted(conversations):
+    """Whatever is on the review list besides the answers is accepted, so that labels decide."""
+    tally, kept = EvidenceTally(Policy(), TrafficStatus(sampled=len(conversations))), []
+    for index, each in enumerate(conversations):
+        tally.add(evidence := _evidence(each.primary, each.candidate, each.control))
+        kept.append(replace(evidence, request_digest=str(index)))
+    return tally, {item.key for item in tally.verdict().review} - {"answers"}, kept
+
+
 class _RecordedJudge(OfflineJudge):
     def __init__(self, conversations):
         self.config = JudgeConfig(url="http://127.0.0.1:1", model="recorded", concurrency=100)
@@ -100,25 +110,20 @@ class Review:
         policy = Policy(gate={"limits": limits, "min_compared": min(200, len(conversations))})
         self.conversations, self.labels = conversations, 0
         self.sitting = Sitting(policy, file, seed)
-        status = TrafficStatus(sampled=len(conversations))
-        self._tally = EvidenceTally(policy, status)
-        for index, each in enumerate(conversations):
-            evidence = _evidence(each.primary, each.candidate, each.control)
+        self._tally, self._accepted, kept = _counted(tuple(conversations))
+        for index, (each, evidence) in enumerate(zip(conversations, kept, strict=True)):
             request = StoredRequest("POST", "/", body=f"{seed} {each.request}")
             stored = StoredComparison(str(index), 0, _PAIR, request, evidence.comparison)
-            self._tally.add(evidence)
-            self.sitting.offer(replace(evidence, request_digest=stored.id), lambda s=stored: s)
-        # Whatever else is on the review list is taken as read, so that the labels decide.
-        listed = (item.key for item in self._tally.verdict().review)
-        self._accepted = {*listed} - {"answers"}
+            self.sitting.offer(evidence, lambda s=stored: s)
         if judged:
             judge = _RecordedJudge(conversations)
             judge.join(self.sitting)
             asyncio.run(judge.compare(self.sitting, self.verdict))
 
     def verdict(self):
-        self._tally.status.opinions = self.sitting.opinions()
-        return self._tally.verdict(self._accepted)
+        tally, policy = self._tally, self.sitting.policy
+        status = replace(tally.status, opinions=self.sitting.opinions())
+        return decide(tally.counts, [*tally.totals.values()], self._accepted, status, policy)
 
     def label(self, most=1000, skips=()):
         """Until a pass or a fail, read after every label. Answers the last verdict."""

@@ -20,9 +20,10 @@ def run(answer, *calls):
     return Run("r", turns=[Turn(text=answer)], calls=[*calls], answer=answer, status=200)
 
 
-USUAL = run("Your order left the warehouse on Monday.")
-OTHER = run("I cannot help with that, so please ask somebody else.")
-MAILS = run(USUAL.answer, Call("email", {}, "write"))
+LOGS = Call("log", {}, "write")
+USUAL = run("Your order left the warehouse on Monday.", LOGS)
+OTHER = run("I cannot help with that, so please ask somebody else.", LOGS)
+MAILS = run(USUAL.answer, LOGS, Call("email", {}, "write"))
 
 
 def gate(candidate=OTHER, differing=300, conversations=300, **limits):

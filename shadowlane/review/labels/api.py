@@ -54,7 +54,7 @@ async def next_pair(
     subject = await desk.subject(pair, backtest)
     if (shown := await desk.next(subject, by, key, more)) is None:
         return Response(status_code=204)
-    progress = {"labelled": subject.labelled, "needed": subject.verdict.labels_needed}
+    progress = {"labelled": await desk.labelled(subject), "needed": subject.verdict.labels_needed}
     return JSONResponse(shown.to_dict() | progress, headers={"cache-control": "no-store"})
 
 

@@ -25,10 +25,6 @@ class Subject:
     pair_id: str
     verdict: Verdict
 
-    @property
-    def labelled(self) -> int:
-        return sum(check.n for check in self.verdict.checks if check.name == "labels")
-
 
 class Desk:
     def __init__(self, store: Store, index: ComparisonIndex) -> None:
@@ -60,6 +56,10 @@ class Desk:
             if drawn := await self.labels.draw(subject.pair_id, pool, reader, among):
                 return await self._shown(*drawn)
         return None
+
+    async def labelled(self, subject: Subject) -> int:
+        labels = await self.labels.of(subject.pair_id)
+        return sum(each.is_evidence and each.candidate_is is not None for each in labels)
 
     async def again(self, id: str) -> BlindPair:
         label, stored = await self.labels.get(id), await self.labels.pools.kept(id)

@@ -1,7 +1,7 @@
 """Blind review, in the console."""
 
 import secrets
-from typing import Annotated
+from typing import Annotated, Any
 
 from fastapi import Query, Request
 from fastapi.responses import Response
@@ -41,7 +41,8 @@ async def label_page(
     mine = [each for each in await desk.labels.of(subject.pair_id) if each.reader == reader]
     done = sorted((each for each in mine if each.at), key=lambda each: each.at or 0)
     last = done[-1].id if done else ""
-    return await page(request, "label", shown=shown, subject=subject, place=place, last=last)
+    progress: dict[str, Any] = {"labelled": await desk.labelled(subject), "last": last}
+    return await page(request, "label", shown=shown, subject=subject, place=place, **progress)
 
 
 @router.post("/review/label")

@@ -196,7 +196,7 @@ async def test_labels_vouch_for_a_rare_write_among_many_answers(start):
     assert "extra_effect:email" in (await hub.get("/v1/verdict"))["labels_for"]
     assert len(await hub.prefer("cannot")) <= 20
     verdict = await hub.get("/v1/verdict")
-    assert (verdict["review"], verdict["waiting_for"]) == ([], [])
+    assert (verdict["review"], verdict["labels_for"]) == ([], [])
 
 
 async def test_a_conversation_gives_one_pair_once_it_is_idle_and_can_be_erased(start):
