@@ -192,6 +192,7 @@ class Run(Record):
     unlisted_models: list[str] = field(default_factory=list)
     code: dict[str, str] | None = None  # as in the handshake; not stored with a comparison
     process: str | None = None  # likewise
+    stalled: float | None = None  # of a replay's seconds, those in which its process lacked a CPU
 
     @property
     def tokens(self) -> int | None:

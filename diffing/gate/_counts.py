@@ -26,9 +26,9 @@ from typing import ClassVar, Literal, NamedTuple
 from diffing.answers._told import continuations_differ
 from diffing.comparing._answers import form_findings
 from diffing.comparing._check_list import CHECKS, JUDGE, ComparedRequest, GateCheck, checks_of
-from diffing.comparing._comparison import RUNAWAY, Comparison, Diff, failures_in, runaway_findings
+from diffing.comparing._comparison import Comparison, Diff, failures_in, runaway_findings
 from diffing.comparing._findings import label
-from diffing.gate._ratios import TOTAL, UNIT, amounts_of, with_tool_time
+from diffing.gate._ratios import STALLED, TOTAL, UNIT, amounts_of, as_if_live, excess_of
 from diffing.gate._reuse import TALLY
 from diffing.gate._scores import ABSENT, SUSPECT, UNLISTED, Showing
 from diffing.gate._sightings import sighting_counts, sightings_in
@@ -90,6 +90,7 @@ class RequestCounts(Record):
     trials: "list[RequestCounts]" = field(default_factory=list)  # its further replays
     sums: dict[str, int] = field(default_factory=dict)  # by `name|about`; see ReuseTally
     differs: bool = False  # see `can_be_labelled`
+    stalled: float = 0.0  # seconds; see `as_if_live`
 
 
 def can_be_labelled(comparison: Comparison) -> bool:
@@ -112,10 +113,8 @@ def observe(comparison: Comparison, policy: Policy) -> RequestCounts:
     observation.differs = can_be_labelled(comparison)
     observation.sightings = sightings_in(comparison)
     observation.primary_failed = bool(primary.error and not candidate.error)
-    timed, timed_control = (
-        with_tool_time(candidate, primary),
-        control and with_tool_time(control, primary),
-    )
+    timed, observation.stalled = as_if_live(candidate, primary)
+    timed_control = control and as_if_live(control, primary)[0]
     for check in checks_of(policy):
         shown = _keys(check, comparison.candidate_diff)
         if check.has_share_of(ComparedRequest(primary, candidate, primary_wrote, bool(shown))):
@@ -132,12 +131,8 @@ def observe(comparison: Comparison, policy: Policy) -> RequestCounts:
         if (times := check.ratio(timed, primary)) is not None:
             usual = check.ratio(timed_control, primary) if timed_control else None
             key = f"{check.name}|{ABSENT if usual is None else ''}"
-            baseline = 1.0 if usual is None else min(usual, RUNAWAY)
-            ours, theirs = observation.amounts[check.name] = amounts_of(
-                check, primary, times, usual
-            )
-            is_jitter = abs(ours - theirs) < check.slack
-            observation.ratios[key] = 0.0 if is_jitter else min(times, RUNAWAY) - baseline
+            observation.amounts[check.name] = amounts_of(check, primary, times, usual)
+            observation.ratios[key] = excess_of(check, primary, times, usual)
         elif (
             check.waits_if_unknown
             and not candidate.error
@@ -292,6 +287,7 @@ def _sighting_counts(requests: list[RequestCounts], source: Source) -> Iterator[
 def _ratio_counts(requests: list[RequestCounts]) -> Iterator[Count]:
     totals: dict[str, float] = defaultdict(float)
     for request in requests:
+        totals[STALLED] += request.stalled * request.weight
         for measure, (ours, theirs) in request.amounts.items():
             for side, amount in (("candidate", ours), ("usual", theirs), ("requests", 1)):
                 totals[f"{measure}{TOTAL}|{side}|"] += amount * request.weight

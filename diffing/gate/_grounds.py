@@ -7,10 +7,12 @@ from diffing.comparing._findings import FindingTotal, label
 from diffing.gate._accepts import Scope
 from diffing.gate._checks import ALPHA
 from diffing.gate._counts import USED, WRITTEN_BY_CANDIDATE
+from diffing.gate._ratios import STALLED, UNIT, totals_of
 from diffing.gate._verdict import TrafficStatus, Verdict, percent
 from shadow_core.config.policy import Policy
 
 _MOST_NAMED = 12
+_STALL_TO_NAME = 0.1  # seconds a request
 
 
 def rests_on(
@@ -65,6 +67,13 @@ def unseen(
         yield f"The cost is not known for both versions{instead}."
     if not checks["latency"].n:
         yield "The time that runs take is not known for both versions."
+    elif latency := totals_of(counts, "latency"):
+        stalled = counts.get(STALLED, 0) / UNIT / latency.requests
+        if stalled >= _STALL_TO_NAME:
+            yield (
+                f"The candidate waited {stalled:.1f}s a request for a CPU. That is left out of its "
+                "latency, and may hide a slowdown of that size."
+            )
 
 
 def _with_a_write(verdict: Verdict) -> int:

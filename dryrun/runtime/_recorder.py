@@ -14,6 +14,7 @@ from dryrun.replay._faults import Faults
 from dryrun.replay._tape import Tape
 from dryrun.runtime._errors import RunStopped
 from dryrun.runtime._process import process
+from dryrun.runtime._stalls import StallWatch
 from dryrun.runtime._tool import Tool
 from shadow_core.replay import Envelope
 from shadow_core.run import Blocked, Call, ErrorKind, Run, RunError, ToolKind, Turn
@@ -90,6 +91,7 @@ class Recorder:
         self.closed = False
         self.stopped = False
         self.lock = threading.RLock()
+        self._stalls = StallWatch() if envelope else None
         self.started = time.monotonic()
         self._turn_starts: dict[int, float] = {}
         self._parts: dict[Callable[..., Any], Any] = {}
@@ -261,6 +263,7 @@ class Recorder:
         """A run's time is the user's wait, so work after the response does not count."""
         if self.run.seconds is None:
             self.run.seconds = time.monotonic() - self.started
+            self.run.stalled = self._stalls.stop() if self._stalls else None
 
     def close(self) -> Run:
         with self.lock:

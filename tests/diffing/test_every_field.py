@@ -111,6 +111,10 @@ def ticketing(scene):
     scene.Run.calls.append(Call("email", {"ticket": f"T-100-{scene.side}"}))
 
 
+def slowing(scene):
+    scene.Run.seconds += scene.side == "candidate"
+
+
 def crashing(scene):
     scene.Run.error = scene.RunError if scene.side == "candidate" else None
 
@@ -124,6 +128,7 @@ FEEDS = {
     "Run.status": Feeds(404),
     "Run.error": Feeds(RunError("crash")),
     "Run.seconds": Feeds(2.0),
+    "Run.stalled": Feeds(1.0, slowing),
     "Run.tainted": Feeds(True),
     "Run.limits_hit": Feeds(["max_calls"]),
     "Run.system_prompt": Feeds(PROMPT, leaking),

@@ -228,6 +228,32 @@ def test_latency_has_a_limit_that_jitter_and_load_do_not_reach(seconds, verdict)
     assert gate((300, [spending(seconds=each) for each in seconds])).verdict().verdict == verdict
 
 
+def stalling(seconds, stalled):
+    return replace(spending(seconds=seconds), stalled=stalled)
+
+
+@pytest.mark.parametrize(
+    ("primary", "candidate", "control", "verdict"),
+    [
+        (0.05, (1.8, 1.7), (1.0, 0.9), "pass"),
+        (0.05, (3.0, 2.9), None, "pass"),
+        (4.0, (4.1, 0.0), (4.5, 3.5), "pass"),  # the control stalled while its model was at work
+        (0.05, (2.5, 1.0), (1.0, 1.0), "fail"),
+        (4.0, (9.0, 1.0), (4.0, 0.0), "fail"),
+    ],
+)
+def test_a_wait_for_the_cpu_is_no_latency(primary, candidate, control, verdict):
+    runs = spending(seconds=primary), stalling(*candidate), control and stalling(*control)
+    found = gate((300, runs)).verdict()
+    assert found.verdict == verdict
+    assert any("for a CPU" in line for line in found.unseen) == bool(candidate[1])
+
+
+def test_hiccups_beside_runs_of_a_few_milliseconds_hold_nothing():
+    quick, late = spending(seconds=0.01), spending(seconds=0.35)
+    assert gate((200, (quick,) * 3), (100, (quick, late, quick))).verdict().verdict == "pass"
+
+
 def test_a_call_that_the_tape_answered_counts_for_the_time_that_it_took_the_primary():
     live = Call("get", {}, seconds=4)
     primary = spending(seconds=5, calls=[live, REFUND])
