@@ -7,6 +7,7 @@ from pathlib import Path
 
 from shadow_core.errors import ConfigError
 from shadow_store.config import ServiceConfig
+from shadow_store.data_dir import private_folder
 
 _MAX_SOCKET_PATH = 100  # the kernel's limit is 104 bytes on macOS and 108 on Linux
 
@@ -29,13 +30,15 @@ def server_command(config: ServiceConfig) -> list[str]:
         raise ConfigError(f"no embedded Valkey here ({error}): set redis_url") from None
     folder, socket = Path(config.data_dir).resolve(), socket_path(config)
     try:
-        for private in (folder, socket.parent):
-            private.mkdir(mode=0o700, parents=True, exist_ok=True)
+        for private in (folder, socket.parent, folder / "appendonlydir"):
+            private_folder(private)
     except OSError as error:
         raise ConfigError(f"data_dir: cannot create {error.filename}: {error.strerror}") from None
     return [
         str(binary),
         *("--port", "0", "--unixsocket", str(socket), "--unixsocketperm", "600"),
         *("--dir", str(folder), "--appendonly", "yes", "--save", ""),
+        # The compact form copies a stream's memory, and with it the entries that were deleted.
+        *("--aof-use-rdb-preamble", "no"),
         *("--logfile", str(folder / "valkey.log")),
     ]

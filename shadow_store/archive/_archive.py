@@ -204,7 +204,9 @@ def open_archive(config: ServiceConfig, to_write: bool = False) -> Archive:
     folder = Path(config.data_dir) / "archive" / config.name
     if config.archive is None and not folder.exists():
         raise ConfigError("there is no archive: add `archive: {keep: 7d}` to the config")
-    place: Place = BucketPlace(settings, config.name) if settings.url else FolderPlace(folder)
+    place: Place = (
+        BucketPlace(settings, config.name) if settings.url else FolderPlace(folder, config.data_dir)
+    )
     # Where workers may be on several machines, each would make a key of its own.
     create = to_write and not config.redis_url and not settings.url
     keep = settings.keep if config.archive else math.inf

@@ -17,6 +17,7 @@ from cryptography.hazmat.primitives.kdf.scrypt import Scrypt
 
 from shadow_core.errors import ConfigError, NewerFormatError, RecordError, ShadowlaneError
 from shadow_core.text import read_text
+from shadow_store.data_dir import private_folder
 
 KEY_VARIABLE = "SHADOWLANE_ARCHIVE_KEY"
 OLD_KEYS_VARIABLE = "SHADOWLANE_ARCHIVE_OLD_KEYS"
@@ -89,8 +90,10 @@ def find_keys(data_dir: str | Path, create: bool = False, file: str = "archive.k
         return Keys(secret, old)
     path = Path(data_dir) / file
     try:
-        if create and not path.exists():
-            _make_key(path)
+        if create:
+            private_folder(data_dir)
+            if not path.exists():
+                _make_key(path)
         secret = read_text(path).strip() if path.exists() else ""
     except OSError as error:
         raise ConfigError(f"cannot make the key {path}: {error.strerror}") from None
@@ -105,7 +108,6 @@ def find_keys(data_dir: str | Path, create: bool = False, file: str = "archive.k
 
 
 def _make_key(path: Path) -> None:
-    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     with tempfile.NamedTemporaryFile("w", dir=path.parent) as draft:
         draft.write(secrets.token_hex(32) + "\n")
         draft.flush()

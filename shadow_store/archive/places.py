@@ -13,6 +13,7 @@ from urllib.parse import urlsplit
 
 from shadow_core.errors import RecordError, ShadowlaneError
 from shadow_store.config import ArchiveConfig
+from shadow_store.data_dir import private_folder
 
 _DRAFT = ".draft-"
 _ABANDONED_SECONDS = 3600
@@ -38,8 +39,9 @@ class Place(Protocol):
 
 
 class FolderPlace:
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, data_dir: Path | str | None = None) -> None:
         self._root = root
+        self._data_dir = data_dir or root
 
     def __str__(self) -> str:
         return str(self._root)
@@ -67,6 +69,7 @@ class FolderPlace:
     def put(self, section: str, name: str, data: bytes) -> None:
         folder = self._root / section
         with self._errors():
+            private_folder(self._data_dir)
             self._root.mkdir(mode=0o700, parents=True, exist_ok=True)
             folder.mkdir(mode=0o700, exist_ok=True)
             with whole_file(folder / name) as file:

@@ -7,6 +7,7 @@ from rich.text import Text
 from shadow_worker.agent_target import client_session
 from shadowlane._doctor._agents import check_agents
 from shadowlane._doctor._conversations import check_conversations
+from shadowlane._doctor._data_dir import check_data_dir
 from shadowlane._doctor._results import Results
 from shadowlane._doctor._safety import check_safety
 from shadowlane._doctor._service import check_service
@@ -26,6 +27,7 @@ async def examine(config: Config) -> Results:
         await check_service(config, session, examination)
         handshakes = await check_agents(config, session, examination)
     await check_safety(config, handshakes, examination)
+    check_data_dir(config, examination)
     check_tools(config, handshakes, examination)
     await check_conversations(config, examination)
     for part in parts(lambda feature: feature.doctor()):

@@ -16,6 +16,7 @@ from shadow_core.replay import Envelope
 from shadow_core.run import Run
 from shadow_store.archive.keys import find_keys
 from shadow_store.config import AgentConfig, ServiceConfig
+from shadow_store.data_dir import private_file, private_folder
 from shadow_worker.replaying import Lane
 
 _WEEK = 7 * 86400
@@ -50,7 +51,10 @@ class KeptReplays:
         file = archive_key.name if archive_key.exists() else "backtests.key"
         self._keys = find_keys(config.data_dir, create=True, file=file)
         with self._errors():
+            private_folder(config.data_dir)
             self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            if not self._path.exists():  # closing an open database's file would drop its locks
+                private_file(self._path)
             self._db = sqlite3.connect(self._path, timeout=30, isolation_level=None)
             self._db.executescript(_SCHEMA)
             self._db.execute("DELETE FROM runs WHERE expires < ?", (time.time(),))

@@ -14,6 +14,7 @@ from rich.text import Text
 from diffing import Check, FindingTotal, Verdict, percent, theme_line
 from shadow_core.errors import ShadowlaneError
 from shadow_core.record import Json
+from shadow_store.data_dir import private_file
 from shadow_store.stored import StoredComparison
 from shadowlane.backtest._notes import dollars
 from shadowlane.backtest.results import BacktestResult, CandidateResult, GroupResult
@@ -254,6 +255,6 @@ def write_html(
     links = FileLinks(set(), {each.comparison.id for one in shown for each in one.values()})
     page = render_file("backtest_report", view=view_of(result), examples=shown, links=links)
     try:
-        path.write_text(page, "utf-8", "replace")
+        private_file(path).write_text(page, "utf-8", "replace")
     except OSError as error:
         raise ShadowlaneError(f"cannot write the report to {path}: {error.strerror}") from None

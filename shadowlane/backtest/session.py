@@ -93,11 +93,11 @@ def opened(
         if (since, until) != (0, math.inf):
             raise ConfigError("--since and --until do not apply to traces: export a narrower file")
         window, digest = trace_window(files, config, seed)
-        uses = Uses(FolderPlace(folder / digest))
+        uses = Uses(FolderPlace(folder / digest, config.data_dir))
     else:
         archive = open_frozen(files[0], config.data_dir) if files else open_archive(config)
         window = Window.of(archive, since, until, seed, config.mirror)
-        uses = Uses(archive.place, FolderPlace(folder))
+        uses = Uses(archive.place, FolderPlace(folder, config.data_dir))
     with contextlib.closing(window), contextlib.closing(_kept(config, archive)) as kept:
         uses.count(window.facts)
         yield Traffic(window, kept, uses, traces)

@@ -14,6 +14,7 @@ import structlog
 from gateway import Metrics
 from shadow_core.errors import RecordError
 from shadow_store import StoreError
+from shadow_store.data_dir import private_folder
 from shadow_store.link import keep_trying
 from shadowlane.canary._burst import Burst, bursts_by_check
 from shadowlane.canary._checks import UNSHAPED
@@ -214,7 +215,7 @@ class RolloutFollower:
         """On disk, so that a gateway that starts without Redis does not undo a whole rollout."""
         try:
             if rollout and rollout.status == "finished":
-                self._file.parent.mkdir(parents=True, exist_ok=True)
+                private_folder(self._file.parent)
                 partial = self._file.with_suffix(f".{uuid.uuid4().hex}")
                 partial.write_bytes(rollout.to_json())
                 partial.replace(self._file)

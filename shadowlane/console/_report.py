@@ -10,6 +10,7 @@ from markupsafe import Markup
 from diffing import Comparison
 from shadow_core.errors import ShadowlaneError
 from shadow_core.redact import Redactor
+from shadow_store.data_dir import private_file
 from shadow_store.stored import Scrubber, StoredComparison, StoredRequest, attempted_writes
 from shadowlane.console._chat import Said
 from shadowlane.console._render import FILE_POLICY, render
@@ -71,7 +72,7 @@ def write_report(
         links=replace(links, comparisons={view.comparison.id for view in views}),
     )
     try:
-        Path(path).write_text(page, "utf-8")
+        private_file(path).write_text(page, "utf-8")
     except OSError as error:
         raise ShadowlaneError(f"cannot write the report to {path}: {error.strerror}") from None
 

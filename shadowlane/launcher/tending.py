@@ -15,6 +15,7 @@ import structlog
 
 from shadow_core.errors import ShadowlaneError
 from shadow_store.config import ServiceConfig
+from shadow_store.data_dir import private_folder
 from shadowlane.launcher._source import Source, at_ref, in_folder
 from shadowlane.launcher.agents import (
     FROM_THE_WALL,
@@ -42,8 +43,8 @@ def prepare(config: ServiceConfig, path: Path) -> dict[str, list[str]]:
         url = os.environ[config.launcher_variable(side)] = f"http://127.0.0.1:{port}"
         commands[side] = [sys.executable, "-P", "-m", "shadowlane.launcher", side, str(path)]
         try:
-            config.launcher_file("").mkdir(parents=True, exist_ok=True)
-            config.launcher_file(".gitignore").write_text("*\n", "utf-8")
+            private_folder(config.data_dir)
+            private_folder(config.launcher_file(""))
             config.launcher_file(f"{side}.problem").unlink(missing_ok=True)
             config.launcher_file(f"{side}.url").write_text(url, "utf-8")
         except OSError as error:  # users are served all the same

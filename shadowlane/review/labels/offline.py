@@ -11,6 +11,7 @@ from diffing import ANSWERS, CaptureEvidence, JudgeOpinion, Opinions, Verdict
 from shadow_core.config.policy import Policy
 from shadow_core.errors import RecordError, ShadowlaneError
 from shadow_core.text import read_text, write_text
+from shadow_store.data_dir import private_file
 from shadow_store.stored import StoredComparison
 from shadowlane.review.labels.continuations import continuations
 from shadowlane.review.labels.records import (
@@ -64,7 +65,7 @@ class LabelsFile:
             return
         try:
             self.path.parent.mkdir(parents=True, exist_ok=True)
-            with self.path.open("ab") as file:
+            with private_file(self.path).open("ab") as file:
                 file.write(b"\n" * self._ends_in_line + label.to_json() + b"\n")
         except OSError as error:
             raise ShadowlaneError(f"cannot keep labels in {self.path}: {error}") from None
@@ -76,6 +77,7 @@ class LabelsFile:
         erased, self.labels = len(self.labels) - len(kept), kept
         if erased and self.path:
             write_text(self.path, "".join(f"{each.to_json().decode()}\n" for each in kept.values()))
+            private_file(self.path)
         return erased
 
 
