@@ -1,10 +1,11 @@
-"""What a shadow process does with a request that is no replay: only health checks get through."""
+"""What a shadow process does with a request that is no replay: users are refused."""
 
 import re
 from collections.abc import Mapping
 
 from dryrun.runtime._process import log, process
 from dryrun.runtime._recorder import current_run
+from dryrun.safety.own_requests import OWN_HEADER, own_mark
 from shadow_core.replay import TOKEN_HEADER
 from shadow_core.tokens import matches
 
@@ -35,6 +36,8 @@ def refuses(method: str, path: str, has_query: bool, headers: Mapping[str, str])
     if process.intercept is not None or (run and not run.closed):  # a test, or a replay's own
         return False
     if is_health_check(method, path, has_query, headers.get("user-agent", "")):
+        return False
+    if matches(headers.get(OWN_HEADER), own_mark()):
         return False
     if (token := process.settings.token) and matches(headers.get(TOKEN_HEADER), token):
         return False

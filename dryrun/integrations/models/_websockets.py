@@ -14,6 +14,7 @@ from dryrun.integrations.models._exchange import (
 from dryrun.runtime._process import process
 from dryrun.safety._hosted_tools import refuse_hosted_writes
 from dryrun.safety.tripwire import block, permitted
+from shadow_core.model_endpoints import base_url, how_to_list
 from shadow_core.model_routes import Destination
 from shadow_core.traffic import Request, without_credentials
 from shadow_core.wire import ModelCall
@@ -54,11 +55,11 @@ class _ResponsesSocket:
         """Whether the message is for a model. A shadow process sends no other on this socket."""
         frame = obj(loads(message)) if isinstance(message, str | bytes | bytearray) else {}
         kind = string(frame.pop("type", None))
-        if not kind.startswith("response.") or (
-            process.shadow and not settings.is_endpoint(self._url)
-        ):
-            if process.shadow:
-                block("websocket", without_credentials("ws" + self._url.removeprefix("http")))
+        is_for_model = kind.startswith("response.")
+        if process.shadow and not (is_for_model and settings.is_endpoint(self._url)):
+            target = without_credentials("ws" + self._url.removeprefix("http"))
+            block("websocket", target, how_to_list(base_url(self._url)) if is_for_model else "")
+        if not is_for_model:
             return False
         is_turn = kind == "response.create" and frame.get("generate") is not False
         call = ModelCall(

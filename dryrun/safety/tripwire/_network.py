@@ -6,6 +6,7 @@ from contextvars import ContextVar
 from typing import Any
 from urllib.parse import urlsplit
 
+from dryrun.safety.own_requests import own_headers
 from dryrun.safety.policy import allowlist, entry_for
 from dryrun.safety.queries import is_known_query
 from dryrun.safety.tripwire._rules import block, check_before, check_events, is_armed, patcher
@@ -44,6 +45,7 @@ def _sending(method: Any, url: str, body: object, send: Callable[[], Any]) -> An
 
 def _check_httpx(_: Any, request: Any, *args: Any, **kwargs: Any) -> None:
     _check_http(request.method, request.url, getattr(request, "_content", None))
+    request.headers.update(own_headers(request.url))
 
 
 def _address(host: str, port: int) -> str:
@@ -59,8 +61,16 @@ def _url_on(connection: Any, url: str) -> str:
     return f"{scheme}://{_address(host, port)}{url}"
 
 
-def _check_connection(connection: Any, method: str, url: str, *args: Any, **kwargs: Any) -> None:
-    _check_http(method, _url_on(connection, url))
+def _put_request(
+    original: Any, connection: Any, /, method: str, url: str, *args: Any, **kwargs: Any
+) -> None:
+    if not is_armed():
+        original(connection, method, url, *args, **kwargs)
+        return
+    _check_http(method, whole := _url_on(connection, url))
+    original(connection, method, url, *args, **kwargs)
+    for name, value in own_headers(whole).items():
+        connection.putheader(name, value)
 
 
 def _request(
@@ -106,14 +116,19 @@ def _patch_httpx(module: Any) -> None:
 def _patch_aiohttp(module: Any) -> None:
     """It makes one such object for each request, and again for each redirect."""
 
-    def check(request: Any, method: str, url: Any, *args: Any, data: Any = None, **_: Any) -> None:
-        _check_http(method, url, getattr(data, "_value", data))
+    def make(original: Any, request: Any, /, method: str, url: Any, **options: Any) -> None:
+        if is_armed():
+            data = options.get("data")
+            _check_http(method, url, getattr(data, "_value", data))
+        original(request, method, url, **options)
+        if is_armed():
+            request.headers.update(own_headers(url))
 
-    check_before(module.ClientRequest, "__init__", check)
+    patcher.patch(module.ClientRequest, "__init__", make)
 
 
 def _patch_http_client(module: Any) -> None:
-    check_before(module.HTTPConnection, "putrequest", _check_connection)
+    patcher.patch(module.HTTPConnection, "putrequest", _put_request)
     patcher.patch(module.HTTPConnection, "request", _request)
 
 

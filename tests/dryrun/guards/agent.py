@@ -11,7 +11,10 @@ from wsgiref.simple_server import make_server
 import dryrun
 from tests.dryrun.guards import ways
 
-dryrun.instrument(allow=os.environ.get("ALLOW", "").split())
+dryrun.instrument(
+    allow=os.environ.get("ALLOW", "").split(),
+    model_endpoints=[f"http://{ways.HOST}:{ways.port('websocket')}/v1"],
+)
 ways.load()
 
 

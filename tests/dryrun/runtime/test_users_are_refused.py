@@ -1,13 +1,20 @@
 """A shadow process answers replays and health checks, and no user."""
 
+import threading
+import urllib.request
+from wsgiref.simple_server import make_server
+
 import fastapi
 import flask
+import httpx
 import pytest
 from starlette.testclient import TestClient
 from starlette.websockets import WebSocketDisconnect
 
 import dryrun
 from dryrun.runtime._process import process
+from dryrun.safety.own_requests import own_headers
+from dryrun.safety.tripwire import permitted
 from dryrun.serve._entries import entries
 
 ANSWERED = ["/", "/health", "/healthz/", "/api/v1/health?full=1", "/health/db", "/readyz", "/ping"]
@@ -43,6 +50,26 @@ def test_a_probe_or_the_token_may_ask_any_path(ask):
     assert ask("POST", "/chat", headers=probe).status_code == 503
     assert ask("GET", "/am/i/well", headers={"x-shadowlane-token": "s" * 32}).status_code == 200
     assert ask("GET", "/am/i/well", headers={"x-shadowlane-token": "wrong"}).status_code == 503
+
+
+def test_the_process_may_ask_its_own_routes_and_a_proxy_on_loopback_may_not(lane):
+    lane.become("shadow", build="b")
+    dryrun.instrument()
+    site = flask.Flask(__name__)
+    site.before_request(lambda: "")
+    with make_server("127.0.0.1", 0, dryrun.WSGIMiddleware(site.wsgi_app)) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        url = f"http://127.0.0.1:{server.server_port}/orders/7"
+        try:
+            assert httpx.get(url).status_code == 200
+            with urllib.request.urlopen(url) as reply:
+                assert reply.status == 200
+            with permitted():  # unmarked, as another process's request is
+                assert httpx.get(url).status_code == 503
+                assert httpx.get(url, headers={"x-shadowlane-own": "1"}).status_code == 503
+        finally:
+            server.shutdown()
+    assert own_headers("https://shop.example/orders") == {}
 
 
 def test_a_websocket_is_refused(lane):
