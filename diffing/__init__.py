@@ -55,7 +55,6 @@ from diffing.gate._counts import (
     RequestCounts as RequestCounts,
     can_be_labelled as can_be_labelled,
     tally as tally,
-    tally_judged as tally_judged,
 )
 from diffing.gate._decide import decide as decide
 from diffing.gate._opinions import (

@@ -138,7 +138,11 @@ _TURNS = GateCheck(
     nothing_to_measure="no pair of runs has recorded turns",
 )
 JUDGE = GateCheck(
-    family="judge", promise="answers as well as the primary", setting="judge", has_findings=False
+    family="judge",
+    promise="answers as well as the primary",
+    setting="judge",
+    has_findings=False,
+    needs_control=True,
 )
 LABELS = replace(JUDGE, family="labels", setting="labels")
 

@@ -53,6 +53,8 @@ class Examiner:
 
     def _limit(self, rule: GateCheck) -> float | None:
         """A default limit gives way where its figure is unknown, or a better one is known."""
+        if not rule.has_findings:
+            return None
         limit = rule.limit(self.policy)
         if not rule.is_ratio or rule.is_set(self.policy):
             return limit
@@ -68,8 +70,8 @@ class Examiner:
         return totals_of(self.counts.amounts, rule.name) if rule.is_ratio else None
 
     def _is_shown(self, rule: GateCheck) -> bool:
-        if not rule.has_findings:
-            return False
+        if not rule.has_findings:  # only evidence of formats 1 and 2 has counts of these
+            return bool(self.counts.conversations(rule.name))
         if not rule.optional or rule.limit(self.policy) is not None:
             return True
         return any(ours for ours, _, _ in self.counts.conversations(rule.name))

@@ -25,7 +25,7 @@ from typing import ClassVar, Literal, NamedTuple
 
 from diffing.answers._told import continuations_differ
 from diffing.comparing._answers import form_findings
-from diffing.comparing._check_list import CHECKS, JUDGE, ComparedRequest, GateCheck, checks_of
+from diffing.comparing._check_list import CHECKS, ComparedRequest, GateCheck, checks_of
 from diffing.comparing._comparison import Comparison, Diff, failures_in, runaway_findings
 from diffing.comparing._findings import label
 from diffing.gate._ratios import STALLED, TOTAL, UNIT, amounts_of, as_if_live, excess_of
@@ -318,18 +318,6 @@ def by_source(counts: Mapping[str, int]) -> dict[Source, dict[str, int]]:
         else:
             split["agent"][key] = amount
     return split
-
-
-def tally_judged(candidate_worse: bool | None, control_worse: bool | None) -> list[Count]:
-    """The counts of one judged comparison, of which a conversation must give at most one.
-
-    Each argument says whether that side's answer was worse than the primary's. None is unknown,
-    which for the control includes having none.
-    """
-    if candidate_worse is None:
-        return []
-    control = ABSENT if control_worse is None else UNLISTED * control_worse
-    return [_share(f"{JUDGE.name}|{UNLISTED * candidate_worse}|{control}", WEIGHT)]
 
 
 def _share(key: str, amount: int) -> Count:

@@ -296,7 +296,7 @@ def _hear_judge(
         {SCORES[each]: judge.said.get(each, 0) for each in ("better", "same", "worse")}
     )
     check = differing.check(JUDGE.name, +scores, limit)
-    heard.checks.append(check)
+    heard.checks += [check] if differing.count else []
     unknown, by_position = judge.said.get("unknown", 0), judge.said.get("contradictory", 0)
     trouble = judge.trouble
     if not trouble and unknown:
