@@ -1,11 +1,12 @@
 """Turns YAML into config, or into an error that names the key, the line and the likely fix."""
 
 import difflib
+import itertools
 import os
 import re
 import typing
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 import yaml
 from pydantic import BaseModel, ValidationError
@@ -26,7 +27,9 @@ SERVICE_KEYS = frozenset({
 })  # fmt: skip
 _CONTENT = re.compile(r"^[^\S\n]*(?!(?:---|\.\.\.|null|~)\s*(?:#|$))[^#\s]", re.MULTILINE)
 _MAX_PROBLEMS = 10
-_MAX_VALUES = 1_000_000  # aliases can make a small file expand without bound
+# What aliases and merges may add to a file, since with them a small one expands without bound.
+_MAX_REPEATED_VALUES = 200_000
+_MAX_REPEATED_CHARACTERS = 16_000_000
 
 
 def read_config(path: Path | str) -> str:
@@ -91,7 +94,7 @@ class _Document:
         try:
             self._loader = PlainLoader(text)
             root = self._loader.get_single_node()
-            self.value = {} if root is None else self._build(root, ())
+            self.value = {} if root is None else self._build(self._bounded(root), ())
         except yaml.MarkedYAMLError as error:
             raise ConfigError(self._syntax_problem(error)) from None
         except yaml.reader.ReaderError as error:
@@ -116,10 +119,43 @@ class _Document:
             fix = "indent with spaces, not tabs"
         return f"{self._source}, line {mark.line + 1 if mark else 1}: bad YAML: {problem}; {fix}"
 
+    def _bounded(self, root: yaml.Node) -> yaml.Node:
+        """Refuses what would expand too far. Each node is measured once, and none is expanded."""
+        sizes: dict[yaml.Node, tuple[int, int]] = {}
+        repeated_values = repeated_characters = 0
+
+        def measure(node: yaml.Node) -> tuple[int, int]:
+            nonlocal repeated_values, repeated_characters
+            if size := sizes.get(node):  # an alias
+                repeated_values += size[0]
+                repeated_characters += size[1]
+                if repeated_values > _MAX_REPEATED_VALUES:
+                    self._refuse_repeats(node, f"{_MAX_REPEATED_VALUES:,} values")
+                if repeated_characters > _MAX_REPEATED_CHARACTERS:
+                    self._refuse_repeats(node, f"{_MAX_REPEATED_CHARACTERS:,} characters")
+                return size
+            values, characters = 1, 0
+            if isinstance(node, yaml.ScalarNode):
+                characters = len(node.value)
+            else:
+                is_mapping = isinstance(node, yaml.MappingNode)
+                for child in itertools.chain(*node.value) if is_mapping else node.value:
+                    size = measure(child)
+                    values, characters = values + size[0], characters + size[1]
+            sizes[node] = values, characters
+            return values, characters
+
+        measure(root)
+        return root
+
+    def _refuse_repeats(self, node: yaml.Node, limit: str) -> NoReturn:
+        raise ConfigError(
+            f"{self._source}, line {node.start_mark.line + 1}: with the aliases of this anchor, "
+            f"the YAML expands by over {limit}; repeat less with `*` and `<<`"
+        )
+
     def _build(self, node: yaml.Node, place: Place) -> Any:
         self._lines.setdefault(place, node.start_mark.line + 1)
-        if len(self._lines) > _MAX_VALUES:
-            raise ConfigError(f"{self._source}: the YAML expands to over {_MAX_VALUES} values")
         if isinstance(node, yaml.SequenceNode):
             return [self._build(item, (*place, index)) for index, item in enumerate(node.value)]
         if isinstance(node, yaml.MappingNode):
@@ -131,7 +167,7 @@ class _Document:
         return self._expanded(value, place) if self._expand and isinstance(value, str) else value
 
     def _mapping(self, node: yaml.MappingNode, place: Place) -> dict[str, Any]:
-        merged: dict[str, Any] = {}
+        merges: list[dict[str, Any]] = []
         own: dict[str, Any] = {}
         for key_node, value_node in node.value:
             key, line = str(key_node.value), key_node.start_mark.line + 1
@@ -148,11 +184,11 @@ class _Document:
                 for base in value_node.value if several else [value_node]:
                     if not isinstance(base, yaml.MappingNode):
                         raise ConfigError(f"{self._source}, line {line}: `<<` takes a mapping")
-                    merged = self._mapping(base, place) | merged
+                    merges.append(self._mapping(base, place))
             elif place or key not in self._skip:
                 self._lines[(*place, key)] = line
                 own[key] = self._build(value_node, (*place, key))
-        return merged | own
+        return {k: v for each in (*reversed(merges), own) for k, v in each.items()}
 
     def _expanded(self, text: str, place: Place) -> str:
         def fill(found: re.Match[str]) -> str:
