@@ -20,10 +20,18 @@ env:
 
 jobs:
   backtest:
-    # A fork's code must not see users' requests, and its run gets no secrets anyway.
-    if: github.event.pull_request.head.repo.full_name == github.repository
     runs-on: ubuntu-latest
     steps:
+      # A fork's code must not see users' requests. The job fails, since a skipped one counts as a
+      # success for a required check.
+      - name: Refuse a fork
+        env:
+          HEAD_REPOSITORY: ${{ github.event.pull_request.head.repo.full_name }}
+        run: |
+          if [ "$HEAD_REPOSITORY" != "$GITHUB_REPOSITORY" ]; then
+            echo "::error::A fork is not backtested. Review it, and push it to a branch here."
+            exit 1
+          fi
       - uses: actions/checkout@v5
         with:
           fetch-depth: 0

@@ -225,3 +225,18 @@ def test_shadow_agents_run_behind_the_wall_and_are_named_in_the_config(template,
     assert pod["metadata"]["labels"]["shadowlane/shadow"] == "shop"
     assert release.config().control.url == "http://shadowlane-shop-control:8000"
     assert release.one("Service", "shadowlane-shop-control")["spec"]["ports"][0]["port"] == 8000
+
+
+def test_a_shadow_is_not_root_has_a_memory_limit_and_none_of_the_roles_rights(template):
+    agent = {"image": "shop:v2", "version": "v2", "command": ["serve"]}
+    larger = {"resources": {"requests": {"memory": "3Gi"}}, "runAsUser": 1000680000}
+    rights = {"eks.amazonaws.com/role-arn": "archive"}
+    values = {"shadows": {"candidate": agent | larger, "control": agent}}
+    release = Release(template(LEAST | values | {"serviceAccountAnnotations": {"roles": rights}}))
+    accounts = {o["metadata"]["name"]: o["metadata"] for o in release.all("ServiceAccount")}
+    assert accounts[release.pod("worker")["spec"]["serviceAccountName"]]["annotations"] == rights
+    for side, memory, user in (("candidate", "3Gi", 1000680000), ("control", "2Gi", 10001)):
+        pod = release.pod(side)["spec"]
+        assert "annotations" not in accounts[pod["serviceAccountName"]]
+        assert pod["securityContext"].items() >= {"runAsNonRoot": True, "runAsUser": user}.items()
+        assert pod["containers"][0]["resources"]["limits"] == {"memory": memory}

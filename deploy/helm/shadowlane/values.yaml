@@ -11,9 +11,16 @@ image:
 config: {}
 
 # The candidate and the control, which the chart runs behind the wall and names in the config.
-# Each has image, version and command, and may have replicas, env, envFrom and resources.
+# Each has image, version and command, and may have replicas, env, envFrom, resources and
+# runAsUser (10001; never root). The memory limit is by default the request, or else 2Gi.
 # Leave one out to deploy it yourself, and give its url in the config.
 shadows: {}
+
+# The roles and the shadows each have a service account. Bind a cloud identity to one here: the
+# archive's rights to `roles`, and read-only ones to `shadows`.
+serviceAccountAnnotations:
+  roles: {}
+  shadows: {}
 
 # Further files beside it, by name, such as a CA certificate or smoke cases.
 files: {}

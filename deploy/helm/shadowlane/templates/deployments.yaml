@@ -28,6 +28,7 @@ spec:
         checksum/config: {{ include (print $.Template.BasePath "/config.yaml") $ | sha256sum | quote }}
         {{- with $pod.annotations }}{{ toYaml . | nindent 8 }}{{ end }}
     spec:
+      serviceAccountName: {{ $name }}
       automountServiceAccountToken: false
       enableServiceLinks: false
       terminationGracePeriodSeconds: {{ $pod.terminationGracePeriodSeconds }}

@@ -1,6 +1,7 @@
 {{- $name := include "shadowlane.name" . }}
 {{- $policy := .Values.networkPolicy }}
 {{- range $side, $agent := .Values.shadows }}
+{{- $defaults := dict "limits" (dict "memory" (dig "resources" "requests" "memory" "2Gi" $agent)) }}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -21,9 +22,13 @@ spec:
         app.kubernetes.io/component: {{ $side }}
         {{- $policy.podLabels | default (dict "shadowlane/shadow" (toString $.Values.config.name)) | toYaml | nindent 8 }}
     spec:
+      serviceAccountName: {{ $name }}-shadow
       automountServiceAccountToken: false
       enableServiceLinks: false
       securityContext:
+        runAsNonRoot: true
+        # By number, or an image that names its user, or names none, would not start.
+        runAsUser: {{ $agent.runAsUser | default 10001 | int64 }}
         seccompProfile: {type: RuntimeDefault}
       {{- with $.Values.image.pullSecrets }}
       imagePullSecrets: {{- toYaml . | nindent 8 }}
@@ -58,7 +63,7 @@ spec:
             - {name: http, containerPort: 8000}
           readinessProbe:
             tcpSocket: {port: http}
-          resources: {{- toYaml ($agent.resources | default dict) | nindent 12 }}
+          resources: {{- mergeOverwrite $defaults ($agent.resources | default dict) | toYaml | nindent 12 }}
           securityContext:
             allowPrivilegeEscalation: false
             capabilities: {drop: [ALL]}
