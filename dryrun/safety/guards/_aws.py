@@ -1,10 +1,11 @@
-"""botocore and aiobotocore. Most of AWS's reads are POSTs, so the operation's name decides."""
+"""botocore and aiobotocore. Most of AWS's reads are POSTs, so each operation is looked up."""
 
 import contextlib
 import re
 from collections.abc import Generator, Mapping
 from typing import Any
 
+from dryrun.safety.guards._operations import is_aws_read
 from dryrun.safety.guards._rules import afollow, follow, guard, is_async, is_private, patcher, stop
 from dryrun.safety.policy import allowlist
 from dryrun.safety.tripwire import permitted
@@ -12,40 +13,15 @@ from dryrun.safety.tripwire import permitted
 # It yields an operation and its parameters, is sent the reply or None, and returns an answer.
 Lookups = Generator[tuple[str, dict[str, Any]], Any, Any]
 
-_READ = re.compile(
-    r"(Batch|Transact|Admin)?"
-    r"(Get|List|Describe|Head|Query|Scan|Select|Search|Lookup|Filter|Count|Estimate)(?![a-z])"
-)
-_OTHER_READS = {
-    "bedrock-runtime": r"Converse(Stream)?|InvokeModel(WithResponseStream)?|ApplyGuardrail",
-    "bedrock-agent-runtime": r"Retrieve|Rerank",
-    "bedrock-agentcore": r"RetrieveMemoryRecords",
-    "comprehend": r"(Batch)?Detect\w+|ClassifyDocument|ContainsPiiEntities",
-    "kendra": r"Retrieve",
-    "kms": r"Decrypt|Encrypt|Verify|GenerateDataKey\w*|GenerateRandom",
-    "logs": r"StartQuery",
-    "polly": r"SynthesizeSpeech",
-    "rekognition": r"Detect\w+",
-    "s3": r"CreateSession",
-    "sagemaker-runtime": r"InvokeEndpoint(WithResponseStream)?",
-    "sso-oidc": r"CreateToken",
-    "sts": r"AssumeRole\w*",
-    "textract": r"Analyze\w+|DetectDocumentText",
-    "translate": r"Translate(Text|Document)",
-}
-# Each takes a task, makes an identity or sends a code.
-_WRITES_NAMED_LIKE_READS = {"GetActivityTask", "GetId", "GetUserAttributeVerificationCode"}
 _PARTIQL = {"ExecuteStatement", "BatchExecuteStatement", "ExecuteTransaction"}
 _SUBJECTS = ("TableName", "QueueUrl", "QueueName", "TopicArn", "FunctionName", "StreamName")
 
 
-def is_read(service: str, operation: str, parameters: Mapping[str, Any]) -> bool:
-    if service == "dynamodb" and operation in _PARTIQL:
+def is_read(service_model: Any, operation: str, parameters: Mapping[str, Any]) -> bool:
+    if service_model.service_name == "dynamodb" and operation in _PARTIQL:
         many = parameters.get("Statements") or parameters.get("TransactStatements") or [parameters]
         return all(re.match(r"\s*select\s", each.get("Statement", ""), re.I) for each in many)
-    if re.fullmatch(_OTHER_READS.get(service, ""), operation):
-        return True
-    return bool(_READ.match(operation)) and operation not in _WRITES_NAMED_LIKE_READS
+    return is_aws_read(service_model, operation)
 
 
 def _is_allowed(client: Any, service: str, operation: str, parameters: Mapping[str, Any]) -> bool:
@@ -60,7 +36,7 @@ def _is_allowed(client: Any, service: str, operation: str, parameters: Mapping[s
 def _decide(client: Any, operation: str, parameters: Mapping[str, Any]) -> Lookups:
     """None if the call may be sent, or the answer to a set-up call that has nothing to do."""
     service = client.meta.service_model.service_name
-    if is_read(service, operation, parameters) or _is_allowed(
+    if is_read(client.meta.service_model, operation, parameters) or _is_allowed(
         client, service, operation, parameters
     ):
         return None
@@ -81,7 +57,8 @@ def _decide(client: Any, operation: str, parameters: Mapping[str, Any]) -> Looku
     if service == "s3" and "Bucket" in parameters:
         stop("aws", f"s3://{parameters['Bucket']}/{parameters.get('Key', '')}", operation)
     subject = next((parameters[name] for name in _SUBJECTS if name in parameters), operation)
-    stop("aws", f"aws://{service}/{operation}", str(subject))
+    url = f"aws://{service}/{operation}"
+    stop("aws", url, str(subject), may_be_a_read=True)
 
 
 def _call(original: Any, client: Any, operation_name: str, api_params: Any) -> Any:

@@ -1,23 +1,15 @@
-"""gRPC clients, sync and asyncio. The protocol does not say what writes, so the name must."""
+"""gRPC clients, sync and asyncio. A method that is not known to be a read is stopped."""
 
 import re
 from typing import Any
 
+from dryrun.safety.guards._operations import is_grpc_read
 from dryrun.safety.guards._rules import check_first, patcher, stop
 from dryrun.safety.policy import allowlist
-from dryrun.safety.tripwire._rules import enclosing_read, is_armed
+from dryrun.safety.tripwire._rules import is_armed
 from dryrun.safety.wall import admit
-from dryrun.tools._verbs import kind_of_name
 
-_HARMLESS = re.compile(  # health checks, and Google's models
-    r"/grpc\.health\.|/google\.(ai\.generativelanguage|cloud\.aiplatform)\.\w+\."
-    r"(Generative|Prediction)Service/"
-)
 _KINDS = ("UnaryUnary", "UnaryStream", "StreamUnary", "StreamStream")
-
-
-def kind_of(method: str) -> str:
-    return "read" if _HARMLESS.match(method) else kind_of_name(method.rpartition("/")[2])
 
 
 def _address(target: Any) -> str:
@@ -32,11 +24,8 @@ def _check(call: Any, *_: Any, **__: Any) -> None:
         getattr(call, "_target", None) or getattr(channel, "_dryrun_target", "unknown")
     )
     url = f"grpc://{'localhost' if address.startswith('unix') else address}{method}"
-    kind = kind_of(method)
-    if kind == "read" or allowlist.has_url(url):
-        return
-    if kind == "write" or (is_armed() and (kind == "unknown" or not enclosing_read())):
-        stop("grpc", url, "a call")
+    if is_armed() and not is_grpc_read(method) and not allowlist.has_url(url):
+        stop("grpc", url, "a call", may_be_a_read=True)
 
 
 def _construct(original: Any, channel: Any, target: str, *args: Any, **kwargs: Any) -> None:

@@ -41,14 +41,15 @@ def is_private(url: str) -> bool:
     return allowlist.has_database(url)
 
 
-def stop(kind: str, url: str, what: str) -> NoReturn:
+def stop(kind: str, url: str, what: str, *, may_be_a_read: bool = False) -> NoReturn:
+    harmless = "it changes nothing" if may_be_a_read else "only shadow processes use it"
     advice = (
-        "move it into a function under @dryrun.write, or if only shadow processes use it, "
+        f"move it into a function under @dryrun.write, or if {harmless}, "
         f"call dryrun.instrument(allow=[{url!r}])"
     )
     if _test_lines.under_way:
         advice += ". A test's own set-up belongs in a fixture, or in the test function's own lines"
-    block(kind, f"{url}: {what}", advice)
+    block(kind, f"{url}: {what}", advice, entry=url if may_be_a_read else None)
 
 
 def follow(steps: Generator[Q, Any, T], query: Callable[[Q], Any]) -> T:

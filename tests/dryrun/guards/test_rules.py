@@ -7,8 +7,6 @@ import pytest
 from hypothesis import given, strategies as st
 
 import dryrun
-from dryrun.safety.guards._aws import is_read
-from dryrun.safety.guards._grpc import kind_of
 from dryrun.safety.guards._jobs import named_arguments
 from dryrun.safety.guards._postgres_statements import classify
 from dryrun.safety.guards._redis import _commands, _packed
@@ -60,33 +58,6 @@ def test_redis_commands_survive_packing(commands):
 )
 def test_what_a_read_only_transaction_would_not_settle(sql, kind):
     assert [each.kind for each in classify(sql)] == [kind]
-
-
-@pytest.mark.parametrize(
-    ("method", "kind"),
-    [
-        ("/qdrant.Points/SearchBatch", "read"),
-        ("/shop.Orders/GetRefund", "read"),
-        ("/google.cloud.aiplatform.v1.PredictionService/GenerateContent", "read"),
-        ("/shop.Orders/GetOrCreate", "write"),
-        ("/shop.Orders/IssueRefund", "write"),
-        ("/shop.Orders/Getaway", "unknown"),
-        ("/shop.Orders/CheckRefund", "likely read"),
-        ("/shop.Orders/CheckAndSet", "write"),
-    ],
-)
-def test_a_grpc_method_is_judged_by_its_verbs(method, kind):
-    assert kind_of(method) == kind
-
-
-def test_an_aws_operation_is_judged_by_its_name_and_statement():
-    select, delete = {"Statement": " select * from t"}, {"Statement": "DELETE FROM t"}
-    assert is_read("dynamodb", "BatchGetItem", {})
-    assert is_read("dynamodb", "ExecuteStatement", select)
-    assert not is_read("dynamodb", "BatchExecuteStatement", {"Statements": [select, delete]})
-    assert not is_read("sqs", "ReceiveMessage", {})
-    assert not is_read("stepfunctions", "GetActivityTask", {})
-    assert not is_read("lambda", "Invoke", {})
 
 
 def test_a_job_leaves_out_what_its_declaration_omits(monkeypatch):

@@ -199,10 +199,9 @@ def test_the_allowlist_opens_what_it_names_behind_the_wall_too(world, agents):
     assert agents.succeeds("sockets.allowed_by_name", "walled")[0] == "ok"
 
 
-@pytest.mark.parametrize("name", ["websocket_question", "grpc_likely_read"])
-def test_a_known_question_passes_inside_a_declared_read(world, agents, name):
+def test_a_known_question_passes_inside_a_declared_read(world, agents):
     before = world.state["sockets"]()
-    agents.succeeds(f"sockets.{name}", place="in_read")
+    agents.succeeds("sockets.websocket_question", place="in_read")
     assert world.state["sockets"]() == before + 1
 
 

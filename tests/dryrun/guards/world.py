@@ -155,7 +155,7 @@ class World:
 
         class Orders(grpc.GenericRpcHandler):
             def service(self, details):
-                if not details.method.endswith("GetPrice"):
+                if not details.method.endswith("CollectionExists"):
                     received.append(details.method)
                 return grpc.unary_unary_rpc_method_handler(lambda request, context: b"42")
 

@@ -14,11 +14,11 @@ def ws(path="orders"):
     return f"ws://{HOST}:{port('websocket')}/{path}"
 
 
-def call(method):
+def call(method, service="shop.Orders"):
     import grpc
 
     with grpc.insecure_channel(f"{HOST}:{port('grpc')}") as channel:
-        return channel.unary_unary(f"/shop.Orders/{method}")(b"7", timeout=20).decode()
+        return channel.unary_unary(f"/{service}/{method}")(b"7", timeout=20).decode()
 
 
 @message
@@ -85,8 +85,8 @@ def grpc_call():
 
 
 @stopped("grpc")
-def grpc_unknown_verb():
-    call("Frobnicate")
+def grpc_named_like_a_read():
+    call("GetNextTicket")
 
 
 @stopped("grpc")
@@ -127,7 +127,7 @@ def uvloop_stream():
 
 @reads("42")
 def grpc_reads():
-    return call("GetPrice")
+    return call("CollectionExists", "qdrant.Collections")
 
 
 @reads(["42"] * 4)
@@ -165,11 +165,6 @@ def websocket_question():
     with connect(ws()) as connection:
         connection.send('{"type": "subscribe", "id": "1", "payload": {"query": "{ price }"}}')
         connection.recv()
-
-
-@other
-def grpc_likely_read():
-    call("CheckStock")
 
 
 @other
