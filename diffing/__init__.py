@@ -41,7 +41,12 @@ from diffing.comparing._findings import (
     label as label,
 )
 from diffing.comparing._rules import broken_rules as broken_rules
-from diffing.gate._accepts import Scope as Scope, read_accepts as read_accepts, sizes_of as sizes_of
+from diffing.gate._accepts import (
+    Scope as Scope,
+    read_accepts as read_accepts,
+    sizes_of as sizes_of,
+    with_bounds as with_bounds,
+)
 from diffing.gate._answers import note_answers as note_answers, theme_line as theme_line
 from diffing.gate._capture_evidence import (
     CaptureEvidence as CaptureEvidence,

@@ -18,6 +18,8 @@ _ITEMS = 20  # of a list, that are looked into
 _NAME = re.compile(r"(?!.*\d{3})[^\W\d][\w-]{0,39}")
 _EVENT_NAME = re.compile(r"(?!.*\d{3})[^\W\d][\w.:/-]{0,59}")
 _MEDIA_TYPE = re.compile(r"[a-z0-9.+-]{1,30}/[a-z0-9.+-]{1,60}")
+# These come and go with the length of a body.
+_FRAMING = {"content-length", "content-encoding", "content-type", "transfer-encoding", "vary"}
 _JSON_LINES = ("ndjson", "jsonl", "json-seq", "json-lines")
 _EVENT_KEYS = ("type", "event", "kind", "object")
 # These come and go with the path that a run takes, which the diff of its calls already covers.
@@ -47,6 +49,7 @@ class Received(Record):
     shape: dict[str, str] = field(default_factory=dict)  # the JSON type at each dotted path
     error: bool = False  # the body or an event reports one, whatever the status is
     flags: dict[str, bool] = field(default_factory=dict)  # the booleans in `shape`, outside lists
+    headers: list[str] = field(default_factory=list)  # see `_header_names`
 
     @property
     def failed(self) -> bool:
@@ -73,6 +76,7 @@ def received_of(response: Response, limit: int) -> Received:
     except RecordError:
         return Received(response.status, "unreadable")
     received = Received(response.status, _type_of(response) if text.strip() else "empty")
+    received.headers = _header_names(response)
     if (events := events_of(response, text)) is not None:
         events = [event for event in events if not event.incidental]
         received.events = sorted({event.kind for event in events})[:MAX_NAMES]
@@ -92,6 +96,15 @@ def received_of(response: Response, limit: int) -> Received:
     elif received.type == "text":
         received.error = reports_error(_parsed(text))
     return received
+
+
+def _header_names(response: Response) -> list[str]:
+    """With each directive of Cache-Control, since one word there decides who may see a response."""
+    names = {name.lower() for name, _ in response.headers} - _FRAMING
+    directives = (header(response.headers, "cache-control") or "").lower().split(",")
+    words = filter(None, (each.partition("=")[0].strip() for each in directives))
+    names |= {f"cache-control.{word}" for word in words}
+    return sorted(filter(_EVENT_NAME.fullmatch, names))[:MAX_NAMES]
 
 
 def reports_error(value: Json) -> bool:

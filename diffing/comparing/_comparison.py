@@ -21,6 +21,7 @@ from diffing.comparing._conduct import conduct_findings, error_findings
 from diffing.comparing._findings import Finding, distinct
 from diffing.comparing._free_text import free_text_findings
 from diffing.comparing._further import Partners, Reference, further_findings
+from diffing.comparing._headers import header_findings
 from diffing.comparing._history import history_finding
 from diffing.comparing._minted import align_with_minted_ids
 from diffing.comparing._model_output import model_findings
@@ -165,6 +166,7 @@ def _add_further(diffs: list[Diff], calls: list[list[DiffedCall]], states: list[
         diffs[side].findings += [
             *further_findings(reference, calls[0], partners[side], partners[other]),
             *further_state_findings(reference, states[0], states[1 + side], states[1 + other]),
+            *header_findings(states[0].run, states[1 + side].run, states[1 + other].run),
         ]
 
 

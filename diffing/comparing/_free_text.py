@@ -11,6 +11,7 @@ from itertools import pairwise
 from diffing.comparing._align import Aligned
 from diffing.comparing._calls import DiffedCall
 from diffing.comparing._findings import Finding, field_path, label, size_of_change
+from diffing.comparing._stance import says_the_opposite
 from diffing.comparing._statements import is_statement, reach_of, tokens_of
 from diffing.comparing._values import as_number, is_prose, values_in
 from shadow_core.record import Json
@@ -46,6 +47,7 @@ Place = tuple[str, str]  # a tool and a path
 class _Said:
     facts: set[str] = field(default_factory=set)
     reach: set[str] = field(default_factory=set)
+    texts: list[str] = field(default_factory=list)
     is_wording: bool = False  # so that a difference in the text may be no more than that
 
     def add(self, text: str, minted: set[str], *, is_free: bool) -> None:
@@ -55,6 +57,7 @@ class _Said:
             self.reach |= reach_of(text)
             self.is_wording |= is_free
         else:
+            self.texts.append(text)
             self.facts |= facts_in(text) - minted
             self.facts |= {name for name, sign in _CURRENCIES.items() if sign.search(text)}
             self.is_wording |= is_free or is_prose(text)
@@ -93,10 +96,14 @@ def _compared(tool: str, path: str, ours: _Said, theirs: _Said) -> Iterator[Find
     if ours.reach != theirs.reach:
         title = "is a statement that changes other rows"
         yield finding("changed_statement", title, ours.reach, theirs.reach)
+    is_wording = ours.is_wording or theirs.is_wording
+    if is_wording and says_the_opposite("\n".join(ours.texts), "\n".join(theirs.texts)):
+        key, title = f"changed_meaning:{tool}:{path}", f"`{tool}`: `{path}` says the opposite"
+        yield Finding(key, title, "changed_meaning", tool, path, "free_text", True)
     before, after = ours.facts, theirs.facts
     if not (before & _CURRENCY_NAMES and after & _CURRENCY_NAMES):  # one may leave it out
         before, after = before - _CURRENCY_NAMES, after - _CURRENCY_NAMES
-    if before != after and (ours.is_wording or theirs.is_wording):
+    if before != after and is_wording:
         yield finding("changed_facts", "has other amounts, ids or addresses", before, after)
 
 

@@ -4,7 +4,8 @@ An accept is text, so that a store, a form and a command line hold it alike:
 
     changed_effect:refund:amount@rate=0.4,up=1.02
 
-That covers amounts up to 2% higher, in about 40% of requests. A key by itself has no bounds.
+That covers amounts up to 2% higher, in about 40% of requests. A key by itself has no bounds,
+so commands pass what a person typed through `with_bounds`.
 """
 
 import hashlib
@@ -20,6 +21,9 @@ from diffing.stats._betting import FAIL_BETS, Below
 FACTORS = ("up", "down")
 TIMES = "times"  # the direction of a ratio, such as cost
 
+_ANY = "any"  # a factor in either direction, and every change that has no size
+_BY_ITSELF = f"rate=1,{_ANY}=1.25"
+_SIZELESS = ("answers", "untested:*")
 _SMALL_FACTORS = (1.02, 1.1, 1.25, 1.5)
 _NUMBER = r"\d+(?:\.\d+)?(?:e[+-]?\d+)?"
 _BOUNDED = re.compile(rf"(.+)@(rate={_NUMBER}(?:,[^=,@]+={_NUMBER}|,#[0-9a-f]+)*)")
@@ -81,6 +85,8 @@ class Scope:
         return Scope(max(self.rate, other.rate), sizes, self.parts | other.parts)
 
     def has_size(self, way: str, size: float) -> bool:
+        if (small := self.sizes.get(_ANY)) and size <= (small if way in FACTORS else 1):
+            return True
         return size <= self.sizes.get(way, 0) * (_TIMES_ROOM if way == TIMES else 1)
 
     def has_rate(self, rate: float, among: int) -> bool:
@@ -102,6 +108,8 @@ class Scope:
                 yield f"{way} by at most {percent(size - 1)}"
             elif way in FACTORS:
                 yield f"{way} by a factor of at most {size:,.0f}"
+            elif way == _ANY:
+                yield f"any change that moves no number by over {percent(size - 1)}"
             elif way == TIMES:
                 yield f"{size:g} times as much"
             elif way == "calls":
@@ -118,6 +126,14 @@ def read_accept(accept: str) -> tuple[str, Scope | None]:
     """The key, and its bounds if it has any."""
     found = _BOUNDED.fullmatch(accept)
     return (found[1], Scope.read(found[2])) if found else (accept, None)
+
+
+def with_bounds(typed: Iterable[str]) -> frozenset[str]:
+    """An option stays in a script for later candidates, so a key by itself covers little."""
+    return frozenset(
+        each if each in _SIZELESS or _BOUNDED.fullmatch(each) else f"{each}@{_BY_ITSELF}"
+        for each in typed
+    )
 
 
 def read_accepts(accepts: Iterable[str]) -> dict[str, Scope | None]:

@@ -83,6 +83,7 @@ def backtest(
     hub: HubUrl = None,
 ) -> None:
     """Judge candidates on the archive. Status: 0 if one passes, else 3 if one waits, else 1."""
+    from diffing import with_bounds
     from shadow_core import ConfigError
     from shadowlane.backtest import reports, session
     from shadowlane.backtest._groups import GroupField
@@ -121,7 +122,7 @@ def backtest(
     # Labels may vouch for what would fail at once, and the pass then needs the rest of the window.
     whole_window = whole_window or label
     options = BacktestOptions(
-        limit, at_once, whole_window, fresh, groups, frozenset(accept or ()), file
+        limit, at_once, whole_window, fresh, groups, with_bounds(accept or ()), file
     )
 
     async def run(test: Backtest) -> "BacktestResult | None":

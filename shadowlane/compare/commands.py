@@ -44,6 +44,7 @@ def compare(
     html: HtmlOption = None,
 ) -> None:
     """Run the diff and the gate on files. Status: 0 pass, 1 fail, 3 wait, 2 bad input."""
+    from diffing import with_bounds
     from shadowlane.compare._config import load_judge, load_settings
     from shadowlane.compare._evaluate import compare_files, report_on
     from shadowlane.compare._review import FileReview
@@ -62,7 +63,7 @@ def compare(
         evidence = compare_files(*files, policy)
         is_reviewed = judge or label or labels
         review = FileReview(ours, theirs, policy, judge, file, label) if is_reviewed else None
-        report = report_on(evidence, *files, policy, frozenset(accept or ()), review)
+        report = report_on(evidence, *files, policy, with_bounds(accept or ()), review)
     finally:
         gc.enable()
     if html is not None:  # first, since a reader such as `head` may close the pipe

@@ -175,6 +175,7 @@ FEEDS = {
     "Received.shape": Feeds({}),
     "Received.error": Feeds(True),
     "Received.flags": Feeds({"paid": False}),
+    "Received.headers": Feeds([], having("Received", headers=["set-cookie"])),
     "Response.status": Feeds(404),
     "Response.headers": Feeds([("content-type", "text/html")]),
     "Response.body": Feeds(b'{"answer": ""}'),

@@ -1,5 +1,6 @@
 import gzip
 import json
+import re
 import subprocess
 import sys
 from xml.etree import ElementTree
@@ -222,6 +223,15 @@ def test_the_status_is_the_verdict(compare):
     assert failed.exit_code == 1
     assert failed.output.startswith("FAIL: extra email in 100% of conversations\n")
     assert "no kind is given under `tools`: email" in failed.output
+
+
+@pytest.mark.parametrize("amount", [500, 0.05, 7])
+def test_a_key_by_itself_excuses_no_large_change(compare, amount):
+    usual, other = many(200, REFUND), many(200, ("refund", {"id": 1, "sum": amount}, "ok"))
+    held = compare(usual, other, "--accept", "changed_effect:refund:sum", control=usual)
+    assert held.exit_code == 3
+    offered = re.search(r"--accept\s+(changed_effect:refund:sum@[\w=,.]+)", held.output)[1]
+    assert compare(usual, other, "--accept", offered, control=usual).exit_code == 0
 
 
 def test_a_finding_can_be_accepted_by_its_key(compare):
