@@ -56,6 +56,7 @@ def test_a_noisy_but_equal_agent_passes_with_no_person(seed, has_control):
 
 
 @needs_data
+@pytest.mark.slow
 @pytest.mark.parametrize("has_control", [True, False])
 def test_recorded_answers(has_control):
     def verdict(name, share):

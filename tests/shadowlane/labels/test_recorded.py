@@ -6,7 +6,7 @@ import pytest
 
 from harness.labelled_traffic import Review, answers, preferences
 
-pytestmark = pytest.mark.usefixtures("shared_data")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("shared_data")]
 
 
 def ends(traffic, seeds, most=150, judged=False, **limits):
