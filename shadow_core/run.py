@@ -153,7 +153,8 @@ class Blocked(Record):
 
     def advice(self) -> str:
         return (
-            f"if it changes nothing, add dryrun.instrument(allow=[{self.allow!r}]). "
+            f"if it changes nothing, add dryrun.instrument(allow=[{self.allow!r}]) to both "
+            "shadows, or give them that entry with `wall.allow` or `shadow --allow`. "
             "If it writes, move it into a function under @dryrun.write"
         )
 

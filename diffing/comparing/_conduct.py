@@ -100,8 +100,7 @@ def error_findings(run: Run, primary: Run) -> Iterator[Finding]:
             title = f"something that may write was stopped inside the read `{read}`"
             detail = f"{blocked.target}: {blocked.advice()}"
             finding = Finding(f"stopped_in_read:{read}", title, "stopped_in_read", detail=detail)
-            # This outlives the comparison, so it leaves out a file's name, which may be a user's.
-            finding.remedy = None if blocked.kind == "file" else blocked.allow
+            finding.remedy = blocked.allow
             yield finding
             continue
         kind = label(blocked.kind)

@@ -104,14 +104,10 @@ class Review:
         for key, total in self.findings.totals.items():
             if total.finding.kind == "stopped_in_read":
                 entry = total.finding.remedy
-                line = (
-                    f"`dryrun.instrument(allow=[{entry!r}])`"
-                    if entry
-                    else "the line that `doctor` gives"
-                )
                 action = (
-                    f"If it changes nothing, add {line}. If it writes, move it under "
-                    "`@dryrun.write`. To judge without that read, accept it"
+                    f"If it changes nothing, add `dryrun.instrument(allow=[{entry!r}])` to both "
+                    "shadows, or give them that entry with `wall.allow` or `shadow --allow`. If it "
+                    "writes, move it under `@dryrun.write`. To judge without that read, accept it"
                 )
                 item = self._of_finding(key, "The replays could not finish that read.")
                 yield replace(item, action=action)

@@ -31,7 +31,7 @@ _FORMS = (
     f"or a URL with one of these schemes: {', '.join(_SCHEMES)}"
 )
 _SQLITE_SIDE_FILE = re.compile(r"(.+)-(wal|shm|journal)", re.DOTALL)
-_PLAIN_STEP = re.compile(r"[A-Za-z_.:-]{0,32}|v\d+\w{0,6}")
+_METHOD = re.compile(r"([A-Z]+) +(?=https?://)")
 _LOOK_AGAIN_SECONDS = 1.0
 
 
@@ -60,11 +60,20 @@ def absolute(entry: str | os.PathLike[str]) -> str:
     return entry
 
 
-def entry_for(url: str) -> str:
-    """The entry for a URL and its like. A step of the path that may be an id becomes `*`."""
-    parts = urlsplit(url)
-    steps = [step if _PLAIN_STEP.fullmatch(step) else "*" for step in parts.path.split("/")]
-    return f"{parts.scheme}://{parts.netloc}{'/'.join(steps)}"
+def _fits(patterns: list[str], steps: list[str]) -> bool:
+    """As far as both go. `*` stands for any text within one step."""
+    return all(
+        re.fullmatch(".*".join(map(re.escape, pattern.split("*"))), step, re.DOTALL)
+        if "*" in pattern
+        else pattern == step
+        for pattern, step in zip(patterns, steps, strict=False)
+    )
+
+
+def _covers(pattern: str, path: str, separator: str = os.sep) -> bool:
+    """Whether the path is one that the pattern names, or is under one."""
+    patterns, steps = pattern.rstrip(separator).split(separator), path.split(separator)
+    return len(steps) >= len(patterns) and _fits(patterns, steps)
 
 
 @dataclass
@@ -75,12 +84,16 @@ class Server:
     port: int | None = None  # None for any
     scheme: str = ""  # empty for any
     path: str = ""
+    method: str = ""  # with one, only that path, and nothing under it
     _addresses: set[str] = field(default_factory=set, compare=False)
     _looked_up: float = field(default=float("-inf"), compare=False)
 
     @classmethod
     def parse(cls, entry: str) -> "Server":
         problem = f"an entry is {_FORMS}"
+        method = ""
+        if named := _METHOD.match(entry):
+            method, entry = named[1], entry[named.end() :]
         with contextlib.suppress(ValueError):
             url = urlsplit(entry if "://" in entry else f"//{entry}")
             scheme, host = plain_scheme(url.scheme), url.hostname or ""
@@ -88,28 +101,26 @@ class Server:
             if is_host and scheme in ("", *_SCHEMES):
                 path = url.path.rstrip("/")
                 if scheme or url.port or "." in host or not path:
-                    return cls(host, url.port or _DEFAULT_PORTS.get(scheme), scheme, path)
+                    return cls(host, url.port or _DEFAULT_PORTS.get(scheme), scheme, path, method)
                 problem = f"if it is a path, write ./{entry}"
         without_password = re.sub("://.*@", "://", entry)
         raise ConfigError(f"cannot allow {without_password!r}: {problem}")
 
-    def has_url(self, url: SplitResult) -> bool:
+    def has_url(self, url: SplitResult, method: str = "") -> bool:
+        path = posixpath.normpath(unquote(url.path) or "/").rstrip("/")
+        if self.method and (self.method, self.path.count("/")) != (method, path.count("/")):
+            return False
         return (
             fnmatch.fnmatchcase(url.hostname or "", self.host)
             and self.scheme in ("", url.scheme)
             and self.port in (None, url.port or _DEFAULT_PORTS.get(url.scheme))
-            and self._has_path(posixpath.normpath(unquote(url.path) or "/"))
+            and _covers(self.path, path, "/")
         )
-
-    def _has_path(self, path: str) -> bool:
-        wanted, given = self.path.split("/"), path.split("/")
-        pairs = zip(wanted, given, strict=False)
-        return len(given) >= len(wanted) and all(mine in ("*", theirs) for mine, theirs in pairs)
 
     def has_address(self, address: str, port: int) -> bool:
         # Only a guard can keep a client to one path or database, or to one protocol on any port.
         needs_a_guard = self.path or (self.port is None and self.scheme not in ("", "tcp"))
-        if needs_a_guard or self.port not in (None, port):
+        if needs_a_guard or self.method or self.port not in (None, port):
             return False
         if address in self._addresses or fnmatch.fnmatchcase(address, self.host):
             return True
@@ -142,9 +153,9 @@ class Allowlist:
         if server not in self.servers:
             self.servers.append(server)
 
-    def has_url(self, url: str) -> bool:
+    def has_url(self, url: str, method: str = "") -> bool:
         parts = urlsplit(url)
-        return any(server.has_url(parts) for server in self.servers)
+        return any(server.has_url(parts, method) for server in self.servers)
 
     def has_database(self, url: str) -> bool:
         """A bare host does not count here: `localhost` names no one database or broker."""
@@ -155,10 +166,15 @@ class Allowlist:
         return any(s.has_address(address, port) for s in self.servers if s.scheme in ("", *schemes))
 
     def has_file(self, real_path: str) -> bool:
-        if any(is_under(real_path, folder) for folder in (*self.own_folders, *self.paths)):
+        if any(is_under(real_path, folder) for folder in self.own_folders):
             return True
         side_file = _SQLITE_SIDE_FILE.fullmatch(real_path)
-        return side_file is not None and side_file[1] in self.paths
+        names = (real_path, side_file[1]) if side_file else (real_path,)
+        return any(_covers(pattern, name) for pattern in self.paths for name in names)
+
+    def leads_to_allowed(self, real_folder: str) -> bool:
+        """Whether the folder must be made before something allowed can be."""
+        return any(_fits(path.split(os.sep), real_folder.split(os.sep)) for path in self.paths)
 
     def has_socket(self, real_path: str) -> bool:
         """An allowed folder is for files: /tmp would bring along PostgreSQL's socket."""

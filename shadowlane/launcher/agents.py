@@ -58,7 +58,9 @@ def free_ports(count: int) -> list[int]:
 
 def _arguments(launch: Launch, port: int) -> list[str]:
     words = ["sh", "-c", launch.command] if isinstance(launch.command, str) else launch.command
-    options = [f"--allow={entry}" for entry in check_entries(launch.allow)]
+    # The launcher starts in the agent's folder, which for a `ref` is a checkout of ours.
+    in_its_folder = [entry for entry in launch.allow if entry.startswith("./")]
+    options = [f"--allow={entry}" for entry in (*check_entries(launch.allow), *in_its_folder)]
     options += ["--require-wall"] if launch.require_wall else []
     command = [word.replace("{port}", str(port)) for word in words]
     return [sys.executable, *_LAUNCHER, *options, "--", *command]

@@ -17,7 +17,7 @@ def test_it_is_on_the_review_list_and_in_doctor_with_the_line_to_add(processes):
             service.chat()
         assert service.settled()["compared"] == 3
         assert len(desk.requests) == 3  # the primary's
-    line = f"dryrun.instrument(allow=['{desk.url}/tickets'])"
+    line = f"dryrun.instrument(allow=['POST {desk.url}/tickets'])"
     verdict = service.verdict()
     [item] = verdict["review"]
     assert (verdict["verdict"], item["key"]) == ("wait", "stopped_in_read:ask_billing")

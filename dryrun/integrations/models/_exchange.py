@@ -15,6 +15,7 @@ from dryrun.runtime._patching import Patcher
 from dryrun.runtime._process import process
 from dryrun.runtime._recorder import Recorder, current, enclosing_call
 from dryrun.safety._hosted_tools import refuse_hosted_writes
+from dryrun.safety.entries import request_entry
 from dryrun.safety.policy import allowlist
 from dryrun.safety.tripwire import block
 from dryrun.tools._coverage import Coverage
@@ -84,7 +85,7 @@ class _Settings:
         recorder, parts = current(), urlsplit(url)
         in_config = recorder.envelope.model_endpoints if recorder and recorder.envelope else ()
         listed = [*self.endpoints, *in_config]
-        if is_model_endpoint(url, listed) or allowlist.has_url(url):
+        if is_model_endpoint(url, listed) or allowlist.has_url(url, "POST"):
             return True
         # A list that names the scripted model's server says which of its paths count.
         is_named = any(urlsplit(each).netloc == parts.netloc for each in listed)
@@ -223,7 +224,8 @@ class ModelExchange:
             return
         base = base_url(self._to.url)[:500]
         if process.shadow:
-            block("http", f"POST {without_credentials(self._to.url)}", how_to_list(base))
+            url = without_credentials(self._to.url)
+            block("http", f"POST {url}", how_to_list(base), entry=request_entry("POST", url))
         if (recorder := current()) and not _is_stood_in_for():
             with recorder.lock:
                 found = recorder.run.unlisted_models

@@ -10,6 +10,7 @@ from typing import Any
 
 from dryrun.runtime._process import process
 from dryrun.runtime._recorder import current, current_run
+from dryrun.safety.entries import file_entry
 from dryrun.safety.policy import allowlist, is_discarded_log
 from dryrun.safety.tripwire._rules import block, called_from, check_events, patcher, permitted
 from dryrun.safety.wall._channel import is_behind_wall
@@ -72,7 +73,7 @@ def _located(path: Any, dir_fd: int | None) -> str:
 
 def _check(real_path: str) -> None:
     if not allowlist.has_file(real_path) and not called_from(*_HARMLESS_WRITERS):
-        block("file", real_path, entry=real_path)
+        block("file", real_path, entry=file_entry(real_path))
 
 
 def _check_content(path: Any, dir_fd: int | None = None) -> None:
@@ -90,6 +91,8 @@ def _check_entry(path: Any, dir_fd: int | None = None) -> None:
 def _opens(path: Any, mode: Any, flags: int) -> None:
     if not flags & _WRITE_FLAGS or isinstance(path, int):
         return
+    if os.path.isdir(path):  # `tempfile` opens its folder first, and then the file
+        return
     # Outside a run a log is left to the wall, like one that is opened before `instrument()`.
     is_left_to_wall = is_behind_wall() and not current_run.get()
     if not (is_left_to_wall and is_discarded_log(os.path.realpath(os.fsdecode(path)), flags)):
@@ -97,7 +100,9 @@ def _opens(path: Any, mode: Any, flags: int) -> None:
 
 
 def _makes_folder(path: Any, mode: int, dir_fd: int) -> None:
-    if not os.path.lexists(_located(path, dir_fd)):  # as `makedirs(exist_ok=True)` tries to
+    folder = _located(path, dir_fd)
+    # `makedirs(exist_ok=True)` tries to make one that exists, and those above an allowed one.
+    if not (os.path.lexists(folder) or allowlist.leads_to_allowed(os.path.realpath(folder))):
         _check_entry(path, dir_fd)
 
 

@@ -6,8 +6,9 @@ from contextvars import ContextVar
 from typing import Any
 from urllib.parse import urlsplit
 
+from dryrun.safety.entries import request_entry
 from dryrun.safety.own_requests import own_headers
-from dryrun.safety.policy import allowlist, entry_for
+from dryrun.safety.policy import allowlist
 from dryrun.safety.queries import is_known_query
 from dryrun.safety.tripwire._rules import block, check_before, check_events, is_armed, patcher
 from shadow_core.traffic import without_credentials
@@ -20,12 +21,12 @@ _query_path: ContextVar[str | None] = ContextVar("dryrun_query_path", default=No
 
 def _check_http(method: Any, url: Any, body: object = None) -> None:
     method, url = str(method).upper(), str(url)
-    if method in _SAFE_METHODS or allowlist.has_url(url):
+    if method in _SAFE_METHODS or allowlist.has_url(url, method):
         return
     if method == "POST" and (_query_path.get() == _path_of(url) or is_known_query(url, body)):
         return
     plain = without_credentials(url)
-    block("http", f"{method} {plain}", entry=entry_for(plain))
+    block("http", f"{method} {plain}", entry=request_entry(method, plain))
 
 
 def _path_of(url: str) -> str:

@@ -8,6 +8,7 @@ from urllib.parse import unquote, urlsplit
 
 from dryrun.runtime._errors import SideEffectBlocked
 from dryrun.runtime._recorder import current_run
+from dryrun.safety.entries import file_entry
 from dryrun.safety.policy import allowlist
 from dryrun.safety.tripwire._rules import block, is_armed, patcher
 from dryrun.safety.wall._channel import tell
@@ -41,7 +42,7 @@ def _patch_sqlite(sqlite3: Any) -> None:
         if not current_run.get() or not is_armed() or allowlist.has_file(path):
             return sqlite3.SQLITE_OK
         with contextlib.suppress(SideEffectBlocked):  # SQLite raises its own error instead
-            block("sqlite", f"{path}: {table}", entry=path)
+            block("sqlite", f"{path}: {table}", entry=file_entry(path))
         return sqlite3.SQLITE_DENY
 
     def connect(original: Any, /, *args: Any, **kwargs: Any) -> Any:

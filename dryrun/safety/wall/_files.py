@@ -77,7 +77,7 @@ class FileRules:
             return None
         if os.path.lexists(path):
             return -errno.EEXIST
-        leads_to_allowed = any(is_under(each, path) for each in self._allowed.paths)
+        leads_to_allowed = self._allowed.leads_to_allowed(path)
         if leads_to_allowed and call.name.startswith("mkdir"):
             return None
         return self._refuse(call, "file", path)

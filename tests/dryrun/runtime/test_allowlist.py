@@ -5,7 +5,7 @@ import random
 import pytest
 
 from dryrun.safety.guards._rules import url_of
-from dryrun.safety.policy import Allowlist, entry_for
+from dryrun.safety.policy import Allowlist
 from shadow_core.errors import ConfigError
 
 # As users spell a scheme: the name that its guard asks by, and its usual port.
@@ -66,12 +66,3 @@ def test_a_socket_is_named_itself_or_lies_in_a_folder_of_the_process():
 def test_a_refused_entry_is_quoted_without_its_password():
     with pytest.raises(ConfigError, match="cannot allow 'ftp://files': an entry is"):
         allowing("ftp://ada:pw@files")
-
-
-def test_the_entry_for_a_url_covers_other_ids_and_no_other_action():
-    entry = entry_for("https://shop.test/v2/orders/A-17/search")
-    (allowed := Allowlist()).add(entry)
-    assert entry == "https://shop.test/v2/orders/*/search"
-    assert allowed.has_url("https://shop.test/v2/orders/B9/search?page=2")
-    for path in ("B9/refund", "B9", "B9/items/search", "B9/search/../refund"):
-        assert not allowed.has_url(f"https://shop.test/v2/orders/{path}")

@@ -112,12 +112,15 @@ def test_a_program_that_can_only_read_runs_inside_a_read(agent):
 
 
 @pytest.mark.parametrize("attempt", ["httpx", "run", "write", "sqlite"])
-def test_what_is_stopped_in_a_read_comes_with_an_entry_that_allows_it(agent, attempt):
+def test_what_is_stopped_in_a_read_comes_with_an_entry_that_allows_it(
+    agent, attempt, module_processes, monkeypatch
+):
+    monkeypatch.chdir(module_processes.folder)  # the agent's
     [blocked] = replay(agent.client, f"/in_read/{attempt}").run.blocked
     (allowed := Allowlist()).add(blocked.allow)
     assert blocked.read == "look_up"
     assert {
-        "httpx": allowed.has_url(f"{agent.sink.url}/orders?key=other"),
+        "httpx": allowed.has_url(f"{agent.sink.url}/orders?key=other", "POST"),
         "run": allowed.has_program("touch"),
         "write": allowed.has_file(blocked.target),
         "sqlite": allowed.has_file(blocked.target.rpartition(":")[0]),
