@@ -3,7 +3,7 @@
 Each is one key, named by its parts. What must change several keys at once is a `Link.script`.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Generic, TypeVar
 
 from shadow_core.record import Record
@@ -41,8 +41,8 @@ class Latest(_Records[Kept]):
         stored = await self._call(self._redis.get(self._key))
         return None if stored is None else self._kind.from_json(stored)
 
-    async def put(self, record: Kept) -> None:
-        await self._call(self._redis.set(self._key, record.to_json()))
+    async def put(self, record: Kept, for_seconds: int | None = None) -> None:
+        await self._call(self._redis.set(self._key, record.to_json(), ex=for_seconds))
 
 
 class Table(_Records[Kept]):
@@ -51,6 +51,11 @@ class Table(_Records[Kept]):
     async def get(self, name: str) -> Kept | None:
         stored = await self._call(self._redis.hget(self._key, name))
         return self._kind.from_json(stored) if stored else None
+
+    async def some(self, names: Sequence[str]) -> list[Kept]:
+        """Those of the names that have a record."""
+        stored = await self._call(self._redis.hmget(self._key, names))
+        return [self._kind.from_json(each) for each in stored if each]
 
     async def all(self) -> dict[str, Kept]:
         """Ordered by name."""
@@ -98,6 +103,12 @@ class Fields(_Key):
     async def add(self, name: str, amount: int = 1) -> None:
         await self._call(self._redis.hincrby(self._key, name, amount))
 
+    async def add_all(self, amounts: Mapping[str, float]) -> None:
+        pipeline = self._redis.pipeline()
+        for name, amount in amounts.items():
+            pipeline.hincrbyfloat(self._key, name, amount)
+        await self._call(pipeline.execute())
+
     async def put(self, name: str, value: str | float) -> None:
         await self._call(self._redis.hset(self._key, name, value))
 
@@ -126,6 +137,9 @@ class TimedSet(_Key):
         """The newest first; all of them without `count`."""
         stored = await self._call(self._redis.zrevrange(self._key, 0, (count or 0) - 1))
         return [each.decode() for each in stored]
+
+    async def drop(self, member: str) -> None:
+        await self._call(self._redis.zrem(self._key, member))
 
     async def drop_until(self, at: float) -> None:
         await self._call(self._redis.zremrangebyscore(self._key, "-inf", at))

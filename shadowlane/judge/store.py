@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from shadow_core.record import Record
 from shadow_store import lua
-from shadow_store.types import CappedLog, TimedSet
+from shadow_store.types import CappedLog, Fields, TimedSet
 from shadowlane.config import Link
 from shadowlane.judge.config import JudgeConfig
 
@@ -147,10 +147,7 @@ class Judgements:
         return bool(await self._finish(name, totals, json.dumps(scored), self._config.window))
 
     async def add_totals(self, outcome: Judgement) -> None:
-        pipeline = self._link.redis.pipeline()
-        for total, amount in outcome.totals.items():
-            pipeline.hincrbyfloat(self._link.key("judge", "totals"), total, amount)
-        await self._link.call(pipeline.execute())
+        await Fields(self._link, "judge", "totals").add_all(outcome.totals)
 
     async def state(self) -> JudgeState:
         link = self._link

@@ -1,23 +1,13 @@
 """Everything that a pass waits on from a person, as one list, and blind review in `labels`."""
 
-from typing import TYPE_CHECKING
-
 from shadowlane.features import Commands, Feature, Heard, Hub, Worker
-
-if TYPE_CHECKING:
-    from typer import Typer
 
 
 class ReviewFeature(Feature):
     def commands(self) -> Commands:
-        return self
-
-    def register(self, app: "Typer") -> None:
         from shadowlane.review import commands
-        from shadowlane.review.labels import commands as labelling
 
-        commands.register(app)
-        labelling.register(app)
+        return commands
 
     def hub(self) -> Hub:
         from shadowlane.review import api, pages

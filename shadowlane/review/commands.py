@@ -7,6 +7,7 @@ from urllib.parse import quote
 import typer
 
 from shadowlane.cli.options import HubUrl
+from shadowlane.review.labels import commands as labelling
 from shadowlane.verdict.reports import JsonOption
 
 if TYPE_CHECKING:
@@ -18,6 +19,7 @@ _MOST_QUOTED = 3  # examples of one item
 
 def register(app: typer.Typer) -> None:
     app.command(rich_help_panel="Decide")(review)
+    labelling.register(app)
 
 
 def review(hub: HubUrl = None, as_json: JsonOption = False) -> None:

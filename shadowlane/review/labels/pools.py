@@ -90,6 +90,13 @@ end
 redis.call('DEL', R .. 'pools:' .. ARGV[1])
 """
 
+_KEPT = "return redis.call('HGET', P .. 'review:kept', ARGV[1])"
+
+_FORGET = """
+redis.call('ZREM', P .. 'review:versions', ARGV[1])
+redis.call('UNLINK', P .. 'review:judged:' .. ARGV[1], P .. 'review:said:' .. ARGV[1])
+"""
+
 
 class Pools:
     def __init__(self, link: Link) -> None:
@@ -132,11 +139,10 @@ class Pools:
 
     async def take(self, pair_id: str, pool: str, id: str) -> None:
         """Its comparison stays until it is past retention.max_age."""
-        link = self._link
-        await link.call(link.redis.zrem(link.key("review", "pool", pair_id, pool), id))
+        await TimedSet(self._link, "review", "pool", pair_id, pool).drop(id)
 
     async def kept(self, id: str) -> StoredComparison | None:
-        blob = await self._link.call(self._link.redis.hget(self._link.key("review", "kept"), id))
+        blob = await self._link.script(_KEPT)(id)
         return StoredComparison.from_json(zlib.decompress(blob)) if blob else None
 
     async def drop(self, ids: Sequence[str]) -> None:
@@ -155,6 +161,4 @@ class Pools:
         for pair_id in pair_ids[_WITH_POOLS:]:
             await link.script(_EMPTY)(pair_id)
         for pair_id in pair_ids[max(_WITH_POOLS, retention.max_pairs) :]:
-            pipeline = link.redis.pipeline().zrem(link.key("review", "versions"), pair_id)
-            pipeline.unlink(*(link.key("review", part, pair_id) for part in ("judged", "said")))
-            await link.call(pipeline.execute())
+            await link.script(_FORGET)(pair_id)

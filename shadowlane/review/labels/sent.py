@@ -8,6 +8,7 @@ from diffing import FindingTotal, TrafficStatus, Verdict, decide
 from shadow_core.config.policy import Policy
 from shadow_core.record import Json, Record
 from shadow_store.stored import StoredComparison
+from shadow_store.types import Latest
 from shadowlane.config import Link
 from shadowlane.review.labels.records import JudgeReason
 from shadowlane.review.labels.sampling import Offer
@@ -46,8 +47,7 @@ class Sent:
         self._labels = Labels(link)
 
     async def put(self, pair_id: str, evidence: SentEvidence) -> None:
-        link, seconds = self._link, math.ceil(self._link.config.retention.max_age)
-        await link.call(link.redis.set(self._key(pair_id), evidence.to_json(), ex=seconds))
+        await self._evidence(pair_id).put(evidence, math.ceil(self._link.config.retention.max_age))
 
     async def add(self, pair_id: str, pair: SentPair) -> None:
         labels, stored = self._labels, pair.stored
@@ -58,9 +58,9 @@ class Sent:
 
     async def verdict(self, pair_id: str) -> Verdict | None:
         """With the labels so far. None if no such evidence is kept."""
-        if not (stored := await self._link.call(self._link.redis.get(self._key(pair_id)))):
+        if not (sent := await self._evidence(pair_id).get()):
             return None
-        sent, opinions = SentEvidence.from_json(stored), await self._labels.opinions(pair_id)
+        opinions = await self._labels.opinions(pair_id)
         judge = sent.status.opinions.judge
         if judge and opinions.judge and sent.judge == self._labels.judge:
             judge.record = opinions.judge.record
@@ -68,5 +68,5 @@ class Sent:
         policy = Policy.model_validate(sent.policy)
         return decide(sent.counts, sent.findings, set(sent.accepted), status, policy)
 
-    def _key(self, pair_id: str) -> str:
-        return self._link.key("review", "sent", pair_id)
+    def _evidence(self, pair_id: str) -> Latest[SentEvidence]:
+        return Latest(self._link, SentEvidence, "review", "sent", pair_id)

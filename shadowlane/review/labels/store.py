@@ -28,9 +28,10 @@ if ARGV[5] == '' then
 else
   redis.call('ZADD', P .. 'review:labelled', ARGV[5], ARGV[2])
 end
-redis.call('SADD', P .. 'review:with-labels', ARGV[1])
+redis.call('HSET', P .. 'review:with-labels', ARGV[1], 1)
 return 1
 """
+_STORED = "return redis.call('HGET', P .. 'review:labels:' .. ARGV[1], ARGV[2])"
 
 
 async def opinions(store: Store, pair_id: str) -> Opinions:
@@ -49,6 +50,7 @@ class Labels:
         self.pools = Pools(link)
         self.judged = JudgedPairs(link, self.judge)
         self._link = link
+        self._labelled = TimedSet(link, "review", "labelled")
 
     async def of(self, pair_id: str) -> list[Label]:
         """In the order drawn, with the pairs that nobody has labelled yet."""
@@ -59,9 +61,8 @@ class Labels:
         return await self._table(id[:PAIR_ID_LENGTH]).get(id)
 
     async def every(self) -> AsyncIterator[Label]:
-        link = self._link
-        for pair_id in sorted(await link.call(link.redis.smembers(self._key("with-labels")))):
-            for label in await self.of(pair_id.decode()):
+        for pair_id in sorted(await self._link.hash("review", "with-labels")):
+            for label in await self.of(pair_id):
                 yield label
 
     async def opinions(self, pair_id: str) -> Opinions:
@@ -134,8 +135,7 @@ class Labels:
         return about
 
     async def change(self, id: str, edit: Callable[[Label], None]) -> Label:
-        link, key = self._link, self._key("labels", id[:PAIR_ID_LENGTH])
-        while before := await link.call(link.redis.hget(key, id)):
+        while before := await self._link.script(_STORED)(id[:PAIR_ID_LENGTH], id):
             edit(label := Label.from_json(before))
             if await self._swap(label, before):
                 return label
@@ -148,19 +148,15 @@ class Labels:
         await self.pools.drop(ids)
         labels = [label async for label in self.every() if label.conversation == conversation]
         for label in labels:
-            pipeline = self._link.redis.pipeline().hdel(self._key("labels", label.pair), label.id)
-            await self._link.call(pipeline.zrem(self._key("labelled"), label.id).execute())
+            await self._labelled.drop(label.id)
+            await self._table(label.pair).drop([label.id])
         return len({*ids, *(label.id for label in labels)})
 
     async def _latest(self) -> list[Label]:
         by_pair = defaultdict(list)
-        for id in await TimedSet(self._link, "review", "labelled").newest(_RECORD):
+        for id in await self._labelled.newest(_RECORD):
             by_pair[id[:PAIR_ID_LENGTH]].append(id)
-        pipeline = self._link.redis.pipeline(transaction=False)
-        for pair_id, ids in by_pair.items():
-            pipeline.hmget(self._key("labels", pair_id), ids)
-        replies = await self._link.call(pipeline.execute())
-        return [Label.from_json(each) for reply in replies for each in reply if each]
+        return [each for pair, ids in by_pair.items() for each in await self._table(pair).some(ids)]
 
     async def _swap(self, label: Label, before: bytes) -> bool:
         at = label.at if label.candidate_is and label.is_evidence else None
@@ -169,6 +165,3 @@ class Labels:
 
     def _table(self, pair_id: str) -> Table[Label]:
         return Table(self._link, Label, "review", "labels", pair_id)
-
-    def _key(self, *parts: str) -> str:
-        return self._link.key("review", *parts)
