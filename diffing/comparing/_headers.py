@@ -17,8 +17,7 @@ def header_findings(primary: Run, run: Run, other: Run) -> Iterator[Finding]:
     if not (usual and ours and theirs) or run.error or ours.status != usual.status:
         return
     # A capture never keeps the primary's cookies.
-    for name in sorted({*usual.headers, "set-cookie"} & {*theirs.headers} - {*ours.headers})[
-        :_MOST
-    ]:
+    due = {*usual.headers, "set-cookie"} & {*theirs.headers}
+    for name in sorted(due - {*ours.headers})[:_MOST]:
         title = f"the response has no `{label(name)}` header"
         yield Finding(f"response:header:{label(name)}", title, "response")

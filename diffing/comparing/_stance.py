@@ -26,6 +26,7 @@ _TOKEN = re.compile(r"[a-z]+(?:'t)?|[.,;:!?\n]")
 _NEGATION = re.compile(r"not|never|cannot|unable|\w+n't")
 _BETWEEN = re.compile(r"be|been|being|to|yet|able|an?|the|get|have|\w+ly")
 _ENDING = re.compile(r"(?:ed|ing|e?s|e)$")
+_DOUBLED = re.compile(r"(.)(?=\1)")
 _CONDITIONS = frozenset(["if", "unless", "whether", "once", "until", "when"])
 
 
@@ -45,7 +46,7 @@ def _stances(text: str) -> dict[str, set[bool]]:
             said[topic].add(is_yes != is_negated)
             is_negated = False
         elif not _BETWEEN.fullmatch(word):
-            said[_ENDING.sub("", word)].add(not is_negated)
+            said[_ENDING.sub("", _DOUBLED.sub("", word))].add(not is_negated)
             is_negated = False
     return said
 

@@ -66,7 +66,7 @@ def answering(**headers):
     ],
 )
 def test_a_lost_header_holds_the_pass_unless_a_proxy_had_added_it(headers, lost):
-    own = {"Set_Cookie": "a=1", "Cache_Control": "private"}
+    own = {"set_cookie": "a=1", "cache_control": "private"}
     traffic = 300, (answering(**own, via="proxy"), answering(**headers), answering(**own))
     verdict = gate(traffic).verdict()
     assert [item.key.removeprefix("response:header:") for item in verdict.review] == lost
