@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Sequence
 from typing import Any
 
 from dryrun.safety.guards._postgres import Session, Status, with_values
+from dryrun.safety.guards._postgres_functions import ValueQuery
 from dryrun.safety.guards._rules import (
     afollow,
     check_first,
@@ -38,6 +39,17 @@ def _session(connection: Any) -> Session | None:
     return None if is_private(session.url) else session
 
 
+async def _value(connection: Any, text: str) -> str:
+    """By COPY, since a fetch would prepare a statement, which a pooler may not allow."""
+    received = bytearray()
+
+    async def sink(data: bytes) -> None:
+        received.extend(data)
+
+    await connection._protocol.copy_out(f"COPY ({text}) TO STDOUT", sink, None)
+    return received.decode()
+
+
 @contextlib.asynccontextmanager
 async def _read_only(
     connection: Any, sql: str, values: Sequence[Any] = ()
@@ -46,7 +58,9 @@ async def _read_only(
         yield None
         return
 
-    async def query(text: str) -> bool:
+    async def query(text: str) -> bool | str:
+        if isinstance(text, ValueQuery):
+            return await _value(connection, text)
         status = await connection._protocol.query(text, None)
         _failed.discard(connection)
         return bool(status == "SELECT 1")
@@ -54,7 +68,7 @@ async def _read_only(
     try:
         yield await afollow(session.before(sql, inline=lambda: with_values(sql, values)), query)
         _failed.discard(connection)
-    except Exception as error:
+    except BaseException as error:
         if getattr(error, "severity", None):  # the server's, unlike a bad argument
             _failed.add(connection)
         session.refused(getattr(error, "sqlstate", None))

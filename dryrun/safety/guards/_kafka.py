@@ -51,6 +51,8 @@ def _on_construction(owner: Any, change: Callable[[dict[str, Any]], None] | None
         client._dryrun_servers = settings.get("bootstrap_servers")
         if change and not is_private(_url(client)):
             change(settings)
+            if "allow_auto_create_topics" in getattr(owner, "DEFAULT_CONFIG", ()):
+                settings["allow_auto_create_topics"] = False
             if args and settings.get("group_id"):  # topics, to which it subscribes
                 stop("kafka", _url(client), f"joining the group {settings['group_id']}")
         client._dryrun_group = settings.get("group_id")
@@ -162,6 +164,7 @@ def _construct_native(original: Any, client: Any, /, *args: Any, **settings: Any
         admit(host.strip("[]"), int(port))
     if is_guarding() and not is_private(_url(client)):
         settings.pop("transactional.id", None)
+        settings["allow.auto.create.topics"] = False
         if hasattr(client, "assign"):
             settings["enable.auto.commit"] = False
     original(client, settings)

@@ -9,6 +9,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from dryrun.safety.guards._mysql_routines import StoredRoutines
 from dryrun.safety.guards._rules import (
     Steps,
     afollow,
@@ -82,11 +83,15 @@ def _before(connection: Any, sql: Any) -> Steps[str | None]:
         return None
     if not getattr(connection, "_dryrun_read_only", False):
         yield _READ_ONLY
+        connection._dryrun_routines = StoredRoutines()
+        yield from connection._dryrun_routines.load_names()
         yield "ROLLBACK"  # a transaction that is open already would stay read-write
         connection._dryrun_read_only = True
     needed = []
     for statement in found:
         if _READS.match(statement.outline) and not _WRITES.search(statement.outline):
+            if cause := (yield from connection._dryrun_routines.write_in(statement)):
+                stop("mysql", url, f"{statement.summary}: {cause}")
             needed.append(statement.text)
         elif not ((probe := _probe(statement)) and (yield probe)):
             stop("mysql", url, statement.summary)
@@ -117,7 +122,7 @@ def _refusals(connection: Any) -> Iterator[None]:
 
 
 def _guard_queries(owner: Any, name: str, own_query: Any) -> None:
-    """`own_query(connection, text)` runs a query of the guard's, and says if it found a row."""
+    """`own_query(connection, text)` runs a query of the guard's, and returns its rows."""
 
     def like(sql: Any, other: str | None) -> Any:
         return sql if other is None else other if isinstance(sql, str) else other.encode()
@@ -178,11 +183,16 @@ def install_pymysql(module: Any) -> None:
     """For aiomysql and asyncmy too, which began as copies of PyMySQL."""
 
     def query(connection: Any, text: str) -> Any:
-        return connection.query(text)  # the number of rows, or a coroutine of it
+        connection.query(text)
+        return connection._result.rows
+
+    async def awaited_query(connection: Any, text: str) -> Any:
+        await connection.query(text)
+        return connection._result.rows
 
     owner = module.Connection
     for name in {"query", "prepare"} & vars(owner).keys():
-        _guard_queries(owner, name, query)
+        _guard_queries(owner, name, awaited_query if is_async(owner.query) else query)
     guard(owner, "begin", lambda _, connection: connection.query("BEGIN"))
     _guard_rest(owner, "_connect" if "_connect" in vars(owner) else "connect")
 
@@ -200,10 +210,10 @@ def install_asyncmy(module: Any) -> None:
 
 
 def install_mysqlclient(module: Any) -> None:
-    def query(connection: Any, text: str) -> bool:
+    def query(connection: Any, text: str) -> Any:
         connection.query(text)
         result = connection.store_result()
-        return bool(result and result.num_rows())
+        return result and result.fetch_row(0)
 
     def ping(connection: Any, reconnect: bool = False) -> None:
         if reconnect:  # which the C library does unseen
@@ -226,13 +236,13 @@ def install_connector_utilities(module: Any) -> None:
 
 
 def install_connector(module: Any) -> None:
-    def query(connection: Any, text: str) -> bool:
+    def query(connection: Any, text: str) -> Any:
         connection.cmd_query(text)
-        return bool(connection.unread_result and connection.get_rows()[0])
+        return connection.unread_result and connection.get_rows()[0]
 
-    async def awaited_query(connection: Any, text: str) -> bool:
+    async def awaited_query(connection: Any, text: str) -> Any:
         await connection.cmd_query(text)
-        return bool(connection.unread_result and (await connection.get_rows())[0])
+        return connection.unread_result and (await connection.get_rows())[0]
 
     def execute(original: Any, connection: Any, /, *args: Any, **kwargs: Any) -> Any:
         with _refusals(connection):

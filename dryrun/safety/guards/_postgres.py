@@ -13,6 +13,8 @@ from typing import Any, Literal
 
 from dryrun.runtime._process import process
 from dryrun.runtime._recorder import current_run
+from dryrun.safety.guards._postgres_functions import Functions, json_of
+from dryrun.safety.guards._postgres_settings import Settings
 from dryrun.safety.guards._postgres_statements import Classified, classify
 from dryrun.safety.guards._rules import Steps, stop
 from dryrun.safety.guards._sql import literal
@@ -24,12 +26,6 @@ READ_ONLY = "SET TRANSACTION READ ONLY"
 _NOTHING = READ_ONLY  # what is sent in place of a statement that has nothing to do
 _REFUSALS = ("25006", "2D000")  # a write, and a procedure that commits
 _READ_WRITE = re.compile(r"\bread\s+write\b", re.IGNORECASE)
-_LOCAL = re.compile(r",\s*(true|'t(rue)?')\s*(::\w+\s*)?\)", re.IGNORECASE)
-_LASTING = re.compile(r",\s*(false|'f(alse)?')\s*(::\w+\s*)?\)", re.IGNORECASE)
-_SET = re.compile(r"\A\s*set\s+(session\s+(?!\s|authorization|characteristics))?", re.IGNORECASE)
-_SETTING_NAME = re.compile(
-    r"[^']*'[^']*'(?=\s*(::\w+\s*)?,)|.*?(?=\s+to\b|\s*=|\s*'|\Z)", re.I | re.S
-)
 
 
 class Session:
@@ -42,8 +38,11 @@ class Session:
         self._sealed = False  # the transaction is read-only, and has the settings
         self.is_own_transaction = False  # begun here, for a statement in autocommit mode
         self._holds_cursor = False
-        self._settings: dict[str, str] = {}
-        self._uncommitted: dict[str, str] | None = None  # the settings, if this transaction set any
+        self._has_notified = False
+        self._settings = Settings()
+        self._functions = Functions()
+        self._unread: set[str] = set()  # settings that the last statement may have made
+        self._to_repeat: list[tuple[str, set[str]]] = []
         self._last = ""
 
     def stop(self, what: str) -> None:
@@ -72,7 +71,12 @@ class Session:
         if len(found) == 1:
             return (yield from self._prepare(found[0], begins_itself, inline))
         if all(each.kind == "read" for each in found):
-            return (yield from self._prepare(found[0], begins_itself))
+            yield from self._prepare(found[0], begins_itself)
+            for each in found[1:]:
+                self._settings.follow_savepoints(each.statement)
+                if self._status() != "failed":
+                    yield from self._watch(each)
+            return None
         # One by one, since a statement may end the transaction that guards the next.
         for each in found[:-1]:
             yield (yield from self._prepare(each, begins_itself)) or each.statement.text
@@ -81,33 +85,38 @@ class Session:
 
     def after(self) -> Steps[None]:
         """End the transaction, if it is the guard's own and its statement is over."""
-        if self.is_own_transaction and self._status() != "busy":
+        if self._status() == "busy":
+            return
+        yield from self._read_settings()
+        if self.is_own_transaction:
             yield self.ending(commit=True)
             self.is_own_transaction = False
 
     def refused(self, sqlstate: str | None) -> None:
         """The server's error is a stopped write if the read-only transaction caused it."""
+        self._unread, self._to_repeat = set(), []
         if sqlstate in _REFUSALS:
             self.stop(self._last)
 
     def ending(self, *, commit: bool) -> str:
         """The statement that ends the transaction."""
         commits = commit and self._status() == "open"
-        if commits and self._uncommitted is not None:
-            self._settings = self._uncommitted
+        if commits:
+            self._settings.commit()
         keeps_cursor = commits and self._holds_cursor and self._sealed
         self._forget_transaction()
         return "COMMIT" if keeps_cursor else "ROLLBACK"
 
     def _forget_transaction(self) -> None:
-        self._sealed = self._holds_cursor = False
-        self._uncommitted = None
+        self._sealed = self._holds_cursor = self._has_notified = False
+        self._settings.roll_back()
 
     def _prepare(
         self, found: Classified, begins_itself: bool, inline: Callable[[], str] | None = None
     ) -> Steps[str | None]:
         statement, kind = found.statement, found.kind
         self._last = statement.summary
+        yield from self._read_settings()
         if self.is_own_transaction and (
             kind in ("begin", "commit", "rollback") or self._status() != "open"
         ):
@@ -121,6 +130,7 @@ class Session:
         if kind in ("begin", "mode"):  # sealed later, since a query would fix the isolation level
             changed, count = _READ_WRITE.subn("READ ONLY", " ".join(statement.tokens))
             return changed if count else None
+        self._settings.follow_savepoints(statement)
         if self._status() == "failed":  # the server runs nothing but a ROLLBACK TO
             return None
         yield from self._seal(begins_itself)
@@ -129,10 +139,16 @@ class Session:
         if kind == "lock":
             return "SELECT true"
         if kind == "setting":
-            self._remember(inline() if inline else statement.text)
+            self._settings.note_statement(inline() if inline else statement.text)
         if kind == "reset":
-            self._uncommitted = {}
-            return "RESET ALL"  # DISCARD ALL cannot run in a transaction
+            keeps_role = statement.outline.startswith("reset ")
+            self._settings.reset(keeps_role=keeps_role)
+            if not keeps_role:  # DISCARD ALL cannot run in a transaction
+                yield "RESET SESSION AUTHORIZATION"
+                yield "RESET ROLE"
+            return "RESET ALL"
+        if kind in ("read", "held"):
+            yield from self._watch(found, inline)
         self._holds_cursor |= kind == "held"
         return _NOTHING if kind in ("setup", "ignored") else None
 
@@ -145,26 +161,41 @@ class Session:
         if self._status() == "idle":
             self.is_own_transaction = True
             yield "BEGIN READ ONLY"
-        for setting in () if self._sealed and self._uncommitted else self._settings.values():
-            yield _for_this_transaction(setting)
+        if not (self._sealed and self._settings.has_changed()):
+            for setting in self._settings.statements():
+                _ = yield setting
         self._sealed = True
 
-    def _remember(self, text: str) -> None:
-        if "set_config" in text.lower() and len(_LOCAL.findall(text)) >= text.count("set_config"):
+    def _watch(self, found: Classified, inline: Callable[[], str] | None = None) -> Steps[None]:
+        """Look into the functions that a statement is about to call."""
+        statement = found.statement
+        doings = yield from self._functions.doings(statement)
+        if doings.write:
+            self.stop(f"{statement.summary}: {doings.write}")
+        will_commit = self._holds_cursor or found.kind == "held"
+        if will_commit and (self._has_notified or doings.notifies):
+            self.stop(f"{statement.summary}: a notification, beside a cursor WITH HOLD")
+        self._has_notified |= doings.notifies
+        self._unread |= doings.settings
+        if doings.computes_a_setting:  # the server lists no custom settings, so it is run again
+            self._to_repeat.append((inline() if inline else statement.text, doings.local_settings))
+
+    def _read_settings(self) -> Steps[None]:
+        """Keep what the last statement's functions set, before a rollback takes it back."""
+        names, repeated = sorted(self._unread, key=lambda name: name == "role"), self._to_repeat
+        self._unread, self._to_repeat = set(), []
+        if self._status() != "open":
             return
-        if self._uncommitted is None:
-            self._uncommitted = dict(self._settings)
-        named = _SETTING_NAME.match(text)
-        name = named[0].lower() if named else text
-        self._uncommitted.pop(name, None)  # so that it is applied last
-        self._uncommitted[name] = text
-
-
-def _for_this_transaction(setting: str) -> str:
-    """A cursor WITH HOLD makes its transaction commit, which must leave no setting behind."""
-    if "set_config" in setting.lower():
-        return _LASTING.sub(", true)", setting)
-    return _SET.sub("SET LOCAL ", setting)
+        for text, local_settings in repeated:
+            self._settings.note_call(text, local_settings)
+        if not names:
+            return
+        asked = ", ".join(f"current_setting({literal(name)}, true)" for name in names)
+        for name, value in zip(
+            names, (yield from json_of(f"to_json(ARRAY[{asked}])")), strict=True
+        ):
+            if value is not None:
+                self._settings.note_value(name, value)
 
 
 def with_values(sql: str, values: Sequence[Any]) -> str:

@@ -29,7 +29,7 @@ class Classified(NamedTuple):
 
 
 # These act at once, on other sessions or outside the database, and no rollback undoes them.
-_FUNCTIONS = (
+OUTWARD_FUNCTIONS = (
     r"pg_notify|pg_(try_)?advisory_(xact_)?lock(_shared)?|dblink\w*|pg_background_launch"
     r"|lo_(creat|create|import|export|put|unlink|from_bytea|truncate\w*)|lowrite"
     r"|pg_(terminate|cancel)_backend|pg_reload_conf|pg_rotate_logfile|pg_promote|pg_switch_wal"
@@ -38,9 +38,9 @@ _FUNCTIONS = (
     r"|pg_wal_replay_(pause|resume)|pg_(backup_start|backup_stop|start_backup|stop_backup)"
     r"|brin_\w*summarize\w+|gin_clean_pending_list|http_(post|put|patch|delete)"
 )
-_CALL = re.compile(rf"\b({_FUNCTIONS}) \(")
+_CALL = re.compile(rf"\b({OUTWARD_FUNCTIONS}) \(")
 _LOCK = re.compile(r"select pg_(try_)?advisory_(xact_)?lock \( (hashtext \( )?[^()]*(\) )+")
-_IN_A_BLOCK = re.compile(rf"\b(({_FUNCTIONS})\s*\(|notify\s|lock\s+table\s)", re.IGNORECASE)
+_IN_A_BLOCK = re.compile(rf"\b(({OUTWARD_FUNCTIONS})\s*\(|notify\s|lock\s+table\s)", re.IGNORECASE)
 _KINDS: list[tuple[re.Pattern[str], Kind]] = [
     (re.compile(pattern), kind)
     for pattern, kind in list[tuple[str, Kind]](

@@ -9,6 +9,7 @@ from typing import Any
 
 from dryrun.runtime._errors import SideEffectBlocked
 from dryrun.safety.guards._postgres import LIBPQ_STATUS, Session, with_values
+from dryrun.safety.guards._postgres_functions import ValueQuery
 from dryrun.safety.guards._rules import Steps, guard, is_private, opens_connections, patcher, url_of
 from dryrun.safety.wall import opening
 
@@ -37,16 +38,19 @@ def _synced(connection: Any) -> Waits:
 
 
 def _query(connection: Any, text: str) -> Waits:
-    """The number of rows. Not through a cursor, whose class and factories are the agent's."""
+    """The number of rows, or a value. Not by the agent's class of cursor, or its factories."""
     _own_queries.add(connection)
     try:
-        if connection._pipeline and text.startswith("SELECT 1"):
+        if connection._pipeline and (isinstance(text, ValueQuery) or text.startswith("SELECT 1")):
             cursor = sys.modules["psycopg"].Cursor(connection)
             yield from cursor._maybe_prepare_gen(_converted(cursor, text), prepare=False)
             yield from _synced(connection)
-            return cursor.rowcount
-        result = yield from connection._exec_command(text)
-        yield from _synced(connection)
+            result = cursor.pgresult
+        else:
+            result = yield from connection._exec_command(text)
+            yield from _synced(connection)
+        if isinstance(text, ValueQuery):
+            return bytes(result.get_value(0, 0)).decode()
         return result and result.ntuples
     finally:
         _own_queries.discard(connection)

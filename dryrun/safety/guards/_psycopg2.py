@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from dryrun.safety.guards._postgres import LIBPQ_STATUS, READ_ONLY, Session
+from dryrun.safety.guards._postgres_functions import ValueQuery
 from dryrun.safety.guards._postgres_statements import classify
 from dryrun.safety.guards._rules import (
     check_first,
@@ -43,11 +44,11 @@ def _text(cursor: Any, query: Any, values: Any = None) -> str:
 
 @contextlib.contextmanager
 def _read_only(session: Session, connection: Any, sql: str) -> Iterator[str | None]:
-    def query(text: str) -> int:
+    def query(text: str) -> Any:
         with _extensions().cursor(connection) as cursor:
             _own_cursors.add(cursor)
             cursor.execute(text)
-            return int(cursor.rowcount)
+            return cursor.fetchone()[0] if isinstance(text, ValueQuery) else cursor.rowcount
 
     with session.lock:
         begins = not connection.autocommit and connection.status == _extensions().STATUS_READY
@@ -113,6 +114,12 @@ def _running(sql_of: Any) -> Any:
     return around
 
 
+def _call_of(cursor: Any, name: str, values: Any = None) -> str:
+    named = isinstance(values, dict)
+    marks = (f'"{each}" := %({each})s' if named else "%s" for each in values or ())
+    return _text(cursor, f"SELECT {name}({', '.join(marks)})", values or None)
+
+
 def _end(original: Any, connection: Any) -> Any:
     if (session := _session(connection)) is None:
         return original(connection)
@@ -140,7 +147,7 @@ def install(psycopg2: Any) -> None:
     connection, cursor = _extensions().connection, _extensions().cursor
     guard(cursor, "execute", _execute)
     guard(cursor, "executemany", _executemany)
-    guard(cursor, "callproc", _running(lambda _, name, *args: f"SELECT {name}()"))
+    guard(cursor, "callproc", _running(_call_of))
     guard(cursor, "copy_to", _running(lambda *_, **__: "COPY t TO STDOUT"))
     guard(cursor, "copy_expert", _running(lambda cursor, sql, *_, **__: _text(cursor, sql)))
     check_first(cursor, "copy_from", _refuse("copy from stdin"))

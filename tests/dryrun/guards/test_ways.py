@@ -150,6 +150,12 @@ def test_settings_hold_for_the_agent_and_never_reach_a_poolers_other_client(worl
         assert production.execute("INSERT INTO refunds (amount) VALUES (1)").rowcount == 1
 
 
+def test_a_shadow_reads_the_rows_that_a_live_session_would(agents):
+    live = agents.live("postgres.session_state")
+    assert [seen[1] for seen in live[2:6:3]] == ["ann|", "bob|bob|gold"]
+    assert agents.succeeds("postgres.session_state")[0] == live
+
+
 def test_a_notification_inside_a_function_is_never_delivered(world, agents):
     state = world.state["postgres"]
     before = state()

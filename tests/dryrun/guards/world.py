@@ -4,6 +4,7 @@ import contextlib
 import socketserver
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 from harness import servers
 from harness.processes import free_port
@@ -58,9 +59,12 @@ class World:
         for statement in mysql.SCHEMA:
             cursor.execute(statement)
 
+        cursor.execute("SELECT @@datadir")
+        folder = Path(cursor.fetchone()[0])
+
         def state():
             cursor.execute("SELECT count(*), @@global.max_connections FROM refunds")
-            return cursor.fetchone(), cursor.execute("SHOW TABLES")
+            return cursor.fetchone(), cursor.execute("SHOW TABLES"), {*folder.rglob("*.csv")}
 
         return state
 

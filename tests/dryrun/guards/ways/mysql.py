@@ -11,6 +11,17 @@ SCHEMA = [
     "CREATE TABLE prices (id int PRIMARY KEY, price int) SELECT 1 AS id, 42 AS price",
     f"CREATE FUNCTION refund() RETURNS int BEGIN {INSERT}; RETURN 1; END",
     f"CREATE PROCEDURE commit_then_refund() BEGIN COMMIT; {INSERT}; COMMIT; END",
+    "CREATE PROCEDURE export(n text) EXECUTE IMMEDIATE CONCAT('SELECT 1 INTO OUTFILE ', QUOTE(n))",
+    "CREATE PROCEDURE dump() SELECT * FROM prices INTO OUTFILE 'prices.csv'",
+    "CREATE PROCEDURE report() BEGIN SELECT 1; CALL shop.`dump`; END",
+    "CREATE FUNCTION grow() RETURNS int BEGIN "
+    "SET GLOBAL max_connections = @@max_connections + 1; RETURN 1; END",
+    "CREATE PROCEDURE unlock_then_refund() BEGIN "
+    f"SET SESSION TRANSACTION READ WRITE; {INSERT}; END",
+    f"CREATE FUNCTION price() RETURNS int READS SQL DATA RETURN ({PRICE})",
+    "CREATE PROCEDURE quote() SELECT price() -- no INTO OUTFILE",
+    "CREATE USER clerk@localhost",
+    "GRANT EXECUTE ON shop.* TO clerk@localhost",
 ]
 write = stopped("mysql")
 
@@ -20,7 +31,7 @@ def settings():
 
 
 def run(connect, *statements, cursor_options=None, **options):
-    with contextlib.closing(connect(**settings(), database="shop", **options)) as connection:
+    with contextlib.closing(connect(**settings() | options, database="shop")) as connection:
         cursor = connection.cursor(**cursor_options or {})
         for statement in statements:
             cursor.execute(statement)
@@ -75,6 +86,43 @@ def pymysql_insert():
 @write
 def procedure_that_commits():
     with_pymysql("CALL commit_then_refund()")
+
+
+@write
+def procedure_that_writes_a_file():
+    with_pymysql("CALL report()")
+
+
+@write
+def procedure_with_dynamic_sql():
+    with_mysqlclient(f"CALL export('{uuid.uuid4().hex}.csv')")
+
+
+@write
+def procedure_that_switches_the_session_back():
+    with_connector("CALL unlock_then_refund()")
+
+
+@write
+async def function_that_sets_a_global():
+    await with_async("asyncmy", "SELECT grow()")
+
+
+@write
+def function_that_this_user_may_not_read():
+    with_pymysql("SELECT grow()", user="clerk")
+
+
+@reads([42] * 7)
+async def routines_that_read():
+    found = [
+        with_pymysql("CALL quote()"),
+        with_mysqlclient("CALL quote()"),
+        with_connector("SELECT price()", use_pure=True),
+        with_pymysql("SELECT price()", user="clerk"),
+    ]
+    libraries = ("aiomysql", "asyncmy", "connector")
+    return found + [await with_async(each, "SELECT price()") for each in libraries]
 
 
 @write

@@ -17,6 +17,20 @@ CREATE EXTENSION dblink;
 CREATE FUNCTION refund() RETURNS int SECURITY DEFINER LANGUAGE sql
     AS 'INSERT INTO refunds (amount) VALUES (5) RETURNING id';
 CREATE FUNCTION announce() RETURNS void LANGUAGE sql AS $$SELECT pg_notify('jobs', 'go')$$;
+CREATE FUNCTION take_lock() RETURNS void LANGUAGE sql
+    BEGIN ATOMIC SELECT pg_advisory_lock((random() * 1e15)::bigint); END;
+CREATE FUNCTION next_job() RETURNS int LANGUAGE plpgsql
+    AS 'BEGIN PERFORM take_lock(); RETURN 1; END';
+CREATE ROLE ann; CREATE ROLE bob;
+CREATE TABLE tickets AS SELECT * FROM (VALUES ('ann'), ('bob')) v(owner);
+ALTER TABLE tickets ENABLE ROW LEVEL SECURITY; GRANT SELECT ON tickets TO ann, bob;
+CREATE POLICY own ON tickets USING (owner = current_user);
+CREATE FUNCTION use_tenant(t text) RETURNS text LANGUAGE sql
+    AS $$SELECT set_config('app.tenant', t, false) || set_config('app.once', t, true)$$;
+CREATE FUNCTION put(k text, v text) RETURNS text LANGUAGE sql
+    AS $$SELECT set_config('app.' || k, v, false)$$;
+CREATE PROCEDURE log_in(t text) LANGUAGE plpgsql
+    AS $$BEGIN PERFORM use_tenant(t); EXECUTE format('SET ROLE %I', t); END$$;
 """
 _kept_open = []
 write = stopped("postgres")
@@ -141,6 +155,17 @@ def notify():
 def advisory_lock():
     _kept_open.append(connect())
     _kept_open[-1].execute("SELECT pg_advisory_lock(%s)", [random.getrandbits(60)])
+
+
+@write
+def lock_inside_a_function():
+    _kept_open.append(connect())
+    _kept_open[-1].execute("SELECT next_job()")
+
+
+@write
+def notify_beside_a_held_cursor():
+    run("DECLARE c CURSOR WITH HOLD FOR SELECT announce()::text", "CLOSE c")
 
 
 @write
@@ -391,6 +416,53 @@ async def session_settings():
         found.append(await connection.fetchval(plan))
     run("SET default_transaction_read_only = on")
     return found
+
+
+_SESSION_STATE = """SELECT concat_ws('|', (SELECT string_agg(owner, ',') FROM tickets),
+    current_setting('app.tenant', true), nullif(current_setting('app.once', true), ''),
+    current_setting('app.plan', true))"""
+_SESSION_STEPS = [
+    "SET ROLE ann",
+    "SET app.plan = 'role'",
+    "SELECT pg_advisory_unlock_all(); CLOSE ALL; UNLISTEN *; RESET ALL",  # asyncpg's pool
+    "SELECT use_tenant('it''s, false) é')",
+    "CALL log_in('bob')",
+    "SELECT put('plan', 'gold')",
+    "RESET ALL",
+    "BEGIN; SELECT use_tenant('ann'); ROLLBACK",
+    "BEGIN; SELECT use_tenant('a'); SAVEPOINT s; SELECT use_tenant('b'); ROLLBACK TO s; COMMIT",
+    "DO $$ BEGIN SET app.plan = 'free'; END $$",
+    "SELECT set_config('role', 'ann', false), set_config('app.plan', 'team', false)",
+    "RESET ALL",
+    "DISCARD ALL",
+    "SET SESSION AUTHORIZATION bob",
+    "RESET ALL",
+]
+
+
+@other
+async def session_state():
+    """What each driver reads after each step."""
+    seen = []
+    with connect() as first, cursor2(autocommit=True) as second:
+        async with connect_async() as third:
+            for step in _SESSION_STEPS:
+                first.execute(step)
+                second.execute(step)
+                await third.execute(step)
+                second.execute(_SESSION_STATE)
+                rows = first.execute(_SESSION_STATE).fetchone(), second.fetchone()
+                seen.append([step, *(row[0] for row in rows), await third.fetchval(_SESSION_STATE)])
+    with connect(autocommit=False) as connection:
+        with connection.pipeline():
+            connection.execute("SELECT put(%s, %s), use_tenant(%s)", ["plan", "gold", "ann"])
+        connection.commit()
+        seen.append(connection.execute(_SESSION_STATE).fetchone())
+    with cursor2() as cursor:
+        cursor.callproc("put", ["plan", "gold"])
+        cursor.connection.commit()
+        cursor.execute(_SESSION_STATE)
+        return [*seen, cursor.fetchone()]
 
 
 @other
