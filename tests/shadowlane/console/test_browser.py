@@ -176,7 +176,7 @@ def test_an_earlier_pair_stays_viewable(page, scene):
 
 def test_a_field_that_is_noise_for_the_control_too_gets_a_line_of_config(page, scene):
     reasons = ("it was broken on arrival", "the item came in pieces", "the user did not want it")
-    scene.record([[run(write(reason=reason)) for reason in reasons] for _ in range(5)])
+    scene.record([[run(write(amount=5, reason=reason)) for reason in reasons] for _ in range(5)])
     page.goto("/findings")
     assert re.search(
         r"tools:\n  refund: .*\[reason\]", page.locator("#suggestions pre").inner_text()
