@@ -56,6 +56,7 @@ class Exchange:
         self.served_by = "none"
         self.failed: set[str] = set()  # the upstreams that gave no whole response
         self.gateway_line = b""  # tells an agent that the request is counted, if no run id does
+        self.keep_line = b""  # tells it which fields get no stand-in, if there are any
         self.response_lines = b""  # header lines that the gateway adds
         self.status: int | None = None  # set once the client has been sent one
         self.keep_alive = False
@@ -125,7 +126,7 @@ class Exchange:
         is_reusable = False
         try:
             run_line = RUN_LINE % self.run_id.encode() if self.run_id else b""
-            head = upstream.head_for(self.request, run_line or self.gateway_line)
+            head = upstream.head_for(self.request, run_line + self.keep_line or self.gateway_line)
             connection.write(head + self._outgoing(bytes(self._held) + self.body.arrived()))
             self._held.clear()
             if not self.body.done:

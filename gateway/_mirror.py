@@ -13,6 +13,7 @@ from gateway._metrics import Metrics
 from shadow_core.credentials import Credentials
 from shadow_core.replay import VERSION_HEADER
 from shadow_core.sampling import Sampler, source_of
+from shadow_core.stand_ins import StandIns
 from shadow_core.traffic import Headers, Mirrored, Request, Response
 from shadow_store import Store, StoreError
 from shadow_store.config import MirrorConfig
@@ -111,6 +112,7 @@ class Mirror:
         self._store = store
         self._metrics = metrics
         self._credentials = Credentials(config)
+        self._kept_names = config.kept_names
         self._clean_field = functools.lru_cache(_CACHED_FIELDS)(self._without_credentials)
         self.sampler = Sampler(config)
         self._open_budget = Budget(store.config.gateway.max_captured)
@@ -220,18 +222,20 @@ class Mirror:
     def _mirrored(self, capture: Capture) -> Mirrored:
         request, response, clean = capture.request, capture.response, self._credentials
         version = response.withheld.get(VERSION_HEADER.encode())
+        asked = Request(
+            request.method.decode(),
+            clean.target(request.target.decode("latin-1")),
+            self._headers(request),
+            bytes(capture.request_body),
+        )
+        answered = Response(response.status, self._headers(response), bytes(capture.response_body))
+        if stand_ins := StandIns(asked, answered, self._kept_names):
+            asked, answered = stand_ins.message(asked), stand_ins.message(answered)
         return Mirrored(
             id=capture.run_id,
             at=capture.ended_at,
-            request=Request(
-                request.method.decode(),
-                clean.target(request.target.decode("latin-1")),
-                self._headers(request),
-                bytes(capture.request_body),
-            ),
-            response=Response(
-                response.status, self._headers(response), bytes(capture.response_body)
-            ),
+            request=asked,
+            response=answered,
             seconds=capture.seconds,
             conversation=capture.conversation and str(capture.conversation),
             keyed_by=source_of(capture.conversation),

@@ -5,6 +5,7 @@ import os
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Protocol
+from urllib.parse import quote
 
 import structlog
 
@@ -62,6 +63,9 @@ class Proxy:
         self.metrics = metrics
         # So that an agent with SHADOWLANE_MIRROR=1 leaves the request alone, sampled or not.
         self._gateway_line = GATEWAY_HEADER.encode() + b": 1\r\n" if config.kind == "agent" else b""
+        kept = quote(",".join(sorted(config.mirror.kept_names)), safe=",")
+        is_told = kept and config.kind == "agent"
+        self._keep_line = f"{GATEWAY_HEADER}: keep={kept}\r\n".encode() if is_told else b""
         self._mirror = Mirror(config.mirror, store, metrics)
         self._sampler = self._mirror.sampler
         self._budget = Budget(config.gateway.max_buffered)
@@ -88,7 +92,7 @@ class Proxy:
         exchange = Exchange(
             client, request, self._config.gateway, self._budget, lambda: self.draining
         )
-        exchange.gateway_line = self._gateway_line
+        exchange.gateway_line, exchange.keep_line = self._gateway_line, self._keep_line
         try:
             await self._serve(exchange)
         except Broken as error:

@@ -5,23 +5,13 @@ import re
 from typing import TYPE_CHECKING
 from urllib.parse import unquote_plus
 
+from shadow_core.secret_names import looks_secret, names_a_secret, names_a_session
 from shadow_core.traffic import Headers
 
 if TYPE_CHECKING:  # they load pydantic, which an agent that only judges names does not need
     from shadow_core.config.mirror import MirrorConfig
     from shadow_core.sampling import Fields
 
-_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
-_SECRET_NAME = re.compile(
-    r"\b(?:auth|oauth|bearer|jwt|key|otp|oidc|pass|pwd|sig|hmac|sid|cert|assertion)\b|authoriz"
-    r"|authentic|cookie|credential|passw|passphrase|secret|signature|token\b|[cx]srf"
-    r"|(?:api|access|app|auth|private|subscription)key"
-)
-_SESSION_NAME = re.compile(r"session|sessid")
-_HARMLESS_NAME = re.compile(
-    r"(?:x )?(?:idempotency|sort|partition|cache) key|(?:next )?(?:page|next|continuation) token"
-)
-_SECRET_VALUE = re.compile(r"(?i:bearer|basic)[ +]\S{8}|sk-[\w-]{16}|eyJ[\w-]{8,}\.[\w-]{8,}\.")
 _USERINFO = re.compile(r"(?<=://)[^/?#@]*@")
 _IN_PATH = re.compile(r"([&;#])([^&;#/=]*)=([^&;#/]*)")
 _IN_QUERY = re.compile(r"([?&;#])([^?&;#=]*)=([^&;#]*)")
@@ -36,24 +26,6 @@ _URL_HEADERS = frozenset(
         "x-envoy-original-path",
     ]
 )
-
-
-def _words(name: str) -> str:
-    return " ".join(_WORD.findall(name)).lower()
-
-
-@functools.lru_cache(maxsize=256)
-def names_a_secret(name: str) -> bool:
-    words = _words(name)
-    return bool(_SECRET_NAME.search(words)) and not _HARMLESS_NAME.fullmatch(words)
-
-
-def looks_secret(value: str) -> bool:
-    return _SECRET_VALUE.match(value) is not None
-
-
-def names_a_session(name: str) -> bool:
-    return _SESSION_NAME.search(_words(name)) is not None
 
 
 class Credentials:
@@ -78,7 +50,7 @@ class Credentials:
         for field in fields:
             name, keeps = self._header(field[-2])
             value = field[-1].strip().decode("latin-1")
-            if keeps or (keeps is None and not _SECRET_VALUE.match(value)):
+            if keeps or (keeps is None and not looks_secret(value)):
                 if name in _URL_HEADERS:
                     value = self.target(_USERINFO.sub("", value))
                 kept.append((name, value))
@@ -97,7 +69,7 @@ class Credentials:
 
     def _parameter(self, found: re.Match[str]) -> str:
         keeps = self._query(unquote_plus(found[2]))
-        if keeps or (keeps is None and not _SECRET_VALUE.match(unquote_plus(found[3]))):
+        if keeps or (keeps is None and not looks_secret(unquote_plus(found[3]))):
             return found[0]
         return found[1] + "\0"  # marks the gap: no target or header can hold a NUL
 

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
-from shadow_core.credentials import looks_secret, names_a_secret
+from shadow_core.secret_names import looks_secret, names_a_secret
 from shadow_core.sent_requests import as_text
 
 _CHOOSES_NOTHING = re.compile(

@@ -9,7 +9,15 @@ from collections.abc import Iterable
 
 import pydantic_core
 
+from shadow_core.markup import with_elements, with_parts
 from shadow_core.record import Json
+from shadow_core.secret_names import (
+    is_pair,
+    is_secret_field,
+    may_hold_secret,
+    names_a_secret,
+    names_of,
+)
 
 REDACTED = "[redacted]"
 CUT = "… [cut]"
@@ -35,10 +43,6 @@ _SECRETS = [
         (("PRIVATE KEY",), r"-----BEGIN [A-Z ]*PRIVATE KEY-----[^-]*(?:-----END [A-Z ]*-----)?"),
     ]
 ]
-_SECRET_FIELDS = (
-    "password", "passwd", "passphrase", "secret", "secretkey", "apikey", "privatekey", "token",
-    "authorization", "cookie", "cvv", "cvc", "ssn", "cardnumber",
-)  # fmt: skip
 _AT_SIGN = re.compile("@|%40")
 _LONGEST_MAILBOX, _LONGEST_DOMAIN = 64, 255
 _EMAIL = re.compile(r"[\w.+-]{1,64}(?:@|%40)[\w-]{1,63}(?:\.[\w-]{1,63}){1,8}")
@@ -47,8 +51,10 @@ _ASCII_ONLY = bytes(range(128)) + b"?" * 128
 _DIGITS_AS_ZEROS = bytes.maketrans(b"123456789", b"000000000")
 # `name: value` and `name=value` inside text, such as JSON that a tool returned as a string.
 _ASSIGNMENT = re.compile(
-    r"""(?<![\w-])([\w-]{1,64})(\\?["']?\s{0,4}[:=]\s{0,4})(?=("(?:[^"\\]|\\.)*"|'[^']*'|[^\s,&;}\]]+))"""
+    r"""(?<![\w-])([\w-]{1,64}(?:(?:\[|%5[Bb])[\w-]{0,64}(?:\]|%5[Dd])){0,4})(\\?["']?\s{0,4}[:=]\s{0,4})(?=("(?:[^"\\]|\\.)*"|'[^']*'|[^\s,&;}\]]+))"""
 )
+_URL_QUERY = re.compile(r"""(?<=://)([^\s"'<>?#]{1,2000})([?#][^\s"'<>\\]*)""")
+_PARAMETER = re.compile(r"(?<=[?&;#])([\w.%-]{1,64})=([^&#)\]]{8,})")
 
 
 def find_secrets(text: str) -> list[str]:
@@ -69,7 +75,8 @@ class Redactor:
         self._patterns = [re.compile(pattern) for pattern in patterns]
         self._fields = {_plain(field) for field in fields}
         self._max_text = max_text
-        self._field_hints = [*_SECRET_FIELDS, *self._fields]
+        self._field_hints = [*self._fields]
+        self._looks_for_fields = True
         self._secret_hints = [(hint, pattern) for hints, pattern in _SECRETS for hint in hints]
         self._looks_for_cards = True
         self._must_walk = bool(self._patterns) or not all(map(str.isascii, self._fields))
@@ -82,8 +89,9 @@ class Redactor:
         narrow.cuts = 0
         if len(text) > _LARGE:
             return narrow
-        plain = _plain(text)
+        plain = _plain(text) if self._field_hints else ""
         narrow._field_hints = [h for h in self._field_hints if h in plain or not h.isascii()]
+        narrow._looks_for_fields = may_hold_secret(text)
         narrow._secret_hints = [pair for pair in self._secret_hints if pair[0] in text]
         narrow._looks_for_cards = _may_hold_card(text)
         return narrow
@@ -102,6 +110,8 @@ class Redactor:
         for hint, pattern in self._secret_hints:
             if hint in text:
                 text = pattern.sub("[secret]", text)
+        if "://" in text and "=" in text:
+            text = _URL_QUERY.sub(lambda url: url[1] + _PARAMETER.sub(_unsigned, url[2]), text)
         for pattern in self._patterns:
             text = pattern.sub(REDACTED, text)
         if "@" in text or "%40" in text:
@@ -136,18 +146,29 @@ class Redactor:
         return value
 
     def is_secret_field(self, name: str) -> bool:
-        plain = _plain(name)
-        return plain in self._fields or plain.endswith(_SECRET_FIELDS)
+        return is_secret_field(name) or _plain(name) in self._fields
 
     def _walk(self, value: Json, in_large: bool = False) -> Json:
         if isinstance(value, list):
-            return [self._value(item, in_large) for item in value]
+            return [
+                [self.text(item[0]), self._named(item[:1], item[1], in_large)]
+                if is_pair(item)
+                else self._value(item, in_large)
+                for item in value
+            ]
         return {
-            self.text(str(key)): REDACTED
-            if self.is_secret_field(str(key))
-            else self._value(item, in_large)
+            self.text(str(key)): self._named(names_of(value, str(key)), item, in_large)
             for key, item in value.items()
         }
+
+    def _named(self, names: list[str], value: Json, in_large: bool) -> Json:
+        """`has_password: true` tells no secret."""
+        if value is None or isinstance(value, bool) or not any(map(self.is_secret_field, names)):
+            return self._value(value, in_large)
+        return REDACTED
+
+    def _marked(self, names: list[str], text: str) -> str:
+        return REDACTED if text and any(map(self.is_secret_field, names)) else text
 
     def _is_clean(self, text: str) -> bool:
         """One pass over the JSON text clears most values without visiting their strings."""
@@ -161,6 +182,8 @@ class Redactor:
         )
 
     def _may_hold_field(self, text: str) -> bool:
+        if self._looks_for_fields and may_hold_secret(text):
+            return True
         if not self._field_hints:
             return False
         plain = _plain(text)
@@ -178,15 +201,26 @@ class Redactor:
                 pass
         if is_long := len(text) > most:
             text = text[:most] + " \"'"  # so that a quoted value which goes on still ends
+        if "form-data" in text:
+            text = with_parts(text, self._marked)
+        if "</" in text or "/>" in text or "<input" in text:
+            text = with_elements(text, self._marked)
         kept, position = [], 0
         for found in _ASSIGNMENT.finditer(text):
-            if found.start() >= position and self.is_secret_field(found[1]):
+            is_new = found.start() >= position and not found[3].startswith(REDACTED[:-1])
+            if is_new and self.is_secret_field(found[1]):
                 quote = found[3][0] if found[3][0] in "\"'" else ""
                 kept += [text[position : found.end()], quote, REDACTED, quote]
                 position = found.end(3)
                 if found[3].lower() in ("bearer", "basic"):  # the credential is the next word
                     position += len(re.split(r"(?<=\S)\s", text[position:], maxsplit=1)[0])
         return "".join(kept) + text[position:], is_long
+
+
+def _unsigned(parameter: re.Match[str]) -> str:
+    """A signed URL lets anyone who has it in."""
+    is_secret = names_a_secret(parameter[1]) and not parameter[2].startswith("[")
+    return f"{parameter[1]}={REDACTED}" if is_secret else parameter[0]
 
 
 def _json(value: Json) -> str:

@@ -3,6 +3,7 @@
 Nothing here is redacted, so no stored comparison keeps it.
 """
 
+import hashlib
 import json
 from dataclasses import dataclass, field
 from typing import Literal
@@ -14,6 +15,10 @@ _ENCODER = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators
 
 def as_text(value: Json) -> str:
     return _ENCODER.encode(value)
+
+
+def digest_of(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:24]
 
 
 @dataclass(slots=True)

@@ -11,6 +11,7 @@ _CHOSEN = {
     "excluded": "left out by the include and exclude rules",
     "websocket": "WebSockets are not mirrored",
     "canary": "served by the new version",
+    "erased": "their conversation was erased while they waited",
     "paused": "shadowing was paused",
     "primary_only": "judge.primary_only is set, so nothing is replayed",
     "no_candidate": "the config has no candidate, so traffic is only captured",
@@ -54,7 +55,8 @@ _MISSED = {
     "credentials_refused": (
         "the shadow agents refused or redirected the request, as they do when its credentials are "
         "missing or expired; "
-        "use @dryrun.user or dryrun.replay_logins(), or set candidate.headers and control.headers"
+        "use @dryrun.user or dryrun.replay_logins(), or set candidate.headers and control.headers; "
+        "if they need a body's secret as it was sent, add `mirror: {keep_fields: [NAME]}`"
     ),
     "hosted_tool": "they would write through a provider's own tools or stored conversations",
     "rate_limited": "the model's API refused the replay with 429; set worker.rate",

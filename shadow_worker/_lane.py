@@ -7,9 +7,10 @@ import structlog
 
 from shadow_core.answers import read_response
 from shadow_core.capture import Captured
-from shadow_core.replay import Envelope
+from shadow_core.replay import Envelope, Replayed
 from shadow_core.run import Run, RunError
-from shadow_core.traffic import Response
+from shadow_core.stand_ins import StandIns
+from shadow_core.traffic import Request, Response
 from shadow_store.config import ServiceConfig
 from shadow_store.status import Spend
 from shadow_worker.door import Door, Refused
@@ -50,7 +51,7 @@ class Lane:
             self._door.check_after(self.side, envelope, run)
             return run
         try:
-            run = await self._replay(envelope, patience, spend)
+            run = await self._replay(capture, envelope, patience, spend)
         except Refused as refused:
             if refused.run:
                 self._count(refused.run)
@@ -67,7 +68,9 @@ class Lane:
         self.tokens += sum(turn.tokens or 0 for turn in paid)
         self.cost += sum(turn.cost or 0.0 for turn in paid)
 
-    async def _replay(self, envelope: Envelope, patience: float, spend: Spend) -> Run | None:
+    async def _replay(
+        self, capture: Captured, envelope: Envelope, patience: float, spend: Spend
+    ) -> Run | None:
         side, watch, attempts = self.side, self.watch, 0
         give_up = time.monotonic() + patience
         while await watch.ready_by(give_up):
@@ -86,9 +89,20 @@ class Lane:
                     return Run(envelope.id, watch.last.version, watch.last.build, error=crash)
                 watch.stop(NotReady(f"a replay on the {side} broke off: {error}"))
             else:
+                replayed = _with_stand_ins(replayed, capture, self._config)
                 complete(replayed.run, replayed.response, self._config)
                 return replayed.run
         return None
+
+
+def _with_stand_ins(replayed: Replayed, capture: Captured, config: ServiceConfig) -> Replayed:
+    """A secret that the shadow made itself, such as a login's token, equals the primary's."""
+    request, keep = capture.mirrored.request, config.mirror.kept_names
+    if not replayed.response or not StandIns(Request("", ""), replayed.response, keep):
+        return replayed
+    ours = StandIns(request, replayed.response, keep)
+    ours.follow(StandIns(request, capture.mirrored.response, keep))
+    return Replayed(ours.run(replayed.run), ours.message(replayed.response))
 
 
 def complete(run: Run, response: Response | None, config: ServiceConfig) -> None:

@@ -38,8 +38,8 @@ from dryrun.codec._passive import (
     items_of,
     left_in,
 )
-from shadow_core.credentials import names_a_secret
 from shadow_core.record import Json
+from shadow_core.secret_names import names_a_secret
 
 MAX_DEPTH = 48
 OPAQUE = "opaque"

@@ -35,8 +35,8 @@ Message = MutableMapping[str, Any]
 Receive = Callable[[], Awaitable[Message]]
 Send = Callable[[Message], Awaitable[None]]
 
-_RUN_HEADER = RUN_HEADER.encode()
-_MARKS = frozenset([_RUN_HEADER, GATEWAY_HEADER.encode()])
+_RUN_HEADER, _GATEWAY_HEADER = RUN_HEADER.encode(), GATEWAY_HEADER.encode()
+_MARKS = frozenset([_RUN_HEADER, _GATEWAY_HEADER])
 _OWN_PREFIX = HEADER_PREFIX.encode()
 _HOP_BY_HOP = frozenset(name.encode() for name in HOP_BY_HOP)
 _running: set[asyncio.Task[None]] = set()  # a loop holds its tasks only weakly
@@ -209,7 +209,7 @@ class _Tap:
             live.add_response(message.get("body", b""))
             if not message.get("more_body"):
                 live.end_response()
-                if live.wants_body and not self._is_reading:
+                if live.wants_body and live.takes_unread_body and not self._is_reading:
                     self._take_arrived_body()
         elif kind in ("http.response.pathsend", "http.response.zerocopysend"):
             live.abandon("excluded")  # a file, which the server sends by itself
@@ -230,20 +230,21 @@ class _Tap:
             reading.close()
 
 
-def _take_marks(scope: Message) -> tuple[str | None, bool]:
-    """The run's id, and whether a gateway has counted the request.
+def _take_marks(scope: Message) -> tuple[str | None, bool, str]:
+    """The run's id, whether a gateway has counted the request, and what else it said.
 
     The app never sees them, so it cannot pass them on to a second agent or a second middleware.
     """
     for name, _ in scope.get("headers", ()):
         if name in _MARKS:
-            run_id = dict(scope["headers"]).get(_RUN_HEADER)
+            given = dict(scope["headers"])
+            run_id, mark = given.get(_RUN_HEADER), given.get(_GATEWAY_HEADER, b"")
             scope["headers"] = [header for header in scope["headers"] if header[0] not in _MARKS]
             scope[COUNTED] = True
-            return run_id and str(run_id, "latin-1"), True
+            return run_id and str(run_id, "latin-1"), True, str(mark, "latin-1")
     is_counted = COUNTED in scope
     scope[COUNTED] = True
-    return None, is_counted
+    return None, is_counted, ""
 
 
 async def _let_tasks_begin() -> None:

@@ -19,7 +19,7 @@ from dryrun.runtime._process import process
 from dryrun.runtime._recorder import Recorder
 from dryrun.serve._exporter import exporter
 from dryrun.serve._handshake import handshake_of
-from dryrun.serve._live import Field, LiveRequest
+from dryrun.serve._live import Field, GatewayRequest, LiveRequest
 from shadow_core.errors import ConfigError, RecordError
 from shadow_core.replay import (
     CODE_PATH,
@@ -137,11 +137,14 @@ class Endpoint:
         sender.describe = functools.partial(handshake_of, self._version, self._build)
         self._begin_capture, self._sender = begin, sender
 
-    def _begin(self, request: Any, run_id: str | None, is_counted: bool) -> LiveRequest | None:
+    def _begin(
+        self, request: Any, run_id: str | None, is_counted: bool, gateway_mark: str
+    ) -> LiveRequest | None:
         """Start to record a user's request, if a gateway or the mirror's rules sample it."""
         live: LiveRequest | None = None
         if run_id and not process.shadow and _RUN_ID.fullmatch(run_id):
-            live = LiveRequest(Recorder(run_id))
+            with process.guard("recording"):
+                live = GatewayRequest(Recorder(run_id), self._head_of(request), gateway_mark)
         elif self._sender and not is_counted:
             try:
                 live = self._begin_capture(*self._head_of(request))

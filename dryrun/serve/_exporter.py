@@ -11,6 +11,7 @@ from dryrun.serve._sender import BAD_BATCH, Sender, cause_of
 from shadow_core.errors import RecordError
 from shadow_core.replay import RunBatch
 from shadow_core.run import Run
+from shadow_core.secret_names import may_hold_secret
 
 _RUN_OVERHEAD = 120  # bytes of memory for a queued run, beside its JSON
 OBJECT_FACTOR = 8  # Python objects take up to about this many times their JSON
@@ -43,13 +44,21 @@ class Exporter(Sender[bytes]):
     def prepare(self) -> None:
         super().prepare()
         Run("").to_json()  # imports pydantic
+        may_hold_secret("")  # compiles its pattern
 
-    def finish(self, recorder: Recorder, deliver: Callable[[Run], None] | None = None) -> None:
+    def finish(
+        self,
+        recorder: Recorder,
+        deliver: Callable[[Run], None] | None = None,
+        rewrite: Callable[[Run], Run] | None = None,
+    ) -> None:
         """Close the run once nothing holds it open, and send it, or else pass it to `deliver`."""
         recorder.responded()
         tool_code.sign(recorder.run)
         limits, size = recorder.limits, recorder.size * OBJECT_FACTOR
-        deliver = deliver or (lambda run: self._submit(run, recorder.size))
+        deliver = deliver or (
+            lambda run: self._submit(rewrite(run) if rewrite else run, recorder.size)
+        )
         with process.guard(self.name), self._lock:
             if recorder.closed or recorder in self._held:
                 return

@@ -44,6 +44,7 @@ class OpenCapture(LiveRequest):
     __slots__ = ("_charged", "_request", "_response", "_sizes", "capture", "skipped")
 
     announces_version = False
+    takes_unread_body = True
 
     def __init__(self, capture: RawCapture, has_body: bool) -> None:
         super().__init__(Recorder(sender.new_id()))

@@ -18,6 +18,7 @@ from shadow_core.mirroring import CAPTURES_PATH, CaptureBatch
 from shadow_core.replay import ENTRY_PATH, Handshake
 from shadow_core.run import Run
 from shadow_core.sampling import Fields, Sampler, source_of
+from shadow_core.stand_ins import StandIns
 from shadow_core.traffic import Mirrored, Request, Response
 
 _CAPTURE_OVERHEAD = 1024
@@ -56,6 +57,7 @@ class Rules:
         self.sampler = Sampler(config)
         self.samples_all = config.share >= 1
         self._credentials = Credentials(config)
+        self._kept_names = config.kept_names
 
     def exclusion(self, capture: RawCapture) -> str | None:
         path = capture.target.partition(b"?")[0]
@@ -86,7 +88,8 @@ class Rules:
         longest = max(len(capture.request_body), len(capture.response_body))
         return "body_too_large" if longest > self.config.max_body else None
 
-    def mirrored(self, capture: RawCapture) -> Mirrored:
+    def written(self, capture: RawCapture) -> tuple[bytes, bytes]:
+        """The JSON of a capture and of its run, without credentials and secrets."""
         clean = self._credentials
         request = Request(
             capture.method.decode("latin-1"),
@@ -96,7 +99,12 @@ class Rules:
         )
         headers = clean.headers(capture.response_fields)
         response = Response(capture.status, headers, capture.response_body)
-        return Mirrored(
+        run, stand_ins = capture.run, StandIns(request, response, self._kept_names)
+        stand_ins.add_query(capture.target.decode("latin-1"))
+        if stand_ins:
+            request, response = stand_ins.message(request), stand_ins.message(response)
+            run = stand_ins.run(Run.from_json(run) if isinstance(run, bytes) else run)
+        mirrored = Mirrored(
             capture.id,
             capture.at,
             request,
@@ -106,6 +114,7 @@ class Rules:
             capture.version,
             source_of(capture.conversation),
         )
+        return mirrored.to_json(), run if isinstance(run, bytes) else run.to_json()
 
 
 class CaptureSender(Sender[RawCapture]):
@@ -236,8 +245,8 @@ class CaptureSender(Sender[RawCapture]):
                 if reason := rules.final_check(capture):
                     self.skip(reason)
                 else:
-                    run = capture.run if isinstance(capture.run, bytes) else capture.run.to_json()
-                    captures.append(rules.mirrored(capture).to_json())
+                    mirrored, run = rules.written(capture)
+                    captures.append(mirrored)
                     runs.append(run)
             except Exception:
                 process.fault(self.name)

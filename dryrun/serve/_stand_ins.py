@@ -12,7 +12,8 @@ from dryrun.codec._objects import Instance, flatten, restore
 from dryrun.codec._passive import attributes_of, defines, entries_of, is_own_class, is_row
 from dryrun.codec._values import OPAQUE, Encoder, imported_class, name_of
 from dryrun.runtime._process import process
-from dryrun.tools._caller import is_secret_field, without_secrets
+from dryrun.tools._caller import without_secrets
+from shadow_core.secret_names import is_secret_field
 
 _ROUTINES = (types.FunctionType, types.MethodType, types.BuiltinFunctionType)
 _DEEPEST = 4

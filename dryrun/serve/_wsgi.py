@@ -95,10 +95,10 @@ class WSGIMiddleware(Endpoint):
             reply = refusal(503, REFUSAL) if base is None else self._serve(environ, base)
             start_response(reply.status_line, reply.headers)
             return [reply.body]
-        run_id = environ.pop(_RUN_KEY, None)
-        is_counted = environ.pop(_GATEWAY_KEY, None) or run_id or COUNTED in environ
+        run_id, mark = environ.pop(_RUN_KEY, None), environ.pop(_GATEWAY_KEY, "")
+        is_counted = mark or run_id or COUNTED in environ
         environ[COUNTED] = True
-        if live := self._begin(environ, run_id, bool(is_counted)):
+        if live := self._begin(environ, run_id, bool(is_counted), mark):
             return _record(self.app, live, environ, start_response)
         body: Iterable[bytes] = self.app(environ, start_response)
         return body
@@ -196,7 +196,7 @@ class _Recorded:
         if not self._has_ended:
             self._has_ended = True
             with process.guard("recording"):
-                if self._input is not None:
+                if self._input is not None and self._live.takes_unread_body:
                     self._input.take_unread()
                 self._live.finish()
 

@@ -10,16 +10,14 @@ from dryrun.codec._models import extra_of, with_fields
 from dryrun.codec._objects import Instance
 from dryrun.codec._passive import attributes_of, entries_of, is_model
 from dryrun.runtime._recorder import Recorder
-from shadow_core.credentials import names_a_secret, names_a_session
-
-PLACEHOLDER = "shadowlane-placeholder"
-_SHORTEST_SECRET = 8  # a shorter value turns up in other text by chance
-_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
-# Narrower than for a header: a user's `auth_provider` may decide what the agent does.
-_SECRET_FIELD = re.compile(
-    r"(?:^| )(?:passw(?:or)?d|pwd|passphrase|secret|token|jwt|credentials?|authorization|cookies?"
-    r"|otp|salt|(?:api|access|secret|private) ?key|(?:password|pw|user|token|key) hash)$"
+from shadow_core.secret_names import (
+    PLACEHOLDER as PLACEHOLDER,
+    is_secret_field,
+    names_a_secret,
+    names_a_session,
 )
+
+_SHORTEST_SECRET = 8  # a shorter value turns up in other text by chance
 
 
 def credentials_of(recorder: Recorder) -> list[tuple[str, str, str]]:
@@ -58,10 +56,6 @@ def note_placeholders(recorder: Recorder) -> None:
     for place, name, value in credentials_of(recorder):
         scheme = re.match(r"[A-Za-z]{1,12} ", value) if name.endswith("authorization") else None
         caller.placeholders.append((place, name, (scheme[0] if scheme else "") + PLACEHOLDER))
-
-
-def is_secret_field(name: Any) -> bool:
-    return bool(_SECRET_FIELD.search(" ".join(_WORD.findall(str(name))).lower()))
 
 
 def secrets_of(recorder: Recorder) -> list[str]:

@@ -14,6 +14,7 @@ from pydantic import (
 )
 
 from shadow_core.config.values import Section, Share, Size
+from shadow_core.secret_names import is_secret_field, plain_name
 
 Names = Annotated[
     list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value or [])
@@ -63,6 +64,14 @@ class MirrorConfig(Section):
     drop_headers: Names = Field(default_factory=list)
     keep_query: Names = Field(default_factory=list)
     drop_query: Names = Field(default_factory=list)
+    keep_fields: Names = Field(default_factory=list)
+
+    @property
+    def kept_names(self) -> frozenset[str]:
+        """The fields that get no stand-in, each as its `plain_name`."""
+        keys = (re.split(r"[:.]", key)[-1] for key in self.conversation)
+        names = *self.keep_fields, *self.keep_query, *filter(is_secret_field, keys)
+        return frozenset(map(plain_name, names))
 
     @property
     def is_paced(self) -> bool:

@@ -5,8 +5,8 @@ from collections.abc import Awaitable
 
 import aiohttp
 
-from shadow_core.credentials import names_a_secret
 from shadow_core.replay import Handshake
+from shadow_core.secret_names import names_a_secret
 from shadow_worker.agent_target import AgentTarget
 from shadow_worker.targets import NotReady
 from shadow_worker.worker import targets_of

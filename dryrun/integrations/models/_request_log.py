@@ -4,7 +4,6 @@ They have a budget of their own. Past it, reuse is lost and the run is still com
 """
 
 import functools
-import hashlib
 import os
 import socket
 import sys
@@ -14,7 +13,6 @@ from pathlib import Path
 
 from dryrun.runtime._process import process
 from dryrun.runtime._recorder import Recorder
-from shadow_core.credentials import looks_secret
 from shadow_core.model_requests import (
     ModelRequests,
     RequestParts,
@@ -27,6 +25,8 @@ from shadow_core.model_requests import (
 from shadow_core.model_routes import Destination
 from shadow_core.record import Json
 from shadow_core.run import Turn
+from shadow_core.secret_names import looks_secret
+from shadow_core.sent_requests import digest_of
 from shadow_core.traffic import HOP_BY_HOP, Response, header
 from shadow_core.wire import ModelCall
 from shadow_core.wire.shapes import obj, string
@@ -88,7 +88,7 @@ class RequestLog:
                 *(requests.messages[i].digest for i in messages),
             ]
             began = time.monotonic() - recorder.started
-            sent = SentRequest(index, _digest("".join(digests)), setup, messages, round(began, 4))
+            sent = SentRequest(index, digest_of("".join(digests)), setup, messages, round(began, 4))
             sent.options = options
             sent.route = to.route(f"{process.settings.token or ''}/{recorder.run.id}", _network())
             requests.sent.append(sent)
@@ -129,7 +129,7 @@ class RequestLog:
     def _setup(self, call: ModelCall, endpoint: str, parts: RequestParts) -> int:
         fields = parts.parameters, parts.system, parts.tools, parts.layout
         text = as_text([endpoint, call.model, *fields])
-        if (digest := _digest(text)) not in self._setups:
+        if (digest := digest_of(text)) not in self._setups:
             head = digest, call.api, endpoint[:2000], call.model and call.model[:500]
             fits = not _is_too_deep(text, fields) and self._reserve(len(text), spared=0.25)
             self._setups[digest] = len(self.requests.setups)
@@ -148,17 +148,13 @@ class RequestLog:
 
     def _index(self, message: Json) -> int:
         text = as_text(message)
-        if (digest := _digest(text)) not in self._messages:
+        if (digest := digest_of(text)) not in self._messages:
             self._room -= _ENTRY_BYTES
             fits = len(text) <= _MAX_MESSAGE and self._reserve(len(text), spared=0.75)
             role = string(obj(message).get("role") or obj(message).get("type"))[:32] or "user"
             self._messages[digest] = len(self.requests.messages)
             self.requests.messages.append(SentMessage(digest, role, text if fits else None))
         return self._messages[digest]
-
-
-def _digest(text: str) -> str:
-    return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:24]
 
 
 def _is_too_deep(text: str, fields: tuple[Json, ...]) -> bool:

@@ -1,0 +1,159 @@
+"""What counts as a secret. Capture, storage and export all ask here."""
+
+import enum
+import functools
+import re
+from collections.abc import Callable
+from urllib.parse import unquote_plus
+
+PLACEHOLDER = "shadowlane-placeholder"  # in a replay, for a credential of a header or a query
+
+
+class Secrecy(enum.IntEnum):
+    NONE = 0
+    MAYBE = 1  # a `token` may be a credential, a coin or a piece of a streamed answer
+    CERTAIN = 2
+
+
+# A name is read as lower-case words, and its end decides. A space here is optional.
+_CERTAIN = (
+    "pass (?:words?|wd|phrase|code)|secrets?|mnemonic|seed phrase|(?:security|secret) answer"
+    "|(?:api|access|secret|private|signing|encryption|master|subscription|account|auth) keys?"
+    "|(?:access|refresh|api|auth|bearer) tokens?|client assertion|code verifier"
+    "|(?:mfa|factor|verification|recovery|backup|security|sms|one time) codes?"
+    "|card (?:number|num|no)|social security number|(?:pw|user|token|key) hash"
+)
+_CERTAIN_WORDS = "pwd|pw|otp|totp|pin|jwt|cvv|cvc|ssn|fa code"  # only as words: not `spin`
+_MAYBE = "token|authorization|credentials?|cookies?|connection string"
+_MAYBE_WORDS = "pass|auth|bearer|salt"
+_SUFFIXES = (
+    "confirmation|confirm|again|repeat|verify|old|new|current|value|plain|text|string|raw|hash"
+    "|digest|header|encoded|base|b|hex|pem|json"
+)
+_HARMLESS = (
+    "(?:page|next|prev|previous|continuation|pagination|paging|cursor|sync|delta|resume|idempotency"
+    "|client request|conversation|thread|max|min|input|output|first|last|per|stop|eos|bos|pad)"
+    " token|(?:idempotency|sort|partition|cache) key|(?:boarding|bus|day|season|first) pass"
+)
+
+
+def _ending(long: str, words: str) -> re.Pattern[str]:
+    names = rf"(?:{long}|\b(?:{words}))".replace(" ", " ?")
+    return re.compile(rf"{names}(?: (?:{_SUFFIXES}))*$")
+
+
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
+_IS_CERTAIN = _ending(_CERTAIN, f"{_CERTAIN_WORDS}|t?otp code")
+_IS_MAYBE = _ending(_MAYBE, _MAYBE_WORDS)
+_IS_HARMLESS = re.compile(rf"\b(?:{_HARMLESS.replace(' ', ' ?')})$")
+_LONGEST_NAME = 100
+_NOT_IN_NAME = re.compile(r"[\W_]")
+# Headers and query parameters seldom carry what an agent works on, so there any such word counts.
+_SUGGESTS_SECRET = re.compile(
+    r"\b(?:auth|oauth|bearer|jwt|key|otp|oidc|pass|pwd|sig|hmac|sid|cert|assertion)\b|authoriz"
+    r"|authentic|cookie|credential|passw|passphrase|secret|signature|token\b|[cx]srf"
+    r"|(?:api|access|app|auth|private|subscription)key"
+)
+_SESSION = re.compile(r"session|sessid")
+_CREDENTIAL = re.compile(r"(?i:bearer|basic)[ +]\S{8}|sk-[\w-]{16}|eyJ[\w-]{8,}\.[\w-]{8,}\.")
+# In a pair such as {"name": "password", "value": "..."}, the keys that may hold its name.
+_PAIR_NAMES = frozenset(["name", "key", "field", "id", "label", "parameterkey", "fieldname"])
+_PAIR_VALUES = frozenset(["value", "values", "val", "parametervalue", "fieldvalue"])
+
+
+def plain_name(name: str) -> str:
+    """A field's name as the config's lists match it."""
+    return _NOT_IN_NAME.sub("", name).lower()
+
+
+def _words(name: str) -> str:
+    return " ".join(_WORD.findall(unquote_plus(name[-_LONGEST_NAME:]))).lower()
+
+
+@functools.lru_cache(maxsize=4096)
+def _secrecy(name: str) -> Secrecy:
+    words = _words(name)
+    if _IS_HARMLESS.search(words):
+        return Secrecy.NONE
+    if _IS_CERTAIN.search(words):
+        return Secrecy.CERTAIN
+    return Secrecy.MAYBE if _IS_MAYBE.search(words) else Secrecy.NONE
+
+
+def secrecy(name: str) -> Secrecy:
+    """Of a field, however it is spelt: `user[password]`, `SecretAccessKey` or `otp2`."""
+    return _secrecy(name[-_LONGEST_NAME:])
+
+
+def is_secret_field(name: object) -> bool:
+    return secrecy(str(name)) is not Secrecy.NONE
+
+
+@functools.lru_cache(maxsize=256)
+def names_a_secret(name: str) -> bool:
+    """Of a header or a query parameter."""
+    words = _words(name)
+    suggests = _SUGGESTS_SECRET.search(words) and not _IS_HARMLESS.search(words)
+    return bool(suggests) or is_secret_field(name)
+
+
+def names_a_session(name: str) -> bool:
+    return _SESSION.search(_words(name)) is not None
+
+
+def is_harmless(name: str) -> bool:
+    """Such as `page_token`, whatever its value looks like."""
+    return _IS_HARMLESS.search(_words(name)) is not None
+
+
+def looks_secret(value: str) -> bool:
+    return _CREDENTIAL.match(value) is not None
+
+
+def names_of(fields: dict[str, object], key: str) -> list[str]:
+    """What a value is called: its key, and in a pair of a name and a value, that name too."""
+    if key.lower().replace("_", "") not in _PAIR_VALUES:
+        return [key]
+    beside = (v for k, v in fields.items() if str(k).lower().replace("_", "") in _PAIR_NAMES)
+    return [key, *(name for name in beside if isinstance(name, str))]
+
+
+def is_pair(item: object) -> bool:
+    """An item of a list such as [["Authorization", "Basic ..."]]."""
+    if not (isinstance(item, list) and len(item) == 2 and isinstance(item[0], str)):
+        return False
+    return len(item[0]) <= _LONGEST_NAME and " " not in item[0]
+
+
+def may_hold_secret(text: str | bytes, is_json: bool = False) -> bool:
+    """A fast search. False only where no field of any format is named or shaped like a secret.
+
+    With `is_json` it is faster still, and passes over what is not a field of JSON.
+    """
+    if not text.isascii():
+        text = (text.encode(errors="replace") if isinstance(text, str) else text).translate(_ASCII)
+    anywhere, in_keys, in_other_json = _searches()
+    return (not is_json or in_keys(text) or in_other_json(text)) and anywhere(text)
+
+
+_ASCII = bytes(range(128)) + b"?" * 128
+
+
+@functools.cache
+def _searches() -> list[Callable[[str | bytes], bool]]:
+    """pydantic's engine never backtracks, and skips to a pattern's fixed start or end with SIMD."""
+    from pydantic_core import SchemaValidator, core_schema
+
+    # It can skip to each `":` only while a name cannot hold one.
+    gap = r"(?:[0-9_.+/ \[\]-]|%5[BDbd]){0,3}"
+    names = f"{_CERTAIN}|{_MAYBE}|{_CERTAIN_WORDS}|{_MAYBE_WORDS}|t?otp code".replace(" ", gap)
+    name = rf"(?i:{names})(?:{gap}(?i:{_SUFFIXES}))*(?:[0-9_\]?* -]|%5[Dd])*"
+    end = r"""(?:[\\"'<>]|%22|%5[Cc]|\s{0,4}[:=]|\s+[A-Za-z:]+=)"""
+    value = r"""["=>\n](?:sk-|eyJ|(?i:bearer|basic)[ +])|%22(?:sk-|eyJ)"""
+    patterns = (
+        f"{name}{end}|{value}",
+        rf'(?:{name}|(?i:val|values?))\\*":',
+        r'"(?:sk-|eyJ|[Bb]earer |[Bb]asic | :)|\\u0022|\[(?:\s|\\n)*\[(?:\s|\\n)*\\*"',
+    )
+    schemas = (core_schema.str_schema(pattern=p.replace(r"\s", "[[:space:]]")) for p in patterns)
+    return [SchemaValidator(schema).isinstance_python for schema in schemas]
