@@ -1,5 +1,6 @@
 """One run while it happens, and which run the current code belongs to."""
 
+import contextlib
 import shutil
 import threading
 import time
@@ -85,6 +86,7 @@ class Recorder:
         self.credentials: list[tuple[str, str, str]] | None = None  # the request's, once looked for
         self.recorded_saves: set[tuple[str, str]] = set()  # to a framework's memory: name and key
         self.awaited_entries = 0  # handed to a thread, and not begun yet
+        self.at_close: list[Callable[[], None]] = []  # each may still add calls
         self.scrub: Callable[[Run], None] | None = None  # takes credentials out, at the close
         self.folder: str | None = None  # the run's temporary folder, once it has asked for one
         self.size = 0
@@ -270,6 +272,9 @@ class Recorder:
             self.responded()
             if (self.run.status or 0) >= 500:
                 self.fail("status", f"answered {self.run.status}")
+            while self.at_close and not self.stopped:
+                with process.guard("state"), contextlib.suppress(RunStopped):
+                    self.at_close.pop(0)()
             scrub, self.scrub = self.scrub, None
             if scrub:
                 scrub(self.run)

@@ -1,17 +1,17 @@
 """A dict of conversations in memory, as state."""
 
 import copy
-from collections.abc import Iterator, MutableMapping
+from collections.abc import Iterator, Mapping, MutableMapping
 from typing import Any
 
 from dryrun.codec._annotations import decode
-from dryrun.codec._objects import flatten, restore
+from dryrun.codec._objects import Instance, flatten, restore
 from dryrun.codec._passive import entry_of, is_own_class
-from dryrun.codec._values import to_json
+from dryrun.codec._values import name_of, to_json
 from dryrun.runtime._process import log, process
 from dryrun.runtime._recorder import Recorder, current
 from dryrun.tools._caller import note_placeholders, secrets_of, without_secrets
-from shadow_core.run import Call
+from shadow_core.run import Call, Source
 
 _ABSENT: Any = object()
 
@@ -42,6 +42,8 @@ class StateDict(MutableMapping[Any, Any]):
                 seen.add(key)
                 if (value := self._first_value(recorder, key)) is not _ABSENT:
                     own[key] = value
+                with process.guard("state"):
+                    self._watch(recorder, own, key, self._entry(recorder, own, key))
         return own
 
     def _copy_for(self, recorder: Recorder) -> MutableMapping[Any, Any]:
@@ -57,19 +59,36 @@ class StateDict(MutableMapping[Any, Any]):
         if key in seen:
             return
         seen.add(key)
+        if without_secrets(key, secrets_of(recorder)) != key:
+            note_placeholders(recorder)  # such as a session cookie, which a replay does not get
+        recorder.add(load := self._entry(recorder, self._entries, key))
+        self._watch(recorder, self._entries, key, load)
+
+    def _watch(self, recorder: Recorder, entries: Mapping[Any, Any], key: Any, load: Call) -> None:
+        """An entry may be changed in place, so its save is what it holds when the run ends."""
+
+        def record_save() -> None:
+            now = self._entry(recorder, entries, key)
+            if not (now.omitted or load.omitted) and now.result != load.result:
+                (value,) = now.result or [None]
+                is_object = (now.types or {}).get("/0") == name_of(Instance)
+                saved = now.arguments | {"value": value["attributes"] if is_object else value}
+                source: Source = "simulated" if recorder.tape is not None else "live"
+                recorder.add(Call(f"{self._name}.save", saved, "state", source=source, saves=True))
+
+        recorder.at_close.append(record_save)
+
+    def _entry(self, recorder: Recorder, entries: Mapping[Any, Any], key: Any) -> Call:
         secrets = secrets_of(recorder)
-        safe_key = without_secrets(key, secrets)
-        if safe_key != key:  # such as a session cookie, for which a replay gets a placeholder
-            note_placeholders(recorder)
-        call = Call(self._name, {"key": to_json(safe_key)}, "state")
+        call = Call(self._name, {"key": to_json(without_secrets(key, secrets))}, "state")
 
         def found() -> Any:
-            values = entry_of(self._entries, key)
+            values = entry_of(entries, key)
             flat = flatten(values, lambda cls: is_own_class(cls, self._package))
             return without_secrets(flat, secrets, by_name=False)
 
         recorder.copy_result(call, found)
-        recorder.add(call)
+        return call
 
     def _first_value(self, recorder: Recorder, key: Any) -> Any:
         tape, arguments = recorder.tape, {"key": to_json(key)}

@@ -29,6 +29,10 @@ def _item_key(_: Any, /, namespace: Any, key: Any, *__: Any, **___: Any) -> Key:
     return {"namespace": list(namespace), "key": str(key)}
 
 
+def _item_value(_: Any, /, namespace: Any, key: Any, value: Any, *__: Any, **___: Any) -> Key:
+    return {"value": value}
+
+
 def _query_key(_: Any, /, *prefix: Any, refresh_ttl: Any = None, **options: Any) -> Key:
     return {"namespace": list(prefix[0]) if prefix else None, **options}
 
@@ -117,7 +121,7 @@ _OPERATIONS = with_async(
     get=_load("get", _item_key, _get),
     search=_load("search", _query_key, _search, empty=no_items),
     list_namespaces=_load("list_namespaces", _query_key, empty=no_items),
-    put=Operation("store.put", _item_key, _put, saves=True),
+    put=Operation("store.put", _item_key, _put, saves=True, content=_item_value),
     delete=Operation("store.delete", _item_key, _put, saves=True),
     batch=_load(
         "batch", _batch_key, _batch, may_save=True, empty=lambda key: [None] * len(key["reads"])

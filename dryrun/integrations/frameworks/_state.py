@@ -45,6 +45,7 @@ class Operation:
     key: Callable[..., Key]  # from the instance and the method's arguments: what is addressed
     in_shadow: Callable[..., Awaitable[Any]] = from_tape  # from a BackendCall and the arguments
     saves: bool = False
+    content: Callable[..., Key] | None = None  # of a save, like `key`: what is compared beside it
     may_save: bool = False  # a load whose arguments can hold saves as well
     encode: Callable[[Any], Any] | None = None  # to values that the codec can revive
     restore: Callable[[Any], Any] = lambda value: value  # and back; it gets live values too
@@ -131,7 +132,7 @@ class BackendCall:
         """A graph saves at every step. Only the first save to each key is recorded."""
         if self.recorder is None:
             return False
-        if not self.operation.saves:
+        if self.operation.content or not self.operation.saves:
             return True
         save = self.operation.name, repr(self.key)
         with self.recorder.lock:
@@ -139,17 +140,21 @@ class BackendCall:
             self.recorder.recorded_saves.add(save)
         return is_first
 
+    def _arguments(self) -> Key:
+        content = self.operation.content
+        return self.key | content(self.backend, *self.args, **self.kwargs) if content else self.key
+
     async def live(self) -> Any:
-        recorded = False
+        recorded = None
         with process.guard("state"):
             self.key = self.operation.key(self.backend, *self.args, **self.kwargs)
-            recorded = self._is_worth_recording()
-        return await (self._dispatch(self.key) if recorded else self.real())
+            recorded = self._arguments() if self._is_worth_recording() else None
+        return await (self.real() if recorded is None else self._dispatch(recorded))
 
     async def shadow(self) -> Any:
         self.key = self.operation.key(self.backend, *self.args, **self.kwargs)
         if self.operation.saves and self._is_worth_recording():
-            call_tool(self.operation.tool, self.key, lambda: None)
+            call_tool(self.operation.tool, self._arguments(), lambda: None)
         return await self.operation.in_shadow(self, *self.args, **self.kwargs)
 
 

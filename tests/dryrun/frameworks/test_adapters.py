@@ -315,6 +315,10 @@ class TestLangChain:
         primary = lab.live("graphs.remember", likes={"drink": "milk"}, **user)
         shadow = lab.shadow(primary, likes={"drink": "own"})
         assert shadow.result == [{"drink": "tea"}, [{"drink": "own"}]]
+        if not batched:
+            runs = primary.run, shadow.run
+            saved = [call.arguments["value"] for run in runs for call in run.calls if call.saves]
+            assert saved == [{"drink": "milk"}, {"drink": "own"}]
         assert lab.live("graphs.remember", user=user["user"]).result[0] == {"drink": "milk"}
 
     @pytest.mark.parametrize("sync", [False, True])
