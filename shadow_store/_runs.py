@@ -13,7 +13,7 @@ _SENDER_SECONDS = 60
 
 # A write comes before any delete, so that Redis refuses the whole script when it is out of memory.
 _PUT = f"""{lua.BLOBS}
-for i = 4, #ARGV, 2 do
+for i = 5, #ARGV, 2 do
   redis.call('ZADD', P .. 'runs:order', ARGV[1], ARGV[i])
   put_blob('runs', ARGV[i], ARGV[i + 1])
 end
@@ -23,10 +23,14 @@ for _ = 1, 1000 do
   if tonumber(oldest[2]) >= tonumber(ARGV[2]) then
     if size_of('runs') <= tonumber(ARGV[3]) then break end
     limit_hit('runs_bytes')
+    redis.call('ZADD', P .. 'runs:evicted', ARGV[1], oldest[1])
   end
   drop_blob('runs', oldest[1])
   redis.call('ZREM', P .. 'runs:order', oldest[1])
 end
+redis.call('ZREMRANGEBYSCORE', P .. 'runs:evicted', 0, ARGV[2])
+-- As many as the backlog holds, and the oldest, since a full backlog refuses the newest.
+redis.call('ZREMRANGEBYRANK', P .. 'runs:evicted', ARGV[4], -1)
 """
 
 
@@ -39,7 +43,13 @@ class Runs:
         """Keep `runs`, and drop those that waited too long for a request that never came."""
         config, now = self._link.config, time.time()
         fields: list[str | bytes] = [part for run in runs for part in (run.id, run.to_json())]
-        await self._put(now, now - config.worker.max_age, config.retention.runs_bytes, *fields)
+        limits = config.retention.runs_bytes, config.retention.backlog_entries
+        await self._put(now, now - config.worker.max_age, *limits, *fields)
+
+    async def was_evicted(self, run_id: str) -> bool:
+        """Whether it arrived, and was dropped to stay under `retention.runs_bytes`."""
+        key = self._link.key("runs", "evicted")
+        return await self._link.call(self._link.redis.zscore(key, run_id)) is not None
 
     async def note_sender(self, agent: Handshake) -> None:
         key = self._link.key("mirroring")

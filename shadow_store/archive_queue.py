@@ -1,7 +1,7 @@
 """Captures on their way to the archive's files. They wait in Redis, so a crash loses none.
 
 A capture joins the queue before its entry leaves the backlog, and leaves the queue once its file is
-written. The queue is bounded, so a slow archive costs captures and never holds up a replay.
+written. The queue is bounded: a capture that finds it full waits in the backlog, or is missed.
 """
 
 import json
@@ -19,12 +19,12 @@ _NOW = "local now = tonumber(redis.call('TIME')[1])\n"
 
 # `archive:offered` holds the backlog's entries that were dealt with, so that each counts once.
 _OFFER = f"""{lua.BLOBS}
-local at = string.match(ARGV[1], '^%d+')
-if redis.call('ZADD', P .. 'archive:offered', 'NX', at, ARGV[1]) == 0 then return end
-local missed = ARGV[2]
-if missed == '' and size_of('archive:queue') + #ARGV[5] > tonumber(ARGV[3]) then
-  missed = 'queue_full'
+if redis.call('ZSCORE', P .. 'archive:offered', ARGV[1]) then return end
+local missed, queued = ARGV[2], size_of('archive:queue')
+if missed == '' and queued > 0 and queued + #ARGV[5] > tonumber(ARGV[3]) then
+  return tonumber(redis.call('HGET', P .. 'archive', 'written') or 0)
 end
+redis.call('ZADD', P .. 'archive:offered', string.match(ARGV[1], '^%d+'), ARGV[1])
 if missed == '' then
   put_blob('archive:queue', ARGV[4], ARGV[5])
   redis.call('ZADD', P .. 'archive:due', 0, ARGV[4])
@@ -104,9 +104,11 @@ class ArchiveQueue:
         self._give_back = link.script(_GIVE_BACK)
         self._lingering = link.script(_LINGERING)
 
-    async def offer(self, entry: Entry, capture: Filed, queue_bytes: int) -> None:
+    async def offer(self, entry: Entry, capture: Filed, queue_bytes: int) -> int | None:
+        """If there is no room, the number written so far, which shows whether the queue moves."""
         blob = json.dumps(capture[:-1]).encode() + b"\n" + capture.packed
-        await self._offer(entry.id, "", queue_bytes, capture.id, blob)
+        written: int | None = await self._offer(entry.id, "", queue_bytes, capture.id, blob)
+        return written
 
     async def pass_over(self, entry: Entry, missed: str | None) -> None:
         """An entry gives no capture. `missed` says why, unless it was never meant to."""

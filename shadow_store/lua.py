@@ -43,6 +43,7 @@ local function settle(entry, size, run_id)
     redis.call('HINCRBY', P .. 'sizes', 'backlog', -size)
     drop_blob('runs', run_id)
     redis.call('ZREM', P .. 'runs:order', run_id)
+    redis.call('ZREM', P .. 'runs:evicted', run_id)
   end
   return first
 end

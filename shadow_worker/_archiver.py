@@ -3,8 +3,10 @@
 import asyncio
 import contextlib
 import threading
-from collections.abc import Awaitable, Callable
+import time
+from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import Future
+from functools import partial
 from typing import TypeVar
 
 from shadow_core.capture import Captured
@@ -25,6 +27,8 @@ T = TypeVar("T")
 
 _LINGER_SECONDS = 2
 _LAST_FLUSH_SECONDS = 3
+_STALLED_SECONDS = 10  # without a file written, after which no replay waits for room in the queue
+_RETRY_SECONDS = 0.05
 
 
 class Archiver:
@@ -40,9 +44,16 @@ class Archiver:
         self._flushing = asyncio.Lock()
         self._written = 0  # bytes, since this worker last trimmed
         self._refused_by_redis = 0
+        self._full_since = (-1, 0.0)  # the number written, and when the queue was first full at it
+        self._making_room: asyncio.Task[None] | None = None
 
-    async def capture(self, entry: Entry, mirrored: Mirrored) -> Captured:
-        """Wait for the primary's run, and queue the capture. Raises Skip."""
+    async def capture(
+        self, entry: Entry, mirrored: Mirrored, *, can_wait: bool = False
+    ) -> Captured:
+        """Wait for the primary's run, and queue the capture. Raises Skip.
+
+        `can_wait` is for an entry that stays in the backlog, and so outlasts a stalled store.
+        """
         try:
             primary = await keep_trying(lambda: self._primary.run_of(mirrored))
         except (Skip, RecordError) as error:
@@ -52,33 +63,61 @@ class Archiver:
             raise
         complete(primary, mirrored.response, self._store.config)
         capture = Captured(mirrored, primary)
-        filed = Filed.of(capture)
-        await self._tell(lambda: self._queue.offer(entry, filed, self.settings.queue_bytes))
+        await self._enqueue(entry, Filed.of(capture), can_wait)
         return capture
 
-    async def _tell(self, command: Callable[[], Awaitable[None]]) -> None:
-        async def unless_redis_is_full() -> None:
+    async def _enqueue(self, entry: Entry, filed: Filed, can_wait: bool) -> None:
+        """A backlog outruns any disk, so a full queue is waited for as long as it moves."""
+        offer = partial(self._queue.offer, entry, filed, self.settings.queue_bytes)
+        while (written := await self._tell(offer)) is not None:
+            if written != self._full_since[0]:
+                self._full_since = written, time.monotonic()
+            if time.monotonic() - self._full_since[1] < _STALLED_SECONDS:
+                await self._make_room()
+            elif can_wait:
+                await asyncio.sleep(1)
+            else:
+                await self._tell(lambda: self._queue.pass_over(entry, "queue_full"))
+                return
+
+    async def _make_room(self) -> None:
+        async def flush_now() -> None:
+            with contextlib.suppress(ArchiveError, StoreError):  # the regular flush reports them
+                await self.flush()
+            await asyncio.sleep(_RETRY_SECONDS)
+
+        if self._making_room is None or self._making_room.done():
+            self._making_room = asyncio.create_task(flush_now())
+        await asyncio.wait([self._making_room], timeout=0.5)
+
+    async def _tell(self, command: Callable[[], Awaitable[T]]) -> T | None:
+        async def unless_redis_is_full() -> T | None:
             try:
-                await command()
+                return await command()
             except StoreError as error:
                 # Settling entries is what frees its memory, so that must not wait for this.
                 if "maxmemory" not in str(error):
                     raise
                 self._refused_by_redis += 1
+                return None
 
-        await keep_trying(unless_redis_is_full)
+        return await keep_trying(unless_redis_is_full)
 
     async def sweep(self) -> None:
         """Entries wait in the backlog for a slow or absent candidate; the archive need not."""
-
-        async def archive(entry: Entry) -> None:
-            with contextlib.suppress(Skip, RecordError):
-                await self.capture(entry, entry.mirrored())
-
         more = True
         while more:
             entries, more = await self._queue.lingering(_LINGER_SECONDS)
-            await asyncio.gather(*map(archive, entries))
+            await self.keep(entries, can_wait=True)
+
+    async def keep(self, entries: Sequence[Entry], *, can_wait: bool = False) -> None:
+        """Archive entries that are not being replayed, or count them as missed."""
+
+        async def archive(entry: Entry) -> None:
+            with contextlib.suppress(Skip, RecordError):
+                await self.capture(entry, entry.mirrored(), can_wait=can_wait)
+
+        await asyncio.gather(*map(archive, entries))
 
     async def flush(self) -> None:
         """Write what is queued. Raises ArchiveError, and then the captures stay queued."""

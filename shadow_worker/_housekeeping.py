@@ -5,6 +5,7 @@ import structlog
 from diffing import RequestCounts, tally
 from shadow_core.errors import NewerFormatError, RecordError
 from shadow_store import Store
+from shadow_worker._archiver import Archiver
 
 log = structlog.get_logger()
 
@@ -31,9 +32,11 @@ async def close_idle_conversations(store: Store) -> None:
             closed |= await store.evidence.close_conversation(name, len(records), counts)
 
 
-async def expire_backlog(store: Store) -> None:
+async def expire_backlog(store: Store, archiver: Archiver | None) -> None:
     """Unredacted requests must not wait forever for a candidate that is away."""
     settings = store.config.worker
     while entries := await store.backlog.older_than(settings.max_age + settings.deadline, 20):
+        if archiver:
+            await archiver.keep(entries)
         for entry in entries:
             await store.backlog.expire(entry)

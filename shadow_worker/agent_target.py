@@ -174,6 +174,10 @@ class AgentPrimary:
         give_up = time.monotonic() + max(min(wait, 2), min(wait, mirrored.at + wait - time.time()))
         pause = 0.05
         while (run := await self._store.runs.get(mirrored.id)) is None:
+            if await self._store.runs.was_evicted(mirrored.id):
+                raise Skip("runs_full")
+            if time.time() - mirrored.at > self._store.config.worker.max_age:
+                raise Skip("too_old")  # and so was its run
             if time.monotonic() >= give_up:
                 raise Skip("no_primary_run")
             await asyncio.sleep(pause)

@@ -165,7 +165,7 @@ class Worker:
     async def _tidy(self) -> None:
         store = self._store
         await _housekeeping.close_idle_conversations(store)
-        await _housekeeping.expire_backlog(store)
+        await _housekeeping.expire_backlog(store, self._replayer.archiver)
         await store.backlog.reconcile()
         await RecentSkips(store.link).note(await store.backlog.ledger(), self._pair_id)
         if await store.status.lease("retention", _RETENTION_SECONDS):
