@@ -47,6 +47,8 @@ _MISSED = {
         "see the primary's log"
     ),
     "no_primary_run": "the primary's run never arrived; check its SHADOWLANE_HUB and token",
+    "runs_full": "the primary's run was evicted; add workers or raise retention.runs_bytes",
+    "primary_exited": "the primary exited before the hub had taken them",
     "primary_run_cut_short": "the primary's run was past a recording limit",
     "nothing_recorded": (
         "neither run recorded a turn or a tool call; call dryrun.instrument(), "
@@ -79,7 +81,7 @@ _MISSED = {
 _HARMLESS = frozenset({
     "queue_full", "primary_unreachable", "shutdown", "backlog_full", "trimmed", "too_old",
     "budget_spent", "primary_not_instrumented", "no_primary_run", "nothing_recorded",
-    "newer_format", "primary_crashed",
+    "newer_format", "primary_crashed", "runs_full", "primary_exited",
 })  # fmt: skip
 SKIP_REASONS = _CHOSEN | _MISSED
 

@@ -29,6 +29,10 @@ class LeftBehind:
     def __init__(self) -> None:
         self._own: BinaryIO | None = None
 
+    @property
+    def has_note(self) -> bool:
+        return self._own is not None
+
     def leave(self, name: str, batches: list[dict[str, Any]]) -> None:
         """Write this process's note, in place of an earlier one."""
         self.withdraw()

@@ -7,9 +7,11 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 from dryrun.runtime._process import process
 from dryrun.serve._exporter import OBJECT_FACTOR
+from dryrun.serve._left_behind import LeftBehind
 from dryrun.serve._sender import BAD_BATCH, LONGEST_PAUSE, Sender, cause_of
 from shadow_core.config.mirror import MirrorConfig
 from shadow_core.credentials import Credentials
@@ -117,6 +119,15 @@ class Rules:
         return mirrored.to_json(), run if isinstance(run, bytes) else run.to_json()
 
 
+@dataclass(slots=True)
+class _Posting:
+    """The batch that the hub may or may not have taken."""
+
+    items: int  # that left the queue for it
+    captures: int
+    skipped: Counter[str]
+
+
 class CaptureSender(Sender[RawCapture]):
     """A batch is sent until the hub takes it, so every request is counted there exactly once."""
 
@@ -126,6 +137,7 @@ class CaptureSender(Sender[RawCapture]):
     timeout_seconds = 10.0
 
     def __init__(self) -> None:
+        self._left_behind = LeftBehind()
         super().__init__()
         self.rules: Rules | None = None
         self.config = MirrorConfig()  # the limits that hold until the hub gives its own
@@ -137,7 +149,9 @@ class CaptureSender(Sender[RawCapture]):
         self._open_bytes = 0
         self._skipped: Counter[str] = Counter()  # until the hub has taken these counts
         self._id, self._sequence = os.urandom(16).hex(), 0
-        self._handshake_due = self._counts_due = 0.0
+        self._handshake_due = self._counts_due = self._notes_due = 0.0
+        self._posting: _Posting | None = None
+        self._left_behind.let_go()
         self._random = random.Random()  # its own, since an agent may seed the shared one
 
     def _bounds(self) -> tuple[int, int]:
@@ -189,6 +203,42 @@ class CaptureSender(Sender[RawCapture]):
     def _has_unsent(self) -> bool:
         return bool(self._items or self._skipped)
 
+    def flush(self) -> None:
+        super().flush()
+        self._note_unsent()
+
+    def _note_unsent(self) -> None:
+        """Leave the batches that would count what is unsent, should this process end now.
+
+        They have their own numbers, so the hub ignores one that it has in fact received.
+        """
+        with self._lock:
+            if not self._has_unsent():
+                self._left_behind.withdraw()
+                return
+            posting = self._posting or _Posting(0, 0, Counter())
+            counts = (
+                posting.skipped + Counter(primary_exited=posting.captures),
+                self._skipped
+                - posting.skipped
+                + Counter(primary_exited=self._items - posting.items),
+            )
+            batches = [
+                self._head(self._sequence + later, skipped)
+                for later, skipped in enumerate(counts)
+                if skipped
+            ]
+            self._left_behind.leave(self._id, batches)
+
+    def _head(self, sequence: int, skipped: Counter[str]) -> dict[str, Any]:
+        head = {"format": CaptureBatch.FORMAT, "sender": self._id, "sequence": sequence}
+        return head | {"skipped": skipped}
+
+    def _report(self, batch: dict[str, Any]) -> bool:
+        """Send one that another process left behind."""
+        posts = [self._post(CAPTURES_PATH, json.dumps(batch).encode()) for _ in self._attempts(1)]
+        return posts[0][0] in (202, *BAD_BATCH)
+
     def _tend(self) -> float:
         """An empty batch fetches the rules, and carries the counts and the handshake."""
         while self.rules is None and not self._is_stopped:  # no capture may leave before them
@@ -196,6 +246,11 @@ class CaptureSender(Sender[RawCapture]):
             if self.rules is None:
                 time.sleep(LONGEST_PAUSE)
         now = time.monotonic()
+        if self._left_behind.has_note:
+            self._note_unsent()
+        elif now >= self._notes_due:
+            self._notes_due = now + _COUNTS_SECONDS
+            self._left_behind.report(self._report)
         has_counts = self._skipped and (self._is_flushing or now >= self._counts_due)
         if not self._queue and (has_counts or now >= self._handshake_due):
             self._send([])
@@ -205,10 +260,12 @@ class CaptureSender(Sender[RawCapture]):
         captures, runs = self._written(batch)
         with self._lock:
             skipped = self._skipped.copy()
-        self._sequence += 1
-        head = {"format": CaptureBatch.FORMAT, "sender": self._id, "sequence": self._sequence}
+            self._sequence += 1
+            self._posting = _Posting(len(batch), len(runs), skipped)
+            if self._left_behind.has_note:
+                self._note_unsent()
         body = b'%b,"agent":%b,"captures":[%b],"runs":[%b]}' % (
-            json.dumps(head | {"skipped": skipped}, separators=(",", ":")).encode()[:-1],
+            json.dumps(self._head(self._sequence, skipped), separators=(",", ":")).encode()[:-1],
             self._handshake_if_due(),
             b",".join(captures),
             b",".join(runs),
@@ -216,9 +273,11 @@ class CaptureSender(Sender[RawCapture]):
         count = len(runs)
         for copies in (batch, captures, runs):
             copies.clear()  # the hub may be away for long, and the body holds it all again
-        if self._deliver(body):
-            with self._lock:
-                self._skipped -= skipped
+        is_taken = self._deliver(body)
+        with self._lock:
+            self._posting = None
+            self._skipped -= skipped if is_taken else Counter()
+        if is_taken:
             if count:
                 process.count("captures_sent", count)
         else:

@@ -27,7 +27,7 @@ async def outage(redis_url, agent_name, tmp_path, monkeypatch):
         config = Config(
             name=agent_name,
             redis_url=redis_url,
-            data_dir=tmp_path,
+            data_dir=str(tmp_path),
             primary={"url": "http://127.0.0.1:1"},
             archive={"queue_bytes": "8KiB"},
             **settings,
