@@ -26,11 +26,19 @@ _LABEL = re.compile(
 )
 # Fields of a JSON response that are about the request or the run, and not for the user.
 _BOOKKEEPING = re.compile(
-    r"id|(?:request|run|trace|span|session|conversation|thread|message|invocation|call)_?id"
-    r"|.*(?:_at|_ms|_tokens|timestamp|version|metadata)|created|build|model|usage|tokens|latency"
-    r"|elapsed|debug|(?:tool|function)_?(?:call|response|result)?s?|reasoning|thinking|thoughts?",
+    r"(?:request|run|trace|span|session|conversation|thread|message|invocation|call)_?id"
+    r"|(?:creat|updat|start|finish|complet|end|generat|process|receiv|respond|answer)ed_?at"
+    r"|.*(?:_ms|_tokens|timestamp|version|metadata|_duration|eval_count|fingerprint|_index)"
+    r"|(?:elapsed|latency|took).{0,12}|(?:response|processing)_?time|(?:finish|stop|done)_?reason"
+    r"|created|build|usage|tokens|cost_usd|service_tier|sequence_number|seq|meta|trace|debug"
+    r"|(?:tool|function)_?(?:call|response|result)?s?|reasoning|thinking|thoughts?",
     re.IGNORECASE,
 )
+# These are so only of the response itself, or of a message. A product has an id and a model too.
+_OF_A_RESPONSE = {"id", "model", "duration"}
+_OF_A_MESSAGE = {*_OF_A_RESPONSE, "object", "role", "index", "provider"}
+_MESSAGE_FIELDS = {"content", "parts", "choices", "message", "delta", "text"}
+_LINK = re.compile(r"https?://\S+")
 _MAX_DEPTH = 8
 
 
@@ -107,7 +115,29 @@ def _told(run: Run, response: Response, limit: int) -> Json:
             said.setdefault(_unspaced(each), each)
     if any(_unspaced(answer) in each for each in [*said][1:]):
         del said[_unspaced(answer)]
-    return "\n".join(said.values())
+    return "\n".join([*said.values(), *_figures(events or [], "".join(said))])
+
+
+def _figures(events: list[Event], said: str) -> Iterator[str]:
+    """The numbers and links of a stream. A field that recurs is part of its framing."""
+    found: dict[tuple[str, str], list[Json]] = defaultdict(list)
+    for event in events:
+        if isinstance(event.data, dict) and not (event.is_error or event.incidental):
+            for name, value in _leaves(_without_bookkeeping(event.data, 0), ""):
+                found[event.kind, name].append(value)
+    for (_, name), (value, *others) in found.items():
+        is_link = isinstance(value, str) and _LINK.fullmatch(value) and value not in said
+        if not others and (is_link or type(value) in (int, float)):
+            yield f"{name}: {value}"
+
+
+def _leaves(value: Json, name: str) -> Iterator[tuple[str, Json]]:
+    if isinstance(value, dict):
+        for key, item in value.items():
+            if not _LABEL.fullmatch(key) and key != "index":
+                yield from _leaves(item, f"{name}.{key[:64]}".lstrip("."))
+    else:
+        yield name, value
 
 
 def _without_bookkeeping(value: Json, depth: int) -> Json:
@@ -116,7 +146,8 @@ def _without_bookkeeping(value: Json, depth: int) -> Json:
     if isinstance(value, list):
         return [_without_bookkeeping(item, depth + 1) for item in value]
     if isinstance(value, dict):
-        kept = (key for key in value if not _BOOKKEEPING.fullmatch(key[:100]))
+        own = _OF_A_MESSAGE if value.keys() & _MESSAGE_FIELDS else () if depth else _OF_A_RESPONSE
+        kept = (k for k in value if k.lower() not in own and not _BOOKKEEPING.fullmatch(k[:100]))
         return {key: _without_bookkeeping(value[key], depth + 1) for key in kept}
     return value
 

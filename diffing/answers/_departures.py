@@ -165,8 +165,9 @@ def _departures(answer: _Answer, reference: _Answer) -> dict[str, float]:
     lost = usual_facts - facts - (usually_given - given)
     apart = distance(ours, usual)
     is_reordered = facts == usual_facts and ours.facts != usual.facts
+    is_respelled = ours.facts == usual.facts and ours.text != usual.text  # a sign, a dot, capitals
     shown: dict[str, float] = {
-        "differs": bool(ours.words != usual.words or other or lost or is_reordered),
+        "differs": bool(ours.words != usual.words or other or lost or is_reordered or is_respelled),
         "further": round(apart, 3),
         "unrelated": apart >= _UNRELATED,
         "shorter": len(ours.words) * _LENGTH_FACTOR < len(usual.words),

@@ -19,7 +19,7 @@ _HAN = "\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003134f"
 _UNSPACED = f"\u0e00-\u0fff\u1000-\u109f\u1780-\u17ff\u3041-\u30fa\u30fc{_HAN}"
 # Vowel signs and accents, which `\w` leaves out.
 _MARKS = "\u0300-\u036f\u0591-\u05bd\u05bf-\u05c7\u064b-\u065f\u0900-\u0963\u0970-\u0dff"
-_SYMBOLS = "$%£¥\u20a0-\u20c0\u2600-\u27bf\U0001f300-\U0001faff"
+_SYMBOLS = "<>+≤≥≠$%£¥\u20a0-\u20c0\u2600-\u27bf\U0001f300-\U0001faff"
 _LETTERS = rf"(?:[^\W\d_{_UNSPACED}]|[{_MARKS}])+"
 _TOKEN = re.compile(rf"([{_UNSPACED}]+)|({_LETTERS}(?:'{_LETTERS})?|[{_SYMBOLS}])")
 _IS_HAN, _IS_UNSPACED = re.compile(f"[{_HAN}]"), re.compile(f"[{_UNSPACED}]")
@@ -54,6 +54,7 @@ class Fact(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class AnswerSignals:
+    text: str  # without its layout
     words: tuple[str, ...]  # in order and in lower case, without the facts
     phrases: tuple[str, ...]  # pairs of words, from the opening
     facts: tuple[Fact, ...]  # in order
@@ -64,10 +65,11 @@ class AnswerSignals:
 
 def signals_of(text: str) -> AnswerSignals:
     """The signals of one answer. Give it redacted text if its words will be kept or shown."""
-    text = _plain(text)
+    written, text = " ".join(text.split()), _plain(text)
     words = tuple(_words(text))
     spaced = [word for word in words[:_OPENING] if not is_unspaced(word)]
     return AnswerSignals(
+        written,
         words,
         tuple(map(" ".join, pairwise(spaced))),
         tuple(_facts(text)),

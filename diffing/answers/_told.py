@@ -11,13 +11,14 @@ from shadow_core.record import Json
 from shadow_core.run import Run
 
 _MAX_DEPTH = 12
+_LONGEST_VALUE = 300  # characters beside an answer; more that is no prose is a vector or a file
 
 
 def told(run: Run, primary: Run | None = None) -> str:
     """The answer, and whatever else the response or the transcript says.
 
-    A JSON response is read in the fields where `primary`'s says something, and wherever else it
-    holds prose. So a new field with a trace's name or a status changes nothing.
+    A JSON response is read in the fields that `primary`'s has too, and wherever else it holds
+    prose. So a new field with a trace's name or a status changes nothing.
     """
     primary = primary or run
     if run.told is None or primary.told is None:
@@ -27,13 +28,28 @@ def told(run: Run, primary: Run | None = None) -> str:
     if isinstance(run.told, str):
         return _readable(run.told)
     fields, usual = _fields(run.told), _fields(primary.told)
+    for place in [place for place, text in usual.items() if _is_signature(text, primary)]:
+        fields.pop(place, None)
     if is_whole_body(primary):
         said = (place for place, text in fields.items() if place in usual or is_prose(text))
         return "\n".join(f"{place}: {fields[place]}" for place in said)
     places = [place for place, text in usual.items() if text == primary.answer and place in fields]
     answer = fields[places[0]] if places else run.answer or ""
-    others = (text for text in fields.values() if is_prose(text) and text != answer)
-    return "\n".join(filter(None, [_readable(answer), *others]))
+    lines = [_readable(answer)]
+    for place, text in fields.items():
+        if text == answer or text in ("", "null"):
+            continue
+        if is_prose(text) and any(map(str.isalpha, text)):
+            lines.append(text)
+        elif place in usual and len(text) <= _LONGEST_VALUE:
+            lines.append(f"{place}: {text}")
+    return "\n".join(filter(None, lines))
+
+
+def _is_signature(text: str, run: Run) -> bool:
+    """A field that names the version, build or model differs by design, and tells the side."""
+    names = {run.version, run.build, *(turn.model for turn in run.turns)}
+    return bool(text) and text in names
 
 
 def continuations_differ(comparison: Comparison) -> bool:

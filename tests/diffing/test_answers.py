@@ -207,3 +207,49 @@ def test_a_response_that_gains_a_field_is_unchanged(usual, gained):
 def test_a_gained_field_hides_no_change_in_the_others():
     usual, changed = responding({"kind": "billing"}), responding({"kind": "spam", "message": "ok"})
     assert any("spam" in line for line in lines(gate_on([(usual, changed, usual)] * 60)))
+
+
+def streaming(*events):
+    body = "".join(f"data: {json.dumps(event)}\n\n" for event in ({"delta": "Pay."}, *events))
+    return responding(body, "Pay.", kind="text/event-stream")
+
+
+def beside(**fields):
+    return responding({"answer": "Here you are.", **fields})
+
+
+@pytest.mark.parametrize(
+    ("usual", "changed"),
+    [
+        (beside(price=12), beside(price=1200)),
+        (beside(url="https://a.example/pay"), beside(url="https://b.example/pay")),
+        (beside(claim={"decision": "approve"}), beside(claim={"decision": "deny"})),
+        (beside(approved=True), beside(approved=False)),
+        (beside(car={"model": "Polo"}), beside(car={"model": "Golf"})),
+        (responding({"products": [{"id": "p1"}]}), responding({"products": [{"id": "p2"}]})),
+        (responding({"starts_at": "2026-01-02"}), responding({"starts_at": "2026-01-03"})),
+        (streaming({"type": "quote", "price": 5}), streaming({"type": "quote", "price": 500})),
+        (streaming({"url": "https://a.example"}), streaming({"url": "https://b.example"})),
+        ("SELECT * FROM t WHERE a > 1", "SELECT * FROM t WHERE a < 1"),
+        ("return a * b", "return a / b"),
+        ("Take 1.500 mg.", "Take 1500 mg."),
+        ("It has shipped.", "IT HAS SHIPPED!!!"),
+        ("3. ", "4. "),
+    ],
+)
+def test_a_change_outside_the_words_of_an_answer_is_held(usual, changed):
+    assert lines(gate_on((usual, usual if n % 10 else changed, usual) for n in range(60)))
+
+
+def test_what_a_response_says_of_itself_is_not_told():
+    def completion(n):
+        choice = {"index": 0, "message": {"role": "assistant", "content": "Hi."}, "logprobs": None}
+        about = {"id": f"c{n}", "model": f"m{n}", "created": n, "system_fingerprint": f"fp_{n}"}
+        more = {"took": n, "duration": n, "served_by": f"v{n}", "context": [*range(n, 200)]}
+        run = responding({"object": "chat.completion", "choices": [choice], **about, **more})
+        run.version = f"v{n}"
+        return run
+
+    assert told(completion(1)) == told(completion(2), completion(1)) == "Hi."
+    chunks = [{"index": 0, "created": 1, "usage": {"total": 5}}, {"n": 1}, {"n": 2}]
+    assert told(streaming(*chunks)) == "Pay."
