@@ -20,11 +20,9 @@ def stray_writes(candidate: Handshake | None) -> list[ReviewItem]:
             kind="unseen",
             detail=(
                 f"{count:,} so far, all simulated. They were made on a worker thread, after their "
-                "request had ended, or at the start. The candidate's log names the first."
-            ),
-            action=(
+                "request had ended, or at the start. The candidate's log names the first.\n"
                 "Wrap that work in `dryrun.hold()`, so that it is compared. If no request causes "
-                f"it, read its code and run `shadowlane accept {KEY}`"
+                "it, read its code and accept it."
             ),
             parts=[candidate.build],
         )

@@ -16,6 +16,7 @@ from diffing.gate._answers import note_answers
 from diffing.gate._counts import Count, RequestCounts, observe, tally
 from diffing.gate._decide import decide
 from diffing.gate._ranking import add_findings
+from diffing.gate._unrecorded import unrecorded_keys
 from diffing.gate._verdict import TrafficStatus, Verdict
 from shadow_core.config.policy import Policy
 from shadow_core.run import Run
@@ -77,9 +78,9 @@ def evidence_of(
     comparison = compare(primary, candidate, control, policy)
     digest = _digest(request) if request and conversation is None else None
     answers = compare_answers(comparison, primary.opening or [], policy.redactor())
-    return CaptureEvidence(
-        comparison, observe(comparison, policy), conversation, digest, [answers] if answers else []
-    )
+    counts = observe(comparison, policy)
+    counts.tools += unrecorded_keys(comparison)
+    return CaptureEvidence(comparison, counts, conversation, digest, [answers] if answers else [])
 
 
 def _digest(request: Request) -> str:

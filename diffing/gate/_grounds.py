@@ -8,6 +8,7 @@ from diffing.gate._accepts import Scope
 from diffing.gate._checks import ALPHA
 from diffing.gate._counts import USED, WRITTEN_BY_CANDIDATE
 from diffing.gate._ratios import STALLED, UNIT, totals_of
+from diffing.gate._unrecorded import KEYS_ONLY, OPAQUE, named_in
 from diffing.gate._verdict import TrafficStatus, Verdict, percent
 from shadow_core.config.policy import Policy
 
@@ -59,6 +60,10 @@ def unseen(
             yield f"The config leaves out {_some(tool.ignore)} in the writes of {name}."
         if label(name) in tools and tool.free_text:
             yield f"The wording of {_some(tool.free_text)} in the writes of {name} is not compared."
+    if opaque := [*named_in(counts, OPAQUE)]:
+        yield f"Only the class of {_some(opaque)} could be recorded, so its value is not compared."
+    if memories := [*named_in(counts, KEYS_ONLY)]:
+        yield f"Saves to a framework's {_some(memories)} are compared by key, and not by content."
     if skipped := [f"{times:,} as {why}" for why, times in status.skipped.items() if times]:
         yield f"Requests were skipped: {_some(skipped)}."
     checks = {check.name: check for check in verdict.checks}

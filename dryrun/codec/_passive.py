@@ -41,7 +41,7 @@ _IN_MEMORY = frozenset(
 )
 
 
-def _origin(cls: type) -> tuple[str, str]:
+def origin_of(cls: type) -> tuple[str, str]:
     return str(cls.__module__).partition(".")[0], cls.__name__
 
 
@@ -102,7 +102,7 @@ def entries_of(value: Any) -> dict[Any, Any] | None:
     for base in (dict, collections.OrderedDict):
         if _iterates_as(cls, base):
             return dict(base.items(value))
-    if _origin(cls) in _IN_MEMORY:
+    if origin_of(cls) in _IN_MEMORY:
         return dict(value)
     if cls is types.MappingProxyType:
         return entries_of(gc.get_referents(value)[0])
@@ -135,7 +135,7 @@ def items_of(value: Any) -> list[Any] | None:
 def left_in(iterator: Any) -> list[Any] | None:
     """What an iterator over a built-in container has yet to give. None for any other value."""
     cls = type(iterator)
-    if _origin(cls) == ("pydantic_core", "ValidatorIterator"):  # a model's `Iterable` field
+    if origin_of(cls) == ("pydantic_core", "ValidatorIterator"):  # a model's `Iterable` field
         inner = (left_in(each) for each in gc.get_referents(iterator))
         return next((each for each in inner if each is not None), None)
     if cls not in _ITERATORS:
@@ -148,7 +148,7 @@ def left_in(iterator: Any) -> list[Any] | None:
 @functools.lru_cache(maxsize=1024)
 def may_load(cls: type) -> bool:
     """Whether a serializer that looks at such a value could consume it or make it load."""
-    if _origin(cls) == ("numpy", "ndarray") or _origin(cls)[0] == "ipaddress":
+    if origin_of(cls) == ("numpy", "ndarray") or origin_of(cls)[0] == "ipaddress":
         return False
     hooks = ("__getattr__", "__iter__", "__next__", "__getitem__")
     forwards = any("__class__" in vars(base) for base in cls.__mro__[:-1])

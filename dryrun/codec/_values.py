@@ -27,6 +27,7 @@ from collections.abc import Callable, Mapping
 from types import MemberDescriptorType
 from typing import Any, TypeVar, get_args
 
+from dryrun.codec._contents import contents_of
 from dryrun.codec._models import Detacher, Withheld, is_built_in
 from dryrun.codec._passive import (
     attributes_of,
@@ -50,7 +51,7 @@ _MANY_ITEMS = 32  # from here on, a container is copied in slices
 _SLICE_BYTES = 2**15  # also how much is copied between two looks at the clock
 _SCALARS = frozenset({int, bool, type(None)})
 _ITERATOR = "iterator"
-_OBJECT_BYTES = 4096  # a larger object is a service or a cache, and no value
+_OBJECT_BYTES = 2**15  # a larger object is a service or a cache, and no value
 
 Place = tuple["Place", str | int] | None  # the parent's place and the step from there
 
@@ -265,7 +266,16 @@ class Encoder:
             if issubclass(cls, base):
                 return self.encode(to_text(value))
         self.types[key] = OPAQUE
+        if self._opens and (contents := contents_of(value)) is not None:
+            return self._contents(contents, depth)
         return self._object(value, depth)
+
+    def _contents(self, contents: Any, depth: int) -> Json:
+        """They are never revived, so their types need no note."""
+        inner = Encoder(self.limit - self.size, self._seconds)
+        copy = inner.encode(contents, None, depth)
+        self.size += inner.size
+        return copy
 
     def _object(self, value: Any, depth: int) -> Json:
         if self._opens:
@@ -355,7 +365,9 @@ class _DataOnly(Encoder):
 
     def _object(self, value: Any, depth: int) -> Json:
         cls: Any = type(value)
-        if names_a_secret(cls.__name__) or defines(cls, "__call__", "__iter__", "__getattr__"):
+        if names_a_secret(cls.__name__) or defines(cls, "__call__", "__next__", "__getattr__"):
+            raise TooLarge
+        if defines(cls, "__iter__") and not is_own_class(cls, ""):  # such as a query set
             raise TooLarge
         shows_private = is_own_class(cls, "") and not is_row(cls)
         stored = {
