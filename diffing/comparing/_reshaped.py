@@ -1,0 +1,193 @@
+"""Tools that were renamed, merged or split, as one request's calls suggest.
+
+A guess excuses nothing. The calls are compared through it, so a wrong amount still shows, and it
+holds the pass until the config or a person confirms it.
+"""
+
+import hashlib
+import json
+import re
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from diffing.comparing._calls import DiffedCall, as_other_calls
+from diffing.comparing._findings import Finding, label
+from shadow_core.arguments import normalise
+from shadow_core.config.policy import Policy
+from shadow_core.record import Json
+from shadow_core.run import Run
+from shadow_core.same_as import SameAs
+
+RESHAPED = "reshaped"
+
+_MAX_PAIRS = 2500
+_NAME = re.compile(r"[\w.-]{1,64}")
+_WORD = re.compile(r"[A-Za-z_-]{1,32}")  # so that no id or address gets into a config line
+_SELECTORS = frozenset({"action", "op", "operation", "command", "kind", "type", "mode", "method"})
+
+
+class Reshaped(NamedTuple):
+    primary: list[DiffedCall]
+    shadow: list[DiffedCall]
+    findings: list[Finding]
+
+
+@dataclass
+class _Whole:
+    """A call, and the calls of the other version that it seems to stand for."""
+
+    call: DiffedCall
+    parts: list[tuple[DiffedCall, dict[str, str]]] = field(default_factory=list)
+
+    def unexplained(self) -> set[str]:
+        return _values(self.call).keys() - {n for _, names in self.parts for n in names.values()}
+
+
+def reshaped(
+    primary: Run, ours: list[DiffedCall], shadow: Run, theirs: list[DiffedCall], policy: Policy
+) -> Reshaped:
+    """Both sides' calls, with each guess applied."""
+    old, new = _only_in(primary, ours, shadow, theirs), _only_in(shadow, theirs, primary, ours)
+    if not 0 < len(old) * len(new) <= _MAX_PAIRS:
+        return Reshaped(ours, theirs, [])
+    findings, replaced = [], {}
+    for whole in _wholes(old, new):
+        same_as = [*_entries(whole)]
+        replaced[id(whole.call)] = as_other_calls(whole.call, same_as, policy)
+        findings.append(_finding(whole.call, same_as))
+    sides = (
+        [part for call in calls for part in replaced.get(id(call), [call])]
+        for calls in (ours, theirs)
+    )
+    return Reshaped(next(sides), next(sides), findings)
+
+
+def _only_in(
+    run: Run, calls: list[DiffedCall], other: Run, others: list[DiffedCall]
+) -> list[DiffedCall]:
+    """The calls of tools that the other version does not have. Not using one is another matter."""
+    lists = [(run.offered, other.offered), (run.code, other.code)]
+    lacking = {name for own, theirs in lists if own and theirs for name in {*own} - {*theirs}}
+    lacking -= {*other.offered}
+    if other.code and run.code and other.code.keys() == run.code.keys():
+        lacking -= other.code.keys()  # the same tools, of which another agent was offered others
+    used = {call.tool.name for call in others}
+    return [
+        call
+        for call in calls
+        if call.call.tool in lacking and call.tool.name not in used and not call.call.handoff
+        if isinstance(call.call.arguments, dict)
+        if all(map(_NAME.fullmatch, (call.call.tool, *call.call.arguments)))
+    ]
+
+
+def _wholes(old: list[DiffedCall], new: list[DiffedCall]) -> list[_Whole]:
+    likeness = {
+        (i, j): score
+        for i, ours in enumerate(old)
+        for j, theirs in enumerate(new)
+        if ours.write == theirs.write and (score := _likeness(ours, theirs))
+    }
+    old_left, new_left = dict(enumerate(old)), dict(enumerate(new))
+    pairs = [
+        (old_left.pop(i), new_left.pop(j))
+        for i, j in sorted(likeness, key=likeness.__getitem__, reverse=True)
+        if i in old_left and j in new_left
+    ]
+    wholes = []
+    for ours, theirs in pairs:
+        merged, split = _grown(theirs, ours, old_left), _grown(ours, theirs, new_left)
+        whole, left = (split, new_left) if split.parts[1:] else (merged, old_left)
+        for index in [i for i, call in left.items() if any(call is p for p, _ in whole.parts)]:
+            del left[index]
+        wholes.append(whole)
+    return wholes
+
+
+def _grown(call: DiffedCall, first: DiffedCall, unpaired: dict[int, DiffedCall]) -> _Whole:
+    """Another call is a part only if it explains an argument. Otherwise it is just missing."""
+    whole = _Whole(call, [(first, _names(first, call))])
+    for other in unpaired.values():
+        is_new = all(other.tool.name != part.tool.name for part, _ in whole.parts)
+        if is_new and other.write == call.write:
+            names = _names(other, call)
+            if whole.unexplained() & {*names.values()}:
+                whole.parts.append((other, names))
+    whole.parts.sort(key=lambda part: part[0].index)
+    return whole
+
+
+def _values(call: DiffedCall) -> dict[str, Hashable]:
+    given = call.call.arguments.items()
+    return {name: normalise([value]) for name, value in given if value is not None}
+
+
+def _names(part: DiffedCall, whole: DiffedCall) -> dict[str, str]:
+    """The whole's name for each of the part's arguments: the same, or else that of its value."""
+    theirs, own = _values(part), _values(whole)
+    names = {name: name for name in theirs if name in own}
+    for name, value in theirs.items():
+        free = [n for n in own if own[n] == value and n not in names.values()]
+        if name not in names and free:
+            names[name] = max(free, key=lambda each: len(_words(each) & _words(name)))
+    return names
+
+
+def _likeness(ours: DiffedCall, theirs: DiffedCall) -> float:
+    """Zero if they have nothing in common. Words in the names only break ties."""
+    a, b, names = _values(ours), _values(theirs), _names(ours, theirs)
+    score = sum(a[name] == b[other] for name, other in names.items()) + (a.keys() == b.keys()) / 2
+    said = (" ".join(map(str, [c.call.tool, *_selectors(c, o, {}).values()])) for c, o in
+            ((ours, theirs), (theirs, ours)))  # fmt: skip
+    return score and score + min(len(_words(next(said)) & _words(next(said))), 4) / 10
+
+
+def _words(name: str) -> set[str]:
+    return {word.lower()[:5] for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)}
+
+
+def _selectors(call: DiffedCall, other: DiffedCall, matched: dict[str, str]) -> dict[str, Json]:
+    """Arguments such as `action="cancel"`, which say what the other tool's name says."""
+    return {
+        name: value
+        for name, value in call.call.arguments.items()
+        if name not in matched and isinstance(value, str) and _WORD.fullmatch(value)
+        if name in _SELECTORS or _words(value) & _words(other.call.tool)
+    }
+
+
+def _entries(whole: _Whole) -> Iterator[SameAs]:
+    own = _values(whole.call)
+    for part, names in whole.parts:
+        if whole.parts[1:]:
+            yield SameAs(part.tool.name, arguments=names)
+            continue
+        when = _selectors(whole.call, part, {v: k for k, v in names.items()})
+        adds = _selectors(part, whole.call, names)
+        ours, theirs = whole.unexplained() - when.keys(), _values(part).keys() - {*names, *adds}
+        if len(ours) == len(theirs) == 1:  # renamed, and with another value
+            names = names | {theirs.pop(): ours.pop()}
+        renamed = {name: mine for name, mine in names.items() if name != mine and mine in own}
+        yield SameAs(part.tool.name, when, renamed, adds)
+
+
+def _finding(call: DiffedCall, same_as: list[SameAs]) -> Finding:
+    """Its `remedy` is the guess, as JSON. Each guess has a key of its own."""
+    entries = [{key: value for key, value in e.to_dict().items() if value} for e in same_as]
+    guess = json.dumps({"tool": call.tool.name, "same_as": entries}, sort_keys=True)
+    tool, others = label(call.tool.name), " and ".join(f"`{label(e.tool)}`" for e in same_as)
+    key = f"{RESHAPED}:{tool}:{hashlib.sha256(guess.encode()).hexdigest()[:8]}"
+    title = f"`{tool}` seems to stand for {others}"
+    return Finding(key, title, RESHAPED, tool, write=call.write, remedy=guess, detail=call.place)
+
+
+def read_guess(finding: Finding) -> tuple[str, list[dict[str, Json]]]:
+    guess = json.loads(finding.remedy or "{}")
+    return guess["tool"], guess["same_as"]
+
+
+def reshaped_writes(findings: list[Finding]) -> set[str]:
+    """The write tools that a run has used, under one version's name or the other's."""
+    guesses = [read_guess(f) for f in findings if f.kind == RESHAPED and f.write]
+    return {label(name) for tool, each in guesses for name in (tool, *(e["tool"] for e in each))}
