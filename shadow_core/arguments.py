@@ -17,6 +17,7 @@ from typing import Literal, NamedTuple
 
 from shadow_core.errors import RecordError
 from shadow_core.record import Json, Record
+from shadow_core.sql import only_reads, parsed_form
 
 
 @dataclass(slots=True)
@@ -28,6 +29,12 @@ class ArgumentRules(Record):
     tolerance: dict[str, float] = field(default_factory=dict)
     case_insensitive: list[str] = field(default_factory=list)
     free_text: list[str] = field(default_factory=list)
+    sql: str | None = None  # an argument's name, and no path
+
+    def is_query(self, arguments: Json) -> bool:
+        """Whether the SQL in these arguments surely changes nothing."""
+        given = arguments.get(self.sql) if isinstance(arguments, dict) else arguments
+        return self.sql is not None and only_reads(given)
 
 
 MAX_DEPTH = 64
@@ -78,6 +85,10 @@ class Scope:
         ]
         self.active = inherited | {rule: amount for steps, rule, amount in pending if not steps}
 
+    @property
+    def has_sql(self) -> bool:
+        return any(rule == "sql" for _, rule, _ in self._pending)
+
     def child(self, step: str | int) -> "Scope | None":
         pending = []
         for steps, rule, amount in self._pending:
@@ -107,6 +118,7 @@ def scope_of(rules: ArgumentRules) -> Scope | None:
         *((path, "unordered", 0.0) for path in rules.unordered),
         *((path, "case_insensitive", 0.0) for path in rules.case_insensitive),
         *((path, "free_text", 0.0) for path in rules.free_text),
+        *([(rules.sql, "sql", 0.0)] if rules.sql else []),
         *((path, "tolerance", amount) for path, amount in rules.tolerance.items()),
     ]
     return _compiled(tuple(entries)) if entries else None
@@ -146,6 +158,9 @@ def _normal(value: object, scope: Scope | None, depth: int) -> Hashable:
         if isinstance(value, str):
             if scope is None:
                 return text
+            if "sql" in scope.active:  # no other rule may blur it
+                form = parsed_form(text)
+                return text if form is None else _normal(form, None, depth)
             if "free_text" in scope.active:
                 return Mark.PROSE if text.strip() else ""
             return text.casefold() if "case_insensitive" in scope.active else text

@@ -10,6 +10,7 @@ from shadow_core.errors import RecordError
 from shadow_core.record import Record
 from shadow_core.reuse import Reuse
 from shadow_core.run import Blocked, Call, Mode, Run, ToolKind
+from shadow_core.same_as import SameAs
 from shadow_core.sent_requests import PutBack
 from shadow_core.traffic import Request, Response
 
@@ -38,6 +39,7 @@ MAX_ENVELOPE_BYTES = 64 * 2**20
 class DeclaredTool(Record):
     kind: ToolKind | None = None  # None: a framework's tool, of which the code says nothing
     origin: str = ""  # where it was declared or found, for `doctor`
+    read_if: bool = False  # a write, some of whose calls the code takes for reads
 
 
 @dataclass(slots=True)
@@ -107,6 +109,8 @@ class ToolPolicy(Record):
     aliases: list[str] = field(default_factory=list)  # its other names, in either version
     rules: ArgumentRules = field(default_factory=ArgumentRules)
     proposal: bool = False  # it runs only as a recorded call; any other ask for it waits
+    same_as: list[SameAs] = field(default_factory=list)
+    always_writes: bool = False  # some version declares it with no `read_if`, so none counts
 
 
 @dataclass(slots=True)

@@ -109,7 +109,7 @@ def parsed_form(sql: str) -> Json:
     """Its parts by name, without layout, comments or the case of names. None if it has none.
 
     `UPDATE t SET paid = 25 WHERE id = 7` is
-    `{"statement": "UPDATE t SET", "set": {"paid": 25}, "where": {"id": 7}}`.
+    `{"statement": "UPDATE t SET", "tables": "t", "set": {"paid": 25}, "where": {"id": 7}}`.
     """
     return _parsed_form(sql) if len(sql) <= MAX_CHARACTERS else None
 
@@ -137,10 +137,12 @@ class _Parts:
         for name in tree.find_all(exp.Identifier):
             if not name.quoted and not isinstance(name.parent, exp.Placeholder | exp.Parameter):
                 name.set("this", name.this.lower())
-        parts: dict[str, Json] = {}
+        tables = sorted({table.name for table in tree.find_all(exp.Table)})
+        parts: dict[str, Json] = {"tables": ", ".join(tables)}
         # A `?` or a `%s` gets its value by its place, so nothing may change places.
         if all(each.this for each in tree.find_all(exp.Placeholder)):
-            parts = {"where": self._where(tree), "set": self._set(tree), "values": self._rows(tree)}
+            parts["where"] = self._where(tree)
+            parts |= {"set": self._set(tree), "values": self._rows(tree)}
             if isinstance(tree, exp.Select):
                 parts["select"] = ", ".join(map(self._text, tree.expressions))
                 tree.set("expressions", [])

@@ -37,5 +37,11 @@ def with_writes(
         for name, tool in handshake.tools.items():
             if tool.kind == "write":
                 for each in (name, *policies.get(name, ToolPolicy()).aliases):
-                    policies[each] = replace(policies.get(each, ToolPolicy()), kind="write")
+                    known = policies.get(each, ToolPolicy())
+                    always = known.always_writes or not tool.read_if
+                    policies[each] = replace(known, kind="write", always_writes=always)
+    writes = {name for name, policy in policies.items() if policy.kind == "write"}
+    for name, policy in policies.items():
+        if any(each.tool in writes for each in policy.same_as):
+            policies[name] = replace(policy, kind="write")
     return policies

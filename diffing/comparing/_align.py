@@ -55,11 +55,11 @@ def align(primary: list[DiffedCall], shadow: list[DiffedCall]) -> list[Aligned]:
 
 
 def _tool(call: DiffedCall) -> Hashable:
-    return call.tool.name, call.call.handoff
+    return call.tool.name, call.call.handoff, call.write
 
 
 def _tool_and_effect(call: DiffedCall) -> Hashable:
-    return call.tool.name, call.call.handoff, call.effect
+    return _tool(call), call.effect
 
 
 def _grouped(
@@ -224,6 +224,14 @@ def leaves_by_path(value: Hashable, path: Path) -> Iterator[tuple[Path, Hashable
         yield path, value
 
 
+def _gave_same_rows(ours: DiffedCall, theirs: DiffedCall) -> bool:
+    """A query has many wordings, so what counts is what it really returned."""
+    calls = ours.call, theirs.call
+    ran = all(c.only_reads and c.outcome == "ok" and c.source in ("live", "tape") for c in calls)
+    known = not any(call.omitted or call.result is None for call in calls)
+    return ran and known and ours.call.result == theirs.call.result
+
+
 def _rows(primary: list[DiffedCall], shadow: list[DiffedCall], pairs: list[Pair]) -> list[Aligned]:
     """In the primary's order, with each extra call after the last pair that came before it."""
     partner, moved = dict(pairs), _moved(primary, shadow, pairs)
@@ -239,6 +247,8 @@ def _rows(primary: list[DiffedCall], shadow: list[DiffedCall], pairs: list[Pair]
     for i, call in enumerate(primary):
         other = shadow[partner[i]] if i in partner else None
         changes = differences(call.arguments, other.arguments) if other else []
+        if other and changes and _gave_same_rows(call, other):
+            changes = []
         rows.append(Aligned(call, other, changes, i in moved))
         rows += extras.get(i, ())
     return rows

@@ -1,13 +1,14 @@
 """A run's calls, made ready to compare: renamed, normalised, classified and within limits."""
 
-from collections.abc import Container, Hashable, Iterable
-from dataclasses import dataclass
+from collections.abc import Container, Hashable, Iterable, Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from shadow_core.arguments import Scope, normalise, scope_of
 from shadow_core.config.policy import Policy
 from shadow_core.errors import RecordError
 from shadow_core.run import Call, Run, ToolKind, agreed_kind
+from shadow_core.same_as import SameAs, stands_for
 
 _CHARACTERS_PER_VALUE = 8  # of JSON inside a string, which is parsed only after it is counted
 
@@ -60,17 +61,49 @@ def tools_of(runs: Iterable[Run], policy: Policy) -> dict[str, DiffedTool]:
                 said.setdefault(names[call.tool], set()).add(call.kind)
     tools = {}
     for called, name in names.items():
-        if config := policy.tools.get(name):
-            kind = agreed_kind(config.kind, *said[name])
-            scope = scope_of(config.argument_rules())
-            tools[called] = DiffedTool(name, kind, scope, bool(config.tolerance))
-        else:
-            tools[called] = DiffedTool(name, agreed_kind(*said[name]), None, False)
+        config = policy.tools.get(name)
+        kinds = {config and config.kind, *said[name]} - {None}
+        # A mapped tool of which nothing is said has the kind of those that it stands for.
+        for each in config.same_as if config and not kinds else ():
+            other = policy.tools.get(target := policy.tool_name(each.tool))
+            kinds.add(agreed_kind(other and other.kind, *said.get(target, ())))
+        tools[called] = _tool(name, agreed_kind(*kinds), policy)
     return tools
 
 
+def _tool(name: str, kind: ToolKind, policy: Policy) -> DiffedTool:
+    if config := policy.tools.get(name):
+        return DiffedTool(name, kind, scope_of(config.argument_rules()), bool(config.tolerance))
+    return DiffedTool(name, kind, None, False)
+
+
+def with_queries_marked(run: Run, policy: Policy) -> Run:
+    """A live run has no config, so it could not tell its queries from its writes."""
+    rules = {name: tool.argument_rules() for name, tool in policy.tools.items() if tool.sql}
+
+    def marked(call: Call) -> Call:
+        own = rules.get(policy.tool_name(call.tool))
+        return replace(call, only_reads=own.is_query(call.arguments)) if own else call
+
+    return replace(run, calls=[*map(marked, run.calls)]) if rules else run
+
+
+def is_write(call: Call, writes: Container[str]) -> bool:
+    return call.tool in writes and not (call.handoff or call.only_reads)
+
+
 def is_effect(call: Call, writes: Container[str]) -> bool:
-    return call.outcome == "ok" and not call.handoff and call.tool in writes
+    return call.outcome == "ok" and is_write(call, writes)
+
+
+def as_other_calls(call: DiffedCall, same_as: Sequence[SameAs], policy: Policy) -> list[DiffedCall]:
+    """The calls that it stands for. They keep its place, its kind and its result."""
+    parts = []
+    for name, arguments in stands_for(call.call.tool, call.call.arguments, same_as):
+        tool = _tool(policy.tool_name(name), call.tool.kind, policy)
+        made = replace(call.call, tool=name, arguments=arguments)
+        parts.append(replace(call, call=made, tool=tool, arguments=normalise(arguments, tool.scope)))
+    return parts
 
 
 def inside_effects(run: Run, writes: Container[str]) -> set[int]:
@@ -85,6 +118,8 @@ def inside_effects(run: Run, writes: Container[str]) -> set[int]:
 
 
 def diffed_calls(run: Run, tools: dict[str, DiffedTool], policy: Policy) -> list[DiffedCall]:
+    run = with_queries_marked(run, policy)
+    mappings = {name: tool.mapping() for name, tool in policy.tools.items() if tool.same_as}
     writes = {name for name, tool in tools.items() if tool.kind == "write"}
     inner = inside_effects(run, writes)
     calls = [
@@ -109,10 +144,10 @@ def diffed_calls(run: Run, tools: dict[str, DiffedTool], policy: Policy) -> list
             arguments = normalise(call.arguments, tool.scope)
         except RecordError as error:
             raise RunTooLargeError(f"call {index + 1}: {error}") from None
-        write = tool.kind == "write"
-        scored.append(
-            DiffedCall(call, index, turn, tool, arguments, write, is_effect(call, writes))
-        )
+        write, effect = is_write(call, writes), is_effect(call, writes)
+        own = DiffedCall(call, index, turn, tool, arguments, write, effect)
+        same_as = None if call.handoff else mappings.get(tool.name)
+        scored += as_other_calls(own, same_as, policy) if same_as else [own]
     return scored
 
 

@@ -118,6 +118,8 @@ def _changed(ours: DiffedCall, theirs: DiffedCall, changes: list[Difference]) ->
         a, b = _value_at(ours.arguments, change.path), _value_at(theirs.arguments, change.path)
         remedy = "unordered" if change.how == "order" else _remedy(a, b, ours)
         detail = f"{theirs.place}: {_quoted(a)} became {_quoted(b)}"
+        if ours.call.only_reads and not (ours.call.proposed or theirs.call.proposed):
+            detail += ", with another result"
         key = f"{kind}:{tool}:{path}"
         yield Finding(key, title, kind, tool, path, check, ours.write, remedy, detail, sizes)
 
@@ -151,6 +153,8 @@ def _value_at(value: Hashable, path: Path) -> Hashable:
 def _remedy(a: Hashable, b: Hashable, call: DiffedCall) -> str | None:
     """None that would leave a write unchecked: no code is prose, and some value must remain."""
     if not isinstance(a, str) or not isinstance(b, str):
+        return None
+    if call.tool.scope and call.tool.scope.has_sql:
         return None
     if a.casefold() == b.casefold():
         return "case_insensitive"

@@ -12,7 +12,9 @@ from diffing.comparing._calls import (
     diffed_calls,
     inside_effects,
     is_effect,
+    is_write,
     tools_of,
+    with_queries_marked,
 )
 from diffing.comparing._changed_code import changed_reads
 from diffing.comparing._changes import call_findings, order_findings
@@ -26,12 +28,13 @@ from diffing.comparing._history import history_finding
 from diffing.comparing._minted import align_with_minted_ids
 from diffing.comparing._model_output import model_findings
 from diffing.comparing._proposals import all_with_proposals, proposal_findings
+from diffing.comparing._reshaped import reshaped
 from diffing.comparing._rules import rule_findings
 from diffing.comparing._state import RunState, further_state_findings, state_findings
 from shadow_core.config.policy import Policy
 from shadow_core.model_requests import RequestDifference, first_difference
 from shadow_core.record import Record
-from shadow_core.run import Run, RunError
+from shadow_core.run import Call, Run, RunError
 
 RUNAWAY = 3  # times the primary's
 # Findings for a figure that the primary has and this run lacks. They never count toward a fail.
@@ -89,6 +92,9 @@ class Comparison(Record):
         control, primary = self.control and self.control.version, self.primary.version
         return bool(self.control_erred and control and primary and control != primary)
 
+    def is_write(self, call: Call) -> bool:
+        return is_write(call, self.writes)
+
     def effects(self, run: Run) -> list[int]:
         """The indices of the calls that are effects, in one of this comparison's runs."""
         inner = inside_effects(run, self.writes)
@@ -114,6 +120,7 @@ def _compare(primary: Run, candidate: Run, control: Run | None, policy: Policy) 
     ):
         control = replace(control, error=RunError("unusable", "it recorded no turn and no call"))
     runs = all_with_proposals([primary, candidate, *([control] if control else [])], policy)
+    runs = [with_queries_marked(run, policy) for run in runs]
     primary, candidate, control = runs[0], runs[1], control and runs[2]
     tools = tools_of(runs, policy)
     calls = [diffed_calls(run, tools, policy) for run in runs]
@@ -203,16 +210,19 @@ def _diff(
 ) -> Diff:
     if primary.recorded_nothing and shadow.recorded_nothing:
         return Diff(False, False, 1.0, findings=distinct(list(error_findings(shadow, primary))))
-    rows = align_with_minted_ids(ours, theirs)
+    guessed = reshaped(primary, ours, shadow, theirs, policy)
+    rows = align_with_minted_ids(guessed.primary, guessed.shadow)
     findings = distinct(
         [
             *error_findings(shadow, primary),
+            *guessed.findings,
             *call_findings(rows),
             *proposal_findings(rows, primary),
             *order_findings(rows),
             *model_findings(shadow, primary),
             *(f for f in conduct_findings(shadow, theirs, policy) if f.key not in usual),
             *rule_findings(shadow, theirs, policy),
+            *(rule_findings(shadow, guessed.shadow, policy) if guessed.findings else ()),
             *form_findings(shadow, primary, policy),
             *content_findings(shadow, primary, policy),
             *runaway_findings(shadow, primary),

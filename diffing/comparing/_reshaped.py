@@ -56,11 +56,11 @@ def reshaped(
         same_as = [*_entries(whole)]
         replaced[id(whole.call)] = as_other_calls(whole.call, same_as, policy)
         findings.append(_finding(whole.call, same_as))
-    sides = (
+    ours, theirs = (
         [part for call in calls for part in replaced.get(id(call), [call])]
         for calls in (ours, theirs)
     )
-    return Reshaped(next(sides), next(sides), findings)
+    return Reshaped(ours, theirs, findings)
 
 
 def _only_in(
@@ -138,9 +138,11 @@ def _likeness(ours: DiffedCall, theirs: DiffedCall) -> float:
     """Zero if they have nothing in common. Words in the names only break ties."""
     a, b, names = _values(ours), _values(theirs), _names(ours, theirs)
     score = sum(a[name] == b[other] for name, other in names.items()) + (a.keys() == b.keys()) / 2
-    said = (" ".join(map(str, [c.call.tool, *_selectors(c, o, {}).values()])) for c, o in
-            ((ours, theirs), (theirs, ours)))  # fmt: skip
-    return score and score + min(len(_words(next(said)) & _words(next(said))), 4) / 10
+    return score and score + min(len(_said(ours, theirs) & _said(theirs, ours)), 4) / 10
+
+
+def _said(call: DiffedCall, other: DiffedCall) -> set[str]:
+    return _words(" ".join([call.call.tool, *_selectors(call, other, {}).values()]))
 
 
 def _words(name: str) -> set[str]:

@@ -28,6 +28,7 @@ from diffing.comparing._answers import form_findings
 from diffing.comparing._check_list import CHECKS, ComparedRequest, GateCheck, checks_of
 from diffing.comparing._comparison import Comparison, Diff, failures_in, runaway_findings
 from diffing.comparing._findings import label
+from diffing.comparing._reshaped import reshaped_writes
 from diffing.gate._ratios import STALLED, TOTAL, UNIT, amounts_of, as_if_live, excess_of
 from diffing.gate._reuse import TALLY
 from diffing.gate._scores import ABSENT, SUSPECT, UNLISTED, Showing
@@ -35,6 +36,7 @@ from diffing.gate._sightings import sighting_counts, sightings_in
 from shadow_core.config.policy import Policy
 from shadow_core.record import Record
 from shadow_core.run import Run
+from shadow_core.same_as import stands_for
 
 # Raise it when counts come to mean something else. Older evidence is then not added to, and grants
 # no pass. Format 1 averaged over a conversation's requests, and counted polls and repeats.
@@ -145,6 +147,8 @@ def observe(comparison: Comparison, policy: Policy) -> RequestCounts:
     observation.tools += [f"{USED_BY_BOTH}|{tool}|" for tool in sorted(both)]
     due = _written(comparison, primary, policy) & _written(comparison, control or primary, policy)
     made = _written(comparison, candidate, policy)
+    made |= {label(policy.tool_name(candidate.calls[i].tool)) for i in comparison.effects(candidate)}
+    made |= reshaped_writes(comparison.candidate_diff.findings)
     observation.tools += [f"{WRITTEN}|{tool}|" for tool in sorted(due)]
     observation.tools += [f"{WRITTEN_BY_CANDIDATE}|{tool}|" for tool in sorted(made)]
     return observation
@@ -171,7 +175,12 @@ def _control_failures(check: GateCheck, comparison: Comparison) -> list[str]:
 
 
 def _written(comparison: Comparison, run: Run, policy: Policy) -> set[str]:
-    return {label(policy.tool_name(run.calls[index].tool)) for index in comparison.effects(run)}
+    written = set()
+    for call in map(run.calls.__getitem__, comparison.effects(run)):
+        config = policy.tools.get(policy.tool_name(call.tool))
+        parts = stands_for(call.tool, call.arguments, config.mapping() if config else ())
+        written |= {label(policy.tool_name(name)) for name, _ in parts}
+    return written
 
 
 def _tools(run: Run, policy: Policy) -> set[str]:

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 
 from diffing.comparing._check_list import critical_tools, is_major, is_minor
 from diffing.comparing._findings import Finding, FindingTotal
+from diffing.comparing._reshaped import RESHAPED
 from diffing.gate._accepts import FACTORS, Scope, read_size
 from diffing.gate._counts import CONVERSATIONS, USED, WEIGHT, Source
 from diffing.gate._scores import UNLISTED
@@ -99,7 +100,8 @@ class Findings:
     ) -> Excess | None:
         total = self.total(key)
         finding = total.finding
-        if finding.kind == "new_tool":  # it comes with the extra call, and makes that one grave
+        # A new tool comes with its extra call, and makes that grave. A guess has its own item.
+        if finding.kind in ("new_tool", RESHAPED):
             return None
         grave = self._why_grave(finding)
         sizes = {size: read_size(size) for size in seen if size}

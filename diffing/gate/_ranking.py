@@ -100,11 +100,16 @@ def suggestions(
             paths = entry.setdefault(finding.remedy or "ignore", [])
             if finding.path not in paths:
                 paths.append(finding.path)
-        flow = yaml.safe_dump(
-            {name: entry}, default_flow_style=True, sort_keys=False, width=10**6, allow_unicode=True
-        )
-        offered.append(Suggestion(name, flow.strip()[1:-1], [finding.key for finding in findings]))
+        keys = [finding.key for finding in findings]
+        offered.append(Suggestion(name, config_line(name, entry), keys))
     return offered
+
+
+def config_line(tool: str, entry: Mapping[str, object]) -> str:
+    flow: str = yaml.safe_dump(
+        {tool: entry}, default_flow_style=True, sort_keys=False, width=10**6, allow_unicode=True
+    )
+    return flow.strip()[1:-1]
 
 
 def _is_noise(total: FindingTotal, counts: Mapping[str, int]) -> bool:

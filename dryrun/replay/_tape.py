@@ -1,5 +1,6 @@
 """Which of the primary's recorded calls answers a call of this run."""
 
+import dataclasses
 import re
 from collections.abc import Hashable
 from typing import Any
@@ -9,7 +10,8 @@ from shadow_core.arguments import ArgumentRules, normalise, same_arguments, scop
 from shadow_core.errors import RecordError
 from shadow_core.record import Json
 from shadow_core.replay import Envelope, ToolPolicy
-from shadow_core.run import Call, agreed_kind
+from shadow_core.run import Call
+from shadow_core.same_as import stands_for
 
 _NO_POLICY = ToolPolicy()
 _RANDOM_ID = r"(?=.*\d)[\w:.-]{8,}|[\w-]{20,}"
@@ -27,7 +29,6 @@ class Tape:
     """Entries are known by their index. The recorder's lock guards it."""
 
     def __init__(self, envelope: Envelope) -> None:
-        self.calls = envelope.tape
         self.held: list[tuple[str, Any]] = []  # this run's saves: name and arguments
         self.run_wrote = False
         self._request = envelope.request
@@ -42,6 +43,11 @@ class Tape:
             if policy.aliases
             for alias in (name, *policy.aliases)
         }
+        self.calls = [self._with_its_kind(call) for call in envelope.tape]
+        self._has_mappings = any(policy.same_as for policy in envelope.tools.values())
+        # By tool: the calls that entries stand for, each with its entry and its place among them.
+        self._parts: dict[str, list[tuple[int, int, Json]]] = {}
+        self._used_parts: set[tuple[int, int]] = set()
         self._by_tool: dict[str, list[int]] = {}
         self._alike: dict[str, dict[Hashable, list[int]]] = {}
         self._inside: dict[int, list[int]] = {}
@@ -57,9 +63,19 @@ class Tape:
             if not call.handoff:
                 self._list(index, call)
 
+    def _with_its_kind(self, call: Call) -> Call:
+        """The primary has no config, so it could not tell its queries from its writes."""
+        rules = self.policy(call.tool).rules
+        if rules.sql is None:
+            return call
+        return dataclasses.replace(call, only_reads=rules.is_query(call.arguments))
+
     def _list(self, index: int, call: Call) -> None:
         self._by_tool.setdefault(self.group(call.tool), []).append(index)
-        kind = agreed_kind(call.kind, self.policy(call.tool).kind)
+        if self._has_mappings and call.outcome != "unfinished":
+            for place, (tool, arguments) in enumerate(self._stands_for(call.tool, call.arguments)):
+                self._parts.setdefault(self.group(tool), []).append((index, place, arguments))
+        kind = call.agreed_kind(self.policy(call.tool).kind)
         if call.kind == "write":
             self._declared_writes.add(self.group(call.tool))
         if kind == "write" and call.outcome == "ok":
@@ -75,7 +91,51 @@ class Tape:
         return self._policies.get(name, _NO_POLICY)
 
     def shows_write(self, name: str) -> bool:
-        return self.group(name) in self._declared_writes
+        names = (name, *(each.tool for each in self.policy(name).same_as))
+        return any(self.group(each) in self._declared_writes for each in names)
+
+    def shows_same_write(self, name: str, arguments: Json) -> bool:
+        """Whether the primary's code took this very call for a write."""
+        mapped = [index for part in self._counterparts(name, arguments) for index, _ in part]
+        same = (self.calls[index] for index in (*self._matches(name, arguments), *mapped))
+        return any(call.kind == "write" and not call.only_reads for call in same)
+
+    def _stands_for(self, name: str, arguments: Json) -> list[tuple[str, Json]]:
+        return stands_for(name, arguments, self.policy(name).same_as)
+
+    def _counterparts(self, name: str, arguments: Json) -> list[list[tuple[int, int]]]:
+        """For each call that this one stands for: the entries that hold it, and where."""
+        return [
+            [
+                (index, place)
+                for index, place, theirs in self._parts.get(self.group(tool), ())
+                if same_arguments(theirs, ours, self.policy(tool).rules)
+            ]
+            for tool, ours in (self._stands_for(name, arguments) if self._has_mappings else ())
+        ]
+
+    def _mapped_reads(self, name: str, arguments: Json) -> list[int]:
+        """Only one for one: no recorded result is that of two reads together, or of half a read."""
+        parts = self._counterparts(name, arguments)
+        entries = {index: self.calls[index] for index, _ in parts[0]} if len(parts) == 1 else {}
+        return [i for i, e in entries.items() if len(self._stands_for(e.tool, e.arguments)) == 1]
+
+    def _mapped_write(self, name: str, arguments: Json) -> int | None:
+        """If the primary made all that it stands for: the last of them, with the others used."""
+        found = []
+        for part in self._counterparts(name, arguments):
+            if not (unused := [each for each in part if self._is_unused(*each)]):
+                return None
+            found.append(unused[0])
+        self._used_parts.update(found)
+        entries = sorted({index for index, _ in found})
+        for index in entries[:-1]:
+            self.use(index)
+        return entries[-1] if entries else None
+
+    def _is_unused(self, index: int, place: int) -> bool:
+        is_begun = any(entry == index for entry, _ in self._used_parts)
+        return (index, place) not in self._used_parts and (is_begun or index not in self._used)
 
     def shows_sub_agent(self, name: str) -> bool:
         return any(self.calls[i].delegated and self.inside(i) for i in self.entries(name))
@@ -138,7 +198,8 @@ class Tape:
 
     def example_of(self, name: str) -> Call | None:
         """A write of the primary's, for a simulated one to take after. Unused ones first."""
-        good = [index for index in self.entries(name) if is_good_example(self.calls[index])]
+        writes = (index for index in self.entries(name) if not self.calls[index].only_reads)
+        good = [index for index in writes if is_good_example(self.calls[index])]
         fresh = [index for index in good if index not in self._used and index not in self._copied]
         self._copied.update(fresh[:1])
         return self.calls[(fresh or good[-1:])[0]] if good else None
@@ -181,9 +242,8 @@ class Tape:
         return next((index for index in newest if index not in self._used), newest[-1])
 
     def find_read(self, name: str, arguments: Json) -> int | None:
-        matches = [
-            index for index in self._matches(name, arguments) if self.has_made_earlier_writes(index)
-        ]
+        alike = self._matches(name, arguments) or self._mapped_reads(name, arguments)
+        matches = [index for index in alike if self.has_made_earlier_writes(index)]
         if not matches:
             return None
         index = self._newest(matches, self._effects)
@@ -196,7 +256,8 @@ class Tape:
 
     def find_write(self, name: str, arguments: Json) -> int | None:
         """Each recorded write answers once: a repeat is a new write."""
-        return next((i for i in self._matches(name, arguments) if i not in self._used), None)
+        index = next((i for i in self._matches(name, arguments) if i not in self._used), None)
+        return self._mapped_write(name, arguments) if index is None else index
 
     def find_load(self, name: str, arguments: Json, *, earliest: bool) -> int | None:
         matches = self._matches(name, arguments)

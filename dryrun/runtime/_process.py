@@ -135,7 +135,7 @@ class Process:
             self.counters[name] += amount
             return self.counters[name]
 
-    def register(self, name: str, kind: ToolKind | None, origin: str) -> None:
+    def register(self, name: str, kind: ToolKind | None, origin: str, read_if: bool = False) -> None:
         """List a tool in the handshake."""
         known = self.tools.get(name)
         if known is None:
@@ -143,9 +143,9 @@ class Process:
             if "settings" in vars(self) and len(self.tools) >= self.settings.limits.max_tools:
                 self.count("limit_max_tools")
             else:
-                self.tools[name] = DeclaredTool(kind, origin)
+                self.tools[name] = DeclaredTool(kind, origin, read_if)
         elif kind is not None and known.kind not in (kind, "write"):
-            self.tools[name] = DeclaredTool(agreed_kind(kind, known.kind), origin)
+            self.tools[name] = DeclaredTool(agreed_kind(kind, known.kind), origin, read_if)
 
     def fault(self, where: str) -> None:
         """Count the exception being handled, which is ours, and log the first from each place."""

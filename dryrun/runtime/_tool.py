@@ -20,6 +20,7 @@ class Tool:
     validate: Callable[[Any], object] | None = None  # raises what the real tool would
     failed: Callable[[Any], bool] | None = None  # from the result
     impact: Callable[[Any], str | None] | None = None  # from the arguments
+    read_if: Callable[[Any], object] | None = None  # from the arguments, of a write
     tape: bool = True
     merge: Callable[[Any, str, Any], Any] | None = None  # loaded, a save's name, its arguments
     declared: bool = False  # by its author, and not by an adapter

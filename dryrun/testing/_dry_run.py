@@ -35,7 +35,7 @@ from shadow_core.cases.format import Case
 from shadow_core.cases.play import CaseSetup, play
 from shadow_core.config.faults import FaultConfig
 from shadow_core.replay import Envelope, Fault, Replayed
-from shadow_core.run import Call, Run, agreed_kind
+from shadow_core.run import Call, Run
 from shadow_core.traffic import Request
 
 _GRACE_SECONDS = 30  # for an app's startup and shutdown
@@ -130,7 +130,7 @@ class DryRun:
             call
             for call in self.run.calls
             if call.outcome == "ok" and not call.handoff
-            if agreed_kind(call.kind, getattr(policy.get(call.tool), "kind", None)) == "write"
+            if call.agreed_kind(getattr(policy.get(call.tool), "kind", None)) == "write"
         ]
 
     @property

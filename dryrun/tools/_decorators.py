@@ -76,6 +76,7 @@ def _declare(
     omit: Collection[str],
     simulate: Callback = None,
     impact: Callback = None,
+    read_if: Callback = None,
     **options: Any,
 ) -> Any:
     def decorate(function: Any) -> Any:
@@ -94,12 +95,15 @@ def _declare(
         tool.validate = signature.validate
         tool.simulate = signature.by_name(simulate, "simulate") if simulate else None
         tool.impact = signature.by_name(impact, "impact") if impact else None
+        if inspect.iscoroutinefunction(read_if):
+            raise TypeError(f"read_if= of {tool.name} must be a plain function, and not async")
+        tool.read_if = signature.by_name(read_if, "read_if") if read_if else None
         wrapper = functools.wraps(function)(_wrap(function, tool, signature))
         for method in _CACHE_METHODS:
             if hasattr(function, method):
                 setattr(wrapper, method, getattr(function, method))
         setattr(wrapper, _MARK, tool)
-        process.register(tool.name, kind, f"@dryrun.{label} in {inner.__module__}")
+        process.register(tool.name, kind, f"@dryrun.{label} in {inner.__module__}", bool(read_if))
         tool_code.note(tool.name, function)
         return wrapper
 
@@ -138,6 +142,7 @@ def write(
     simulate: Callback = None,
     failed: Failed = None,
     impact: Callback = None,
+    read_if: Callback = None,
     omit: Collection[str] = (),
 ) -> Callable[[F], F]: ...
 def write(
@@ -148,6 +153,7 @@ def write(
     simulate: Callback = None,
     failed: Failed = None,
     impact: Callback = None,
+    read_if: Callback = None,
     omit: Collection[str] = (),
 ) -> Any:
     """Declare a tool that changes something. It never runs in a shadow process.
@@ -155,8 +161,11 @@ def write(
     There its result comes from the tape, or else from `simulate`, or else is made up from the
     return annotation. `simulate` and `impact` (one line on what the call does) take any of the
     tool's parameters by name. `failed` takes a result and says whether it means failure.
+
+    For a tool that also reads, `read_if` takes parameters in the same way and says whether this
+    call is a read: `@dryrun.write(read_if=lambda method: method == "GET")`.
     """
-    return _declare(function, "write", "write", name, omit, simulate, impact, failed=failed)
+    return _declare(function, "write", "write", name, omit, simulate, impact, read_if, failed=failed)
 
 
 class _State:

@@ -59,6 +59,23 @@ def kind_of(tool: Tool) -> ToolKind:
     return agreed_kind(*_kinds_in_code_and_config(tool, current()))
 
 
+def _only_reads(tool: Tool, arguments: Any, recorder: Recorder | None) -> bool:
+    """Of a write: whether its `read_if` and its SQL, whichever it has, both say that it reads."""
+    tape = recorder.tape if recorder else None
+    policy = tape.policy(tool.name) if tape else None
+    said = []
+    if policy and policy.rules.sql:
+        said.append(policy.rules.is_query(arguments))
+    elif policy and policy.always_writes:
+        return False
+    if tool.read_if:
+        said.append(False)
+        with process.guard("read_if"):
+            answer = tool.read_if(arguments)
+            said[-1] = bool(answer) and not inspect.isawaitable(answer)
+    return bool(said) and all(said)
+
+
 def is_watched() -> bool:
     """False for the calls of a live process that are not recorded, which take no detour."""
     return process.shadow or current() is not None or process.intercept is not None
@@ -71,6 +88,8 @@ def begin(tool: Tool, arguments: Any) -> tuple[Invocation, Answer]:
     code, config = _kinds_in_code_and_config(tool, recorder)
     kind = code if code and not config else agreed_kind(code, config)
     call = Call(tool.name, None, code and kind, "unfinished", saves=tool.saves)
+    if kind == "write" and _only_reads(tool, arguments, recorder):
+        kind, call.only_reads = "read", True
     invocation = Invocation(tool, arguments, kind, call, None, enclosing)
     if enclosing and _is_part_of(enclosing, invocation):
         invocation.open = False  # whatever it calls is inside `enclosing` too
@@ -81,6 +100,10 @@ def begin(tool: Tool, arguments: Any) -> tuple[Invocation, Answer]:
         except Exception:
             process.fault("recording")
             recorder.hit("own_fault")
+    if call.only_reads and recorder and recorder.tape:
+        with recorder.lock:
+            if recorder.tape.shows_same_write(tool.name, call.arguments):
+                invocation.kind, call.only_reads = "write", False
     answer = process.intercept(invocation) if process.intercept else None
     if answer is None:
         answer = answer_in_shadow(invocation) if process.shadow else _LIVE
@@ -99,6 +122,7 @@ def _is_part_of(outer: Invocation, inner: Invocation) -> bool:
         return False
     if inner.call.kind == "write":
         outer.call.kind = "write"
+        outer.call.only_reads &= inner.call.only_reads
     return True
 
 

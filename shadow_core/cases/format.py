@@ -84,6 +84,7 @@ class TapeEntry(Section):
     rejected: bool = False
     types: dict[str, str] | None = None
     delegated: bool = False
+    only_reads: bool = False
     overlaps: NonNegativeInt = 0  # how many of the next calls began before it ended
     inside: list["TapeEntry"] = Field(default_factory=list)
 
@@ -239,4 +240,5 @@ def _joined(a: ToolConfig, b: ToolConfig) -> ToolConfig:
     }
     disagree = a.kind and b.kind and a.kind != b.kind
     update["kind"] = "write" if disagree else a.kind or b.kind
+    update |= {"sql": a.sql or b.sql, "same_as": a.same_as or b.same_as}
     return a.model_copy(update=update | {"tolerance": a.tolerance | b.tolerance})

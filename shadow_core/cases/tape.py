@@ -23,6 +23,7 @@ def entry_of(call: Call) -> dict[str, Json]:
         "rejected": call.outcome == "rejected" or None,
         "types": {_ROOT + place: name for place, name in (call.types or {}).items()} or None,
         "delegated": (call.delegated and call.kind != "write") or None,
+        "only_reads": call.only_reads or None,
     }
     return entry | {key: value for key, value in optional.items() if value is not None}
 
@@ -59,6 +60,7 @@ def call_of(entry: TapeEntry, kind: ToolKind | None = None) -> Call:
         raised,
         saves=entry.kind == "save",
         delegated=entry.delegated,
+        only_reads=entry.only_reads,
         types={k.removeprefix(_ROOT): name for k, name in (entry.types or {}).items()} or None,
     )
 
@@ -71,7 +73,7 @@ def calls_of(
 
     def add(entry: TapeEntry, parent: int | None) -> None:
         call, index = call_of(entry, kind_of(entry.tool)), len(calls)
-        if reads or call.kind != "read":
+        if reads or not (call.kind == "read" or call.only_reads):
             call.parent, parent = parent, index
             call.ended = index + 1 + entry.overlaps if entry.overlaps else None
             calls.append(call)

@@ -22,6 +22,7 @@ from shadow_core.config.values import Duration, Pattern, Section, Share, Timeout
 from shadow_core.redact import Redactor
 from shadow_core.replay import ToolPolicy
 from shadow_core.run import ToolKind
+from shadow_core.same_as import SameAs
 
 # Part of every stored evidence key, so it never changes: another value would orphan what users
 # have stored. When counts come to mean something else, raise `diffing.COUNTS_FORMAT`.
@@ -51,12 +52,26 @@ Limit = Annotated[Share, AfterValidator(_above_zero)]
 Ratio = Annotated[float, Field(gt=1, lt=3)]
 
 
+class SameAsConfig(Section):
+    tool: ToolName
+    when: dict[Text, bool | int | str] = Field(default_factory=dict)
+    arguments: dict[Text, Text] = Field(default_factory=dict)
+    adds: dict[Text, bool | int | str] = Field(default_factory=dict)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _bare_name(cls, value: Any) -> Any:
+        return {"tool": value} if isinstance(value, str) else value
+
+
 class ToolConfig(Section):
     kind: ToolKind | None = None
     critical: bool = False
     tape: bool = True
     proposal: bool = False
     aliases: ToolNames = Field(default_factory=list)
+    same_as: Annotated[list[SameAsConfig], BeforeValidator(_as_list)] = Field(default_factory=list)
+    sql: Annotated[str, Field(pattern=r"^[\w-]+$")] | None = None
     ignore: Names = Field(default_factory=list)
     unordered: Names = Field(default_factory=list)
     tolerance: dict[str, NonNegativeFloat] = Field(default_factory=dict)
@@ -66,6 +81,10 @@ class ToolConfig(Section):
     @model_validator(mode="before")
     @classmethod
     def _bare_kind(cls, value: Any) -> Any:
+        if isinstance(value, dict) and value.get("sql"):
+            if value.get("kind") not in (None, "write"):
+                raise ValueError("with `sql`, each call's statement decides: leave `kind` out")
+            return value | {"kind": "write"}
         return {"kind": value} if isinstance(value, str) else value
 
     @model_validator(mode="after")
@@ -75,9 +94,11 @@ class ToolConfig(Section):
         return self
 
     def argument_rules(self) -> ArgumentRules:
-        return ArgumentRules(
-            self.ignore, self.unordered, self.tolerance, self.case_insensitive, self.free_text
-        )
+        rules = self.ignore, self.unordered, self.tolerance, self.case_insensitive, self.free_text
+        return ArgumentRules(*rules, self.sql)
+
+    def mapping(self) -> list[SameAs]:
+        return [SameAs(e.tool, e.when, e.arguments, e.adds) for e in self.same_as]
 
 
 class DiffConfig(Section):
@@ -188,6 +209,27 @@ class Policy(Section):
                     )
         return tools
 
+    @model_validator(mode="after")
+    def _mappings_hide_no_rule(self) -> Self:
+        """A mapped call is compared under the other tool's name, where its own rules miss it."""
+        rules = self.rules
+        ruled = {*rules.never, *rules.max_calls_of, *(bound.tool for bound in rules.bounds)}
+        ruled |= {name for order in rules.order for name in (order.first, order.then)}
+        mapped = {name for name, tool in self.tools.items() if tool.same_as}
+        for name in sorted(mapped):
+            others = {self.tool_name(each.tool) for each in self.tools[name].same_as} - {name}
+            if chained := others & mapped:
+                raise ValueError(
+                    f"tools.{name}.same_as names {min(chained)!r}, which has a same_as of its own: "
+                    "name the tool at the end"
+                )
+            if others and (self.tools[name].critical or name in map(self.tool_name, ruled)):
+                raise ValueError(
+                    f"{name!r} is compared as {', '.join(sorted(others))}, through its same_as: "
+                    "move its `critical` and its `rules` there"
+                )
+        return self
+
     def redactor(self) -> Redactor:
         """A config with a `redact` section adds its own rules to the built-in ones."""
         return Redactor()
@@ -207,7 +249,7 @@ class Policy(Section):
             for own in names:
                 others = [other for other in names if other != own]
                 policies[own] = ToolPolicy(
-                    tool.kind, tool.tape, others, tool.argument_rules(), tool.proposal
+                    tool.kind, tool.tape, others, tool.argument_rules(), tool.proposal, tool.mapping()
                 )
         return policies
 

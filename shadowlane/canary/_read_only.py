@@ -12,7 +12,7 @@ from gateway import Broken, Exchange, header_lines
 from shadow_core import replay
 from shadow_core.asks import with_proposals
 from shadow_core.replay import Envelope, Replayed, ToolPolicy
-from shadow_core.run import Run, agreed_kind
+from shadow_core.run import Run
 from shadow_core.traffic import Request, Response
 from shadow_store import StoreError
 from shadow_store.config import AgentConfig
@@ -67,7 +67,8 @@ class ReadOnly:
         policies = self._config.tool_policies()
         for tool in rollout.write_tools:
             for name in (tool, *policies.get(tool, ToolPolicy()).aliases):
-                policies[name] = replace(policies.get(name, ToolPolicy()), kind="write")
+                known = policies.get(name, ToolPolicy())
+                policies[name] = replace(known, kind="write", always_writes=True)
         return policies
 
     async def attempt(self, exchange: Exchange, rollout: Rollout, body: bytes) -> str:
@@ -131,7 +132,7 @@ class ReadOnly:
         # The client would carry out a proposal.
         for call in with_proposals(run, self._tools).calls:
             policy = self._tools.get(call.tool)
-            kind = agreed_kind(call.kind, policy.kind if policy else None)
+            kind = call.agreed_kind(policy.kind if policy else None)
             if not call.handoff and (kind == "write" or call.saves or call.source == "simulated"):
                 return True
         return False

@@ -140,7 +140,7 @@ def _early_reads(comparison: Comparison, run: Run) -> list[Call]:
         call
         for call in calls
         if can_answer(call) and call.source != "simulated" and not call.delegated
-        if call.kind != "state" and call.tool not in comparison.writes
+        if call.kind != "state" and not comparison.is_write(call)
     ]
 
 

@@ -112,7 +112,7 @@ def _cells(comparison: Comparison, side: str) -> Iterator[Cell]:
     }
     for index, call in enumerate(run.calls):
         if step := steps.get(index):  # the others keep the agent's own state
-            is_write = call.tool in comparison.writes and not call.handoff
+            is_write = comparison.is_write(call)
             yield Cell(call, index, is_write, step, step.changed)
 
 

@@ -49,7 +49,7 @@ def side_by_side(comparison: Comparison) -> SideBySide:
         if index is None:
             return Cell(step=step)
         call = runs[side].calls[index]
-        return Cell(call, index, call.tool in comparison.writes and not call.handoff, step, changed)
+        return Cell(call, index, comparison.is_write(call), step, changed)
 
     rows = []
     for steps in _merged(diffs):

@@ -51,7 +51,7 @@ def continuations(comparison: Comparison, policy: Policy) -> tuple[Continuation,
     theirs = [candidate.calls[i] for i in sorted(s.shadow for s in steps if s.shadow is not None)]
 
     def side(run: Run, calls: list[Call], others: list[Call]) -> Continuation:
-        shown = [_shown(call, call.tool in comparison.writes, others, policy) for call in calls]
+        shown = [_shown(call, comparison.is_write(call), others, policy) for call in calls]
         return Continuation(_unsigned(told(run, primary), run), shown)
 
     return side(primary, ours, theirs), side(candidate, theirs, ours)
