@@ -134,6 +134,10 @@ class Call(Record):
     types: dict[str, str] | None = None  # by place in `result`: the types that JSON does not have
     guardrail: bool = False  # of a `handoff`: `tool` names a guardrail that tripped and took over
     awaited: bool = False  # a plain function returned a coroutine, and `result` is what that gave
+    only_reads: bool = False  # its tool also writes, and its arguments make this call a read
+
+    def agreed_kind(self, configured: ToolKind | None) -> ToolKind:
+        return "read" if self.only_reads else agreed_kind(self.kind, configured)
 
     @property
     def proposed(self) -> bool:

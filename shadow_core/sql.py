@@ -16,7 +16,8 @@ MAX_CHARACTERS = 20_000
 _DIALECTS = ("postgres", "mysql", "sqlite", "tsql")
 _PARSED = re.compile(r"(?:\s|--.*\n|/\*[^*]*\*/|\()*+(?:select|with|insert|update|delete)\b", re.I)
 # MySQL runs the first kind of comment, and takes the second for a subtraction.
-_NO_COMMENT = re.compile(r"/\*M?!|--[\d(]")
+# The third ends in different places, since only some dialects nest comments.
+_NO_COMMENT = re.compile(r"/\*M?!|--[\d(]|/\*(?:(?!\*/).)*?/\*", re.DOTALL)
 _EXPLAIN = re.compile(r"\A\s*explain\s+(?:query\s+plan\s+|analyze\s+)?", re.I)
 _ABOUT_THE_SCHEMA = re.compile(
     r"""\s*+(?:(?:show|describe|desc)\s[\w\s.`"]++|pragma\s+(?:table_x?info|table_list|index_list"""

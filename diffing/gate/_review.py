@@ -8,6 +8,7 @@ from diffing.gate import _next_steps
 from diffing.gate._accepts import TIMES, Scope
 from diffing.gate._counts import AMONG, WRITTEN, WRITTEN_BY_CANDIDATE
 from diffing.gate._excess import Excess, Findings
+from diffing.gate._mappings import mapping_items
 from diffing.gate._ratios import HIGHER
 from diffing.gate._verdict import SKIPPED, Check, ReviewItem, TrafficStatus, percent, unaccepted
 from shadow_core.config.policy import Policy
@@ -30,8 +31,10 @@ class Review:
     def items(self) -> list[ReviewItem]:
         others = [*self._unexercised(), *self.status.review, *self._ratios()]
         others += [*self._lost_history(), *self._skips()]
+        mappings = mapping_items(self.findings.totals.values(), self.policy)
         items: dict[str, ReviewItem] = {}
         for item in (
+            *filter(None, map(self._unless_accepted, mappings)),
             *filter(None, map(self._unless_accepted, self._stopped_in_reads())),
             *map(self._of_excess, self.findings.in_excess(self.accepted)),
             *self._commoner_than_accepted(),
@@ -204,6 +207,8 @@ def _is_stuck(check: Check) -> bool:
 
 def as_reason(item: ReviewItem) -> str:
     title = item.title.replace("`", "")
+    if item.kind == "reshaped":
+        return f"{title}: review it, then add the config line that {item.key} offers"
     if item.kind == "finding" and (said := item.detail.partition("\n")[0].removesuffix(".")):
         title += f": {said[0].lower()}{said[1:]}"
     return f"{title}: review it, then fix it or accept {item.key}"

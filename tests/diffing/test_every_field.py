@@ -154,6 +154,7 @@ FEEDS = {
     "Call.tool": Feeds("email"),
     "Call.arguments": Feeds({"id": 2}),
     "Call.kind": Feeds("write", having("Call", tool="look", kind="read")),
+    "Call.only_reads": Feeds(True),
     "Call.outcome": Feeds("rejected"),
     "Call.source": Feeds("proposed"),
     "Call.turn": Feeds(1, swapping_within_a_turn),
