@@ -102,7 +102,9 @@ def as_other_calls(call: DiffedCall, same_as: Sequence[SameAs], policy: Policy) 
     for name, arguments in stands_for(call.call.tool, call.call.arguments, same_as):
         tool = _tool(policy.tool_name(name), call.tool.kind, policy)
         made = replace(call.call, tool=name, arguments=arguments)
-        parts.append(replace(call, call=made, tool=tool, arguments=normalise(arguments, tool.scope)))
+        parts.append(
+            replace(call, call=made, tool=tool, arguments=normalise(arguments, tool.scope))
+        )
     return parts
 
 

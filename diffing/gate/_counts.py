@@ -147,7 +147,9 @@ def observe(comparison: Comparison, policy: Policy) -> RequestCounts:
     observation.tools += [f"{USED_BY_BOTH}|{tool}|" for tool in sorted(both)]
     due = _written(comparison, primary, policy) & _written(comparison, control or primary, policy)
     made = _written(comparison, candidate, policy)
-    made |= {label(policy.tool_name(candidate.calls[i].tool)) for i in comparison.effects(candidate)}
+    made |= {
+        label(policy.tool_name(candidate.calls[i].tool)) for i in comparison.effects(candidate)
+    }
     made |= reshaped_writes(comparison.candidate_diff.findings)
     observation.tools += [f"{WRITTEN}|{tool}|" for tool in sorted(due)]
     observation.tools += [f"{WRITTEN_BY_CANDIDATE}|{tool}|" for tool in sorted(made)]

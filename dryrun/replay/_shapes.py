@@ -61,7 +61,12 @@ class ResultShapes:
     def learn(self, tape: Iterable[Call], max_tools: int) -> None:
         for call in tape:
             is_new = call.tool not in self._by_tool and len(self._by_tool) < max_tools
-            if is_new and call.kind in ("write", None) and not call.only_reads and is_good_example(call):
+            if (
+                is_new
+                and call.kind in ("write", None)
+                and not call.only_reads
+                and is_good_example(call)
+            ):
                 blank = _blank(call.result, "", "", call.types or ())
                 self._by_tool[call.tool] = Call(call.tool, result=blank, types=call.types)
 

@@ -135,7 +135,9 @@ class Process:
             self.counters[name] += amount
             return self.counters[name]
 
-    def register(self, name: str, kind: ToolKind | None, origin: str, read_if: bool = False) -> None:
+    def register(
+        self, name: str, kind: ToolKind | None, origin: str, read_if: bool = False
+    ) -> None:
         """List a tool in the handshake."""
         known = self.tools.get(name)
         if known is None:

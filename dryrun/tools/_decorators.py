@@ -165,7 +165,9 @@ def write(
     For a tool that also reads, `read_if` takes parameters in the same way and says whether this
     call is a read: `@dryrun.write(read_if=lambda method: method == "GET")`.
     """
-    return _declare(function, "write", "write", name, omit, simulate, impact, read_if, failed=failed)
+    return _declare(
+        function, "write", "write", name, omit, simulate, impact, read_if, failed=failed
+    )
 
 
 class _State:

@@ -65,10 +65,12 @@ def _queries(select: str, rows: Callable[[int], int], update: str = "") -> Scrip
     ]
 
 
-def _searches(query: str, rows: Callable[[int], int]) -> Script:
+def _searches(url: str, rows: Callable[[int], int]) -> Script:
     """By a tool with `read_if`, which marks its own reads."""
     return lambda order, amount: [
-        replace(_write("http", url=f"/items?{query}", order=order), only_reads=True, result=rows(order)),
+        replace(
+            _write("http", url=f"/items?{query}", order=order), only_reads=True, result=rows(order)
+        ),
         _write("http", url="/refunds", order=order, amount=amount),
     ]
 
@@ -125,8 +127,8 @@ RESHAPINGS = [
     ),
     Reshaping(
         "a corrected GET, by a tool that also posts",
-        _searches("all", lambda order: order),
-        _searches("void=no", lambda order: order - 1),
+        _searches("/items", lambda order: order),
+        _searches("/items?void=no", lambda order: order - 1),
         "order",
     ),
 ]

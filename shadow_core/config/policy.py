@@ -245,11 +245,16 @@ class Policy(Section):
         """By each of a tool's names; `aliases` holds the others."""
         policies = {}
         for name, tool in self.tools.items():
-            names = [name, *tool.aliases]
+            names, rules = [name, *tool.aliases], tool.argument_rules()
             for own in names:
                 others = [other for other in names if other != own]
                 policies[own] = ToolPolicy(
-                    tool.kind, tool.tape, others, tool.argument_rules(), tool.proposal, tool.mapping()
+                    tool.kind,
+                    tool.tape,
+                    others,
+                    tool.argument_rules(),
+                    tool.proposal,
+                    tool.mapping(),
                 )
         return policies
 

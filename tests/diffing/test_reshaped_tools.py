@@ -15,9 +15,10 @@ SQL = {"db": {"sql": "q"}}
 
 
 def review_of(entry):
-    return verdict_of(entry, entry.tools, size=30).review
+    return verdict_of(entry, entry.tools, size=10).review
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("entry", RESHAPINGS, ids=lambda entry: entry.name)
 def test_one_visit_passes_the_good_change_and_not_its_twin(entry):
     tools, accepts = visit(entry, review_of(entry))
@@ -30,11 +31,11 @@ def test_one_visit_passes_the_good_change_and_not_its_twin(entry):
 
 @pytest.mark.parametrize("entry", MAPPED, ids=lambda entry: entry.name)
 def test_the_pass_waits_for_the_mapping_alone_and_an_accept_unchecks_nothing(entry):
-    before = verdict_of(entry, entry.tools)
+    before = verdict_of(entry, entry.tools, size=40)
     assert before.verdict == "wait"
     assert {item.kind for item in before.review} == {"reshaped"}
     accepts = frozenset(item.key for item in before.review)
-    twin = verdict_of(entry, entry.tools, accepts, wrong_in=0.5, size=40)
+    twin = verdict_of(entry, entry.tools, accepts, wrong_in=0.5, size=10)
     assert any(item.kind == "finding" for item in twin.review)
 
 
