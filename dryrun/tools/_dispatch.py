@@ -7,6 +7,7 @@ alternative would be to run a tool that might write.
 import asyncio
 import inspect
 import time
+import types
 import typing
 from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import replace
@@ -235,7 +236,8 @@ def call_tool(tool: Tool, arguments: Any, run: Callable[[], Any], hides_async: b
         raise
     finally:
         current_call.reset(token)
-    if (hides_async or answer.source == "live") and inspect.iscoroutine(value):
+    # Not isinstance, which would load a lazy proxy.
+    if (hides_async or answer.source == "live") and type(value) is types.CoroutineType:
         invocation.call.awaited = True
         return _awaited(invocation, answer, lambda: value)
     end(invocation, answer, value, None)

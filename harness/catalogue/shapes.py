@@ -68,9 +68,7 @@ def _queries(select: str, rows: Callable[[int], int], update: str = "") -> Scrip
 def _searches(url: str, rows: Callable[[int], int]) -> Script:
     """By a tool with `read_if`, which marks its own reads."""
     return lambda order, amount: [
-        replace(
-            _write("http", url=f"/items?{query}", order=order), only_reads=True, result=rows(order)
-        ),
+        replace(_write("http", url=url, order=order), only_reads=True, result=rows(order)),
         _write("http", url="/refunds", order=order, amount=amount),
     ]
 

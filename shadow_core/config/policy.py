@@ -245,7 +245,7 @@ class Policy(Section):
         """By each of a tool's names; `aliases` holds the others."""
         policies = {}
         for name, tool in self.tools.items():
-            names, rules = [name, *tool.aliases], tool.argument_rules()
+            names = [name, *tool.aliases]
             for own in names:
                 others = [other for other in names if other != own]
                 policies[own] = ToolPolicy(
