@@ -138,7 +138,8 @@ add_counts(r.pair, r.counts, r.max_count_keys)
 queue_answers(r.pair, r.answers)
 
 for _, effect in ipairs(r.effects) do
-  redis.call('XADD', P .. 'effects', 'MAXLEN', '~', r.max_effects, '*', 'record', effect)
+  redis.call('XADD', P .. 'effects', 'MAXLEN', '~', r.max_effects, '*', 'record', effect,
+    'conversation', r.conversation ~= cjson.null and r.conversation or '')
 end
 put_blob('comparisons', r.id, ARGV[2])
 redis.call('ZADD', P .. 'comparisons:' .. (r.differs and 'differing' or 'same'), r.at,

@@ -9,11 +9,15 @@ Each method imports its own modules, so that a process loads only the parts that
 
             return commands
 
+        def eraser(self) -> None:
+            return None
+
     FEATURE = Drills()
 """
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from importlib import import_module
@@ -28,6 +32,7 @@ if TYPE_CHECKING:
     from shadow_core.replay import Handshake
     from shadow_core.run import Run
     from shadow_store.config import AgentConfig
+    from shadow_store.erasing import Erasure
     from shadow_store.status import Pair, State
     from shadow_worker.follow_up import FollowUp
     from shadowlane.alerts.records import Alert
@@ -108,7 +113,19 @@ class Doctor:
     lines: Callable[[Config], AsyncIterator[tuple[str, str, str]]] | None = None  # see `Results`
 
 
-class Feature:
+@dataclass
+class Eraser:
+    """Takes one conversation out of what a feature keeps. All `files` run before any `redis`."""
+
+    files: Callable[[Config, Erasure], None] | None = None
+    redis: Callable[[Store, Erasure], Awaitable[None]] | None = None
+
+
+class Feature(ABC):
+    @abstractmethod
+    def eraser(self) -> Eraser | None:
+        """Every feature must answer. None says that it keeps nothing of any one conversation."""
+
     def commands(self) -> Commands | None:
         return None
 

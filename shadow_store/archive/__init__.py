@@ -8,6 +8,7 @@ those apart by id.
 from shadow_store.archive._archive import (
     Archive as Archive,
     Scan as Scan,
+    has_archive as has_archive,
     open_archive as open_archive,
     open_frozen as open_frozen,
 )

@@ -94,8 +94,8 @@ class Archive:
         sealed = self.place.get(CAPTURES, file.name)
         return None if sealed is None else Batch.from_bytes(self.keys().unseal(sealed))
 
-    def erase(self, conversation: str, scan: Scan) -> int:
-        """Remove a conversation's captures up to now, and return how many were in files.
+    def erase(self, conversation: str, scan: Scan) -> set[str]:
+        """Remove a conversation's captures up to now, and return the ids of those in files.
 
         A note of it comes first, which also stops those that are still on their way to a file.
         """
@@ -110,7 +110,7 @@ class Archive:
                 self.add(batch)
                 self.place.delete(CAPTURES, file.name)
                 removed.update(each.id for each in found if each.conversation == conversation)
-        return len(removed)
+        return removed
 
     def erased(self, scan: Scan | None = None) -> dict[str, float]:
         """When each erased conversation was last erased."""
@@ -198,11 +198,20 @@ class Archive:
         return capture.at <= self._erased.get(capture.conversation or "", -math.inf)
 
 
+def _folder(config: ServiceConfig) -> Path:
+    return Path(config.data_dir) / "archive" / config.name
+
+
+def has_archive(config: ServiceConfig) -> bool:
+    """Its files outlast the config's `archive` section."""
+    return config.archive is not None or _folder(config).exists()
+
+
 def open_archive(config: ServiceConfig, to_write: bool = False) -> Archive:
     """With `to_write` the key is needed at once, and with the embedded default it is made."""
     settings = config.archive or ArchiveConfig()
-    folder = Path(config.data_dir) / "archive" / config.name
-    if config.archive is None and not folder.exists():
+    folder = _folder(config)
+    if not has_archive(config):
         raise ConfigError("there is no archive: add `archive: {keep: 7d}` to the config")
     place: Place = (
         BucketPlace(settings, config.name) if settings.url else FolderPlace(folder, config.data_dir)

@@ -19,5 +19,8 @@ class AlertsFeature(Feature):
 
         return Jobs([jobs.watch_alerts, jobs.deliver_alerts])
 
+    def eraser(self) -> None:
+        """Alerts hold names and counts."""
+
 
 FEATURE = AlertsFeature()

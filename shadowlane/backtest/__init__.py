@@ -1,6 +1,6 @@
 """Judges candidates on captured traffic, and looks after the archive that holds it."""
 
-from shadowlane.features import Commands, Doctor, Feature, Hub
+from shadowlane.features import Commands, Doctor, Eraser, Feature, Hub
 
 
 class BacktestFeature(Feature):
@@ -23,6 +23,11 @@ class BacktestFeature(Feature):
             metrics=metrics.collect,
             passing=passes.passing,
         )
+
+    def eraser(self) -> Eraser:
+        from shadowlane.backtest import erasing
+
+        return Eraser(files=erasing.from_files, redis=erasing.from_redis)
 
 
 FEATURE = BacktestFeature()

@@ -1,4 +1,3 @@
-import contextlib
 import json
 from collections import Counter
 from pathlib import Path
@@ -96,37 +95,55 @@ def erase(
         str, typer.Argument(metavar="KEY", help="The conversation's key, as the client sent it.")
     ],
     config: ConfigFile = DEFAULT_CONFIG,
+    cases: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="PATH", help="Exported cases outside `cases`. May be repeated."),
+    ] = None,
 ) -> None:
-    """Erase one conversation. Status 1 if it had no capture, or a file could not be searched."""
+    """Erase one conversation everywhere. Status 1 if it was not found, or a place not searched."""
+    import asyncio
+
     from shadow_core import ConfigError
+    from shadow_core.config.load import parse_yaml, read_config
     from shadow_core.traffic import conversation_digest
-    from shadow_store.archive import Scan, open_archive
+    from shadow_store.erasing import Erasure
+    from shadowlane import erasing
     from shadowlane.backtest._notes import counted
-    from shadowlane.backtest.kept import KeptReplays, kept_path
+    from shadowlane.backtest._progress import tell
     from shadowlane.cli.printing import say
+    from shadowlane.config import Config
 
     if not conversation:
         raise ConfigError("the conversation's key is empty")
-    settings, scan = _config(config), Scan()
-    archive = open_archive(settings)
-    erased = archive.erase(conversation_digest(conversation), scan)
-    if kept_path(settings).exists():
-        with contextlib.closing(KeptReplays(settings)) as kept:
-            kept.erase(archive.erased())
+    if missing := [path for path in cases or () if not path.exists()]:
+        raise ConfigError(f"--cases: {missing[0]} does not exist")
+    erasure = Erasure(conversation_digest(conversation), [Path("cases"), *(cases or ())])
+    settings = _config(config)
+    try:
+        unneeded = frozenset(("gateway", "hub", "alerts", "canary", "drills", "judge"))
+        settings = parse_yaml(read_config(config), str(config), Config, skip=unneeded)
+    except ConfigError as error:  # such as a `redis_url` from a variable that is not set here
+        erasure.failures.append(f"Redis: {error}")
+    asyncio.run(erasing.erase(settings, erasure, with_redis=not erasure.failures))
+    erased = sorted(+erasure.erased, key=lambda noun: noun != "capture")
     if erased:
-        say(f"Erased {counted(erased, 'capture')}, and any that are still on their way to a file.")
+        say(f"Erased {', '.join(counted(erasure.erased[noun], noun) for noun in erased)}.")
     elif settings.mirror.conversation == ["none"]:
         say(
-            "Nothing was erased. mirror.conversation is none, so captures cannot be found by a "
-            f"key. They go after archive.keep, or when you delete {archive}."
+            "Nothing was erased. mirror.conversation is none, so requests cannot be found by a "
+            "key. They go after archive.keep and retention.max_age."
         )
     else:
-        say("Erased 0 captures, and any that are still on their way to a file.")
         say(
-            "No file had that key. Give it as the client sent it, in the place that `doctor` names."
+            "Nothing was found under that key. Give it as the client sent it, in the place that "
+            "`doctor` names."
         )
-    _exit_on_problems(scan)
-    raise typer.Exit(not erased)
+    say("Out of reach:")
+    for place in erasing.out_of_reach(settings):
+        say(f"  {place}")
+    for failure in erasure.failures:
+        tell(f"not erased: {failure}")
+    raise typer.Exit(bool(erasure.failures) or not erased)
 
 
 @app.command()

@@ -79,13 +79,15 @@ class KeptReplays:
         with self._errors():
             self._db.execute("DELETE FROM runs WHERE owner = ?", (owner,))
 
-    def erase(self, erased: Mapping[str, float]) -> None:
-        """`erased` gives the time up to which each conversation is erased."""
+    def erase(self, erased: Mapping[str, float]) -> int:
+        """`erased` gives the time up to which each conversation is erased. Returns a count."""
+        before = self._db.total_changes
         if erased:
             with self._errors():
                 self._db.create_function("erased_at", 1, erased.get)
                 self._db.execute("DELETE FROM runs WHERE captured <= erased_at(conversation)")
                 self._db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+        return self._db.total_changes - before
 
     def close(self) -> None:
         self._db.close()

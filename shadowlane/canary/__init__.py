@@ -1,6 +1,6 @@
 """A staged rollout: some users get the new version, which is judged against the primary."""
 
-from shadowlane.features import Commands, Doctor, Feature, Gateway, Hub, Jobs
+from shadowlane.features import Commands, Doctor, Eraser, Feature, Gateway, Hub, Jobs
 
 
 class CanaryFeature(Feature):
@@ -34,6 +34,11 @@ class CanaryFeature(Feature):
         from shadowlane.canary import gateway
 
         return gateway
+
+    def eraser(self) -> Eraser:
+        from shadowlane.canary import erasing
+
+        return Eraser(redis=erasing.from_redis)
 
 
 FEATURE = CanaryFeature()

@@ -1,6 +1,6 @@
 """Exports comparisons as cases, and runs cases on a shadow agent, once or as smoke runs."""
 
-from shadowlane.features import Commands, Feature, Hub, Jobs
+from shadowlane.features import Commands, Eraser, Feature, Hub, Jobs
 
 
 class CasesFeature(Feature):
@@ -18,6 +18,11 @@ class CasesFeature(Feature):
         from shadowlane.cases import conditions, jobs
 
         return Jobs([jobs.smoke], alerts=conditions)
+
+    def eraser(self) -> Eraser:
+        from shadowlane.cases import erasing
+
+        return Eraser(files=erasing.from_files, redis=erasing.from_redis)
 
 
 FEATURE = CasesFeature()

@@ -9,5 +9,8 @@ class CompareFeature(Feature):
 
         return commands
 
+    def eraser(self) -> None:
+        """It keeps nothing."""
+
 
 FEATURE = CompareFeature()

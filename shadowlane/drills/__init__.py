@@ -1,6 +1,6 @@
 """Replays a share of the compared requests once more, with faults in their tools."""
 
-from shadowlane.features import Commands, Feature, Hub, Worker
+from shadowlane.features import Commands, Eraser, Feature, Hub, Worker
 
 
 class DrillsFeature(Feature):
@@ -18,6 +18,11 @@ class DrillsFeature(Feature):
         from shadowlane.drills import worker
 
         return worker
+
+    def eraser(self) -> Eraser:
+        from shadowlane.drills import erasing
+
+        return Eraser(redis=erasing.from_redis)
 
 
 FEATURE = DrillsFeature()

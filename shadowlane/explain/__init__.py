@@ -1,6 +1,6 @@
 """What changed in the model requests, and which of those changes causes a finding."""
 
-from shadowlane.features import Commands, Feature, Hub, Worker
+from shadowlane.features import Commands, Eraser, Feature, Hub, Worker
 
 
 class ExplainFeature(Feature):
@@ -18,6 +18,11 @@ class ExplainFeature(Feature):
         from shadowlane.explain import worker
 
         return worker
+
+    def eraser(self) -> Eraser:
+        from shadowlane.explain import erasing
+
+        return Eraser(redis=erasing.from_redis)
 
 
 FEATURE = ExplainFeature()

@@ -33,6 +33,7 @@ _REFRESH_SECONDS = 15
 _AS_TYPED = str.maketrans("\u2018\u2019\u201c\u201d\u2010\u2013\u2014", "''\"\"---")
 _SCHEMA = """
 PRAGMA journal_mode = OFF;
+PRAGMA secure_delete = ON;
 CREATE TABLE comparisons (pair, id, at, conversation, differs, tools, findings, text);
 CREATE UNIQUE INDEX by_id ON comparisons (pair, id);
 CREATE INDEX by_time ON comparisons (pair, at, id);
@@ -90,9 +91,8 @@ class ComparisonIndex:
             with contextlib.suppress(ShadowlaneError):
                 if pair := current_pair(self._store.config, await self._store.status.read()):
                     await self._update(pair.id)
-                kept = {each.pair.id for each in await self._store.evidence.pairs()}
-                for gone in self._known.keys() - kept:
-                    await self._update(gone)
+                for searched in list(self._known):  # so that what is erased or evicted goes
+                    await self._update(searched)
             await asyncio.sleep(_REFRESH_SECONDS)
 
     def close(self) -> None:

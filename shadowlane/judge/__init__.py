@@ -1,6 +1,6 @@
 """A model scores sampled answers, and says whether the candidate's are worse."""
 
-from shadowlane.features import Doctor, Feature, Hub, Jobs, Worker
+from shadowlane.features import Doctor, Eraser, Feature, Hub, Jobs, Worker
 
 
 class JudgeFeature(Feature):
@@ -23,6 +23,11 @@ class JudgeFeature(Feature):
         from shadowlane.judge import worker
 
         return worker
+
+    def eraser(self) -> Eraser:
+        from shadowlane.judge import erasing
+
+        return Eraser(redis=erasing.from_redis)
 
 
 FEATURE = JudgeFeature()

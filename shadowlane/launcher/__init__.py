@@ -1,6 +1,6 @@
 """Starts shadow agents from a folder or a git ref, behind the wall, on free ports."""
 
-from shadowlane.features import Commands, Feature
+from shadowlane.features import Commands, Eraser, Feature
 
 
 class LauncherFeature(Feature):
@@ -8,6 +8,11 @@ class LauncherFeature(Feature):
         from shadowlane.launcher import commands
 
         return commands
+
+    def eraser(self) -> Eraser:
+        from shadowlane.launcher import erasing
+
+        return Eraser(files=erasing.from_files)
 
 
 FEATURE = LauncherFeature()

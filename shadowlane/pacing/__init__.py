@@ -9,5 +9,8 @@ class PacingFeature(Feature):
 
         return worker
 
+    def eraser(self) -> None:
+        """It keeps rates, and short digests for an hour."""
+
 
 FEATURE = PacingFeature()

@@ -1,6 +1,6 @@
 """Everything that a pass waits on from a person, as one list, and blind review in `labels`."""
 
-from shadowlane.features import Commands, Feature, Heard, Hub, Worker
+from shadowlane.features import Commands, Eraser, Feature, Heard, Hub, Worker
 
 
 class ReviewFeature(Feature):
@@ -30,6 +30,11 @@ class ReviewFeature(Feature):
         from shadowlane.review.labels import store
 
         return store
+
+    def eraser(self) -> Eraser:
+        from shadowlane.review import erasing
+
+        return Eraser(redis=erasing.from_redis)
 
 
 FEATURE = ReviewFeature()

@@ -19,5 +19,8 @@ class SafetyFeature(Feature):
 
         return holds
 
+    def eraser(self) -> None:
+        """It keeps the names of tools and hosts."""
+
 
 FEATURE = SafetyFeature()

@@ -19,5 +19,8 @@ class VerdictFeature(Feature):
 
         return Jobs(alerts=conditions)
 
+    def eraser(self) -> None:
+        """It only reads the store's evidence."""
+
 
 FEATURE = VerdictFeature()

@@ -122,7 +122,7 @@ def test_erasing_reaches_files_and_what_is_on_its_way(opener):
     archive, worker = opener(), opener()
     worker.add(order_batch([0, 1, 2, 3], turns=3))
     on_its_way = order_batch([4, 5, 6], turns=3)
-    assert archive.erase(CHAT_1, Scan()) == 1
+    assert len(archive.erase(CHAT_1, Scan())) == 1
     worker.add(on_its_way)
     on_disk = [each for file in archive.files() for each in archive.load(file).captures]
     assert len(on_disk) == 4 and CHAT_1 not in {each.conversation for each in on_disk}

@@ -1,5 +1,6 @@
 """A backtest's evidence and pairs, sent to the hub so that people can label them there."""
 
+import json
 import math
 import time
 from dataclasses import dataclass, replace
@@ -7,6 +8,7 @@ from dataclasses import dataclass, replace
 from diffing import FindingTotal, TrafficStatus, Verdict, decide
 from shadow_core.config.policy import Policy
 from shadow_core.record import Json, Record
+from shadow_store.erasing import Erasure
 from shadow_store.stored import StoredComparison
 from shadow_store.types import Latest
 from shadowlane.config import Link
@@ -70,3 +72,9 @@ class Sent:
 
     def _evidence(self, pair_id: str) -> Latest[SentEvidence]:
         return Latest(self._link, SentEvidence, "review", "sent", pair_id)
+
+    async def erase(self, pair_id: str, erasure: Erasure) -> None:
+        link, key = self._link, self._link.key("review", "sent", pair_id)
+        if stored := await link.call(link.redis.get(key)):
+            kept = json.dumps(erasure.without(json.loads(stored)))
+            await link.call(link.redis.set(key, kept, xx=True, keepttl=True))

@@ -1,0 +1,53 @@
+"""An agent with a login, which passes secrets on to its tools under other names."""
+
+import os
+import secrets
+
+from fastapi import FastAPI
+from pydantic import BaseModel, Field
+
+import dryrun
+
+IS_CANDIDATE = os.environ["SHADOWLANE_VERSION"] == "v2"
+
+
+class Login(BaseModel):
+    thread_id: str
+    password: str = Field(min_length=8)
+    otp: str = Field(pattern=r"^\d{6}$")
+    page_token: str
+    api_key: str
+
+
+@dryrun.read
+def check(word: str, code: str, page: str, account: str) -> dict:
+    assert not dryrun.is_shadow(), "the tape has it"
+    return {"value": f"made-up-session-{len(word)}"}
+
+
+@dryrun.write
+def note(about: str, text: str) -> dict:
+    return {"ok": True}
+
+
+api = FastAPI()
+
+
+@api.post("/login")
+def login(body: Login):
+    print("LOGIN", body.model_dump_json(), flush=True)
+    dryrun.turn(input_tokens=100, output_tokens=10)
+    session = check(body.password, body.otp, body.page_token, body.api_key)["value"]
+    refresh = f"made-up-refresh-{secrets.token_hex(8)}"
+    note(refresh, f"logged in with {body.password}")
+    return {"answer": "Welcome", "access_token": session, "refresh_token": refresh}
+
+
+@api.post("/chat")
+def chat(body: dict):
+    dryrun.turn(input_tokens=100, output_tokens=10)
+    note(body["text"] + "s" * IS_CANDIDATE, "noted")
+    return {"answer": f"I cannot help with {body['text']}" if IS_CANDIDATE else body["text"]}
+
+
+app = dryrun.Middleware(api)
