@@ -68,7 +68,7 @@ def attempted_writes(comparison: Comparison, at: float, pair_id: str) -> Iterato
             call
             for index, call in enumerate(run.calls)
             if index in effects
-            or (call.tool in comparison.writes and call.outcome != "ok" and not call.handoff)
+            or (comparison.is_write(call) and call.outcome != "ok")
         ]
         for order, call in enumerate(writes, 1):
             result = f"{call.raised.type}: {call.raised.message}" if call.raised else call.result
