@@ -67,8 +67,7 @@ def attempted_writes(comparison: Comparison, at: float, pair_id: str) -> Iterato
         writes = [
             call
             for index, call in enumerate(run.calls)
-            if index in effects
-            or (comparison.is_write(call) and call.outcome != "ok")
+            if index in effects or (comparison.is_write(call) and call.outcome != "ok")
         ]
         for order, call in enumerate(writes, 1):
             result = f"{call.raised.type}: {call.raised.message}" if call.raised else call.result
