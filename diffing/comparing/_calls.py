@@ -62,11 +62,11 @@ def tools_of(runs: Iterable[Run], policy: Policy) -> dict[str, DiffedTool]:
     tools = {}
     for called, name in names.items():
         config = policy.tools.get(name)
-        kinds = {config and config.kind, *said[name]} - {None}
+        kinds = {config.kind if config else None, *said[name]} - {None}
         # A mapped tool of which nothing is said has the kind of those that it stands for.
         for each in config.same_as if config and not kinds else ():
             other = policy.tools.get(target := policy.tool_name(each.tool))
-            kinds.add(agreed_kind(other and other.kind, *said.get(target, ())))
+            kinds.add(agreed_kind(other.kind if other else None, *said.get(target, ())))
         tools[called] = _tool(name, agreed_kind(*kinds), policy)
     return tools
 
