@@ -4,7 +4,7 @@ import contextlib
 import functools
 import os
 from typing import Any
-from urllib.parse import unquote, urlsplit
+from urllib.parse import quote, unquote, urlsplit
 
 from dryrun.runtime._errors import SideEffectBlocked
 from dryrun.runtime._recorder import current_run
@@ -31,15 +31,34 @@ def _patch_sqlite(sqlite3: Any) -> None:
         sqlite3.SQLITE_DELETE,
         sqlite3.SQLITE_DROP_TABLE,
         sqlite3.SQLITE_ALTER_TABLE,
+        sqlite3.SQLITE_CREATE_INDEX,
+        sqlite3.SQLITE_DROP_INDEX,
+        sqlite3.SQLITE_CREATE_TRIGGER,
+        sqlite3.SQLITE_DROP_TRIGGER,
     }
+    # SQLite asks about these even where IF NOT EXISTS leaves nothing to do.
+    creations = {sqlite3.SQLITE_CREATE_TABLE, sqlite3.SQLITE_CREATE_VIEW}
+    watched = changes | creations
+    unwatched_connect = sqlite3.connect
+
+    def exists(path: str, name: str) -> bool:
+        """On a connection of its own, since an authorizer may not use the one that asks."""
+        query = "SELECT 1 FROM sqlite_master WHERE name = ? COLLATE NOCASE"
+        try:
+            connection = unwatched_connect(f"file:{quote(path)}?mode=ro", uri=True)
+            with contextlib.closing(connection):
+                return connection.execute(query, [name]).fetchone() is not None
+        except sqlite3.Error:
+            return False
 
     def authorize(path: str, action: int, first: Any, second: Any, database: Any, _: Any) -> Any:
         table = second if action == sqlite3.SQLITE_ALTER_TABLE else first
-        # `CREATE TABLE IF NOT EXISTS`, which apps run as they connect, asks about sqlite_master.
-        if action not in changes or database == "temp" or table.startswith("sqlite_"):
+        if action not in watched or database == "temp" or table.startswith("sqlite_"):
             return sqlite3.SQLITE_OK
         # An app may seed its database as it starts. What outlives a run is still that run's work.
         if not current_run.get() or not is_armed() or allowlist.has_file(path):
+            return sqlite3.SQLITE_OK
+        if action in creations and exists(path, table):
             return sqlite3.SQLITE_OK
         with contextlib.suppress(SideEffectBlocked):  # SQLite raises its own error instead
             block("sqlite", f"{path}: {table}", entry=file_entry(path))
