@@ -12,6 +12,7 @@ Stop = Literal["length", "filter", "bad_call"]
 
 MAX_OFFERED = 1000
 
+FutureKind = Literal["asyncio", "threads"]
 ToolKind = Literal["read", "write", "state"]
 Cover = Literal[
     "declared",  # a function of its name is covered, though the agent could go round it
@@ -135,6 +136,7 @@ class Call(Record):
     guardrail: bool = False  # of a `handoff`: `tool` names a guardrail that tripped and took over
     awaited: bool = False  # a plain function returned a coroutine, and `result` is what that gave
     only_reads: bool = False  # its tool also writes, and its arguments make this call a read
+    future: FutureKind | None = None  # it returned a future or a task; `result` is what that gave
 
     def agreed_kind(self, configured: ToolKind | None) -> ToolKind:
         return "read" if self.only_reads else agreed_kind(self.kind, configured)

@@ -59,6 +59,23 @@ def with_fields(model: Any, fields: dict[str, Any], extra: dict[str, Any] | None
     return copy
 
 
+def _is_spent_by_use(value: Any) -> bool:
+    """A file or a cursor is an iterator too, but has more to look at than its items."""
+    cls = type(value)
+    is_bare = cls.__module__.partition(".")[0] in ("builtins", "itertools", "pydantic_core")
+    return is_bare and hasattr(cls, "__next__")
+
+
+def unspent(value: Any) -> Any:
+    """What an author's callback may look at in its place, since only a recorded call runs one."""
+    if _is_spent_by_use(value):
+        return Withheld(value) if (items := left_in(value)) is None else iter(items)
+    if is_model(type(value)) and any(map(_is_spent_by_use, vars(value).values())):
+        fields = {name: unspent(each) for name, each in vars(value).items()}
+        return with_fields(value, fields, extra_of(value))
+    return value
+
+
 @functools.lru_cache(maxsize=1024)
 def _is_atom(cls: type) -> bool:
     return issubclass(cls, str | bytes | bytearray | int | float | enum.Enum | type)

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable, Collection
 from typing import Any, TypeVar, overload
 
+from dryrun.codec._models import unspent
 from dryrun.replay._plausible import plausible
 from dryrun.runtime._code import tool_code
 from dryrun.runtime._process import process
@@ -68,6 +69,14 @@ def _wrap(function: Any, tool: Tool, signature: Signature) -> Any:
     return generator if yields else coroutine if inspect.iscoroutinefunction(function) else plain
 
 
+def _sparing(callback: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(callback)
+    def spare(**given: Any) -> Any:
+        return callback(**{name: unspent(value) for name, value in given.items()})
+
+    return spare
+
+
 def _declare(
     function: Any,
     label: str,
@@ -94,10 +103,10 @@ def _declare(
         signature = Signature(function, tool.name, [omit] if isinstance(omit, str) else omit)
         tool.validate = signature.validate
         tool.simulate = signature.by_name(simulate, "simulate") if simulate else None
-        tool.impact = signature.by_name(impact, "impact") if impact else None
+        tool.impact = signature.by_name(_sparing(impact), "impact") if impact else None
         if inspect.iscoroutinefunction(read_if):
             raise TypeError(f"read_if= of {tool.name} must be a plain function, and not async")
-        tool.read_if = signature.by_name(read_if, "read_if") if read_if else None
+        tool.read_if = signature.by_name(_sparing(read_if), "read_if") if read_if else None
         wrapper = functools.wraps(function)(_wrap(function, tool, signature))
         for method in _CACHE_METHODS:
             if hasattr(function, method):

@@ -5,6 +5,7 @@ alternative would be to run a tool that might write.
 """
 
 import asyncio
+import functools
 import inspect
 import time
 import types
@@ -14,6 +15,7 @@ from dataclasses import replace
 from typing import Any
 
 from dryrun.codec._exceptions import describe
+from dryrun.codec._models import unspent
 from dryrun.codec._values import Encoder, TooLarge, digest
 from dryrun.runtime._process import process
 from dryrun.runtime._recorder import (
@@ -26,9 +28,10 @@ from dryrun.runtime._recorder import (
     mark_delegated,
 )
 from dryrun.runtime._tool import Answer, Tool
+from dryrun.tools._futures import finished_future, future_kind, when_done
 from dryrun.tools._shadow import answer_in_shadow
 from shadow_core.record import Json
-from shadow_core.run import Call, ToolKind, agreed_kind
+from shadow_core.run import Call, FutureKind, ToolKind, agreed_kind
 
 _LIVE = Answer("live")
 _SMALL_ARGUMENT = 512  # recorded even in a run that is out of room, since effects decide
@@ -196,7 +199,7 @@ def _record_result(invocation: Invocation, recorder: Recorder, value: Any) -> No
     call, tool = invocation.call, invocation.tool
     if tool.failed and call.outcome == "ok":
         with process.guard("failed"):
-            call.outcome = "rejected" if tool.failed(value) else "ok"
+            call.outcome = "rejected" if tool.failed(unspent(value)) else "ok"
     recorder.copy_result(call, lambda: tool.encode(value) if tool.encode else value)
 
 
@@ -219,9 +222,13 @@ def call_tool(tool: Tool, arguments: Any, run: Callable[[], Any], hides_async: b
     """
     if not is_watched():
         return run()
-    if promises := (typing.get_origin(tool.returns) or tool.returns) in (Awaitable, Coroutine):
+    annotated = typing.get_origin(tool.returns) or tool.returns
+    promises, future = annotated in (Awaitable, Coroutine), future_kind(annotated)
+    if promises or future:
         tool = replace(tool, returns=(Any, *typing.get_args(tool.returns))[-1])
     invocation, answer = begin(tool, arguments)
+    if answer.source != "live" and (future := future or _future_on_tape(invocation)):
+        return _answered_in(future, invocation, answer)
     if answer.source != "live" and (
         promises or _was_awaited(invocation) or (hides_async and asyncio._get_running_loop())
     ):
@@ -240,8 +247,36 @@ def call_tool(tool: Tool, arguments: Any, run: Callable[[], Any], hides_async: b
     if (hides_async or answer.source == "live") and type(value) is types.CoroutineType:
         invocation.call.awaited = True
         return _awaited(invocation, answer, lambda: value)
-    end(invocation, answer, value, None)
+    if answer.source == "live" and (future := future_kind(type(value))):
+        # The run may end first, and the work has been handed off all the same.
+        invocation.call.future, invocation.call.outcome = future, "ok"
+        with process.guard("recording"):
+            when_done(value, functools.partial(end, invocation, answer))
+    else:
+        end(invocation, answer, value, None)
     return value
+
+
+def _future_on_tape(invocation: Invocation) -> FutureKind | None:
+    tape = invocation.recorder.tape if invocation.recorder else None
+    calls = [tape.calls[index] for index in tape.entries(invocation.tool.name)] if tape else []
+    kind = next((call.future for call in calls if call.future), None)
+    # This version may have made the tool a plain one.
+    return kind if invocation.tool.returns is Any else None
+
+
+def _answered_in(kind: FutureKind, invocation: Invocation, answer: Answer) -> Any:
+    invocation.call.future = kind
+    value, error = None, None
+    token = current_call.set(invocation)
+    try:
+        value = value_of(answer)
+    except Exception as raised:
+        error = raised
+    finally:
+        current_call.reset(token)
+    end(invocation, answer, value, error)
+    return finished_future(kind, value, error)
 
 
 def _was_awaited(invocation: Invocation) -> bool:

@@ -214,6 +214,7 @@ NO_EVIDENCE = {
     "Call.omitted": "Run.limits_hit says so too",
     "Call.types": "they only rebuild the result",
     "Call.awaited": "it only tells a replay to give the result as a coroutine",
+    "Call.future": "it only tells a replay to give the result in a future",
     "Raised.details": "they only raise it again",
     "Blocked.target": "any blocked side effect holds the pass; this says where it went",
     "Blocked.read": "it only words the advice",

@@ -10,7 +10,10 @@ import types
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+import httpx
+import openai
 import pytest
+import requests
 import sqlalchemy as sa
 from django.utils.functional import SimpleLazyObject
 from pydantic import BaseModel, ConfigDict, RootModel, computed_field, field_serializer
@@ -21,6 +24,7 @@ import dryrun
 from dryrun.runtime._process import process
 from dryrun.runtime._recorder import current
 from dryrun.serve._entries import answer_with, entries
+from dryrun.testing import ScriptedModel
 
 pytestmark = pytest.mark.slow
 EVENTS = []  # whatever a value did because it was looked at
@@ -298,3 +302,35 @@ def test_an_object_of_plain_data_shows_in_arguments_and_a_client_does_not(lane):
     money = {"_cents": 150, "currency": {"held": "USD"}, "api_key": "<str>"}
     shown = [money, {"held": money}, {"id": 1, "total": 50}, "<Plain>", "<generator>"]
     assert json.dumps(run.calls[0].arguments["value"]) == json.dumps(shown)
+
+
+@pytest.mark.parametrize("make", [iter, lambda names: (name for name in names)])
+def test_the_authors_callbacks_use_up_no_iterator(lane, make):
+    @dryrun.write(impact=lambda cc, mail: " ".join([*cc, *mail.to]), failed=lambda it: not list(it))
+    def send(cc, mail):
+        return make([*cc, *mail.to])
+
+    run = lane.primary(lambda: list(send(make(["a"]), Mail(to=make(["b"])))))
+    assert lane.returned == ["a", "b"]
+    assert run.calls[0].impact == ("a b" if make is iter else None)
+
+
+@pytest.mark.parametrize("client", ["openai", "httpx", "requests"])
+def test_a_model_gets_the_whole_of_a_request_that_can_be_read_once(lane, client):
+    messages = [{"role": "user", "content": "refund 7"}]
+    body = json.dumps({"model": "m", "messages": messages}).encode()
+
+    def ask(base):
+        dryrun.instrument()
+        if client == "openai":
+            with openai.OpenAI(base_url=base, api_key="scripted") as sdk:
+                sdk.chat.completions.create(model="m", messages=(each for each in messages))
+        elif client == "httpx":
+            length = {"content-length": str(len(body))}
+            httpx.post(f"{base}/chat/completions", content=iter([body]), headers=length)
+        else:
+            requests.post(f"{base}/chat/completions", data=io.BytesIO(body), timeout=30)
+
+    with ScriptedModel(default="done") as model:
+        lane.primary(lambda: ask(model.environ["OPENAI_BASE_URL"]))
+    assert [prompt.body["messages"] for prompt in model.prompts] == [messages]
