@@ -1,9 +1,10 @@
 """Drops what is past its age or count."""
 
+import contextlib
 import time
 
 from shadow_store import lua
-from shadow_store.link import Link
+from shadow_store.link import Link, StoreError
 from shadow_store.recording import EVICT, TIMELINES
 from shadow_store.types import TimedSet
 
@@ -39,11 +40,22 @@ for _, field in ipairs(last and redis.call('HKEYS', key) or {}) do
 end
 """
 
+# The embedded Valkey's file holds every request until it is rewritten. By itself Valkey does that
+# only past 64 MB, which on light traffic may be never.
+_REWRITE_SECONDS = 3600
+_REWRITE_IS_DUE = """
+local last = tonumber(redis.call('GET', P .. 'rewritten'))
+if last and last > ARGV[1] - ARGV[2] then return 0 end
+redis.call('SET', P .. 'rewritten', ARGV[1])
+return last and 1 or 0
+"""
+
 
 class Retention:
     def __init__(self, link: Link) -> None:
         self._link = link
         self._expire = link.script(_EXPIRE)
+        self._rewrite_is_due = link.script(_REWRITE_IS_DUE)
         self._trim_timeline = link.script(_TRIM_TIMELINE)
 
     async def enforce(self) -> None:
@@ -51,6 +63,11 @@ class Retention:
         cutoff = max(0.0, time.time() - retention.max_age)
         while await self._expire(cutoff, retention.max_bytes, int(cutoff * 1000)):
             pass
+        if link.config.redis_url is None and await self._rewrite_is_due(
+            time.time(), _REWRITE_SECONDS
+        ):
+            with contextlib.suppress(StoreError):  # one is under way
+                await link.call(link.redis.bgrewriteaof())
         pair_ids = await TimedSet(link, "pairs").newest()
         for pair_id in pair_ids[: retention.max_pairs]:
             for step, points in TIMELINES.items():

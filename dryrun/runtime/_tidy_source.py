@@ -5,6 +5,7 @@ import re
 import zlib
 
 from shadow_core.redact import Redactor
+from shadow_core.secret_names import is_secret_field
 
 HIDDEN = "[secret]"
 
@@ -53,7 +54,8 @@ def _name(node: ast.AST | None) -> str:
 
 
 def _names_a_secret(*nodes: ast.AST | None) -> bool:
-    return any(_SECRET_NAME.search(_name(each).lower()) for each in nodes)
+    names = map(_name, nodes)  # code has more kinds of secret than data, such as a webhook's URL
+    return any(is_secret_field(name) or _SECRET_NAME.search(name.lower()) for name in names)
 
 
 def _hide_secrets(node: ast.AST, is_secret: bool) -> None:

@@ -63,6 +63,7 @@ def export(
     }
     source = {
         "comparison": stored.id,
+        "conversation": stored.conversation,  # a digest, by which `archive erase` finds the file
         "at": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(stored.at)),
         "primary": stored.pair.primary,
         "candidate": stored.pair.candidate,
