@@ -186,6 +186,7 @@ FRAMEWORKS = (
         "mcp",
         {
             "mcp.client.session": "_mcp:install",
+            "mcp.client.auth": "_mcp_servers:patch_oauth",
             "mcp.client.stdio": "_mcp_servers:patch_stdio",
             "mcp.client.sse": "_mcp_servers:patch_sse",
             "mcp.client.streamable_http": "_mcp_servers:patch_http",

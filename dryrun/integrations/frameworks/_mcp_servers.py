@@ -14,7 +14,8 @@ from typing import Any
 from dryrun.integrations.frameworks import patcher, trusted_mcp_servers
 from dryrun.runtime._patching import closure_of, require
 from dryrun.runtime._process import process
-from dryrun.safety.tripwire import permitted
+from dryrun.safety.policy import allowlist
+from dryrun.safety.tripwire import block, permitted
 from shadow_core.traffic import without_credentials
 
 # By the id of an open transport's write stream: its address, then other names for it.
@@ -89,6 +90,23 @@ async def _send(original: Any, stream: Any, message: Any) -> Any:
     """A transport posts each message in the context of its sender."""
     with permitted() if id(stream) in _names else contextlib.nullcontext():
         return await original(stream, message)
+
+
+async def _refresh(original: Any, provider: Any) -> Any:
+    request = await original(provider)
+    url = str(request.url).partition("?")[0]
+    if process.instrumented and not allowlist.has_url(url):
+        advice = (
+            "a refresh may revoke the token that production holds. Give shadow processes a token "
+            f"of their own, and then call dryrun.instrument(allow=[{url!r}])"
+        )
+        block("http", f"POST {url}: an OAuth refresh", advice)
+    return request
+
+
+def patch_oauth(module: Any) -> None:
+    if process.shadow:
+        patcher.patch(module.OAuthClientProvider, "_refresh_token", _refresh)
 
 
 def patch_stdio(module: Any) -> None:

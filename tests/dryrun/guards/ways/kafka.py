@@ -1,6 +1,6 @@
 """Against librdkafka's mock cluster, which speaks Kafka's protocol on a real socket."""
 
-from tests.dryrun.guards.ways import HOST, handed_off, port, reads, stopped
+from tests.dryrun.guards.ways import HOST, handed_off, other, port, reads, stopped
 
 RECORD = b'{"order": 7}'
 
@@ -50,6 +50,13 @@ def commit_an_offset():
     client = consumer()
     [now] = client.committed([TopicPartition("prices", 0)], timeout=20)
     client.commit(offsets=[TopicPartition("prices", 0, max(now.offset, 0) + 1)], asynchronous=False)
+
+
+@other
+def asks_about_a_missing_topic():
+    from confluent_kafka import Producer
+
+    Producer({"bootstrap.servers": servers()}).list_topics("misspelt", timeout=20)
 
 
 @reads("42")
