@@ -71,6 +71,7 @@ from diffing.gate._opinions import (
     Preference as Preference,
 )
 from diffing.gate._ranking import Suggestion as Suggestion, rank as rank, suggestions as suggestions
+from diffing.gate._ratios import as_if_live as as_if_live
 from diffing.gate._reuse import (
     VOLATILE as VOLATILE,
     ReuseTally as ReuseTally,

@@ -8,7 +8,16 @@ from collections.abc import Iterator, Sequence, Set
 from dataclasses import replace
 from functools import partial
 
-from diffing import EvidenceTally, TrafficStatus, Verdict, rank, read_accepts, sizes_of, suggestions
+from diffing import (
+    EvidenceTally,
+    TrafficStatus,
+    Verdict,
+    as_if_live,
+    rank,
+    read_accepts,
+    sizes_of,
+    suggestions,
+)
 from shadow_core.config.policy import Policy
 from shadow_core.conversation_keys import counted_by, keyed_by
 from shadow_core.run import Run, agreed_kind
@@ -121,7 +130,7 @@ class Standing:
         self._sightings.add(weighed.reference, run, weighed.control)
         self.has_differed |= differs(comparison.candidate_diff, self._accepted)
         self._keyed_by[keyed_by(mirrored)] += 1
-        self._ours.add(run)
+        self._ours.add(as_if_live(run, weighed.reference)[0])
         self._reference.add(weighed.reference)
         first, last = self._span or (mirrored.at, mirrored.at)
         self._span = min(first, mirrored.at), max(last, mirrored.at)
