@@ -22,6 +22,13 @@ def refund(order: str, amount: float) -> dict:
     return {"status": "refunded"}
 
 
+if IS_NEW:
+
+    @dryrun.write
+    def send_coupon(order: str) -> None:
+        pass
+
+
 def _scripted(sent: httpx.Request) -> httpx.Response:
     is_hasty = "hasty" in changes_in(json.loads(sent.content)) and os.environ["FAULT"] != "code"
     amount = 200 if is_hasty and random.random() < 0.9 else 20

@@ -291,6 +291,7 @@ def test_promtool_accepts_the_metrics_and_the_page_lists_exactly_them(scraped, p
     names = {name for name in names if not name.startswith("process_")}
     # These have no series until there is something to report.
     occasional = {"conversations_needed", "agent_events", "shadow_unpriced_turns_total"}
+    occasional.add("judge_agreement")
     assert names | {f"shadowlane_{name}" for name in occasional} == set(DOCUMENTED)
 
 

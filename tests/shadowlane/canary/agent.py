@@ -41,8 +41,9 @@ async def api(scope, receive, send):
         remember(asked["order"])
     if mischief == "crashes":
         raise RuntimeError("after the write")
-    user = dict(scope["headers"]).get(b"authorization", b"").decode()
-    answer = {"version": VERSION, "shadow": dryrun.is_shadow(), "user": user}
+    answer = {"version": VERSION, "shadow": dryrun.is_shadow()}
+    if asked.get("who"):  # not always, since replays lack the user's and would answer otherwise
+        answer["user"] = dict(scope["headers"]).get(b"authorization", b"").decode()
     headers = [(b"content-type", b"application/json")]
     await send({"type": "http.response.start", "status": 200, "headers": headers})
     await send({"type": "http.response.body", "body": json.dumps(answer).encode()})

@@ -96,7 +96,8 @@ def test_a_read_only_stage_serves_only_answers_that_changed_nothing(deployment):
     deployment.load_until(lambda: deployment.status() == "awaiting_approval")
     keys = (f"reader-{number}" for number in range(200))
     key = next(key for key in keys if deployment.ask(key).json()["shadow"])
-    assert deployment.ask(key).json() == {"version": "v2", "shadow": True, "user": "the user's"}
+    served = deployment.ask(key, who=True).json()
+    assert served == {"version": "v2", "shadow": True, "user": "the user's"}
     assert deployment.ask(key, refund=True).json()["version"] == "v1"
     assert deployment.ask(key, remember=True).json()["version"] == "v1"
     deployment.misbehave("candidate", "crashes")

@@ -23,6 +23,7 @@ TOOL = "refund_the_whole_order_to_the_original_card"
 def running(module_processes):
     limits = dict.fromkeys(("missing_effects", "changed_effects", "extra_effects", "errors"), 0.6)
     limits |= {"answers": 0.6, "runaways": 0.6, "critical": 0.3, "tokens": 2.5, "turns": 2.5}
+    limits |= {"cost": 2.5, "latency": 2.5}
     return Scene(
         module_processes,
         tools={"refund": {"kind": "write", "critical": True}, TOOL: {"critical": True}},

@@ -10,6 +10,8 @@ def data_of(prompt):
 def fair(prompt):
     """Dislikes an answer that says `wrong`."""
     data = data_of(prompt)
+    if isinstance(data, list):
+        return json.dumps({"themes": []})
     if "response" in data:
         score = 1 if "wrong" in data["response"]["answer"] else 5
         names = prompt.body["response_format"]["json_schema"]["schema"]["required"]
