@@ -35,7 +35,7 @@ Message = TypeVar("Message", Request, Response)
 
 _SHORTEST, _SHORTEST_IN_TEXT, _SHORTEST_ANYWHERE = 3, 4, 8  # a short value recurs by chance
 _LONGEST = 64  # of a stand-in
-_MOST_SOUGHT = 100  # secrets that are looked for inside other text
+_MOST_SOUGHT = 4096  # characters of secrets that are looked for inside other text
 _FIRST_OF_RESPONSE = 51
 _JSON_STARTS = (b"{", b"[", b"data:", b"event:")
 _SCHEME = re.compile(r"(?i)(?:bearer|basic|token) (?=\S+$)")
@@ -148,8 +148,10 @@ class StandIns:
 
     def _sought(self) -> re.Pattern[str]:
         if self._pattern is None:
-            for secret, stand_in in list(self._by_secret.items())[:_MOST_SOUGHT]:
-                if len(secret) >= _SHORTEST_IN_TEXT:
+            room = _MOST_SOUGHT
+            for secret, stand_in in self._by_secret.items():
+                if _SHORTEST_IN_TEXT <= len(secret) <= room:
+                    room -= len(secret)
                     self._spellings |= dict.fromkeys(_spellings(secret), stand_in)
             longest_first = sorted(self._spellings, key=len, reverse=True)
             self._pattern = re.compile("|".join(map(_as_pattern, longest_first)) or "(?!)")
@@ -202,8 +204,8 @@ class StandIns:
                 message.text = as_text(value)
                 message.digest = digest_of(message.text)
         for sent in requests.sent:
-            parts = requests.setup_of(sent), *requests.messages_of(sent)
-            sent.digest = digest_of("".join(part.digest for part in parts))
+            messages = "".join(message.digest for message in requests.messages_of(sent))
+            sent.digest = digest_of(requests.setup_of(sent).digest + messages)
             if sent.response and "json" in sent.content_type and "nd" not in sent.content_type:
                 whole = Response(200, body=zlib.decompress(sent.response))
                 sent.response = zlib.compress(self.message(whole).body, 1)
@@ -226,7 +228,7 @@ def _decoded(message: Request | Response) -> bytes:
 def _visited(message: Request | Response, body: bytes, visit: Visit) -> bytes:
     try:
         return in_body(body, (header(message.headers, "content-type") or "").lower(), visit)
-    except (RecursionError, ValueError):  # nested too deep to search, so it is not kept
+    except (RecursionError, ValueError):  # it cannot be written again, so it is not kept
         return b""
 
 

@@ -291,3 +291,16 @@ def test_a_signed_url_is_stored_without_its_signature(query):
         assert "f00dfeed" not in text
         assert text.startswith("See (https://files.example/a.pdf?page=12345678&")
         assert text.endswith(") today")
+
+
+def test_no_damaged_body_raises():
+    chance = random.Random(0)
+    pieces = ["\\ud800", "\udcff", '"', "<", "=", "\r\n", "[" * 2000, "9" * 5000, "-1", "\0", "é"]
+    for kind, write in list(FORMATS.values()) * 60:
+        secret = chance.choice(["1 -", "000", "hunter2", "Bearer x", "a" * 9000, "(*\\"])
+        body = write({"password": secret, "text": f"see {secret}"})
+        for _ in range(chance.randrange(3)):
+            at = chance.randrange(len(body))
+            body = body[:at] + chance.choice(pieces) + body[at + chance.randrange(3) :]
+        assert isinstance(masked(body.encode(errors="surrogateescape"), kind), bytes)
+        assert isinstance(Redactor().text(body), str)
