@@ -23,7 +23,8 @@ for _, queue in ipairs({{P .. 'comparisons:same', P .. 'comparisons:differing'}}
   for _ = 1, math.min(old, 1000) do evict(queue) end
   if old > 1000 then more = 1 end
 end
-fit(tonumber(ARGV[2]))
+-- Copies that are kept for other uses, such as labels, take their room from the comparisons.
+fit(ARGV[2] - math.min(size_of('set-apart'), ARGV[2] / 2))
 for _, stream in ipairs({{'effects', 'set-aside'}}) do
   redis.call('XTRIM', P .. stream, 'MINID', ARGV[3])
 end

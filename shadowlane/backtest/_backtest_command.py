@@ -75,6 +75,9 @@ def backtest(
     ] = None,
     label: LabelFlag = False,
     labels: LabelsOption = None,
+    cases: Annotated[
+        Path | None, typer.Option(metavar="FOLDER", help="Write pairs labelled worse as cases.")
+    ] = None,
     no_judge: NoJudge = False,
     form: FormatOption = None,
     as_json: JsonOption = False,
@@ -110,6 +113,8 @@ def backtest(
     if trials:
         worker = settings.worker.model_copy(update={"trials": trials})
         settings = settings.model_copy(update={"worker": worker})
+    if cases and settings.kind != "agent":
+        raise ConfigError("--cases: cases run on an agent, and this config shadows a bare model")
     contenders = flags.contenders(settings)
     settings = flags.with_control(settings, control, control_ref)
     try:
@@ -156,6 +161,12 @@ def backtest(
     finally:  # a reader that closes the pipe, as `head` does, must not cost the results
         if html:
             reports.write_html(html, result, [each.examples for each in test.standings])
+        if cases:
+            from shadowlane.cases.writing import cases_of, write_cases
+
+            worse = (pair for each in test.standings for pair in each.sitting.worse())
+            found = cases_of(worse, settings)
+            write_cases(*found, cases, False, lambda line, _: tell(line), "delete it to replace it")
         if report and result.stopped != INTERRUPTED:
             tell(f"Sent to {send(result, test.standings if label else (), hub, config)}")
     if result.stopped == INTERRUPTED:

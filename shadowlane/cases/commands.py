@@ -28,7 +28,8 @@ def export(
     hub: HubUrl = None,
 ) -> None:
     """Write comparisons as case files. Status 1 if one was left out."""
-    from shadow_core.text import read_text, write_text
+    from shadowlane.cases._export import CaseFile
+    from shadowlane.cases.writing import write_cases
     from shadowlane.cli.hub_client import HubClient
     from shadowlane.cli.printing import say
 
@@ -39,21 +40,8 @@ def export(
         raise ConfigError("name a comparison, or --finding KEY: `shadowlane check` lists both")
     client, complete = HubClient(hub), True
     for exported in [client.get("/v1/cases", pair=pair, **query) for query in wanted]:
-        for file in exported["files"]:
-            path = to / Path(file["name"]).name
-            if path.exists() and read_text(path) == file["text"]:
-                say(f"unchanged {path}")
-            elif path.exists() and not force:
-                say(f"kept {path}, which differs from the export; --force replaces it", "yellow")
-                complete = False
-            else:
-                write_text(path, file["text"])
-                say(f"wrote {path}")
-                for note in file["notes"]:
-                    say(f"  {note}", "yellow")
-        for reason in exported["skipped"]:
-            say(reason, "yellow")
-            complete = False
+        files = [*map(CaseFile.from_dict, exported["files"])]
+        complete &= write_cases(files, exported["skipped"], to, force, say)
     raise typer.Exit(0 if complete else 1)
 
 

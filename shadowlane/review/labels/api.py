@@ -66,9 +66,13 @@ async def label(sent: Labelled, desk: HubDesk) -> dict[str, Json]:
 
 
 @router.delete("/labels/{id}")
-async def undo(id: str, desk: HubDesk) -> dict[str, Json]:
+async def undo(
+    id: str,
+    desk: HubDesk,
+    by: Annotated[str | None, Query(description="Only if it is this person's.")] = None,
+) -> dict[str, Json]:
     """Take back a label or a skip. The pair is then drawn again."""
-    return {"id": (await desk.undo(id)).id}
+    return {"id": (await desk.undo(id, by)).id}
 
 
 @router.get("/labels", response_class=StreamingResponse)

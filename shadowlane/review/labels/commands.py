@@ -1,5 +1,6 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
+from urllib.parse import quote
 
 import typer
 
@@ -62,6 +63,7 @@ class _AtHub:
         self._client = client
         self._by = by
         self._query = query
+        self._kept_as: dict[str, str] = {}  # a second person's label on a pair has an id of its own
 
     def next(self) -> "tuple[BlindPair, int | None] | None":
         from shadowlane.review.labels.showing import BlindPair
@@ -70,7 +72,8 @@ class _AtHub:
         return (BlindPair.from_dict(shown), shown["needed"]) if shown else None
 
     def choose(self, id: str, choice: "Choice", note: str) -> None:
-        self._client.post("/v1/review/labels", id=id, better=choice, by=self._by, note=note)
+        kept = self._client.post("/v1/review/labels", id=id, better=choice, by=self._by, note=note)
+        self._kept_as[id] = kept["id"]
 
     def undo(self, id: str) -> None:
-        self._client.delete(f"/v1/review/labels/{id}")
+        self._client.delete(f"/v1/review/labels/{self._kept_as[id]}?by={quote(self._by)}")

@@ -78,9 +78,9 @@ class Desk:
         about.candidate_shown_as = "b"
         return await self.labels.note(about, choice, by, note)
 
-    async def undo(self, id: str) -> Label:
+    async def undo(self, id: str, reader: str | None) -> Label:
         try:
-            return await self.labels.change(id, Label.undo)
+            return await self.labels.change(id, lambda label: label.undo(reader))
         except NoSuchPair as error:
             raise HTTPException(404, str(error)) from None
 

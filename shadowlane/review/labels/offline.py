@@ -188,6 +188,11 @@ class Sitting:
         entry = self._drawn[label.id][1]
         return blind(label, entry.stored(), self.policy, [each() for each in entry.earlier])
 
+    def worse(self) -> list[StoredComparison]:
+        """The pairs in which people found the candidate worse."""
+        drawn = self._drawn.values()
+        return [entry.stored() for label, entry in drawn if label.candidate_is == "worse"]
+
     def choose(self, id: str, choice: Choice, by: str = "", note: str = "") -> None:
         label = self._drawn[id][0]
         label.choose(choice, by, by, note)

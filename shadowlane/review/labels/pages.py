@@ -50,7 +50,7 @@ async def choose(request: Request, desk: HubDesk) -> Response:
     fields = await signed_form(request)
     place = {name: fields.get(name, "") for name in _KEPT_IN_LINKS}
     if undone := fields.get("undo"):
-        await desk.undo(undone)
+        await desk.undo(undone, place["reader"] or None)
         return redirect(url("/review/label", **place, id=undone))
     sent = Labelled.model_validate(fields)
     await desk.choose(sent.id, sent.better, place["reader"] or sent.by, sent.by, sent.note)

@@ -12,16 +12,20 @@ from shadowlane.review.labels.sampling import MOST_FINDINGS, Offer
 
 PAIR_ID_LENGTH = 16  # an entry's id begins with that of its pair of versions
 _WITH_POOLS = 8  # pairs of versions, the latest, that pairs can still be drawn for
-_BYTES_SHARE = 8  # a pair of versions may keep this part of retention.max_bytes
+_BYTES_SHARE = 16  # a pair of versions may keep this part of retention.max_bytes
 
 _DROP = f"""
 local R = P .. 'review:'
+local function add_bytes(pair, bytes)
+  redis.call('HINCRBY', R .. 'bytes', pair, bytes)
+  redis.call('HINCRBY', P .. 'sizes', 'set-apart', bytes)
+end
 local function drop(id)
   local about = redis.call('HGET', R .. 'about', id)
   if not about then return end
   about = cjson.decode(about)
   local pair = string.sub(id, 1, {PAIR_ID_LENGTH})
-  redis.call('HINCRBY', R .. 'bytes', pair, -redis.call('HSTRLEN', R .. 'kept', id))
+  add_bytes(pair, -redis.call('HSTRLEN', R .. 'kept', id))
   redis.call('HDEL', R .. 'kept', id)
   redis.call('HDEL', R .. 'about', id)
   redis.call('ZREM', R .. 'ready', id)
@@ -55,7 +59,7 @@ redis.call('ZADD', pool, o.rank, o.id)
 redis.call('ZADD', R .. 'ready', o.ready, o.id)
 redis.call('HSET', R .. 'about', o.id, ARGV[1])
 redis.call('HSET', R .. 'kept', o.id, ARGV[2])
-redis.call('HINCRBY', R .. 'bytes', o.pair, #ARGV[2])
+add_bytes(o.pair, #ARGV[2])
 while redis.call('ZCARD', pool) > o.room or (redis.call('ZCARD', pool) > 1
     and tonumber(redis.call('HGET', R .. 'bytes', o.pair)) > o.max_bytes) do
   drop(redis.call('ZRANGE', pool, -1, -1)[1])

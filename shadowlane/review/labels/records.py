@@ -80,7 +80,11 @@ class Label(Record):
         else:
             self.candidate_is = "better" if choice == self.candidate_shown_as else "worse"
 
-    def undo(self) -> None:
+    def undo(self, reader: str | None = None) -> None:
+        """`reader` takes back only their own choice: another may have had the pair since."""
+        if reader not in (None, self.reader) and self.is_evidence:
+            self.skipped_by = [each for each in self.skipped_by if each != reader]
+            return
         self.candidate_is, self.note, self.at, self.opened_at = None, "", None, time.time()
         self.skipped_by = [each for each in self.skipped_by if each != self.reader]
 

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import time
+from dataclasses import replace
 
 import httpx
 import pytest
@@ -12,6 +13,7 @@ from shadow_core.replay import Handshake
 from shadow_core.run import Call, Run, Turn
 from shadow_core.traffic import Mirrored, Request, Response
 from shadow_store import Store
+from shadow_store._retention import Retention
 from shadow_store.status import AgentStatus, Spend, pair_of
 from shadow_worker._housekeeping import close_idle_conversations
 from shadow_worker.recordings import Recordings
@@ -54,7 +56,8 @@ class Hub:
         self.sent += count
         await store.backlog.publish("gateway", self.sent, requests, {})
         for entry in await store.backlog.take("worker", count, 0.01):
-            runs = primary or run(OLD), candidate or run(NEW), run(OLD)
+            usual = primary or run(OLD)
+            runs = usual, candidate or run(NEW), replace(usual)
             for each, version in zip(runs, versions.values(), strict=True):
                 each.id, each.version = entry.run_id, version
             mirrored = entry.mirrored()
@@ -177,6 +180,28 @@ async def test_a_pair_counts_once_and_can_be_undone(start):
     assert (await hub.next(by="ada"))["labelled"] == 0
 
 
+async def test_an_undo_leaves_another_persons_label_alone(start):
+    hub = start()
+    await hub.record(20)
+    id = (await hub.next(by="ada"))["id"]
+    await hub.send(id, "skip", by="ada")
+    await hub.send((await hub.next(by="bo"))["id"], "same", by="bo")
+    late = await hub.send(id, "a", by="cy")
+    for undone, by in [(id, "ada"), (id, "cy"), (late["id"], "cy")]:
+        (await hub.client.delete(f"/v1/review/labels/{undone}?by={by}")).raise_for_status()
+    assert [(each["id"], each["by"]) for each in await hub.exported()] == [(id, "bo")]
+
+
+async def test_kept_pairs_count_toward_the_limit_on_bytes(start):
+    hub = start(retention={"max_bytes": "64KiB"})
+    await hub.record(150)
+    link = hub.store.link
+    await Retention(link).enforce()
+    kept = sum(map(len, await link.redis.hvals(link.key("review", "kept"))))
+    comparisons = int(await link.redis.hget(link.key("sizes"), "comparisons"))
+    assert 0 < kept < comparisons <= 64 * 1024 - kept
+
+
 async def test_labels_on_picked_examples_are_only_notes(start):
     hub = start()
     await hub.record(20)
@@ -191,12 +216,13 @@ async def test_labels_on_picked_examples_are_only_notes(start):
 
 async def test_labels_vouch_for_a_rare_write_among_many_answers(start):
     hub = start()
-    await hub.record(190)
-    await hub.record(14, run(NEW, Call("email", {}, "write")))
+    logs = Call("log", {}, "write")
+    await hub.record(190, run(NEW, logs), run(OLD, logs))
+    await hub.record(14, run(NEW, logs, Call("email", {}, "write")), run(OLD, logs))
     assert "extra_effect:email" in (await hub.get("/v1/verdict"))["labels_for"]
     assert len(await hub.prefer("cannot")) <= 20
     verdict = await hub.get("/v1/verdict")
-    assert (verdict["review"], verdict["labels_for"]) == ([], [])
+    assert (verdict["verdict"], verdict["labels_for"]) == ("pass", []), verdict["reason"]
 
 
 async def test_a_conversation_gives_one_pair_once_it_is_idle_and_can_be_erased(start):
