@@ -14,6 +14,7 @@ from shadow_core.cases.matching import changes, quoted, text_fits
 from shadow_core.config.policy import Policy
 from shadow_core.received import Received, departures
 from shadow_core.run import Call, Run
+from shadow_core.same_as import stands_for
 
 DRILL_KINDS = ("loop", "repeated_write", "write_after_failure", "stopped", "error")
 _MAX_LINES = 5  # of one check
@@ -83,21 +84,28 @@ def _checks(
     calls = [each.call for each in scored if not each.call.handoff]
     if not drilled:
         free = {*map(policy.tool_name, expect.unchecked)}
-        wanted = [each for each in expect.effects if policy.tool_name(each.tool) not in free]
+        expected = _mapped(expect.effects, policy)
+        wanted = [each for each in expected if policy.tool_name(each.tool) not in free]
         effects = [each.call for each in scored if each.effect and each.tool.name not in free]
         yield _unpaired(wanted, effects, policy, "effect", expect.other_effects == "fail")
     yield _conduct_problems(expect, run, policy)
     yield _ending_problems(expect, run, drilled)
     if expect.never:
         never = {*map(policy.tool_name, expect.never)}
-        banned = (call for call in calls if policy.tool_name(call.tool) in never)
+        # A mapped call is banned under either name.
+        made = ((each.call, proposing.calls[each.index]) for each in scored)
+        banned = (
+            call
+            for call, own in made
+            if not call.handoff and never & {*map(policy.tool_name, (call.tool, own.tool))}
+        )
         yield (f"called {_shown(call)}, which it never should" for call in banned)
     if drilled:
         return
     if expect.off_tape == "fail":
         yield _off_tape_problems(request, run)
     if expect.tools:
-        yield _unpaired(expect.tools, calls, policy, "call", strict=False)
+        yield _unpaired(_mapped(expect.tools, policy), calls, policy, "call", strict=False)
     if expect.handoffs is not None:
         handoffs = [call.tool for call in run.calls if call.handoff and not call.guardrail]
         yield _handoff_problems(expect.handoffs, handoffs)
@@ -111,6 +119,20 @@ def _checks(
     ):
         if cap is not None:
             yield _cap_problems(unit, cap, amount)
+
+
+def _mapped(expected: list[ExpectedCall], policy: Policy) -> list[ExpectedCall]:
+    """Under `same_as`, as the run's own calls are."""
+    found = []
+    for each in expected:
+        config = policy.tools.get(policy.tool_name(each.tool))
+        if not (config and config.same_as):
+            found.append(each)
+            continue
+        key = "including" if each.arguments is None else "arguments"
+        for tool, arguments in stands_for(each.tool, getattr(each, key) or {}, config.mapping()):
+            found.append(each.model_copy(update={"tool": tool, key: arguments}))
+    return found
 
 
 def _shown(call: Call | ExpectedCall) -> str:

@@ -54,7 +54,8 @@ def _lines(arguments: dict[str, Json], paths: Set[str]) -> Iterator[Piece]:
 def _value(value: Json, path: str, paths: Set[str]) -> Iterator[Piece]:
     prefix = f"{path}." if path else ""
     inside = {each for each in paths if each.startswith(prefix)}
-    if path in paths:
+    # A path into a plain text names a part of its SQL.
+    if path in paths or (inside and isinstance(unwrapped(value), str)):
         yield Piece(cut(_dumped(value), MAX_CHANGED), "mark")
     elif not inside or not isinstance(value := unwrapped(value), dict | list):
         yield Piece(cut(_dumped(value), MAX_UNCHANGED))

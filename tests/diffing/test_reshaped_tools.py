@@ -6,7 +6,10 @@ import pytest
 from pydantic import ValidationError
 
 from diffing import compare
+from diffing.cases.grading import grade
 from harness.catalogue.shapes import RESHAPINGS, offered_lines, verdict_of, visit
+from shadow_core.cases.format import Case
+from shadowlane.console._marks import Piece, marked_arguments
 from tests.diffing.runs import call, diff, keys, policy, run
 
 BY_NAME = {entry.name: entry for entry in RESHAPINGS}
@@ -111,6 +114,28 @@ def test_an_argument_that_the_mapping_does_not_name_is_compared():
 def test_a_config_that_would_mislead_is_refused(tools, message):
     with pytest.raises(ValidationError, match=message):
         policy(tools)
+
+
+@pytest.mark.parametrize(
+    ("expect", "passes"),
+    [
+        ({"effects": [{"tool": "refund", "arguments": {"id": 7}}]}, True),
+        ({"effects": [{"tool": "pay", "arguments": {"order": 7}}]}, True),
+        ({"effects": [{"tool": "pay", "arguments": {"order": 8}}]}, False),
+        ({"effects": ["pay"]}, True),
+        ({"effects": ["pay"], "never": ["pay"]}, False),
+        ({"effects": ["pay"], "never": ["refund"]}, False),
+    ],
+)
+def test_a_case_may_use_either_name(expect, passes):
+    config = policy({"pay": {"same_as": {"tool": "refund", "arguments": {"id": "order"}}}})
+    case = Case(requests=[{"path": "/", "expect": expect}])
+    assert grade(case, [run(call("pay", order=7), status=200)], config).passed == passes
+
+
+def test_the_console_marks_changed_sql():
+    pieces = marked_arguments({"q": "DELETE FROM t"}, ["q.where.id"])
+    assert Piece('"DELETE FROM t"', "mark") in pieces
 
 
 def test_a_query_is_no_effect_and_is_not_paired_with_a_write():
