@@ -256,6 +256,12 @@ class Reach:
     def _change(self, label: str, binding: Binding, use: str) -> None:
         """A statement such as `FEES["eu"] = 3`. One that sets another key is not reached."""
         node = binding.node
+        if binding.at_start and isinstance(node, ast.Assign):
+            if isinstance(target := node.targets[0], ast.Attribute):  # `app.state.rate = 3`
+                self._when([target.attr], node, lambda: self._piece(label, node, binding.scope))
+            elif chain_of(target)[1][:1] == [use]:  # its other keys may hold the agent
+                self._statement(label, binding)
+            return
         if isinstance(node, ast.Assign):
             key = chain_of(node.targets[0])[1][:1]
             if use not in (_WHOLE, "()", *_BUILTIN_METHODS) and key and key[0] not in ("", use):
@@ -365,7 +371,7 @@ class Reach:
         """`deps.bank.pay(...)`, where nothing says what `bank` is, may be any class's `pay`."""
         if not any(_implements(cls, method) for cls in self._classes):
             for cls in self._project.classes_with(method):
-                self._class(cls, whole=False)
+                self.add_class(cls)
 
 
 def _root_of(node: ast.Assign) -> str:

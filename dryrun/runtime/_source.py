@@ -105,6 +105,7 @@ class Binding:
     conditions: tuple[ast.expr, ...] = ()  # of the blocks around it
     changes: bool = False
     alias: ast.alias | None = None  # of an import
+    at_start: bool = False  # it changes a module's object from a function such as a lifespan
 
 
 @dataclass(eq=False)
@@ -244,9 +245,19 @@ def _bind_statement(scope: Scope, node: ast.stmt, conditions: tuple[ast.expr, ..
         changed = []
     for name in names:
         scope.holder_of(name).bindings[name].append(Binding(node, scope, conditions))
-    for root, _ in map(chain_of, changed):
-        if isinstance(root, ast.Name) and scope.holder_of(root.id) is scope:
-            scope.bindings[root.id].append(Binding(node, scope, conditions, changes=True))
+    # A function that is given nothing, or only the app, serves no request.
+    is_setup = isinstance(scope.node, Function) and {*scope.parameters} <= {"app", "_app", "_"}
+    for root, steps in map(chain_of, changed):
+        if not isinstance(root, ast.Name):
+            continue
+        holder = scope.holder_of(root.id)
+        is_shared = holder is scope.module or root.id in scope.parameters
+        at_start = is_setup and is_shared and isinstance(node, ast.Assign) and all(steps)
+        binding = Binding(node, scope, conditions, changes=True, at_start=at_start)
+        if holder is scope:
+            scope.bindings[root.id].append(binding)
+        if at_start:
+            scope.module.bindings[root.id].append(binding)
 
 
 def chain_of(node: ast.expr) -> tuple[ast.expr, list[str]]:

@@ -61,14 +61,17 @@ class Bank(Base):
         return "closed"
 
 class Mailer:
+    def __init__(self, sender):
+        self.sender = sender
+
     def deliver(self, text):
-        return "delivered"
+        return "delivered", self.sender
 """,
     "shop/tools.py": '''
 import functools
 import dryrun
 from shop import money, settings as config
-from shop.bank import Bank
+from shop.bank import Bank, Mailer
 from shop.settings import CONFIG, PROMPT, settings
 
 bank = Bank("EUR", greeting="hello")
@@ -80,6 +83,15 @@ pool = None
 def start():
     global pool
     pool = dict(size=41)
+
+app, SHARED = type("App", (), {})(), {}
+
+def lifespan(app):
+    app.state.margin = 61
+    app.state.chat = "Be kind."
+    SHARED["vat"] = 62
+    SHARED["agent"] = "Be fair."
+    app.state.mailer = Mailer(sender="shop@")
 
 def logged(function):
     @functools.wraps(function)
@@ -100,6 +112,7 @@ def refund(amount, deps, tip=5):
     from shop.late import audit
     # The bank wants cents.
     CACHE[amount] = config.URL, config.API_KEY, FEES["eu"], pool
+    CACHE[tip] = app.state.margin, SHARED["vat"]
     if audit(amount) or not settings.floor < amount < settings.limit:
         deps.mailer.deliver("large")
     return bank.pay(money.to_cents(amount + tip) - CONFIG["fee"])
@@ -197,6 +210,9 @@ def load(tmp_path, monkeypatch):
         ("refund", "SHOP_URL", "OTHER_URL"),
         ("refund", "correct horse", "battery staple"),
         ("refund", '"delivered"', '"lost"'),
+        ("refund", "= 61", "= 6100"),
+        ("refund", "= 62", "= 6200"),
+        ("refund", "shop@", "boss@"),
         ("credit", "bonus = 17", "bonus = 170"),
         ("credit", "1.5", "15"),
         ("cancel", "amount * self.share", "amount / self.share"),
@@ -228,6 +244,8 @@ def test_a_change_in_what_a_tool_reaches_changes_that_tool_alone(load, tool, old
         ('"hello"', '"hi"'),
         ('"simulated"', '"ok"'),
         ("Be careful.", "Be generous."),
+        ("Be kind.", "Be curt."),
+        ("Be fair.", "Be firm."),
         ("Be brief.", "Be long."),
         ('"chat"', '"talk"'),
         ('"model": "large"', '"model": "small"'),
