@@ -37,6 +37,7 @@ _SHARE_ALPHA = 0.1  # of the error rate, for the share of conversations that dif
 _LEANING_ALPHA = 0.25
 _GROWTH, _FRESH = 5, 5  # once traffic is this many times what labels were drawn from, so many more
 _MOST_NEEDED = 1000
+_USUALLY_NEEDED, _FORESIGHT = 50, 5  # an estimate looks this many labels ahead for each so far
 
 
 @dataclass(frozen=True)
@@ -124,10 +125,11 @@ class _Labels:
         growth = _growth(hopeful, pass_limit, alpha) or _growth(
             _negated(scores), -fail_limit, alpha
         )
+        most = min(_MOST_NEEDED, _USUALLY_NEEDED + _FORESIGHT * len(self.known))
         if growth is None:
-            return _MOST_NEEDED
+            return most
         more = math.ceil(growth * scores.total()) - len(self.known)
-        return min(max(more, _FEWEST - len(self.known), 1), _MOST_NEEDED)
+        return min(max(more, _FEWEST - len(self.known), 1), most)
 
 
 def _negated(scores: Mapping[float, int]) -> dict[float, int]:

@@ -52,6 +52,7 @@ def explain(
     from shadowlane.backtest.config import parse_budget
     from shadowlane.explain import explaining
     from shadowlane.explain._examples import finding_at_hub
+    from shadowlane.judge.themes import NAMED
     from shadowlane.logs import configure_logging
     from shadowlane.verdict.reports.forms import write_out
 
@@ -63,6 +64,8 @@ def explain(
         raise ConfigError(f"--budget: {error}") from None
     if not (key := key.strip()):
         raise ConfigError("KEY is empty: `shadowlane check` lists the findings' keys")
+    if key.startswith(NAMED):  # no replay would ever show it, after spending the budget
+        raise ConfigError("a theme that the judge named cannot be explained: take another theme")
     settings = session.offline_config(config)
     is_named = bool(candidate or folder or ref)
     if not is_named and settings.candidate:

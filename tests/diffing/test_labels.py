@@ -169,3 +169,8 @@ def test_at_the_limit_the_error_rate_holds_under_polling_however_right_the_judge
                 wrong += 1
                 break
     assert wrong <= 6
+
+
+@pytest.mark.parametrize("first", [(WORSE,), (SAME, WORSE), (WORSE, BETTER, SAME, SAME, SAME)])
+def test_the_first_labels_do_not_send_the_estimate_out_of_reach(held, first):
+    assert held([DrawnPair(skipped=True), *labels(*first)]).labels_needed <= 75

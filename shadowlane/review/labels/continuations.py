@@ -52,16 +52,9 @@ def continuations(comparison: Comparison, policy: Policy) -> tuple[Continuation,
 
     def side(run: Run, calls: list[Call], others: list[Call]) -> Continuation:
         shown = [_shown(call, comparison.is_write(call), others, policy) for call in calls]
-        return Continuation(_unsigned(told(run, primary), run), shown)
+        return Continuation(unescaped(told(run, primary)), shown)
 
     return side(primary, ours, theirs), side(candidate, theirs, ours)
-
-
-def _unsigned(answer: str, run: Run) -> str:
-    """A response that is shown field by field may name its version, build or model in one."""
-    names = {run.version, run.build, *(turn.model for turn in run.turns)} - {"", None}
-    lines = unescaped(answer).split("\n")
-    return "\n".join(line for line in lines if line.partition(": ")[2] not in names)
 
 
 def _shown(call: Call, is_write: bool, others: list[Call], policy: Policy) -> ShownCall:

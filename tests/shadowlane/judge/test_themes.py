@@ -1,6 +1,7 @@
 import asyncio
 import json
 
+from harness.processes import run_cli
 from shadow_core.run import Turn
 from shadowlane.judge.themes import AnswerPair, NamedThemes
 
@@ -39,3 +40,8 @@ def test_a_theme_is_counted_on_other_pairs_and_gives_no_name_away():
 
 def test_a_judge_that_favours_a_position_shows_no_theme():
     assert named_by(["is rude"], lambda letter, _: [1] * (letter == "A"))[0] == []
+
+
+def test_explain_refuses_a_named_theme_before_it_replays_anything(tmp_path):
+    done = run_cli("explain", "answers:named:0a", "--hub", "http://127.0.0.1:1", cwd=tmp_path)
+    assert (done.returncode, "the judge named" in done.stderr) == (2, True)

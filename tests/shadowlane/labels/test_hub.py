@@ -145,6 +145,12 @@ async def test_nothing_tells_the_sides_apart(start):
     assert await hub.exported() == []
 
 
+async def test_a_line_that_ends_like_a_versions_name_is_shown(start):
+    hub = start()
+    await hub.record(5, run("Upgrade to: v2"))
+    assert "Upgrade to: v2" in str(await hub.next())
+
+
 async def test_a_pool_is_a_sample_of_all_the_traffic_that_differs(start, monkeypatch):
     monkeypatch.setattr(sampling, "_POOL", 40)
     hub = start()
