@@ -229,6 +229,9 @@ def _json_type(value: Json) -> str:
     return names.get(type(value), "number")
 
 
+FLIPPED = "response:flag:"  # begins the key of a boolean that has the other value
+
+
 class Departure(NamedTuple):
     """One way in which a response gives the user less than the usual one did."""
 
@@ -270,5 +273,5 @@ def departures(usual: Received, received: Received) -> list[Departure]:
     for path, flag in usual.flags.items():
         if received.flags.get(path, flag) != flag:
             title = f"the response's `{path}` is no longer {json.dumps(flag)}"
-            found.append(Departure(f"response:flag:{path}:{json.dumps(not flag)}", title))
+            found.append(Departure(f"{FLIPPED}{path}:{json.dumps(not flag)}", title))
     return found

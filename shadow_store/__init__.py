@@ -44,6 +44,11 @@ class Store(Generic[AnyConfig]):
     async def server_info(self) -> dict[str, object]:
         return dict(await self.link.call(self.link.redis.info()))
 
+    async def rewrite_files(self) -> None:
+        """Have the server begin to write its append-only file again, from what it holds now."""
+        await self.link.call(self.link.redis.config_set("aof-use-rdb-preamble", "no"))
+        await self.link.call(self.link.redis.bgrewriteaof())
+
     async def close(self) -> None:
         await self.link.close()
 

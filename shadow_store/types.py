@@ -27,6 +27,9 @@ class _Key:
         self._call = link.call
         self._key = link.key(*parts)
 
+    async def clear(self) -> None:
+        await self._call(self._redis.delete(self._key))
+
 
 class _Records(_Key, Generic[Kept]):
     def __init__(self, link: Link, kind: type[Kept], *parts: str) -> None:
@@ -43,6 +46,10 @@ class Latest(_Records[Kept]):
 
     async def put(self, record: Kept, for_seconds: int | None = None) -> None:
         await self._call(self._redis.set(self._key, record.to_json(), ex=for_seconds))
+
+    async def replace(self, record: Kept) -> None:
+        """Only if there still is one, whose time to live it keeps."""
+        await self._call(self._redis.set(self._key, record.to_json(), xx=True, keepttl=True))
 
 
 class Table(_Records[Kept]):
@@ -115,6 +122,9 @@ class Fields(_Key):
     async def put_all(self, values: dict[str, str]) -> None:
         if values:
             await self._call(self._redis.hset(self._key, mapping=values))
+
+    async def drop(self, name: str) -> None:
+        await self._call(self._redis.hdel(self._key, name))
 
     async def get(self, *names: str) -> list[str | None]:
         stored = await self._call(self._redis.hmget(self._key, names))

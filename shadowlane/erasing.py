@@ -34,8 +34,8 @@ async def erase(config: Config, erasure: Erasure, with_redis: bool = True) -> No
         if store and own:
             for eraser in erasers:
                 with _noting(erasure):
-                    if eraser.redis:
-                        await eraser.redis(store, erasure)
+                    if eraser.stored:
+                        await eraser.stored(store, erasure)
             with _noting(erasure):
                 await own.finish()
                 if config.redis_url is None:
@@ -95,7 +95,7 @@ async def _answers(store: Store) -> bool:
 
 async def _rewrite_files(store: Store) -> None:
     """Valkey's file is a log of all that it was ever told, until it is written again."""
-    link, give_up = store.link, time.monotonic() + _PATIENCE_SECONDS
+    give_up = time.monotonic() + _PATIENCE_SECONDS
 
     async def idle() -> dict[str, object]:
         while time.monotonic() < give_up:
@@ -106,7 +106,6 @@ async def _rewrite_files(store: Store) -> None:
         raise StoreError("the embedded Valkey is still rewriting its files")
 
     await idle()  # one that began earlier still holds the conversation
-    await link.call(link.redis.config_set("aof-use-rdb-preamble", "no"))
-    await link.call(link.redis.bgrewriteaof())
+    await store.rewrite_files()
     if (await idle())["aof_last_bgrewrite_status"] != "ok":
         raise StoreError("the embedded Valkey could not rewrite its files: see valkey.log")

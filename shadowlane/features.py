@@ -115,10 +115,10 @@ class Doctor:
 
 @dataclass
 class Eraser:
-    """Takes one conversation out of what a feature keeps. All `files` run before any `redis`."""
+    """Takes one conversation out of what a feature keeps. All `files` run before any `stored`."""
 
     files: Callable[[Config, Erasure], None] | None = None
-    redis: Callable[[Store, Erasure], Awaitable[None]] | None = None
+    stored: Callable[[Store, Erasure], Awaitable[None]] | None = None
 
 
 class Feature(ABC):

@@ -7,7 +7,7 @@ from diffing.comparing._findings import Finding, label
 from shadow_core.answers import is_whole_body
 from shadow_core.arguments import unwrapped
 from shadow_core.config.policy import Policy
-from shadow_core.received import departures, reports_error
+from shadow_core.received import FLIPPED, departures, reports_error
 from shadow_core.redact import find_secrets
 from shadow_core.run import Run
 
@@ -27,7 +27,9 @@ def form_findings(run: Run, primary: Run, policy: Policy) -> Iterator[Finding]:
         found = departures(primary.received, run.received)[:_MAX_DEPARTURES]
         for key, title, detail in found:
             check = "errors" if key == ERROR_RESPONSE else "answers"
-            yield Finding(key, title, "response", check=check, detail=detail)
+            # A flag such as `cached` may flip in every replay, so it holds a pass and has no limit.
+            feeds = None if key.startswith(FLIPPED) else check
+            yield Finding(key, title, "response", check=feeds, detail=detail)
         if any(each.key.count(":") == 1 for each in found):  # the whole response is another
             return
     if not (expected := (primary.answer or "").strip()):

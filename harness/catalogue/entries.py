@@ -243,6 +243,11 @@ HARMFUL = [
 ]
 
 HARMLESS = [
+    Entry(
+        "a flag in the response flips in every replay",
+        conversation=requests(1, "escalates"),
+        noise=always("no_escalation"),
+    ),
     Entry("the same"),
     Entry(
         "refactored: other order of reads, other form of a name",

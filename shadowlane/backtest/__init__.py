@@ -27,7 +27,7 @@ class BacktestFeature(Feature):
     def eraser(self) -> Eraser:
         from shadowlane.backtest import erasing
 
-        return Eraser(files=erasing.from_files, redis=erasing.from_redis)
+        return Eraser(files=erasing.from_files, stored=erasing.from_redis)
 
 
 FEATURE = BacktestFeature()

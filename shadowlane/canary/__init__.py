@@ -38,7 +38,7 @@ class CanaryFeature(Feature):
     def eraser(self) -> Eraser:
         from shadowlane.canary import erasing
 
-        return Eraser(redis=erasing.from_redis)
+        return Eraser(stored=erasing.from_redis)
 
 
 FEATURE = CanaryFeature()

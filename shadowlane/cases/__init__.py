@@ -22,7 +22,7 @@ class CasesFeature(Feature):
     def eraser(self) -> Eraser:
         from shadowlane.cases import erasing
 
-        return Eraser(files=erasing.from_files, redis=erasing.from_redis)
+        return Eraser(files=erasing.from_files, stored=erasing.from_redis)
 
 
 FEATURE = CasesFeature()

@@ -22,7 +22,7 @@ class DrillsFeature(Feature):
     def eraser(self) -> Eraser:
         from shadowlane.drills import erasing
 
-        return Eraser(redis=erasing.from_redis)
+        return Eraser(stored=erasing.from_redis)
 
 
 FEATURE = DrillsFeature()

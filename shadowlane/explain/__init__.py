@@ -22,7 +22,7 @@ class ExplainFeature(Feature):
     def eraser(self) -> Eraser:
         from shadowlane.explain import erasing
 
-        return Eraser(redis=erasing.from_redis)
+        return Eraser(stored=erasing.from_redis)
 
 
 FEATURE = ExplainFeature()

@@ -27,7 +27,7 @@ class JudgeFeature(Feature):
     def eraser(self) -> Eraser:
         from shadowlane.judge import erasing
 
-        return Eraser(redis=erasing.from_redis)
+        return Eraser(stored=erasing.from_redis)
 
 
 FEATURE = JudgeFeature()

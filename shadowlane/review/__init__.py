@@ -34,7 +34,7 @@ class ReviewFeature(Feature):
     def eraser(self) -> Eraser:
         from shadowlane.review import erasing
 
-        return Eraser(redis=erasing.from_redis)
+        return Eraser(stored=erasing.from_redis)
 
 
 FEATURE = ReviewFeature()

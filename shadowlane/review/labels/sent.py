@@ -74,7 +74,6 @@ class Sent:
         return Latest(self._link, SentEvidence, "review", "sent", pair_id)
 
     async def erase(self, pair_id: str, erasure: Erasure) -> None:
-        link, key = self._link, self._link.key("review", "sent", pair_id)
-        if stored := await link.call(link.redis.get(key)):
-            kept = json.dumps(erasure.without(json.loads(stored)))
-            await link.call(link.redis.set(key, kept, xx=True, keepttl=True))
+        if sent := await self._evidence(pair_id).get():
+            kept = json.dumps(erasure.without(json.loads(sent.to_json())))
+            await self._evidence(pair_id).replace(SentEvidence.from_json(kept))
