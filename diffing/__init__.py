@@ -6,7 +6,7 @@ The names here are internal: they are for Shadowlane's other packages.
 from diffing.answers._departures import ANSWERS as ANSWERS, ComparedAnswers as ComparedAnswers
 from diffing.answers._signals import AnswerSignals as AnswerSignals, signals_of as signals_of
 from diffing.answers._tally import AnswerTally as AnswerTally
-from diffing.answers._themes import Theme as Theme
+from diffing.answers._themes import NAMED_THEME as NAMED_THEME, Theme as Theme
 from diffing.answers._told import continuations_differ as continuations_differ, told as told
 from diffing.comparing._calls import (
     RunTooLargeError as RunTooLargeError,

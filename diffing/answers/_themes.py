@@ -16,6 +16,8 @@ from diffing.answers._tally import HABITS, WROTE, AnswerTally, Seen
 from diffing.stats._betting import PASS_BETS, Below
 from shadow_core.record import Record
 
+NAMED_THEME = f"{ANSWERS}:named:"  # the start of the key of one that a judge named
+
 _SIGNAL_ALPHA = 0.01
 _WORDS_ALPHA = 0.2  # shared between the words that enough conversations have shown
 _TESTED_FROM = 6  # conversations; fewer could prove nothing

@@ -46,13 +46,13 @@ def explain(
     hub: HubUrl = None,
 ) -> None:
     """Find which change causes a finding. Status: 0 explained, 3 undecided, 2 bad usage."""
+    from diffing import NAMED_THEME
     from shadow_core import ConfigError, ShadowlaneError
     from shadowlane.backtest import session
     from shadowlane.backtest.candidates import CandidateFlags
     from shadowlane.backtest.config import parse_budget
     from shadowlane.explain import explaining
     from shadowlane.explain._examples import finding_at_hub
-    from shadowlane.judge.themes import NAMED
     from shadowlane.logs import configure_logging
     from shadowlane.verdict.reports.forms import write_out
 
@@ -64,7 +64,7 @@ def explain(
         raise ConfigError(f"--budget: {error}") from None
     if not (key := key.strip()):
         raise ConfigError("KEY is empty: `shadowlane check` lists the findings' keys")
-    if key.startswith(NAMED):  # no replay would ever show it, after spending the budget
+    if key.startswith(NAMED_THEME):  # no replay would ever show it, after spending the budget
         raise ConfigError("a theme that the judge named cannot be explained: take another theme")
     settings = session.offline_config(config)
     is_named = bool(candidate or folder or ref)

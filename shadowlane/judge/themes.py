@@ -12,14 +12,23 @@ from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from diffing import ALPHA, ANSWERS, PASS_BETS, Below, Comparison, Theme, Verdict, signals_of, told
+from diffing import (
+    ALPHA,
+    NAMED_THEME,
+    PASS_BETS,
+    Below,
+    Comparison,
+    Theme,
+    Verdict,
+    signals_of,
+    told,
+)
 from shadow_core.record import Json, Record
 from shadow_core.run import Turn
 from shadowlane.judge._questions import Question, read_reply
 
 Ask = Callable[[list[Question]], Awaitable[Sequence[Turn] | None]]  # None: no budget is left
 
-NAMED = f"{ANSWERS}:named:"  # the start of their keys
 MOST_PAIRS = 500  # to look through
 _NAMED_FROM, _COUNTED_ON, _AT_ONCE = 10, 60, 10  # conversations that differ
 _MOST_THEMES, _LONGEST_TITLE, _LONGEST_ANSWER = 4, 80, 1500
@@ -80,7 +89,7 @@ class NamedThemes(Record):
         counts = self.counts or []
         return [
             Theme(
-                NAMED + _digest(each.title),
+                NAMED_THEME + _digest(each.title),
                 f"{each.title} (named by the judge)",
                 round(each.candidate / self.counted, 4),
                 round(each.control / self.counted, 4) if self.has_control else None,
