@@ -27,6 +27,7 @@ SERVICE_KEYS = frozenset({
 })  # fmt: skip
 _CONTENT = re.compile(r"^[^\S\n]*(?!(?:---|\.\.\.|null|~)\s*(?:#|$))[^#\s]", re.MULTILINE)
 _MAX_PROBLEMS = 10
+_MAX_BRACKETS = 500  # more than Python has the stack to read
 # What aliases and merges may add to a file, since with them a small one expands without bound.
 _MAX_REPEATED_VALUES = 200_000
 _MAX_REPEATED_CHARACTERS = 16_000_000
@@ -69,6 +70,12 @@ def parse_yaml(
 
 class PlainLoader(yaml.SafeLoader):
     """Reads dates, `12:30`, `010` and `no` as the text they are, as YAML 1.2 does."""
+
+    def fetch_flow_collection_start(self, token: Any) -> None:
+        # The scanner looks ahead through open brackets, in time that grows with their square.
+        if self.flow_level >= _MAX_BRACKETS:
+            raise RecursionError
+        super().fetch_flow_collection_start(token)
 
 
 PlainLoader.yaml_implicit_resolvers = {}

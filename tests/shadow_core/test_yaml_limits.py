@@ -44,3 +44,8 @@ def test_an_alias_inside_its_own_anchor_is_refused(text):
 def test_own_keys_win_over_merged_ones_and_an_earlier_merge_over_a_later():
     text = "a: &a {x: 1, y: 1}\nb: &b {x: 2, y: 2, z: 2}\nc: {y: 3, <<: [*a, *b]}"
     assert read(text)["c"] == {"x": 1, "y": 3, "z": 2}
+
+
+def test_deep_brackets_are_refused_before_the_rest_is_scanned():
+    with pytest.raises(ConfigError, match="nested too deeply"):
+        read("a: " + "[" * 600 + "`")
