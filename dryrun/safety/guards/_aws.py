@@ -21,6 +21,11 @@ def is_read(service_model: Any, operation: str, parameters: Mapping[str, Any]) -
     if service_model.service_name == "dynamodb" and operation in _PARTIQL:
         many = parameters.get("Statements") or parameters.get("TransactStatements") or [parameters]
         return all(re.match(r"\s*select\s", each.get("Statement", ""), re.I) for each in many)
+    if (service_model.service_name, operation) == ("timestream-query", "Query"):
+        query = parameters.get("QueryString", "")  # UNLOAD writes to S3
+        return re.match(r"[\s(]*(select|with|show|describe)\b", query, re.I) is not None
+    if "HumanLoopConfig" in parameters:  # Textract and Rekognition then send people a task
+        return False
     return is_aws_read(service_model, operation)
 
 

@@ -32,6 +32,13 @@ AWS = [
     ("redshift", "get_cluster_credentials", {}, False),
     ("redshift-serverless", "get_credentials", {}, False),
     ("ivs", "start_viewer_session_revocation", {}, False),  # `readonly`, wrongly
+    ("sso-oidc", "create_token", {}, False),  # it may use up a refresh token
+    ("neptunedata", "execute_open_cypher_explain_query", {}, False),  # it may run the query
+    ("textract", "analyze_document", {}, True),
+    ("textract", "analyze_document", {"HumanLoopConfig": {}}, False),
+    ("rekognition", "detect_moderation_labels", {"HumanLoopConfig": {}}, False),
+    ("timestream-query", "query", {"QueryString": "SELECT 1"}, True),
+    ("timestream-query", "query", {"QueryString": "UNLOAD (SELECT 1) TO 's3://a'"}, False),
     ("sqs", "receive_message", {}, False),
     ("stepfunctions", "get_activity_task", {}, False),
 ]
