@@ -13,6 +13,7 @@ from dryrun.safety.policy import allowlist
 from dryrun.safety.tripwire._rules import block, is_armed, patcher
 from dryrun.safety.wall._channel import tell
 
+_STORED_PRAGMAS = ("user_version", "application_id", "schema_version")
 _CACHE_POSITION = 6  # of `cached_statements` among connect()'s parameters
 
 
@@ -41,27 +42,36 @@ def _patch_sqlite(sqlite3: Any) -> None:
     watched = changes | creations
     unwatched_connect = sqlite3.connect
 
-    def exists(path: str, name: str) -> bool:
+    def holds(path: str, query: str, value: str) -> bool:
         """On a connection of its own, since an authorizer may not use the one that asks."""
-        query = "SELECT 1 FROM sqlite_master WHERE name = ? COLLATE NOCASE"
         try:
             connection = unwatched_connect(f"file:{quote(path)}?mode=ro", uri=True)
             with contextlib.closing(connection):
-                return connection.execute(query, [name]).fetchone() is not None
+                return connection.execute(query, [value]).fetchone() is not None
         except sqlite3.Error:
             return False
 
     def authorize(path: str, action: int, first: Any, second: Any, database: Any, _: Any) -> Any:
-        table = second if action == sqlite3.SQLITE_ALTER_TABLE else first
-        if action not in watched or database == "temp" or table.startswith("sqlite_"):
+        name = second if action == sqlite3.SQLITE_ALTER_TABLE else first
+        done = None  # a query and its value, which find a row if there is nothing to do
+        if action == sqlite3.SQLITE_PRAGMA and second and first.lower() in _STORED_PRAGMAS:
+            name = f"PRAGMA {first.lower()}"
+            done = f"SELECT 1 FROM pragma_{first} WHERE {first} = CAST(? AS INTEGER)", second
+        elif action == sqlite3.SQLITE_ATTACH and first == "":  # its first step
+            name = "VACUUM"
+        elif action not in watched or name.startswith("sqlite_"):
+            return sqlite3.SQLITE_OK
+        elif action in creations:
+            done = "SELECT 1 FROM sqlite_master WHERE name = ? COLLATE NOCASE", name
+        if database == "temp":
             return sqlite3.SQLITE_OK
         # An app may seed its database as it starts. What outlives a run is still that run's work.
         if not current_run.get() or not is_armed() or allowlist.has_file(path):
             return sqlite3.SQLITE_OK
-        if action in creations and exists(path, table):
-            return sqlite3.SQLITE_OK
+        if done and holds(path, *done):  # a PRAGMA would still write the value again
+            return sqlite3.SQLITE_OK if action in creations else sqlite3.SQLITE_IGNORE
         with contextlib.suppress(SideEffectBlocked):  # SQLite raises its own error instead
-            block("sqlite", f"{path}: {table}", entry=file_entry(path))
+            block("sqlite", f"{path}: {name}", entry=file_entry(path))
         return sqlite3.SQLITE_DENY
 
     def connect(original: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -17,6 +17,9 @@ SCHEMA = [
 HARMLESS = [
     *SCHEMA,
     "DROP INDEX IF EXISTS absent",
+    "PRAGMA user_version",
+    "PRAGMA user_version = 0",
+    "PRAGMA foreign_keys = ON",
     "CREATE TEMP TABLE scratch (id UNIQUE)",
     "SELECT * FROM json_each('[1]')",
 ]
@@ -28,6 +31,9 @@ CHANGES = [
     "CREATE TRIGGER other AFTER INSERT ON orders BEGIN DELETE FROM orders; END",
     "DROP INDEX by_id",
     "DROP TRIGGER audit",
+    "PRAGMA user_version = 3",
+    "PRAGMA main.APPLICATION_ID(3)",
+    "VACUUM",
 ]
 
 
