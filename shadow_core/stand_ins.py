@@ -10,9 +10,9 @@ import dataclasses
 import json
 import re
 import zlib
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import TypeVar
-from urllib.parse import parse_qsl, quote, quote_plus
+from urllib.parse import parse_qsl, quote, quote_plus, unquote
 
 from shadow_core.body_fields import Field, Visit, in_body, in_json
 from shadow_core.errors import RecordError
@@ -25,6 +25,7 @@ from shadow_core.secret_names import (
     is_secret_field,
     looks_secret,
     may_hold_secret,
+    names_a_session,
     plain_name,
 )
 from shadow_core.sent_requests import ModelRequests, as_text, digest_of
@@ -52,6 +53,7 @@ class StandIns:
 
     def __init__(self, request: Request, response: Response, keep: Collection[str] = ()) -> None:
         self._keep = keep
+        self._in_headers: list[str] = []
         self._by_secret: dict[str, str] = {}
         self._in_response: dict[str, list[str]] = {}  # secrets, by their field's name
         self._number = 1
@@ -71,16 +73,41 @@ class StandIns:
             if is_secret_field(name) and (secret := self._secret_in(Field().inner([name]), value)):
                 self._by_secret.setdefault(secret, PLACEHOLDER)
 
-    def follow(self, primary: "StandIns") -> None:
+    def add_headers(self, fields: Iterable[Sequence[bytes]], *bodies: Request | Response) -> None:
+        """The copy has lost its credentials, but the app may have handed one to a tool."""
+        others: list[bytes] = []
+        credentials: list[str] = []
+        for field in fields:
+            name, value = field[-2].decode("latin-1"), field[-1].decode("latin-1")
+            found = [] if plain_name(name) in self._keep else [*_credentials_in(name, value)]
+            credentials += found
+            others += [] if found else [field[-1]]
+        # What the copy holds elsewhere must stay on the tape, since a replay will use it.
+        others += map(_decoded, bodies) if credentials else ()
+        self._in_headers = [c for c in credentials if not any(c.encode() in o for o in others)]
+
+    def written(self, run: Run | bytes) -> bytes:
+        """The JSON of `run(run)`. Most runs hold no secret, and are only searched."""
+        data = run if isinstance(run, bytes) else run.to_json()
+        for credential in self._in_headers:
+            if credential.encode() in data:
+                self._by_secret.setdefault(credential, PLACEHOLDER)
+                self._pattern = None
+        return self.run(Run.from_json(data)).to_json() if self else data
+
+    def follow(self, primary: "StandIns", run: Run) -> None:
         """For a shadow's response: what it has where the primary's has a stand-in, becomes that.
 
-        A field that the primary's response lacks is left, so that the diff sees it.
+        So that the diff sees it, a field is left if the primary's response lacks it, or if a tool
+        gave the shadow's `run` the right value and it answered with another.
         """
+        given = json.dumps([call.result for call in run.calls], default=str)
         self._by_secret = {
             ours: theirs
             for name, secrets in self._in_response.items()
             for ours, theirs in zip(secrets, primary._in_response.get(name, ()), strict=False)
             if ours not in primary._by_secret
+            and (ours in given or not re.search(rf"\b{re.escape(theirs)}\b", given))
         }
 
     def _find_in(self, message: Request | Response, by_name: dict[str, list[str]]) -> None:
@@ -230,6 +257,22 @@ def _visited(message: Request | Response, body: bytes, visit: Visit) -> bytes:
         return in_body(body, (header(message.headers, "content-type") or "").lower(), visit)
     except (RecursionError, ValueError):  # it cannot be written again, so it is not kept
         return b""
+
+
+def _credentials_in(header_name: str, value: str) -> Iterator[str]:
+    """Narrower than what the copy drops, since `X-Auth-User` may decide what the agent does."""
+    if header_name.lower() == "cookie":
+        cookies = (each.strip().partition("=") for each in value.split(";"))
+        values = [
+            text.strip('"')
+            for name, _, text in cookies
+            if is_secret_field(name) or names_a_session(name) or looks_secret(text)
+        ]
+    elif is_secret_field(header_name) or (looks_secret(value) and not is_harmless(header_name)):
+        values = [value.strip().rpartition(" ")[2]]
+    else:
+        return
+    yield from filter(_may_be_credential, dict.fromkeys([*values, *map(unquote, values)]))
 
 
 def _may_be_credential(text: str) -> bool:

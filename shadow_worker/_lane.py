@@ -101,7 +101,7 @@ def _with_stand_ins(replayed: Replayed, capture: Captured, config: ServiceConfig
     if not replayed.response or not StandIns(Request("", ""), replayed.response, keep):
         return replayed
     ours = StandIns(request, replayed.response, keep)
-    ours.follow(StandIns(request, capture.mirrored.response, keep))
+    ours.follow(StandIns(request, capture.mirrored.response, keep), replayed.run)
     return Replayed(ours.run(replayed.run), ours.message(replayed.response))
 
 

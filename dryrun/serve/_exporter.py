@@ -50,15 +50,13 @@ class Exporter(Sender[bytes]):
         self,
         recorder: Recorder,
         deliver: Callable[[Run], None] | None = None,
-        rewrite: Callable[[Run], Run] | None = None,
+        write: Callable[[Run], bytes] = Run.to_json,
     ) -> None:
         """Close the run once nothing holds it open, and send it, or else pass it to `deliver`."""
         recorder.responded()
         tool_code.sign(recorder.run)
         limits, size = recorder.limits, recorder.size * OBJECT_FACTOR
-        deliver = deliver or (
-            lambda run: self._submit(rewrite(run) if rewrite else run, recorder.size)
-        )
+        deliver = deliver or (lambda run: self._submit(run, recorder.size, write))
         with process.guard(self.name), self._lock:
             if recorder.closed or recorder in self._held:
                 return
@@ -99,14 +97,14 @@ class Exporter(Sender[bytes]):
         self._give_up_holds(float("inf"))
         super().flush()
 
-    def _submit(self, run: Run, least_size: int) -> None:
+    def _submit(self, run: Run, least_size: int, write: Callable[[Run], bytes]) -> None:
         if process.settings.hub is None:
             self.skip("no_hub", cause="SHADOWLANE_HUB is not set")
         elif not self.has_room(least_size):  # known without the cost of writing it
             self.skip("queue_full")
         else:
             try:
-                data = run.to_json()
+                data = write(run)
             except RecordError as error:
                 self.skip("refused", cause=str(error))
             else:

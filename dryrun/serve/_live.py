@@ -87,7 +87,8 @@ class GatewayRequest(LiveRequest):
         response = Response(0, _body_headers(self._fields[1]), answered)
         stand_ins = StandIns(request, response, [*filter(None, self._keep)])
         stand_ins.add_query(self._target.decode("latin-1"))
-        exporter.finish(self.recorder, rewrite=stand_ins.run if stand_ins else None)
+        stand_ins.add_headers(self._fields[0], request, response)
+        exporter.finish(self.recorder, write=stand_ins.written)
 
 
 def _body_headers(fields: Iterable[Sequence[bytes]]) -> Headers:

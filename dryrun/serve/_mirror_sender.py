@@ -101,11 +101,11 @@ class Rules:
         )
         headers = clean.headers(capture.response_fields)
         response = Response(capture.status, headers, capture.response_body)
-        run, stand_ins = capture.run, StandIns(request, response, self._kept_names)
+        stand_ins = StandIns(request, response, self._kept_names)
         stand_ins.add_query(capture.target.decode("latin-1"))
+        stand_ins.add_headers(capture.fields, request, response)
         if stand_ins:
             request, response = stand_ins.message(request), stand_ins.message(response)
-            run = stand_ins.run(Run.from_json(run) if isinstance(run, bytes) else run)
         mirrored = Mirrored(
             capture.id,
             capture.at,
@@ -116,7 +116,7 @@ class Rules:
             capture.version,
             source_of(capture.conversation),
         )
-        return mirrored.to_json(), run if isinstance(run, bytes) else run.to_json()
+        return mirrored.to_json(), stand_ins.written(capture.run)
 
 
 @dataclass(slots=True)

@@ -70,8 +70,8 @@ class MirrorConfig(Section):
     def kept_names(self) -> frozenset[str]:
         """The fields that get no stand-in, each as its `plain_name`."""
         keys = (re.split(r"[:.]", key)[-1] for key in self.conversation)
-        names = *self.keep_fields, *self.keep_query, *filter(is_secret_field, keys)
-        return frozenset(map(plain_name, names))
+        names = *self.keep_fields, *self.keep_query, *self.keep_headers
+        return frozenset(map(plain_name, (*names, *filter(is_secret_field, keys))))
 
     @property
     def is_paced(self) -> bool:

@@ -2,13 +2,15 @@
 
 import os
 import secrets
+from contextvars import ContextVar
 
-from fastapi import FastAPI
+from fastapi import FastAPI, Header
 from pydantic import BaseModel, Field
 
 import dryrun
 
 IS_CANDIDATE = os.environ["SHADOWLANE_VERSION"] == "v2"
+sent_with = ContextVar("sent_with")
 
 
 class Login(BaseModel):
@@ -22,7 +24,7 @@ class Login(BaseModel):
 @dryrun.read
 def check(word: str, code: str, page: str, account: str) -> dict:
     assert not dryrun.is_shadow(), "the tape has it"
-    return {"value": f"made-up-session-{len(word)}"}
+    return {"value": f"made-up-session-{len(word)}", "for": sent_with.get()}
 
 
 @dryrun.write
@@ -34,7 +36,8 @@ api = FastAPI()
 
 
 @api.post("/login")
-def login(body: Login):
+def login(body: Login, authorization: str = Header("")):
+    sent_with.set(authorization)
     print("LOGIN", body.model_dump_json(), flush=True)
     dryrun.turn(input_tokens=100, output_tokens=10)
     session = check(body.password, body.otp, body.page_token, body.api_key)["value"]

@@ -91,7 +91,11 @@ def test_a_logins_secrets_are_kept_nowhere_and_an_equal_candidate_matches(servic
     sent = {"password": 'made-up-"hunter2', "otp": "493817", "page_token": "made-page-4711"}
     sent |= {"api_key": "made-kept-4711"}
     for way in ("gateway", "primary"):
-        answer = httpx.post(f"{service.url(way)}/login", json=sent | {"thread_id": f"via-{way}"})
+        answer = httpx.post(
+            f"{service.url(way)}/login",
+            json=sent | {"thread_id": f"via-{way}"},
+            headers={"Authorization": "Bearer made-up-header-4711"},
+        )
         assert answer.json()["access_token"] == "made-up-session-16"
     assert service.settle(2)["compared"] == 2
     wait_for(lambda: service.archived() == 2)

@@ -11,6 +11,7 @@ from urllib.parse import urlencode
 
 import pytest
 
+from shadow_core.config.mirror import MirrorConfig
 from shadow_core.redact import Redactor
 from shadow_core.run import AskedCall, Call, Raised, Run, Turn
 from shadow_core.secret_names import is_secret_field, may_hold_secret, names_a_secret
@@ -270,7 +271,7 @@ def test_a_shadows_own_token_equals_the_primarys_but_a_new_or_wrong_one_shows():
     answered = {"api_key": "leaked-key", "token": "its-own-token", "jwt": "Stand-in1"}
     response = Response(200, [], json.dumps(answered).encode())
     shadow = StandIns(request, response)
-    shadow.follow(primary)
+    shadow.follow(primary, Run("r"))
     assert json.loads(shadow.message(response).body) == answered | {"token": "Stand-in51"}
 
 
@@ -304,3 +305,48 @@ def test_no_damaged_body_raises():
             body = body[:at] + chance.choice(pieces) + body[at + chance.randrange(3) :]
         assert isinstance(masked(body.encode(errors="surrogateescape"), kind), bytes)
         assert isinstance(Redactor().text(body), str)
+
+
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [("Stand-in51", "admin-123"), ("admin-123", "Stand-in51"), ("Stand-in510", "Stand-in51")],
+)
+def test_a_shadow_that_was_given_the_right_secret_and_answers_another_shows(given, expected):
+    request = Request("POST", "/", [], b"{}")
+    primary = StandIns(request, Response(200, [], b'{"password": "Stand-in51"}'))
+    response = Response(200, [], b'{"password": "admin-123"}')
+    shadow = StandIns(request, response)
+    shadow.follow(primary, Run("r", calls=[Call("new_password", {}, result={"value": given})]))
+    assert json.loads(shadow.message(response).body) == {"password": expected}
+
+
+TOKEN = "made-up-4711"
+
+
+@pytest.mark.parametrize(
+    ("headers", "body", "keep", "is_replaced"),
+    [
+        ({"Authorization": f"Bearer {TOKEN}"}, "", [], True),
+        ({"X-Api-Key": TOKEN}, "", [], True),
+        ({"X-Upstream": f"Bearer {TOKEN}"}, "", [], True),
+        ({"Cookie": f'theme=dark; sessionid="{TOKEN}"'}, "", [], True),
+        ({"Cookie": f"basket={TOKEN}"}, "", [], False),
+        ({"X-Auth-User": TOKEN}, "", [], False),
+        ({"X-Page-Token": TOKEN}, "", [], False),
+        ({"X-Api-Key": TOKEN}, "", ["X-API-Key"], False),
+        ({"Cookie": f"session={TOKEN}"}, "", ["cookie"], False),
+        ({"Cookie": f"session={TOKEN}", "X-Thread": TOKEN}, "", [], False),
+        ({"Cookie": f"session={TOKEN}"}, json.dumps({"thread": TOKEN}), [], False),
+    ],
+)
+def test_a_headers_credential_leaves_the_tape_unless_a_replay_gets_it(
+    headers, body, keep, is_replaced
+):
+    def run_with(token):
+        return Run("r", calls=[Call("orders", {"as": f"Bearer {token}"}, result=[token])])
+
+    messages = Request("POST", "/", [], body.encode()), Response(200)
+    stand_ins = StandIns(*messages, MirrorConfig(keep_headers=keep).kept_names)
+    stand_ins.add_headers([(k.encode(), v.encode()) for k, v in headers.items()], *messages)
+    expected = run_with("shadowlane-placeholder" if is_replaced else TOKEN)
+    assert stand_ins.written(run_with(TOKEN)) == expected.to_json()
