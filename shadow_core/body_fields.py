@@ -14,6 +14,8 @@ from shadow_core.secret_names import Secrecy, is_pair, names_of, secrecy
 _HOLDS_CREDENTIALS = re.compile(r"(?i)credential|cookie")
 _DESCRIBES = re.compile(r"(?i)(?:name|user|email|domain|path|type|id|provider|host|ur[il]|region)$")
 _IN_SCHEMA = frozenset(["type", "$ref", "anyOf", "oneOf", "allOf"])
+_CARD_DIGITS = re.compile(r"(?:\d[ -]?){13,19}")
+_GRAPHQL_ARGUMENT = re.compile(r'\b(\w{1,64})(\s{0,4}:\s{0,4}")((?:[^"\\\n]|\\.){1,4096})(?=")')
 
 
 class Field(NamedTuple):
@@ -78,7 +80,7 @@ def in_json(value: Json, visit: Visit, field: Field = _TOP) -> Json:
         return {
             key: item
             if field.name == "properties" and isinstance(item, dict) and _IN_SCHEMA & item.keys()
-            else in_json(item, visit, field.inner(names_of(value, key)))
+            else in_json(item, visit, field.inner(_names_in(field, value, key)))
             for key, item in value.items()
         }
     if isinstance(value, list):
@@ -90,8 +92,28 @@ def in_json(value: Json, visit: Visit, field: Field = _TOP) -> Json:
         ]
     if isinstance(value, str):
         inner = None if field.secrecy is Secrecy.CERTAIN else _in_json_text(value, visit, field)
+        if inner is None and field.name == "query":
+            value = _in_graphql(value, visit)
         return visit(field, value) if inner is None else inner
     return visit(field, value) if type(value) is int else value
+
+
+def _names_in(outer: Field, fields: dict[str, Json], key: str) -> list[str]:
+    """A payment card's `number` is a secret, and that of a card on a dashboard is not."""
+    is_of_card = key in ("number", "Number") and outer.name.lower().endswith("card")
+    if is_of_card and _CARD_DIGITS.fullmatch(str(fields[key])):
+        return ["card_number"]
+    return names_of(fields, key)
+
+
+def _in_graphql(query: str, visit: Visit) -> str:
+    """Visits the secrets that are written into the query, as in `login(password: "...")`."""
+
+    def argument(found: re.Match[str]) -> str:
+        name, between, text = found.groups()
+        return f"{name}{between}{visit(_TOP.inner([name]), text) if secrecy(name) else text}"
+
+    return _GRAPHQL_ARGUMENT.sub(argument, query)
 
 
 def _in_json_text(text: str, visit: Visit, field: Field) -> str | None:

@@ -57,8 +57,12 @@ _SUGGESTS_SECRET = re.compile(
 _SESSION = re.compile(r"session|sessid")
 _CREDENTIAL = re.compile(r"(?i:bearer|basic)[ +]\S{8}|sk-[\w-]{16}|eyJ[\w-]{8,}\.[\w-]{8,}\.")
 # In a pair such as {"name": "password", "value": "..."}, the keys that may hold its name.
-_PAIR_NAMES = frozenset(["name", "key", "field", "id", "label", "parameterkey", "fieldname"])
-_PAIR_VALUES = frozenset(["value", "values", "val", "parametervalue", "fieldvalue"])
+_PAIR_NAMES = frozenset(
+    ["name", "key", "field", "id", "label", "parameterkey", "fieldname", "attributename"]
+)
+_PAIR_VALUES = frozenset(
+    ["value", "values", "val", "parametervalue", "fieldvalue", "attributevalue"]
+)
 
 
 def plain_name(name: str) -> str:
@@ -150,9 +154,10 @@ def _searches() -> list[Callable[[str | bytes], bool]]:
     name = rf"(?i:{names})(?:{gap}(?i:{_SUFFIXES}))*(?:[0-9_\]?* -]|%5[Dd])*"
     end = r"""(?:[\\"'<>]|%22|%5[Cc]|\s{0,4}[:=]|\s+[A-Za-z:]+=)"""
     value = r"""["=>\n](?:sk-|eyJ|(?i:bearer|basic)[ +])|%22(?:sk-|eyJ)"""
+    card = r'(?i:card)\\*":\s?\{'  # whose `number` is a secret
     patterns = (
-        f"{name}{end}|{value}",
-        rf'(?:{name}|(?i:val|values?))\\*":',
+        f"{name}{end}|{value}|{card}",
+        rf'(?:{name}|(?i:val|values?|card)|"query)\\*":',
         r'"(?:sk-|eyJ|[Bb]earer |[Bb]asic | :)|\\u0022|\[(?:\s|\\n)*\[(?:\s|\\n)*\\*"',
     )
     schemas = (core_schema.str_schema(pattern=p.replace(r"\s", "[[:space:]]")) for p in patterns)

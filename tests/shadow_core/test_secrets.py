@@ -11,7 +11,9 @@ from urllib.parse import urlencode
 
 import pytest
 
+from diffing import compare
 from shadow_core.config.mirror import MirrorConfig
+from shadow_core.config.policy import Policy
 from shadow_core.redact import Redactor
 from shadow_core.run import AskedCall, Call, Raised, Run, Turn
 from shadow_core.secret_names import is_secret_field, may_hold_secret, names_a_secret
@@ -194,6 +196,7 @@ def test_capture_and_storage_take_every_secret_and_nothing_else(form):
             "page_token": "eyJhbGciOi.eyJzdWIiOiIx.x",
         },
         {"properties": {"password": {"title": "NewPassword", "type": "string"}}},
+        {"card": {"title": "Open orders", "number": 1200}, "query": 'status: "open"'},
         {"required": ["password", "user_name"], "auth": {"provider": "google-oauth2"}},
         b'data: {"token": "ORD-123456"}\n\ndata: {"token": " password"}\n\n',
         b"\xff\xfe\x00 password=",
@@ -350,3 +353,33 @@ def test_a_headers_credential_leaves_the_tape_unless_a_replay_gets_it(
     stand_ins.add_headers([(k.encode(), v.encode()) for k, v in headers.items()], *messages)
     expected = run_with("shadowlane-placeholder" if is_replaced else TOKEN)
     assert stand_ins.written(run_with(TOKEN)) == expected.to_json()
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        {"query": 'mutation { login(user: "ann", password: "4242424242424242") { token } }'},
+        {"query": '\nmutation {\n a(input: {apiKey:"4242424242424242", user: "ann"})\n}'},
+        {"user": "ann", "card": {"number": "4242424242424242"}},
+        {"creditCard": {"holder": "ann", "number": 4242424242424242}},
+        [{"AttributeName": "password", "AttributeValue": "4242424242424242", "of": "ann"}],
+    ],
+)
+def test_a_secret_that_only_its_surroundings_name_gets_a_stand_in(body):
+    expected = json.dumps(body).replace("4242424242424242", "4000000000000010")
+    assert masked(json.dumps(body).encode()).decode() == expected
+
+
+@pytest.mark.parametrize("name", ["password", "otp", "pin", "api_key", "card_number"])
+def test_a_write_of_the_wrong_secret_shows_and_of_the_right_one_does_not(name):
+    body = json.dumps({f"old_{name}": "471147", name: "081508"}).encode()
+    request = Request("POST", "/", [], body)
+    stand_ins = StandIns(request, Response(200))
+    old, new = json.loads(stand_ins.message(request).body).values()
+
+    def writing(value):
+        return Run("r", calls=[Call("change", {name: value}, "write")])
+
+    primary = stand_ins.run(writing("081508"))
+    compared = compare(primary, writing(old), writing(new), Policy())
+    assert (len(compared.candidate_diff.findings), compared.control_diff.findings) == (1, [])
