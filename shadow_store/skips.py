@@ -4,6 +4,8 @@ from collections.abc import Mapping
 
 from diffing import TrafficStatus
 
+SHADOWS_ANSWERED = "shadows_answered_"  # and their status
+
 # Requests that nobody meant to compare, which therefore leave no gap in the evidence.
 _CHOSEN = {
     "not_sampled": "outside mirror.sample",
@@ -60,6 +62,11 @@ _MISSED = {
         "use @dryrun.user or dryrun.replay_logins(), or set candidate.headers and control.headers; "
         "if they need a body's secret as it was sent, add `mirror: {keep_fields: [NAME]}`"
     ),
+    f"{SHADOWS_ANSWERED}4xx": (
+        "both shadow agents gave the status in this name before the agent ran, so they lack "
+        "something that the primary had, such as a session in its memory or a request's signature; "
+        "the worker's log has their answer; declare a store with dryrun.state.store"
+    ),
     "hosted_tool": "they would write through a provider's own tools or stored conversations",
     "rate_limited": "the model's API refused the replay with 429; set worker.rate",
     "primary_failed": "the primary model answered with a 5xx",
@@ -87,6 +94,8 @@ SKIP_REASONS = _CHOSEN | _MISSED
 
 
 def explain_skip(reason: str) -> str:
+    if reason.startswith(SHADOWS_ANSWERED):
+        reason = f"{SHADOWS_ANSWERED}4xx"
     return SKIP_REASONS.get(reason, reason.replace("_", " "))
 
 

@@ -8,8 +8,9 @@ from shadow_core.capture import Captured
 from shadow_core.replay import Envelope
 from shadow_core.run import Run, RunError
 from shadow_store.config import ServiceConfig
+from shadow_store.skips import explain_skip
 from shadow_store.status import Spend
-from shadow_worker._lane import Lane
+from shadow_worker._lane import Lane, fails_unlike
 from shadow_worker.reuse import offering, with_waits
 from shadow_worker.targets import Skip
 
@@ -54,13 +55,20 @@ class Baseline:
             raise Skip("no_reference")
         return run
 
-    async def control(self, trial: int, turns: list[int]) -> Run | None:
+    async def control(self, trial: int, turns: list[int], candidate: Run) -> Run | None:
         """The run that shows the noise, when just these turns of the reference are offered."""
         reference = await self.reference()
         if not self._measures_noise:
             return None
         envelope = offering(self.envelope, reference, self._config.worker, turns)
-        run = await self._started(trial + self.is_reference, envelope, turns)
+        trial += self.is_reference
+        run = await self._started(trial, envelope, turns)
+        if self._control and self._control.kept and fails_unlike(candidate, reference):
+            # It may be an outage, which a run kept from before did not meet.
+            worked = not fails_unlike(run, reference)
+            if worked and self._control.kept.forget_earlier(envelope, trial):
+                del self._runs[trial, tuple(turns)]
+            run = await self._started(trial, envelope, turns)
         control = replace(with_waits(run, reference))  # weighing may mark it as failed
         agent = self._config.control
         is_same = control.version == reference.version
@@ -85,7 +93,7 @@ class Baseline:
         try:
             run = await self._control.run(self.capture, envelope, wait - away, self.spend, trial)
         except Skip as skip:
-            run, problem = None, skip.reason
+            run, problem = None, explain_skip(skip.reason)
         else:
             problem = watch.problem or "it did not answer the handshake"
         return run or Run(envelope.id, mode="shadow", error=RunError("unusable", problem))

@@ -7,6 +7,7 @@ from shadow_core.config.policy import Policy
 from shadow_core.conversation_keys import opens_session
 from shadow_core.run import Run, RunError
 from shadow_core.traffic import Mirrored
+from shadow_store.skips import SHADOWS_ANSWERED
 from shadow_worker.targets import Skip
 
 _REFUSED = (401, 403)
@@ -21,8 +22,8 @@ def live_evidence(
     idle = "no_agent" if mirrored.request.method in _SAFE_METHODS else "nothing_recorded"
     if opens_session(mirrored):
         idle = "opens_session"
-    if _lacks_credentials(primary, candidate, control):
-        raise Skip("credentials_refused")
+    if _is_turned_away(primary, candidate, control):
+        raise _refusal(candidate)
     if primary_failed and primary.recorded_nothing and candidate.recorded_nothing:
         raise Skip("refused_by_primary")
     # Such as a poll for a job that only the primary knows of.
@@ -44,8 +45,16 @@ def live_evidence(
     return evidence
 
 
-def _lacks_credentials(primary: Run, candidate: Run, control: Run | None) -> bool:
-    """A replay has none, and apps say so with a 401, a redirect, a 400 or a login page."""
+def _refusal(run: Run) -> Skip:
+    """Only a 401, a 403, a redirect or a page in the answer's place points to a login."""
+    status, body = run.status or 0, run.answer if run.told is None else run.told
+    if 400 <= status < 500 and status not in _REFUSED:
+        return Skip(f"{SHADOWS_ANSWERED}{status}", said=body)
+    return Skip("credentials_refused")
+
+
+def _is_turned_away(primary: Run, candidate: Run, control: Run | None) -> bool:
+    """For lack of something that the primary had and no replay has, such as credentials."""
     if candidate.status in _REFUSED and primary.status not in _REFUSED:
         return control is None or control.status in (*_REFUSED, None)
     if primary.recorded_nothing or _outline(candidate) == _outline(primary):

@@ -28,6 +28,9 @@ class KeptRuns(Protocol):
 
     def put(self, capture: Captured, envelope: Envelope, trial: int, run: Run) -> None: ...
 
+    def forget_earlier(self, envelope: Envelope, trial: int) -> bool:
+        """Forget the run if it was kept before this backtest began, and say whether it was."""
+
 
 class Lane:
     """A candidate or the control. It adds itself to `door`."""
@@ -103,6 +106,19 @@ def _with_stand_ins(replayed: Replayed, capture: Captured, config: ServiceConfig
     ours = StandIns(request, replayed.response, keep)
     ours.follow(StandIns(request, capture.mirrored.response, keep), replayed.run)
     return Replayed(ours.run(replayed.run), ours.message(replayed.response))
+
+
+def fails_unlike(run: Run, reference: Run) -> bool:
+    """Whether the run failed, and not just as the reference did."""
+    return any(_failure(run)) and _failure(run) != _failure(reference)
+
+
+def _failure(run: Run) -> tuple[str | None, int | None, bool]:
+    # An app may catch its model's error, and answer 200.
+    model_failed = bool(run.turns) and run.turns[-1].error not in (None, "unfinished")
+    if (run.status or 0) >= 400:
+        return None, run.status, model_failed
+    return run.error and run.error.kind, None, model_failed
 
 
 def complete(run: Run, response: Response | None, config: ServiceConfig) -> None:

@@ -32,6 +32,7 @@ from shadow_core.wire import (
     with_model,
     with_system_prompt,
     without_storing,
+    without_thinking,
 )
 from shadow_store.config import AgentConfig, ServiceConfig
 from shadow_worker.agent_target import read_bounded
@@ -60,11 +61,15 @@ _NEVER_REPLAYED = {
 }
 
 
-def model_targets(config: ServiceConfig, session: aiohttp.ClientSession) -> Targets:
+def model_targets(
+    config: ServiceConfig, session: aiohttp.ClientSession, drops_thinking: bool = False
+) -> Targets:
+    """`drops_thinking` is for when another candidate shares the control, and changes the prompt."""
+    drops_thinking = drops_thinking or changes_the_prompt(config.candidate)
     tools: dict[str, DeclaredTool] = {}  # learned from requests, since no code declares them
     primary = ModelPrimary(config, tools)
     candidate, control = (
-        ModelTarget(side, agent, config, session, tools) if agent else None
+        ModelTarget(side, agent, config, session, tools, drops_thinking) if agent else None
         for side, agent in (("candidate", config.candidate), ("control", config.control))
     )
     return Targets(primary, candidate, control)
@@ -72,6 +77,14 @@ def model_targets(config: ServiceConfig, session: aiohttp.ClientSession) -> Targ
 
 def _hosted_tools(config: ServiceConfig) -> list[str]:
     return config.candidate.hosted_tools if config.candidate else []
+
+
+def changes_the_prompt(candidate: AgentConfig | None) -> bool:
+    """Claude then refuses its earlier thinking, so every side goes without it."""
+    return candidate is not None and (
+        candidate.system_prompt is not None
+        or not candidate.parameters.keys().isdisjoint(("system", "tools", "toolConfig"))
+    )
 
 
 def _identity(side: str, config: ServiceConfig) -> tuple[str, str]:
@@ -184,8 +197,10 @@ class ModelTarget:
         config: ServiceConfig,
         session: aiohttp.ClientSession,
         tools: dict[str, DeclaredTool],
+        drops_thinking: bool,
     ) -> None:
         self._side = side
+        self._drops_thinking = drops_thinking
         self._agent = agent
         self._config = config
         self._session = session
@@ -199,7 +214,7 @@ class ModelTarget:
         given = (config.primary.headers if self._at_primary else {}), agent.headers
         self._headers = {name.lower(): value for each in given for name, value in each.items()}
         self._reached = False
-        self._takes_stream_options = True  # until it has refused them
+        self._takes_adapted = True  # until it has refused such a request
         self._refusal: tuple[float, str] = (0.0, "")
 
     async def handshake(self) -> Handshake:
@@ -230,14 +245,15 @@ class ModelTarget:
 
     async def replay(self, envelope: Envelope, has_room: HasRoom | None = None) -> Replayed:
         await self.handshake()
-        prepared = self._prepare(envelope.request, self._takes_stream_options, envelope.put_back)
+        prepared = self._prepare(envelope.request, self._takes_adapted, envelope.put_back)
         replayed = await self._send(envelope, *prepared, has_room)
         if replayed.run.status in (400, 422):
             # Some servers refuse the `stream_options` that were added, and need not say so.
+            # Some models want the thinking that was dropped.
             plain = self._prepare(envelope.request, False, envelope.put_back)
             if plain[2].body != prepared[2].body:
                 replayed = await self._send(envelope, *plain, has_room)
-                self._takes_stream_options &= replayed.run.status != 200
+                self._takes_adapted &= replayed.run.status != 200
         replayed.run.requests = _asked(prepared[2], self._url)
         return replayed
 
@@ -270,7 +286,7 @@ class ModelTarget:
         raise Skip("rate_limited")  # which says nothing about the model
 
     def _prepare(
-        self, request: Request, ask_usage: bool, undone: PutBack | None
+        self, request: Request, adapts: bool, undone: PutBack | None
     ) -> tuple[URL, dict[str, str], ModelCall]:
         agent = self._agent
         asked = _turn_asked_for(self._config, request)
@@ -281,7 +297,9 @@ class ModelTarget:
             path, body = with_model(asked, path, agent.model)
         if agent.system_prompt is not None:
             body = with_system_prompt(asked, body, agent.system_prompt)
-        body = merged(for_shadow(asked, body, ask_usage), agent.parameters)
+        if adapts and self._drops_thinking:
+            body = without_thinking(asked, body)
+        body = merged(for_shadow(asked, body, adapts), agent.parameters)
         # Judge what will be sent, since the config may have added to what the client sent.
         call = model_call("POST", path, json.dumps(body).encode())
         if call and undone and (changed := put_back(call, path, undone)):

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import json
 import time
 from collections.abc import Sequence
 
@@ -14,6 +15,7 @@ from shadow_store import Store
 from shadow_store.backlog import Entry
 from shadow_store.link import keep_trying
 from shadow_store.status import Spend, State
+from shadow_store.stored import redactor_of
 from shadow_worker._archiver import Archiver
 from shadow_worker.door import Door
 from shadow_worker.follow_up import Chooser, Compared, FollowUp, InPlaceOfReplays
@@ -25,11 +27,13 @@ from shadow_worker.targets import Skip, Targets
 log = structlog.get_logger()
 
 _LARGE_BYTES = 2**18
+_MOST_SAID = 300  # characters of a refusal
 
 
 class Replayer:
     def __init__(self, store: Store, targets: Targets, follow_ups: Sequence[FollowUp]) -> None:
         self._epoch: int | None = None
+        self._next_said = 0.0
         self._store = store
         self._config = store.config
         self._targets = targets
@@ -78,6 +82,10 @@ class Replayer:
             except Skip as skip:
                 reason, cause = skip.reason, skip.set_aside
                 await keep_trying(lambda: backlog.skip(entry, reason, spend, cause))
+                if skip.said and time.monotonic() >= self._next_said:
+                    self._next_said = time.monotonic() + 60  # a sample, since it may quote a user
+                    said = json.dumps(redactor_of(self._config).value(skip.said))
+                    cause = f"the candidate answered {said[:_MOST_SAID]}"
                 (log.warning if cause else log.info)(
                     "skipped", run_id=entry.run_id, reason=reason, cause=cause
                 )

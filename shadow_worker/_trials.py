@@ -68,7 +68,8 @@ class Trials:
                 candidate = with_waits(await self._run(offer, trial), reference)
                 if self._needs_own_turns(candidate):
                     break
-                control = await baseline.control(trial, wanted := reused_turns(candidate))
+                wanted = reused_turns(candidate)
+                control = await baseline.control(trial, wanted, candidate)
                 if control and self._needs_own_turns(control, candidate):
                     break
                 witness = control if control and not is_unusable(control) else reference
@@ -81,7 +82,8 @@ class Trials:
                 if not (turns := reused_turns(witness)):
                     break
         baseline.begin(trial)
-        return await self._run(baseline.envelope, trial), await baseline.control(trial, [])
+        candidate = await self._run(baseline.envelope, trial)
+        return candidate, await baseline.control(trial, [], candidate)
 
     def _needs_own_turns(self, run: Run, candidate: Run | None = None) -> bool:
         """Turns reuse off for the build. Redoing only such captures would bias the sample."""

@@ -5,7 +5,12 @@ from shadow_core.run import Run, Turn
 from shadow_core.traffic import Request
 from shadow_core.wire import model_call, offered_tools
 from shadow_store.config import ServiceConfig
-from shadow_worker._model_target import _run, _turn_asked_for, model_targets as model_targets
+from shadow_worker._model_target import (
+    _run,
+    _turn_asked_for,
+    changes_the_prompt as changes_the_prompt,
+    model_targets as model_targets,
+)
 from shadow_worker.targets import Skip
 
 

@@ -13,13 +13,22 @@ from shadow_store.uncovered import uncovered_in
 from shadow_worker._baseline import Baseline
 from shadow_worker._code_step import CodeStep, run_for_real
 from shadow_worker._comparing import live_evidence
-from shadow_worker._lane import KeptRuns, Lane, complete
+from shadow_worker._lane import KeptRuns, Lane, complete, fails_unlike
 from shadow_worker._trials import Trials, Weighed
 from shadow_worker.door import Door, Refused
 from shadow_worker.targets import Skip
 from shadow_worker.tool_kinds import with_writes
 
-__all__ = ["KeptRuns", "Lane", "ReplayStep", "Weighed", "complete", "is_cut_short", "live_evidence"]
+__all__ = [
+    "KeptRuns",
+    "Lane",
+    "ReplayStep",
+    "Weighed",
+    "complete",
+    "fails_unlike",
+    "is_cut_short",
+    "live_evidence",
+]
 
 
 class ReplayStep:

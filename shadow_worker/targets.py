@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Protocol, runtime_checkable
 
 from shadow_core.errors import ShadowlaneError
+from shadow_core.record import Json
 from shadow_core.replay import Envelope, Handshake, Replayed
 from shadow_core.run import Run
 from shadow_core.traffic import Mirrored
@@ -27,10 +28,11 @@ class Interrupted(ShadowlaneError):
 class Skip(Exception):
     """This request cannot be compared, for a reason that the ledger counts."""
 
-    def __init__(self, reason: str, set_aside: str | None = None) -> None:
+    def __init__(self, reason: str, set_aside: str | None = None, said: Json = None) -> None:
         super().__init__(reason)
         self.reason = reason
         self.set_aside = set_aside  # the cause, if a person should look at the entry
+        self.said = said  # what a shadow answered, not yet redacted
 
 
 class Primary(Protocol):

@@ -24,7 +24,7 @@ from diffing.comparing._findings import Finding, distinct
 from diffing.comparing._free_text import free_text_findings
 from diffing.comparing._further import Partners, Reference, further_findings
 from diffing.comparing._headers import header_findings
-from diffing.comparing._history import history_finding
+from diffing.comparing._history import history_finding, skipped_writes
 from diffing.comparing._minted import align_with_minted_ids
 from diffing.comparing._model_output import model_findings
 from diffing.comparing._proposals import all_with_proposals, proposal_findings
@@ -143,7 +143,8 @@ def _compare(primary: Run, candidate: Run, control: Run | None, policy: Policy) 
         control_diff.findings = control_errors  # it did not run, so it differs in nothing else
     # A reused turn was asked as the primary asked it, and ends too soon to overlap another.
     began_alike = control and control.turns and control.turns[0].reused
-    if control_diff and not began_alike and (lost := history_finding(primary, control)):
+    skipped = skipped_writes(calls[0], calls[-1])
+    if control_diff and not began_alike and (lost := history_finding(primary, control, skipped)):
         # It is no fault of the candidate's, so both sides show it.
         candidate_diff.findings.append(lost)
         control_diff.findings.append(lost)

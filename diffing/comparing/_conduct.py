@@ -123,7 +123,7 @@ _ERROR_TITLES = {
     "timeout": "a timeout",
     "turn_cap": "the turn cap is reached",
     "status": "a 5xx response",
-    "unusable": "no usable run",
+    "unusable": "the control cannot stand in for the primary",
 }
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from diffing.comparing._history import KEY as HISTORY, history_problems
+from diffing.comparing._history import KEY as HISTORY, LIVE_READ, history_problems
 from diffing.gate import _next_steps
 from diffing.gate._accepts import TIMES, Scope
 from diffing.gate._counts import AMONG, WRITTEN, WRITTEN_BY_CANDIDATE
@@ -171,9 +171,9 @@ class Review:
 
     def _lost_history(self) -> Iterator[ReviewItem]:
         """Both sides show it alike, and then neither says much about the primary's requests."""
-        total = self.findings.total(HISTORY)
-        for problem in history_problems(total, self.status.compared):
-            yield replace(self._of_finding(HISTORY, problem), kind="history")
+        for key in (HISTORY, LIVE_READ):
+            for problem in history_problems(key, self.findings.total(key), self.status.compared):
+                yield replace(self._of_finding(key, problem), kind="history")
 
     def _skips(self) -> Iterator[ReviewItem]:
         """Those that keep coverage too low, or that count as harmful and keep a check waiting."""

@@ -62,6 +62,8 @@ class RunMemory:
     # By the id of a dict under `dryrun.state.store`: a replay's own copy, and the keys used so far.
     dict_copies: dict[int, MutableMapping[Any, Any]] = field(default_factory=dict)
     dict_keys: dict[int, set[Hashable]] = field(default_factory=dict)
+    # By the same id, the keys whose entries the tape could not carry.
+    lost_entries: set[tuple[int, Hashable]] = field(default_factory=set)
     used_tool_changes: set[int] = field(default_factory=set)  # entries of the tape
     # By the tool that called `dryrun.now()`: the primary's times, and those given so far.
     clocks: dict[str, tuple[list[float], list[float]]] = field(default_factory=dict)

@@ -16,6 +16,17 @@ from shadow_core.run import Call, Source
 _ABSENT: Any = object()
 
 
+class EntryNotReplayedError(KeyError):
+    """The primary found an entry that a replay cannot be given. Its arguments: key and store."""
+
+    def __str__(self) -> str:
+        return (
+            f"the primary found this entry in the store {self.args[1]!r}, but the tape cannot "
+            "carry it: it is too large, or holds a live object such as a connection or a client. "
+            "Store the settings that the object is made from, and make it where it is used"
+        )
+
+
 class StateDict(MutableMapping[Any, Any]):
     """A run records each entry as it first finds it, and a replay works on a copy of that.
 
@@ -108,6 +119,7 @@ class StateDict(MutableMapping[Any, Any]):
                 )
                 return value
             recorder.run.tainted = True
+            recorder.memory.lost_entries.add((id(self), key))
         # What this process has had from its start, such as a table of defaults.
         return copy.deepcopy(self._entries[key]) if key in self._entries else _ABSENT
 
@@ -123,7 +135,12 @@ class StateDict(MutableMapping[Any, Any]):
         return self._copy_for(recorder)
 
     def __getitem__(self, key: Any) -> Any:
-        return self._mapping_for(key)[key]
+        try:
+            return self._mapping_for(key)[key]
+        except KeyError:
+            if (recorder := current()) and (id(self), key) in recorder.memory.lost_entries:
+                raise EntryNotReplayedError(key, self._name) from None
+            raise
 
     def __setitem__(self, key: Any, value: Any) -> None:
         self._mapping_for(key)[key] = value

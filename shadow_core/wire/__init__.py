@@ -21,6 +21,7 @@ from shadow_core.wire._rewrite import (
     merged as merged,
     with_model as with_model,
     with_system_prompt as with_system_prompt,
+    without_thinking as without_thinking,
 )
 from shadow_core.wire.shapes import text_of
 

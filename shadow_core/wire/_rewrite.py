@@ -43,6 +43,25 @@ def with_system_prompt(call: ModelCall, body: dict[str, Any], text: str) -> dict
     return body if is_chat else body | {"instructions": text}
 
 
+def without_thinking(call: ModelCall, body: dict[str, Any]) -> dict[str, Any]:
+    """Drop Claude's earlier thinking, which is signed for just one prompt and its tools."""
+    if call.api not in ("anthropic", "bedrock") or not isinstance(body.get("messages"), list):
+        return body
+    messages = []
+    for message in body["messages"]:
+        blocks = obj(message).get("content")
+        if not (isinstance(blocks, list) and any(map(_is_thinking, blocks))):
+            messages.append(message)
+        elif rest := [block for block in blocks if not _is_thinking(block)]:
+            messages.append(message | {"content": rest})
+    return body | {"messages": messages}
+
+
+def _is_thinking(block: Any) -> bool:
+    fields = obj(block)
+    return fields.get("type") in ("thinking", "redacted_thinking") or "reasoningContent" in fields
+
+
 def merged(body: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
     """A JSON merge patch (RFC 7386): objects merge, and null removes a key."""
     body = dict(body)

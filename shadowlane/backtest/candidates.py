@@ -157,10 +157,11 @@ def lane_for(
     session: aiohttp.ClientSession,
     door: Door,
     name: str = "",
+    drops_thinking: bool = False,
 ) -> Lane:
     """`name` tells several candidates apart."""
     label = f"{side} {name}" if name not in ("", side) else side
     if config.kind == "agent":
         return Lane(label, AgentTarget(side, agent, session), config, door)
-    target = getattr(model_targets(config.model_copy(update={side: agent}), session), side)
-    return Lane(label, target, config, door)
+    targets = model_targets(config.model_copy(update={side: agent}), session, drops_thinking)
+    return Lane(label, getattr(targets, side), config, door)

@@ -17,7 +17,7 @@ from shadow_core.run import Run
 from shadow_store.archive.keys import find_keys
 from shadow_store.config import AgentConfig, ServiceConfig
 from shadow_store.data_dir import private_file, private_folder
-from shadow_worker.replaying import Lane
+from shadow_worker.replaying import Lane, fails_unlike
 
 _WEEK = 7 * 86400
 _SCHEMA = """
@@ -75,9 +75,14 @@ class KeptReplays:
         with self._errors():
             self._db.execute("INSERT OR REPLACE INTO runs VALUES (?, ?, ?, ?, ?, ?)", row)
 
-    def drop(self, owner: bytes) -> None:
+    def drop(self, owner: bytes | None) -> int:
+        """Returns how many runs it had."""
         with self._errors():
-            self._db.execute("DELETE FROM runs WHERE owner = ?", (owner,))
+            return self._db.execute("DELETE FROM runs WHERE owner IS ?", (owner,)).rowcount
+
+    def forget(self, key: bytes) -> bool:
+        with self._errors():
+            return self._db.execute("DELETE FROM runs WHERE key = ?", (key,)).rowcount > 0
 
     def erase(self, erased: Mapping[str, float]) -> int:
         """`erased` gives the time up to which each conversation is erased. Returns a count."""
@@ -106,7 +111,13 @@ class KeptByLane:
     """One lane's runs, under all that could make it answer otherwise."""
 
     def __init__(
-        self, replays: KeptReplays, lane: Lane, name: str, agent: AgentConfig, fresh: bool = False
+        self,
+        replays: KeptReplays,
+        lane: Lane,
+        name: str,
+        agent: AgentConfig,
+        fresh: bool = False,
+        drops_thinking: bool = False,
     ) -> None:
         """Give it to `lane.kept` after the first handshake. `fresh` replaces what is kept."""
         config, about = replays.config, lane.watch.last
@@ -114,13 +125,15 @@ class KeptByLane:
         self.used = 0
         self._replays = replays
         self._fresh = fresh
+        self._made_now: set[bytes] = set()
         self._lasts = lane.side == "control"
         self.about = about.version, about.build
         tools = {name: policy.to_dict() for name, policy in config.tool_policies().items()}
         limits = config.worker.deadline, config.worker.max_turns, config.worker.answer
         # Two candidates may differ only in their environment, so their names count too.
         made_of = "" if self._lasts else name, agent.model, self.about, tools, limits
-        self._owner = _digest([lane.side, *made_of, agent.headers, agent.env])
+        dropped = ["thinking"] if drops_thinking else []
+        self._owner = _digest([lane.side, *made_of, agent.headers, agent.env, *dropped])
 
     def get(self, capture: Captured, envelope: Envelope, trial: int) -> Run | None:
         run = None if self._fresh else self._replays.get(self._key(envelope, trial))
@@ -131,13 +144,19 @@ class KeptByLane:
         if (run.version, run.build) == self.about:
             # An outage must not outlive its backtest. Within one it stays, or resuming would
             # give a candidate another try at just the requests that it failed.
-            failed = run.error is not None or (run.status or 0) >= 400
-            owner = None if self._lasts and not failed else self._owner
-            self._replays.put(self._key(envelope, trial), owner, capture, run)
+            lasts = self._lasts and not fails_unlike(run, capture.primary)
+            self._made_now.add(key := self._key(envelope, trial))
+            self._replays.put(key, None if lasts else self._owner, capture, run)
+
+    def forget_earlier(self, envelope: Envelope, trial: int) -> bool:
+        key = self._key(envelope, trial)
+        return key not in self._made_now and self._replays.forget(key)
 
     def finish(self) -> None:
         """Drop what was only kept for resuming."""
-        self._replays.drop(self._owner)
+        if self._replays.drop(self._owner) and self._lasts:
+            # The rest would show a control that never fails, and so blame an equal candidate.
+            self._replays.drop(None)
 
     def _key(self, envelope: Envelope, trial: int) -> bytes:
         # Another version's code can turn a read of the tape into a write.

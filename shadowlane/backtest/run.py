@@ -17,7 +17,7 @@ from shadow_store.archive import Filed
 from shadow_store.status import Spend
 from shadow_worker.agent_target import client_session
 from shadow_worker.door import Door
-from shadow_worker.model_runs import tools_offered_in
+from shadow_worker.model_runs import changes_the_prompt, tools_offered_in
 from shadow_worker.replaying import Lane, ReplayStep, Weighed
 from shadow_worker.targets import Skip
 from shadow_worker.tool_kinds import write_tools
@@ -100,10 +100,14 @@ class Backtest:
             agents = [("candidate", *each) for each in self._contenders]
             agents += [("control", "control", config.control)] if config.control else []
             door = self._door
-            lanes = [lane_for(side, to, config, session, door, name) for side, name, to in agents]
+            candidates = config.candidate, *(agent for _, agent in self._contenders)
+            drops = config.kind == "model" and any(map(changes_the_prompt, candidates))
+            lanes = [
+                lane_for(side, to, config, session, door, name, drops) for side, name, to in agents
+            ]
             async with door.watching(config.worker.handshake_every):
                 for lane, (_, name, agent) in zip(lanes, agents, strict=True):
-                    kept = KeptByLane(self._replays, lane, name, agent, self._options.fresh)
+                    kept = KeptByLane(self._replays, lane, name, agent, self._options.fresh, drops)
                     lane.kept = self._kept[lane] = kept
                 self._set_up(lanes)
                 yield

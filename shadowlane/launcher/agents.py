@@ -3,6 +3,8 @@
 import contextlib
 import http.client
 import os
+import random
+import re
 import signal
 import socket
 import subprocess
@@ -26,6 +28,7 @@ from shadowlane.launcher._source import Source, at_ref, in_folder
 SomeConfig = TypeVar("SomeConfig", bound=ServiceConfig)
 
 START_SECONDS = 300.0
+PORTS_VARIABLE = "SHADOWLANE_LAUNCH_PORTS"
 FROM_THE_WALL = "shadowlane: "
 _STOP_SECONDS = 10.0
 _MAX_LINE_BYTES = 2**16
@@ -51,9 +54,28 @@ class Launch:
 
 
 def free_ports(count: int) -> list[int]:
+    allowed = os.environ.get(PORTS_VARIABLE, "").strip()
     with contextlib.ExitStack() as stack:
-        held = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
+        held: list[socket.socket] = []
+        for port in _shuffled(allowed) if allowed else [0] * count:
+            if len(held) < count:
+                with contextlib.suppress(OSError) if allowed else contextlib.nullcontext():
+                    held.append(stack.enter_context(socket.create_server(("127.0.0.1", port))))
+        if len(held) < count:
+            raise ShadowlaneError(
+                f"{PORTS_VARIABLE} is {allowed}, with {len(held)} free of the {count} ports "
+                "needed: widen it"
+            )
         return [each.getsockname()[1] for each in held]
+
+
+def _shuffled(ports: str) -> list[int]:
+    """In a random order, so that commands that start together seldom pick the same one."""
+    found = re.fullmatch(r"([0-9]{1,5}) *- *([0-9]{1,5})", ports)
+    first, last = map(int, found.groups()) if found else (0, 0)
+    if not 0 < first <= last <= 65535:
+        raise ShadowlaneError(f"{PORTS_VARIABLE} is {ports!r}: give a range such as 9100-9199")
+    return random.sample(range(first, last + 1), last - first + 1)
 
 
 def _arguments(launch: Launch, port: int) -> list[str]:

@@ -95,10 +95,17 @@ def test_an_error_with_status_200_fails(service, usual, broken):
     assert verdict["reason"] == "the response reports an error in 100% of conversations"
 
 
-@pytest.mark.parametrize("how", ["redirect", "page", "unsigned"])
-def test_shadows_that_lack_credentials_are_not_blamed(service, how):
+@pytest.mark.parametrize(
+    ("how", "why"),
+    [
+        ("redirect", "credentials_refused"),
+        ("page", "credentials_refused"),
+        ("unsigned", "shadows_answered_400"),
+    ],
+)
+def test_shadows_that_lack_credentials_are_not_blamed(service, how, why):
     verdict = send(service, 5, shadow={"refuse": how})
-    assert (verdict["compared"], "credentials_refused" in verdict["reason"]) == (0, True)
+    assert (verdict["compared"], why in verdict["reason"]) == (0, True)
 
 
 def test_runs_as_long_as_the_primarys_are_not_stopped(service):
