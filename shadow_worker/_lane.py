@@ -118,7 +118,7 @@ def _failure(run: Run) -> tuple[str | None, int | None, bool]:
     model_failed = bool(run.turns) and run.turns[-1].error not in (None, "unfinished")
     if (run.status or 0) >= 400:
         return None, run.status, model_failed
-    return run.error and run.error.kind, None, model_failed
+    return run.error.kind if run.error else None, None, model_failed
 
 
 def complete(run: Run, response: Response | None, config: ServiceConfig) -> None:

@@ -49,8 +49,9 @@ async def test_each_candidate_gets_a_control_that_reused_its_own_turns(desks, tm
     async def capture_of(order):
         body = json.dumps({"order": order}).encode()
         request = Request("POST", "/chat", [("content-type", "application/json")], body)
-        run = await recorder.run(None, Envelope(order, request), 30, Spend())
-        return Captured(Mirrored(order, 0, request, Response(200), 1), run)
+        seen = Mirrored(order, 0, request, Response(200), 1)
+        run = await recorder.run(Captured(seen, None), Envelope(order, request), 30, Spend())
+        return Captured(seen, run)
 
     async def backtest(*versions):
         door = Door.of(config)
