@@ -39,7 +39,7 @@ async def _capture(primary: Lane, order: str) -> Captured:
     body = json.dumps({"order": order}).encode()
     request = Request("POST", "/chat", [("content-type", "application/json")], body)
     mirrored = Mirrored(order, 0, request, Response(200), 1, conversation_digest(order))
-    run = await primary.run(None, Envelope(order, request), 30, Spend())
+    run = await primary.run(Captured(mirrored, None), Envelope(order, request), 30, Spend())
     return Captured(mirrored, run)
 
 
