@@ -38,3 +38,13 @@ def test_a_replays_own_work_is_no_stall_but_that_of_the_others_is(monkeypatch):
     assert StallWatch().stop() == 0
     together = StallWatch(), StallWatch()
     assert [each.stop() for each in together] == [1, 1]
+
+
+@pytest.mark.parametrize(("threads", "expected"), [(4, 1.2 * 3), (40, 10)])
+def test_a_replay_among_many_starved_threads_is_all_stall(monkeypatch, threads, expected):
+    waits = iter([{}, dict.fromkeys(range(threads), 3)])
+    monkeypatch.setattr("dryrun.runtime._stalls._queued_seconds", lambda: next(waits))
+    monkeypatch.setattr("dryrun.runtime._stalls._running", set())
+    watch = StallWatch()
+    watch._began -= 10
+    assert watch.stop() == pytest.approx(expected, abs=1)
