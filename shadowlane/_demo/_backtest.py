@@ -1,4 +1,4 @@
-"""The demo's last act: four more prompts, judged on the traffic that it has captured."""
+"""The demo's last act: three more prompts, judged on the traffic that it has captured."""
 
 import time
 from collections.abc import Callable
@@ -7,7 +7,7 @@ from typing import Any
 from shadowlane._demo._stage import DemoProcesses
 from shadowlane.cli.hub_client import HubClient
 
-_PROMPTS = ("friendly", "hasty", "wordy", "evasive")
+_PROMPTS = ("friendly", "hasty", "wordy")
 _ENOUGH_CAPTURES = 1600  # for the friendly one to pass the limit on the critical refund
 _ROUND = 40
 _ARCHIVE_SECONDS = 30
@@ -34,7 +34,7 @@ def backtest_prompts(stage: DemoProcesses, send: Callable[[int], None], most: in
         wait_for_archive(hub)
         hub.post("/v1/resume", by="demo")
     wait_for_archive(hub)
-    print(f"\nBacktesting four prompts on that traffic: {', '.join(_PROMPTS)}.", flush=True)
+    print(f"\nBacktesting three prompts on that traffic: {', '.join(_PROMPTS)}.", flush=True)
     print("$ shadowlane backtest --report", flush=True)
     stage.run_command("backtest", "--report", "--hub", stage.url("hub"))
 

@@ -80,6 +80,7 @@ def _play(plan: Plan, stage: DemoProcesses, shoppers: "Shoppers") -> int:
         backtest_prompts(stage, shoppers.send, plan.conversations - shoppers.sent)
         shadow_writes = _orders.count_writes(stage.store).get("shadow", 0)
         out.print(f"\nReal writes by shadow processes, with the backtest: {shadow_writes}")
+        out.print("For the right writes and worse answers: shadowlane demo --candidate evasive")
     if plan.good_canary is None or report.verdict.verdict != "pass":
         return report.verdict.exit_status
     return 0 if roll_out(stage, version, plan.good_canary, shoppers.send, plan.conversations) else 1

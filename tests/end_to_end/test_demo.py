@@ -13,7 +13,6 @@ def test_the_demo_fails_the_bad_candidate():
     assert "Real writes by shadow processes: 0" in result.stdout
     for prompt, verdict in (("friendly", "pass"), ("hasty", "fail"), ("wordy", "fail")):
         assert f"(v3-{prompt}): {verdict}" in result.stdout
-    assert "(v3-evasive): wait" in result.stdout
     assert "Real writes by shadow processes, with the backtest: 0" in result.stdout
 
 
