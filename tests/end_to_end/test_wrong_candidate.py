@@ -50,7 +50,8 @@ def test_a_write_that_the_candidate_mislabels_as_a_read_is_still_stopped(service
 
 def test_a_write_that_outlives_its_run_is_stopped_and_holds_back_a_pass(service):
     service.chat(v2={"late": True})
-    assert service.wait_for_reason("writes outside any run")["verdict"] == "wait"
+    wait_for(lambda: "writes_outside_a_run" in service.hub.get("/v1/review").text)
+    assert service.verdict()["verdict"] == "wait"
     assert len(service.real_writes()) == service.sent
 
 
