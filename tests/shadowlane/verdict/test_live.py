@@ -70,6 +70,7 @@ def test_overtaken_replays_hold_a_pass_until_they_are_in(service):
     send(service, 20, settle=False, v2={"sleep": 8})
     send(service, 30, settle=False)
     assert service.wait_for_reason("20 replays that later ones overtook")["verdict"] == "wait"
+    service.settle(0)  # an accept covers only the ratio seen so far
     service.wait_for_reason("^latency at")
     accepted = service.hub.post("/v1/findings/accept", json={"key": "higher:latency"})
     assert accepted.status_code == 200
