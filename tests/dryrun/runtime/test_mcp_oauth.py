@@ -1,4 +1,7 @@
+import asyncio
 import json
+import subprocess
+import sys
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from unittest.mock import AsyncMock
@@ -15,11 +18,20 @@ from mcp.shared.auth import (
 
 import dryrun
 from dryrun.safety.tripwire import permitted
+from harness.processes import ROOT, clean_environment
 
 pytestmark = pytest.mark.slow
 
 
-async def test_a_shadow_refreshes_a_token_only_at_an_allowed_endpoint(lane):
+def test_a_shadow_refreshes_a_token_only_at_an_allowed_endpoint():
+    """In a process of its own, since a library is patched once, for the mode at that time."""
+    command = [sys.executable, "-m", "tests.dryrun.runtime.test_mcp_oauth"]
+    env = clean_environment() | {"SHADOWLANE_MODE": "shadow"}
+    ended = subprocess.run(command, env=env, cwd=ROOT, capture_output=True, text=True)
+    assert (ended.returncode, ended.stdout) == (0, "/token /mcp\n"), ended.stderr
+
+
+async def refresh_without_and_with_the_entry():
     reached = []
 
     class Server(BaseHTTPRequestHandler):
@@ -46,13 +58,16 @@ async def test_a_shadow_refreshes_a_token_only_at_an_allowed_endpoint(lane):
             with permitted():  # as the transport's messages are
                 await client.post(f"{url}/mcp", json={})
 
-    lane.become("shadow")
     dryrun.instrument()
     with pytest.raises(dryrun.SideEffectBlocked, match=f"allow=..{url}/token"):
         await send()
     assert reached == []
     dryrun.instrument(allow=[f"{url}/token"])
     await send()
-    assert reached == ["/token", "/mcp"]
+    print(*reached)
     server.shutdown()
     server.server_close()
+
+
+if __name__ == "__main__":
+    asyncio.run(refresh_without_and_with_the_entry())
