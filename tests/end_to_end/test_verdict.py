@@ -8,6 +8,8 @@ import pytest
 from harness.processes import free_port, run_cli, wait_for
 from tests.end_to_end.conftest import AGENT
 
+pytestmark = pytest.mark.slow
+
 LOOSE = dict.fromkeys(
     ["missing_effects", "changed_effects", "extra_effects", "errors", "runaways", "answers"], 0.3
 )

@@ -20,6 +20,7 @@ READS = dict(zip(AGENTS, ["get_order", "listed_read", "get_order"], strict=True)
         *("requires_approval", "deferred", "external"),
     ],
 )
+@pytest.mark.slow
 def test_a_call_that_waits_is_compared_like_a_write(lab, way):
     primary = lab.live(f"approvals.{way}", call("pay", cents=50))
     same, dearer = lab.shadow(primary), lab.shadow(primary, call("pay", cents=5000))

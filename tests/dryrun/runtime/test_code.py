@@ -221,6 +221,7 @@ def load(tmp_path, monkeypatch):
         ("scaled", "scaled, 9", "scaled, 90"),
     ],
 )
+@pytest.mark.slow
 def test_a_change_in_what_a_tool_reaches_changes_that_tool_alone(load, tool, old, new):
     before, after = load().fingerprints, load((old, new)).fingerprints
     assert [name for name in before if before[name] != after[name]] == [tool]
@@ -259,6 +260,7 @@ def test_a_change_in_what_a_tool_reaches_changes_that_tool_alone(load, tool, old
         ),
     ],
 )
+@pytest.mark.slow
 def test_a_change_outside_the_tools_changes_no_fingerprint(load, old, new):
     assert load().fingerprints == load((old, new)).fingerprints
 

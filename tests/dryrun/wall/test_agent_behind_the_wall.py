@@ -11,7 +11,10 @@ from shadow_core.replay import REPLAY_PATH, Envelope, Handshake, Replayed
 from shadow_core.run import Blocked
 from shadow_core.traffic import Request
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux has the wall")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(sys.platform != "linux", reason="only Linux has the wall"),
+]
 
 
 @pytest.fixture(scope="module", params=["asyncio", "uvloop"])
@@ -39,7 +42,6 @@ def replay(agent, path, **body):
     return json.loads(replayed.response.body), replayed.run
 
 
-@pytest.mark.slow
 def test_model_calls_and_http_reads_need_no_allowlist(agent):
     page = str(agent.base_url).replace("127.0.0.1", "localhost") + "/openapi.json"
     with ScriptedModel(default="hello") as model:

@@ -10,7 +10,10 @@ import pytest
 
 from tests.dryrun.wall.test_wall import WALL, python, run
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux has the wall")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(sys.platform != "linux", reason="only Linux has the wall"),
+]
 
 SMALL = {"SHADOWLANE_MAX_MEMORY_BYTES": str(100 * 2**20)}
 LEAK = "import time; kept = b'x' * (150 * 2**20); time.sleep(60)"

@@ -47,6 +47,7 @@ def test_what_is_no_budget(text):
         parse_budget(text)
 
 
+@pytest.mark.slow
 def test_a_good_candidate_passes_and_a_bad_one_stops_early(project):
     result = project.configure().capture(600).backtest("good", "double")
     good, double = result["candidates"]

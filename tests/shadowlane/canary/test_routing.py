@@ -13,6 +13,8 @@ from shadow_core.traffic import conversation_digest
 from shadowlane.canary.records import Assignment, Progress, Rollout, Stage
 from shadowlane.canary.store import Canary
 
+pytestmark = pytest.mark.slow
+
 KEYS = [f"c{number}" for number in range(60)]
 NEW = OK.replace(b"ok", b"v2")
 
