@@ -26,10 +26,14 @@ def due(
     mailbox: Mailbox, firing: list[Firing], receiver: Receiver, config: AlertsConfig, now: float
 ) -> str | None:
     """The id of a delivery that needs a job, which this puts in the mailbox if it is new."""
-    if now < mailbox.not_before:
+    wanted = {each.id: each for each in firing if _wants(receiver, each)}
+    _note_owed(mailbox, wanted)
+    ends_rest = mailbox.rests and mailbox.owed.keys() - mailbox.unsure.keys()
+    if now < mailbox.not_before and not ends_rest:
         return None
     if mailbox.delivery is None:
-        wanted = {each.id: each for each in firing if _wants(receiver, each)}
+        wanted = mailbox.owed | wanted
+        mailbox.owed, mailbox.rests = {}, False
         repeat = NOTIFIERS[receiver.type].resend_seconds or config.repeat
         repeating = repeat is not None and now - mailbox.repeated_at >= repeat
         news = [each for each in wanted.values() if repeating or each.id not in mailbox.told]
@@ -41,6 +45,16 @@ def due(
         mailbox.delivery = Delivery(name, now, gravest_first(news), gravest_first(ended))
     mailbox.not_before = now + LOST_AFTER_SECONDS
     return mailbox.delivery.id
+
+
+def _note_owed(mailbox: Mailbox, wanted: dict[str, Firing]) -> None:
+    known = set(mailbox.told)
+    if delivery := mailbox.delivery:
+        known -= {each.id for each in delivery.resolved}
+        known |= {each.id for each in delivery.firing}
+    for each in wanted.values():
+        if each.alert.severity == "critical" and each.id not in known:
+            mailbox.owed[each.id] = each
 
 
 def _wants(receiver: Receiver, firing: Firing) -> bool:
@@ -103,7 +117,7 @@ def _note_failed(
         unsure = mailbox.unsure | {each.id: each for each in delivery.firing}
         mailbox.unsure = dict(list(unsure.items())[-_MAX_UNSURE:])
         mailbox.delivery = mailbox.failure = None
-        mailbox.not_before = failure.at + _REST_AFTER_GIVING_UP_SECONDS
+        mailbox.not_before, mailbox.rests = failure.at + _REST_AFTER_GIVING_UP_SECONDS, True
     else:
         mailbox.failure = failure
         mailbox.not_before = failure.at + config.backoff[attempts - 1] + LOST_AFTER_SECONDS

@@ -92,7 +92,10 @@ class Mailbox(Record):
     told: dict[str, Firing] = field(default_factory=dict)  # the alerts that it takes to be firing
     repeated_at: float = 0  # when it last heard of them all
     unsure: dict[str, Firing] = field(default_factory=dict)  # from deliveries that were given up
+    # Critical alerts that fired while it could take no message. They are sent even if they end.
+    owed: dict[str, Firing] = field(default_factory=dict)
     delivery: Delivery | None = None
     failure: Failure | None = None  # that delivery's latest
     # With a delivery, when its job counts as lost; without, when the next may start.
     not_before: float = 0
+    rests: bool = False  # that time is the end of the rest after a delivery that was given up

@@ -2,9 +2,9 @@
 
 from hypothesis import given, strategies as st
 
-from shadowlane.alerts._mailing import LOST_AFTER_SECONDS, due, note_delivered
+from shadowlane.alerts._mailing import LOST_AFTER_SECONDS, _note_failed, due, note_delivered
 from shadowlane.alerts._watching import update
-from shadowlane.alerts.records import Alert, Mailbox, Watched
+from shadowlane.alerts.records import Alert, Failure, Mailbox, Watched
 from tests.shadowlane.alerts.rig import config_of, receiver
 
 
@@ -32,6 +32,10 @@ class Clocked:
         return tuple(
             [each.alert.key for each in part] for part in (delivery.firing, delivery.resolved)
         )
+
+    def give_up(self):
+        failure = Failure(self.now, "on-call", "slack", "", "HTTP 400", 1, gave_up=True)
+        _note_failed(self.mailbox, self.mailbox.delivery, self.config.alerts, failure)
 
 
 def alert(key, severity="warning", kind="write_finding", **fields):
@@ -126,3 +130,36 @@ def test_a_receiver_hears_fire_and_resolve_by_turns_and_is_left_with_nothing_ope
         assert open_alerts >= set(resolved)
         open_alerts = (open_alerts | set(fired)) - set(resolved)
     assert not open_alerts
+
+
+def test_a_new_critical_alert_ends_a_receivers_rest_and_one_that_was_tried_does_not():
+    clocked, first = Clocked(), alert("a", "critical")
+    clocked.look(first)
+    clocked.give_up()
+    assert clocked.look(first, alert("b")) is None
+    assert clocked.told(first, alert("c", "critical")) == (["c", "a"], [])
+
+
+_STEP = st.tuples(
+    st.sets(st.sampled_from("abc")),
+    st.integers(1, 100),
+    st.sampled_from(["take", "hang", "refuse"]),
+)
+
+
+@given(st.lists(_STEP, max_size=20))
+def test_every_critical_alert_is_delivered_or_given_up_however_briefly_it_fires(steps):
+    clocked, owed, before = Clocked(group_interval=60), set(), set()
+    for keys, later, receiver_does in [*steps, *[(set(), 400, "take")] * 4]:
+        clocked.look(*(alert(key, "critical") for key in keys), later=later)
+        owed |= keys - before
+        before, delivery = keys, clocked.mailbox.delivery
+        if delivery and receiver_does != "hang":
+            owed -= {each.alert.key for each in delivery.firing}
+            if receiver_does == "take":
+                note_delivered(clocked.mailbox, delivery, clocked.config.alerts, clocked.now)
+            else:
+                clocked.give_up()
+        owed -= {each.alert.key for each in clocked.mailbox.told.values()}
+    assert not owed
+    assert not (clocked.mailbox.told or clocked.mailbox.owed or clocked.mailbox.unsure)
