@@ -18,9 +18,6 @@ from shadow_core.run import Run
 _MAX_FIELDS = 12  # of one tool
 _DEEPEST_FIELD = 2  # an argument, and its own fields; deeper ones are a framework's bookkeeping
 _LONGEST_VALUE = 200  # characters; a longer text is content
-# LangGraph makes this save from a future's callback, which is inside the run only if the task had
-# already ended. Its `put` goes to the same thread, and is always seen.
-_SEEN_BY_CHANCE = "checkpointer.put_writes"
 
 
 @dataclass(slots=True)
@@ -38,7 +35,7 @@ class RunState:
         self.run = run
         self.uses: dict[str, _Use] = {}
         self._loads: list[Json] = []
-        names = {name for name, tool in tools.items() if tool.kind == "state"} - {_SEEN_BY_CHANCE}
+        names = {name for name, tool in tools.items() if tool.kind == "state"}
         if not names:
             return
         inner = inside_effects(run, {name for name, t in tools.items() if t.kind == "write"})

@@ -1,4 +1,4 @@
-"""Carries the run into threads and executors, which Python does only for tasks.
+"""Carries the run into threads, executors and futures' callbacks, which Python does only for tasks.
 
 Only dryrun's own variables are carried, so the agent's code sees no change.
 """
@@ -6,7 +6,7 @@ Only dryrun's own variables are carried, so the agent's code sees no change.
 import functools
 import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import ContextVar
 from typing import Any
 
@@ -79,7 +79,14 @@ def _submit(submit: Any, pool: Any, function: Any, /, *args: Any, **kwargs: Any)
     return detached(submit, pool, functools.partial(_within, values, function), *args, **kwargs)
 
 
+def _add_done_callback(add: Any, future: Any, fn: Any) -> None:
+    """Otherwise it is inside the run only if the future happens to be done already."""
+    values = [variable.get() for variable in _VARIABLES]
+    add(future, fn if values == _DEFAULTS else functools.partial(_within, values, fn))
+
+
 @functools.cache
 def install() -> None:
     patcher.patch(threading.Thread, "start", _start)
     patcher.patch(ThreadPoolExecutor, "submit", _submit)
+    patcher.patch(Future, "add_done_callback", _add_done_callback)

@@ -9,6 +9,7 @@ from typing import Any
 import pytest
 
 import dryrun
+from dryrun.runtime import _threads
 
 
 def declared(ran, annotation=None):
@@ -111,3 +112,16 @@ def test_a_future_that_outlives_the_run_is_a_write_that_was_made(lane):
     assert primary.calls[0].outcome == "ok"
     lane.replay(notify, primary)
     assert lane.returned.result(0) is None
+
+
+def test_a_futures_callback_belongs_to_the_run_that_added_it(lane):
+    refund = dryrun.write(name="refund")(lambda order: "refunded")
+    _threads.install()
+
+    def handle():
+        future = Future()
+        future.add_done_callback(lambda done: refund(done.result()))
+        with ThreadPoolExecutor(1) as pool:
+            _threads.detached(pool.submit, future.set_result, 7)
+
+    assert [call.arguments for call in lane.primary(handle).calls] == [{"order": 7}]
