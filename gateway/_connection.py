@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
-from typing import Literal, cast
+from typing import Any, Literal, cast
 
 _READ_AHEAD = 64 * 2**10
 _LINGER_SECONDS = 10
@@ -151,6 +151,17 @@ class Connection(asyncio.Protocol):
     def _on_timer(self) -> None:
         self._timer = None
         _wake(self._readable)
+
+
+def report_unless_given_up(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    """The loop's exception handler. A client that leaves is no error of the gateway's.
+
+    If a TLS connection is given up just as its handshake ends, uvloop closes the socket without
+    telling its TLS layer, which then fails to write. Nothing is lost or left open.
+    """
+    is_tls = context["message"] == "Fatal error on SSL protocol"
+    if not (is_tls and str(context.get("exception")).endswith("the handler is closed")):
+        loop.default_exception_handler(context)
 
 
 def _wake(waiter: asyncio.Future[None] | None) -> None:

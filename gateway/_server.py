@@ -11,7 +11,7 @@ from collections.abc import Awaitable, Callable, Iterable, Sequence
 import structlog
 from prometheus_client import CONTENT_TYPE_LATEST
 
-from gateway._connection import Broken, Connection
+from gateway._connection import Broken, Connection, report_unless_given_up
 from gateway._handover import Handover, Listeners
 from gateway._http import CLOSE_LINE, RequestHead, plain_response, read_head, whole_response
 from gateway._metrics import Metrics
@@ -55,6 +55,7 @@ def serve(
             soft = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
             resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
     with asyncio.Runner(loop_factory=loop_factory) as runner:
+        runner.get_loop().set_exception_handler(report_unless_given_up)
         runner.run(_run(store, routers, Metrics(store.config.name, dropped_log_lines), on_replaced))
 
 

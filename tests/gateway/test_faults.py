@@ -8,13 +8,16 @@ import ssl
 import struct
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from urllib.parse import urlsplit
 
 import psutil
 import pytest
 import trustme
+import uvloop
 import yaml
 
-from gateway._connection import Connection
+from gateway._connection import Connection, report_unless_given_up
 from harness.processes import free_port, is_listening, wait_for
 from harness.raw_gateway import OK, Gateway, RawUpstream, get, read_head
 
@@ -245,6 +248,38 @@ def test_connections_cut_at_any_byte_leak_nothing(processes, redis_url, tmp_path
         wait_for(lambda: process.num_fds() <= open_files and gateway.metric("queue_bytes") == 0)
     assert set(gateway.ledger().skipped) == {"client_left", "primary_broken"}
     assert "Traceback" not in gateway.process.output
+
+
+def test_a_tls_connection_that_is_given_up_at_any_step_logs_no_error(caplog):
+    authority, served = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert("127.0.0.1").configure_cert(served)
+
+    class Slow(ssl.SSLContext):
+        def wrap_bio(self, *args, **kwargs):
+            # While one handshake begins, the server answers the one before, as on a busy loop.
+            threading.Event().wait(0.01)
+            return super().wrap_bio(*args, **kwargs)
+
+    authority.configure_trust(slow := Slow(ssl.PROTOCOL_TLS_CLIENT))
+
+    async def give_up(port):
+        loop = asyncio.get_running_loop()
+        loop.set_exception_handler(report_unless_given_up)
+        connect = partial(loop.create_connection, lambda: Connection(60), "127.0.0.1", port)
+        for steps in range(1, 7):
+            openings = [asyncio.create_task(connect(ssl=slow)) for _ in range(2)]
+            for _ in range(steps):
+                await asyncio.sleep(0)
+            for opening in openings:
+                opening.cancel()
+            for opening in openings:
+                with contextlib.suppress(asyncio.CancelledError):
+                    (await opening)[0].abort()
+        loop.call_exception_handler({"message": "a real error", "exception": RuntimeError()})
+
+    with RawUpstream(tls=served) as upstream:
+        uvloop.run(give_up(urlsplit(upstream.url).port))
+    assert [record.message for record in caplog.records] == ["a real error"]
 
 
 async def test_an_upload_that_is_cancelled_just_as_it_may_go_on_ends():
