@@ -1,7 +1,7 @@
 """Comparisons and effects in the form in which they are kept: redacted and bounded."""
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from urllib.parse import parse_qsl, urlencode
 
@@ -91,7 +91,7 @@ class Scrubber:
 
     def stored(self, comparison: Comparison, mirrored: Mirrored, pair: Pair) -> StoredComparison:
         cuts_before = self._redactor.cuts
-        request, redacted = self._request(mirrored.request), self.comparison(comparison)
+        request, redacted = self.request(mirrored.request), self.comparison(comparison)
         cut = self._redactor.cuts > cuts_before
         return StoredComparison(
             mirrored.id, mirrored.at, pair, request, redacted, mirrored.conversation, cut
@@ -99,6 +99,22 @@ class Scrubber:
 
     def comparison(self, comparison: Comparison) -> Comparison:
         runs = filter(None, (comparison.primary, comparison.candidate, comparison.control))
+        swap = self._swap_for(runs)
+        return replace(
+            comparison,
+            primary=self._run(comparison.primary, swap),
+            candidate=self._run(comparison.candidate, swap),
+            control=comparison.control and self._run(comparison.control, swap),
+            candidate_diff=self._diff(comparison.candidate_diff),
+            control_diff=comparison.control_diff and self._diff(comparison.control_diff),
+            first_request=comparison.first_request
+            and excerpt_of(comparison.first_request, self._redactor),
+        )
+
+    def run(self, run: Run) -> Run:
+        return self._run(run, self._swap_for([run]))
+
+    def _swap_for(self, runs: Iterable[Run]) -> Swap:
         # Runs repeat most of each other's values, and are most of the work.
         values = {_identity(value): value for run in runs for value in _values(run) if value}
         bulk = self._redactor.narrowed(list(values.values()))
@@ -112,16 +128,7 @@ class Scrubber:
         def swap(value: Json) -> Json:
             return changed.get(_identity(value), value) if value and changed else value
 
-        return replace(
-            comparison,
-            primary=self._run(comparison.primary, swap),
-            candidate=self._run(comparison.candidate, swap),
-            control=comparison.control and self._run(comparison.control, swap),
-            candidate_diff=self._diff(comparison.candidate_diff),
-            control_diff=comparison.control_diff and self._diff(comparison.control_diff),
-            first_request=comparison.first_request
-            and excerpt_of(comparison.first_request, self._redactor),
-        )
+        return swap
 
     def _run(self, run: Run, swap: Swap) -> Run:
         return replace(
@@ -179,7 +186,7 @@ class Scrubber:
             return REDACTED
         return self._text(detail)
 
-    def _request(self, request: Request) -> StoredRequest:
+    def request(self, request: Request) -> StoredRequest:
         headers = [
             (name, REDACTED if self._redactor.is_secret_field(name) else self._text(value))
             for name, value in request.headers

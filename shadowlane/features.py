@@ -56,6 +56,7 @@ FEATURES = (
     "drills",
     "judge",
     "pacing",
+    "examples",  # last, so that its eraser knows the cases and captures that the others found
 )
 
 

@@ -1,17 +1,19 @@
 import getpass
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import httpx
 
 from diffing import Finding, FindingTotal, Suggestion, Verdict
+from shadow_core.config.load import load_part
+from shadow_core.config.policy import Policy
 from shadow_core.errors import ShadowlaneError
 from shadow_core.record import Json
 from shadow_core.tokens import token
 from shadow_store.config import HubConfig
 from shadowlane._listen import local_url
 from shadowlane.cli.options import DEFAULT_CONFIG
-from shadowlane.config import load_config
 from shadowlane.verdict.causes import Explanation, WhatChanged
 from shadowlane.verdict.reports import Report
 
@@ -27,8 +29,9 @@ class NotFound(ShadowlaneError):
 class HubClient:
     """The hub's API, with every failure as a ShadowlaneError that says what to do."""
 
-    def __init__(self, url: str | None = None) -> None:
-        self.url = (url or _default_url()).rstrip("/")
+    def __init__(self, url: str | None = None, config: Path | None = None) -> None:
+        """Without a `url`, it is the hub of `config`, or else of ./shadowlane.yaml."""
+        self.url = (url or _url_in(config or DEFAULT_CONFIG)).rstrip("/")
         if "://" not in self.url:
             self.url = f"http://{self.url}"
         headers = {"authorization": f"Bearer {secret}"} if (secret := token()) else {}
@@ -104,6 +107,10 @@ def user_name() -> str:
         return ""
 
 
-def _default_url() -> str:
-    hub = load_config(DEFAULT_CONFIG).hub if DEFAULT_CONFIG.exists() else HubConfig()
+class _WithHub(Policy):
+    hub: HubConfig = HubConfig()
+
+
+def _url_in(config: Path) -> str:
+    hub = load_part(config, _WithHub).hub if config.exists() else HubConfig()
     return local_url(hub.listen)

@@ -1,0 +1,20 @@
+"""Drops the examples that are past retention."""
+
+from shadow_worker.follow_up import Compared, FollowUp
+from shadowlane.config import Store
+from shadowlane.examples.store import Examples
+
+
+class _Tidier:
+    def __init__(self, store: Store) -> None:
+        self._examples = Examples(store.link)
+
+    async def after_comparison(self, compared: Compared) -> None:
+        """The worker has kept it already."""
+
+    async def tidy(self) -> None:
+        await self._examples.expire()
+
+
+def follow_up(store: Store) -> FollowUp:
+    return _Tidier(store)
