@@ -12,3 +12,10 @@ class RecordError(ShadowlaneError):
 
 class NewerFormatError(RecordError):
     """A record was written by a later release."""
+
+
+class MovedOn(ShadowlaneError):
+    """A person's action was offered for a state that no longer holds, so it was not taken."""
+
+    def __init__(self, what: str) -> None:
+        super().__init__(f"{what} since that page was shown, so nothing was changed")

@@ -5,11 +5,12 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from shadow_core.errors import MovedOn
 from shadow_store import lua
 from shadow_store.backlog import skips_in
 from shadow_store.link import Link, texts
 from shadow_store.recording import SIZES, TIMELINES, CountRow
-from shadow_store.status import Action, Pair, logged
+from shadow_store.status import MAX_ACTIONS, Action, Pair, logged
 
 # Does nothing if the conversation has grown since it was read, or another worker has closed it.
 _CLOSE = f"""{lua.BLOBS}{lua.ADD_COUNTS}{lua.QUEUE_ANSWERS}
@@ -29,6 +30,19 @@ if redis.call('EXISTS', P .. 'pair:' .. pair) == 1 then
   add_counts(pair, cjson.decode(ARGV[3]), tonumber(ARGV[4]))
   queue_answers(pair, answers)
 end
+return 1
+"""
+
+_UNDO = """
+local pair, finding, seen, action, most = unpack(ARGV)
+local key = P .. 'pair:' .. pair .. ':accepted'
+if seen ~= '' then
+  local accept = redis.call('HGET', key, finding)
+  if not accept then return 1 end
+  if cjson.decode(accept).at ~= tonumber(seen) then return 0 end
+end
+redis.call('HDEL', key, finding)
+redis.call('XADD', P .. 'actions', 'MAXLEN', '~', most, '*', 'record', action)
 return 1
 """
 
@@ -154,16 +168,22 @@ class StoredEvidence:
         note: str = "",
         covers: str = "",
         widens: bool = False,
+        seen: str = "",
     ) -> None:
-        """A second accept is only logged, unless it `widens` the first."""
+        """A second accept is only logged, unless it `widens` the first.
+
+        `seen` is the time of the accept that the person was shown, and means to undo.
+        """
         name = "accept" if accepted else "undo"
         action = Action(name, time.time(), by, note, pair_id, finding, covers)
         key, pipeline = self._link.key("pair", pair_id, "accepted"), self._link.redis.pipeline()
         if accepted:
             (pipeline.hset if widens else pipeline.hsetnx)(key, finding, action.to_json())
-        else:
-            pipeline.hdel(key, finding)
-        await logged(self._link, pipeline, action)
+            await logged(self._link, pipeline, action)
+        elif not await self._link.script(_UNDO)(
+            pair_id, finding, seen, action.to_json(), MAX_ACTIONS
+        ):
+            raise MovedOn("someone has accepted this finding anew")
 
     async def idle_conversations(self, before: float, count: int) -> dict[str, list[bytes]]:
         """The observations of conversations whose last request came before `before`."""

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 from diffing import COUNTS_FORMAT
-from shadow_core.errors import NewerFormatError
+from shadow_core.errors import MovedOn, NewerFormatError
 from shadow_core.record import Record
 from shadow_core.replay import Handshake
 from shadow_core.run import Run
@@ -46,6 +46,18 @@ _END_EPOCH = """
 if tonumber(redis.call('HGET', P .. 'status', 'epoch') or 0) ~= tonumber(ARGV[1]) then return 0 end
 redis.call('HINCRBY', P .. 'status', 'epoch', 1)
 redis.call('XADD', P .. 'actions', 'MAXLEN', '~', ARGV[3], '*', 'record', ARGV[2])
+return 1
+"""
+
+_SWITCH = """
+local paused, seen, action, most = unpack(ARGV)
+local key = P .. 'status'
+if seen ~= '' and (redis.call('HGET', key, 'switches') or '0') ~= seen then
+  return redis.call('HGET', key, 'paused') == paused and 1 or 0
+end
+redis.call('HSET', key, 'paused', paused)
+redis.call('HINCRBY', key, 'switches', 1)
+redis.call('XADD', P .. 'actions', 'MAXLEN', '~', most, '*', 'record', action)
 return 1
 """
 
@@ -118,6 +130,15 @@ class State:
     workers: int
     totals: dict[str, float]  # `shadow_tokens|SIDE`, `shadow_cost|SIDE`, `limit|NAME`
     counting: int = COUNTS_FORMAT  # the format of the counts that workers last reported
+    switches: int = 0  # how often it has been paused or resumed
+
+    @property
+    def counted(self) -> str:
+        """Names the evidence that a reset would end."""
+        candidate = self.agents.get("candidate")
+        running = candidate and candidate.handshake
+        parts = [self.epoch, self.primary_version, running and (running.version, running.build)]
+        return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:16]
 
     @property
     def handshakes(self) -> list[Handshake]:
@@ -158,6 +179,7 @@ class Status:
             workers=workers,
             totals={key: float(value) for key, value in texts(totals).items()},
             counting=int(fields.get("counting", COUNTS_FORMAT)),
+            switches=int(fields.get("switches", 0)),
         )
 
     async def report(
@@ -185,18 +207,28 @@ class Status:
     async def leave(self, worker: str) -> None:
         await self._link.call(self._link.redis.zrem(self._link.key("workers"), worker))
 
-    async def set_paused(self, paused: bool, by: str, note: str = "") -> None:
-        pipeline = self._link.redis.pipeline().hset(self._key, "paused", int(paused))
-        await logged(self._link, pipeline, Action(_PAUSE[paused], time.time(), by, note))
+    async def set_paused(self, paused: bool, by: str, note: str = "", seen: str = "") -> None:
+        """`seen` is the `State.switches` that the person was shown."""
+        action = Action(_PAUSE[paused], time.time(), by, note)
+        if not await self._link.script(_SWITCH)(int(paused), seen, action.to_json(), MAX_ACTIONS):
+            raise MovedOn(f"someone has {'resumed' if paused else 'paused'} shadowing")
 
-    async def reset(self, by: str, note: str = "") -> int:
-        """Start a new epoch, and return its number. Earlier evidence stays viewable."""
+    async def reset(self, by: str, note: str = "", seen: str = "") -> int:
+        """Start a new epoch, and return its number. Earlier evidence stays viewable.
+
+        `seen` is the `State.counted` that the person was shown.
+        """
+        if seen:
+            state = await self.read()
+            if state.counted != seen or not await self.end_epoch(state.epoch, note, by):
+                raise MovedOn("the evidence has been reset, or a version has changed,")
+            return state.epoch + 1
         pipeline = self._link.redis.pipeline().hincrby(self._key, "epoch", 1)
         return int((await logged(self._link, pipeline, Action("reset", time.time(), by, note)))[0])
 
-    async def end_epoch(self, epoch: int, why: str) -> bool:
-        """Reset on Shadowlane's own account. False if that epoch had ended already."""
-        action = Action("reset", time.time(), "shadowlane", why)
+    async def end_epoch(self, epoch: int, why: str, by: str = "shadowlane") -> bool:
+        """Reset, unless that epoch has ended already."""
+        action = Action("reset", time.time(), by, why)
         return bool(await self._link.script(_END_EPOCH)(epoch, action.to_json(), MAX_ACTIONS))
 
     async def actions(self, count: int = 100) -> list[Action]:

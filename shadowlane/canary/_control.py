@@ -5,7 +5,7 @@ import uuid
 
 import structlog
 
-from shadow_core.errors import ShadowlaneError
+from shadow_core.errors import MovedOn, ShadowlaneError
 from shadow_core.replay import Handshake
 from shadow_worker.tool_kinds import write_tools
 from shadowlane.canary._deciding import runs_new_version
@@ -23,10 +23,6 @@ from shadowlane.features import parts
 from shadowlane.verdict.live import Assessment, assess
 
 log = structlog.get_logger()
-
-
-class MovedOn(ShadowlaneError):
-    """A person acted on a stage that is not the current one."""
 
 
 def canary_config(config: Config) -> CanaryConfig:
@@ -94,12 +90,13 @@ async def start(store: Store, by: str, note: str = "", force: bool = False) -> N
     report("canary_start", version=started.version, by=by, reason=started.reason)
 
 
-async def pause(store: Store, by: str, note: str = "") -> None:
-    await _act(store, "pause", ("running", "awaiting_approval"), by, _with_note("paused", note))
+async def pause(store: Store, by: str, note: str = "", seen: str = "") -> None:
+    allowed: tuple[RolloutStatus, ...] = ("running", "awaiting_approval")
+    await _act(store, "pause", allowed, by, _with_note("paused", note), seen)
 
 
-async def resume(store: Store, by: str, note: str = "") -> None:
-    await _act(store, "resume", ("paused",), by, _with_note("resumed", note))
+async def resume(store: Store, by: str, note: str = "", seen: str = "") -> None:
+    await _act(store, "resume", ("paused",), by, _with_note("resumed", note), seen)
 
 
 async def approve(store: Store, by: str, note: str = "", stage: str | None = None) -> None:
@@ -112,7 +109,7 @@ async def approve(store: Store, by: str, note: str = "", stage: str | None = Non
         if stage in [f"{rollout.id}:{index}" for index in passed]:
             return
         if stage not in (None, current):
-            raise MovedOn("the rollout has moved on since that page was shown")
+            raise MovedOn("the rollout has moved on")
         _require(rollout, ("awaiting_approval",))
         if problem := (await canary_health(canary_config(store.config), rollout)).problem:
             raise ShadowlaneError(f"not approved, since {problem}")
@@ -123,9 +120,11 @@ async def approve(store: Store, by: str, note: str = "", stage: str | None = Non
         stage = current  # whoever came first, the next stage must not be approved unseen
 
 
-async def roll_back(store: Store, by: str, note: str = "", force: bool = False) -> None:
+async def roll_back(
+    store: Store, by: str, note: str = "", force: bool = False, seen: str = ""
+) -> None:
     canary = Canary(store.link)
-    rollout = await _rollout(canary)
+    rollout = await _rollout(canary, seen)
     # An emergency command must not wait for a handshake, unless the primary is due to change.
     changes_nothing = rollout.status == "finished" and runs_new_version(
         await primary_handshake(store.config.primary), rollout
@@ -137,7 +136,7 @@ async def roll_back(store: Store, by: str, note: str = "", force: bool = False) 
         )
     serving: tuple[RolloutStatus, ...] = ("running", "paused", "awaiting_approval", "finished")
     reason = f"on request, although {still_served(rollout)}" if changes_nothing else "on request"
-    await _act(store, "rollback", serving, by, _with_note(reason, note))
+    await _act(store, "rollback", serving, by, _with_note(reason, note), rollout.id)
     if changes_nothing:
         progress = await canary.progress(rollout)
         progress = progress or Progress(rollout.id, time.time(), rollout.stage, 0, "")
@@ -146,21 +145,34 @@ async def roll_back(store: Store, by: str, note: str = "", force: bool = False) 
 
 
 async def _act(
-    store: Store, action: Action, allowed: tuple[RolloutStatus, ...], by: str, reason: str
+    store: Store,
+    action: Action,
+    allowed: tuple[RolloutStatus, ...],
+    by: str,
+    reason: str,
+    seen: str,
 ) -> None:
+    """`seen` is the rollout that the person was shown, as `ROLLOUT` or `ROLLOUT:REVISION`.
+
+    What makes users safer names no revision, so that a stage's end does not get in its way.
+    """
     canary = Canary(store.link)
     while True:
-        rollout = await _rollout(canary)
+        rollout = await _rollout(canary, seen)
         if rollout.after(action, 0, by, reason, [])[0].status == rollout.status:
             return  # a repeated command, or a double click, is no mistake
+        if seen.partition(":")[2] not in ("", str(rollout.revision)):
+            raise MovedOn("the rollout has moved on")
         _require(rollout, allowed)
         if await _move(canary, rollout, action, by, reason):
             return
 
 
-async def _rollout(canary: Canary) -> Rollout:
+async def _rollout(canary: Canary, seen: str = "") -> Rollout:
     if (rollout := await canary.rollout()) is None:
         raise ShadowlaneError("there is no rollout: begin one with `shadowlane canary start`")
+    if seen.partition(":")[0] not in ("", rollout.id):
+        raise MovedOn(f"another rollout, of {rollout.version}, has begun")
     return rollout
 
 

@@ -2,13 +2,21 @@
 
 from typing import Literal
 
-from fastapi import HTTPException, Request
+from fastapi import Request
 from fastapi.responses import Response
 
 from shadowlane.canary import _control
 from shadowlane.canary.status import canary_status
 from shadowlane.config import Store
-from shadowlane.console.web import NavigationLink, Panel, page, page_router, redirect, signed_form
+from shadowlane.console.web import (
+    NavigationLink,
+    Panel,
+    offered_for,
+    page,
+    page_router,
+    redirect,
+    signed_form,
+)
 from shadowlane.hub.context import HubStore
 from shadowlane.verdict.api import Signed
 from shadowlane.verdict.live import Assessment
@@ -29,15 +37,14 @@ async def steer(
     fields = await signed_form(request)
     signed = Signed.model_validate(fields)
     if action == "approve":
-        try:
-            await _control.approve(store, signed.by, signed.note, fields.get("stage", ""))
-        except _control.MovedOn as error:
-            raise HTTPException(409, str(error)) from None
+        await _control.approve(store, signed.by, signed.note, fields.get("stage", ""))
     elif action == "rollback":
-        await _control.roll_back(store, signed.by, signed.note, "force" in fields)
+        await _control.roll_back(
+            store, signed.by, signed.note, "force" in fields, offered_for(fields)
+        )
     else:
         act = _control.pause if action == "pause" else _control.resume
-        await act(store, signed.by, signed.note)
+        await act(store, signed.by, signed.note, offered_for(fields))
     return redirect("/canary")
 
 

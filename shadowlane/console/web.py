@@ -13,7 +13,7 @@ from fastapi.routing import APIRoute
 from pydantic import ValidationError
 from starlette.exceptions import HTTPException
 
-from shadow_core.errors import ShadowlaneError
+from shadow_core.errors import MovedOn, ShadowlaneError
 from shadow_core.tokens import token
 from shadow_store import StoreError
 from shadowlane.config import Store
@@ -104,7 +104,9 @@ def redirect(target: str) -> Response:
 
 async def problem_page(request: Request, error: Exception) -> Response:
     status, problem = 503 if isinstance(error, StoreError) else 400, str(error)
-    if isinstance(error, HTTPException):
+    if isinstance(error, MovedOn):
+        status = 409
+    elif isinstance(error, HTTPException):
         status = error.status_code
         problem = "there is no such page" if error.detail == "Not Found" else error.detail
     elif isinstance(error, RequestValidationError | ValidationError):
@@ -138,6 +140,13 @@ def page_router() -> APIRouter:
 
 async def signed_form(request: Request) -> dict[str, str]:
     return {"by": "console"} | await form(request)
+
+
+def offered_for(fields: dict[str, str]) -> str:
+    """The state that the page showed beside an action, which is taken only while that holds."""
+    if "seen" not in fields:
+        raise MovedOn("the console has been upgraded")
+    return fields["seen"]
 
 
 def about_pair(assessment: Assessment) -> dict[str, Any]:

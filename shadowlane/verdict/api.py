@@ -5,10 +5,9 @@ from typing import Annotated
 from fastapi import APIRouter, HTTPException, Query
 from pydantic import BaseModel, Field
 
-from diffing import SKIPPED, Scope, Verdict, read_accepts
+from diffing import Scope, Verdict, read_accepts
 from shadow_core.errors import ShadowlaneError
 from shadow_core.record import Json
-from shadow_store.skips import against_coverage
 from shadowlane.config import Store
 from shadowlane.hub.context import HubStore
 from shadowlane.verdict.live import Assessment, assess
@@ -75,11 +74,13 @@ async def undo(review: Review, store: HubStore) -> dict[str, Json]:
     return await set_accepted(store, review, False)
 
 
-async def set_accepted(store: Store, review: Review, accepted: bool) -> dict[str, Json]:
+async def set_accepted(
+    store: Store, review: Review, accepted: bool, seen: str = ""
+) -> dict[str, Json]:
     assessment = await assess_known(store, review.pair)
     ((key, given),) = read_accepts([review.key]).items()
-    listed = next((item for item in assessment.verdict.review if item.key == key), None)
-    now = Scope.read(listed.covers) if listed else _scope_of_unlisted(assessment, key)
+    listed = any(item.key == key for item in assessment.verdict.review)
+    now = assessment.scope_of(key)
     if assessment.pair_id is None or now is None:
         raise HTTPException(
             404, f"there is no finding {key!r}: `shadowlane review` lists what can be accepted"
@@ -96,19 +97,9 @@ async def set_accepted(store: Store, review: Review, accepted: bool) -> dict[str
         review.note,
         str(covers) if accepted else "",
         widens=bool(earlier and listed),
+        seen=seen,
     )
     return await verdict(store, pair=assessment.pair_id)
-
-
-def _scope_of_unlisted(assessment: Assessment, key: str) -> Scope | None:
-    """Of what holds no pass now, but can be accepted or undone all the same."""
-    evidence = assessment.evidence
-    if row := next((row for row in evidence.findings if row.key == key), None):
-        return Scope.of(row.candidate / max(evidence.compared, 1), row.sizes)
-    skipped = against_coverage(evidence.skipped)
-    if key.startswith(SKIPPED) and (why := key.removeprefix(SKIPPED)) in skipped:
-        return Scope.of(skipped[why] / max(evidence.compared + sum(skipped.values()), 1))
-    return Scope() if key in evidence.accepted else None
 
 
 async def assess_known(store: Store, pair: str | None) -> Assessment:

@@ -5,8 +5,10 @@ from dataclasses import dataclass, replace
 
 from diffing import (
     COUNTS_FORMAT,
+    SKIPPED,
     Finding,
     FindingTotal,
+    Scope,
     Suggestion,
     TrafficStatus,
     Verdict,
@@ -19,7 +21,7 @@ from shadow_core.conversation_keys import counted_by
 from shadow_core.replay import Handshake
 from shadow_store.backlog import Ledger
 from shadow_store.evidence import PairEvidence
-from shadow_store.skips import note_skips
+from shadow_store.skips import against_coverage, note_skips
 from shadow_store.status import Pair, State, pair_of
 from shadow_store.stray_writes import stray_writes
 from shadow_worker.pair_keeper import add_untested, new_process_wait
@@ -49,6 +51,18 @@ class Assessment:
     @property
     def pair_id(self) -> str | None:
         return None if self.evidence.pair is _NO_PAIR else self.evidence.pair.id
+
+    def scope_of(self, key: str) -> Scope | None:
+        """What an accept would cover now. None if there is nothing to accept or undo."""
+        evidence = self.evidence
+        if listed := next((item for item in self.verdict.review if item.key == key), None):
+            return Scope.read(listed.covers)
+        if row := next((row for row in evidence.findings if row.key == key), None):
+            return Scope.of(row.candidate / max(evidence.compared, 1), row.sizes)
+        skipped = against_coverage(evidence.skipped)
+        if key.startswith(SKIPPED) and (why := key.removeprefix(SKIPPED)) in skipped:
+            return Scope.of(skipped[why] / max(evidence.compared + sum(skipped.values()), 1))
+        return Scope() if key in evidence.accepted else None
 
 
 def current_pair(config: Config, state: State) -> Pair | None:

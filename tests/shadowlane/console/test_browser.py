@@ -462,7 +462,7 @@ def test_nothing_opens_without_the_token(scene, headers):
         ("/comparisons?offset=-1", None, 400, "<code>offset</code>"),
         ("/findings/accept", {"key": "nothing"}, 404, "no finding"),
         ("/operations/pause", {"note": "x" * 2001}, 400, "2000 characters"),
-        ("/canary/rollback", {"by": "me"}, 400, "no rollout"),
+        ("/canary/rollback", {"by": "me", "seen": "0123abcd"}, 400, "no rollout"),
         ("/login", {"token": "x" * 70_000}, 413, "form is over"),
     ],
 )
