@@ -147,6 +147,7 @@ class Envelope(Record):
     caller: Caller | None = None  # from the primary's run
     reuse: Reuse | None = None
     put_back: PutBack | None = None
+    without_thinking: bool = False  # send the model only the thinking that it gave this replay
     known_tools: KnownTools | None = None  # None: no tool stops the replay
     model_endpoints: list[str] = field(default_factory=list)  # that the config lists
 

@@ -200,6 +200,9 @@ class Run(Record):
     code: dict[str, str] | None = None  # as in the handshake; not stored with a comparison
     process: str | None = None  # likewise
     stalled: float | None = None  # of a replay's seconds, those in which its process lacked a CPU
+    earlier_thinking: bool = False  # a replay's history held thinking that Claude had signed
+    # The ids of the calls, asked for in an earlier run, whose results its first turn was given.
+    resumes: list[str] = field(default_factory=list)
 
     @property
     def tokens(self) -> int | None:

@@ -13,6 +13,7 @@ from shadow_store.status import Spend
 from shadow_worker._lane import Lane, fails_unlike
 from shadow_worker.reuse import offering, with_waits
 from shadow_worker.targets import Skip
+from shadow_worker.thinking import ThinkingRefused, may_be_for_its_thinking
 
 
 class Baseline:
@@ -52,7 +53,7 @@ class Baseline:
             return self.capture.primary
         run = await self._started(0, self.envelope, [])
         if run.error:
-            raise Skip("no_reference")
+            raise (ThinkingRefused if may_be_for_its_thinking(run) else Skip)("no_reference")
         return run
 
     async def control(self, trial: int, turns: list[int], candidate: Run) -> Run | None:

@@ -40,6 +40,7 @@ class Lane:
         self.watch = door.add(side, target)
         self.kept: KeptRuns | None = None
         self.reuse = ReuseWatch()
+        self.refuses_thinking: tuple[str, str] | None = None  # the version and build that do
         self.replays = 0  # that were paid for, like the two below
         self.tokens = 0
         self.cost = 0.0

@@ -1,7 +1,9 @@
 """Replays one capture and weighs the runs. The worker and backtests share it; it needs no Redis."""
 
 import asyncio
+import functools
 from collections.abc import Sequence
+from dataclasses import replace
 
 from diffing import RUNAWAY
 from shadow_core.capture import Captured
@@ -17,6 +19,7 @@ from shadow_worker._lane import KeptRuns, Lane, complete, fails_unlike
 from shadow_worker._trials import Trials, Weighed
 from shadow_worker.door import Door, Refused
 from shadow_worker.targets import Skip
+from shadow_worker.thinking import without_thinking_if_refused
 from shadow_worker.tool_kinds import with_writes
 
 __all__ = [
@@ -70,15 +73,20 @@ class ReplayStep:
         if len(capture.primary.turns) > envelope.max_turns:
             return [Skip("too_many_turns") for _ in candidates]
         config = self._config
-        baselines: dict[frozenset[str], Baseline] = {}  # by the reads that run for real
+        # By the reads that run for real, and whether earlier thinking is dropped.
+        baselines: dict[tuple[frozenset[str], bool], Baseline] = {}
+
+        async def attempt(lane: Lane, reads: frozenset[str], drops: bool) -> Weighed:
+            if (reads, drops) not in baselines:
+                sent = replace(run_for_real(envelope, reads), without_thinking=drops)
+                baselines[reads, drops] = Baseline(
+                    config, self._control, capture, sent, spend, control_is_reference, measure_noise
+                )
+            return await Trials(config, lane, baselines[reads, drops], patience).weigh()
 
         async def replay(lane: Lane, reads: frozenset[str]) -> Weighed:
-            if reads not in baselines:
-                sent, noise = run_for_real(envelope, reads), measure_noise
-                baselines[reads] = Baseline(
-                    config, self._control, capture, sent, spend, control_is_reference, noise
-                )
-            return await Trials(config, lane, baselines[reads], patience).weigh()
+            both = functools.partial(attempt, lane, reads)
+            return await without_thinking_if_refused(lane, both, lambda each: each.candidate)
 
         async def weigh_one(lane: Lane) -> Weighed | Skip:
             try:

@@ -19,6 +19,7 @@ from shadow_core.wire._requests import (
 from shadow_core.wire._rewrite import (
     for_shadow as for_shadow,
     merged as merged,
+    signatures_in as signatures_in,
     with_model as with_model,
     with_system_prompt as with_system_prompt,
     without_thinking as without_thinking,

@@ -2,11 +2,14 @@
 
 import itertools
 import re
+from collections.abc import Collection
 from typing import Any
 from urllib.parse import quote
 
 from shadow_core.wire._requests import ModelCall
-from shadow_core.wire.shapes import is_instruction, obj
+from shadow_core.wire.shapes import is_instruction, obj, objects, string
+
+_THINKERS = ("anthropic", "bedrock")
 
 
 def with_model(call: ModelCall, path: str, model: str) -> tuple[str, dict[str, Any]]:
@@ -43,23 +46,46 @@ def with_system_prompt(call: ModelCall, body: dict[str, Any], text: str) -> dict
     return body if is_chat else body | {"instructions": text}
 
 
-def without_thinking(call: ModelCall, body: dict[str, Any]) -> dict[str, Any]:
-    """Drop Claude's earlier thinking, which is signed for just one prompt and its tools."""
-    if call.api not in ("anthropic", "bedrock") or not isinstance(body.get("messages"), list):
+def without_thinking(
+    call: ModelCall, body: dict[str, Any], kept: Collection[str] = ()
+) -> dict[str, Any]:
+    """Drop Claude's earlier thinking, which is signed for just one prompt and its tools.
+
+    Blocks with a signature in `kept` stay.
+    """
+    if call.api not in _THINKERS or not isinstance(body.get("messages"), list):
         return body
+
+    def stays(block: Any) -> bool:
+        return (signature := _signature(block)) is None or signature in kept
+
     messages = []
     for message in body["messages"]:
         blocks = obj(message).get("content")
-        if not (isinstance(blocks, list) and any(map(_is_thinking, blocks))):
+        if not isinstance(blocks, list) or all(map(stays, blocks)):
             messages.append(message)
-        elif rest := [block for block in blocks if not _is_thinking(block)]:
+        elif rest := [*filter(stays, blocks)]:
             messages.append(message | {"content": rest})
     return body | {"messages": messages}
 
 
-def _is_thinking(block: Any) -> bool:
+def signatures_in(call: ModelCall) -> set[str]:
+    """Of each thinking block that a request sends back to Claude."""
+    messages = objects(call.body.get("messages")) if call.api in _THINKERS else []
+    found = (_signature(block) for each in messages for block in objects(each.get("content")))
+    return {signature for signature in found if signature is not None}
+
+
+def _signature(block: Any) -> str | None:
+    """None unless the block is thinking. A redacted one is known by its data."""
     fields = obj(block)
-    return fields.get("type") in ("thinking", "redacted_thinking") or "reasoningContent" in fields
+    if "reasoningContent" in fields:
+        content = obj(fields["reasoningContent"])
+        signed = obj(content.get("reasoningText"))
+        return string(signed.get("signature") or content.get("redactedContent"))
+    if fields.get("type") in ("thinking", "redacted_thinking"):
+        return string(fields.get("signature") or fields.get("data"))
+    return None
 
 
 def merged(body: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:

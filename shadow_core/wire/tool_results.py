@@ -30,6 +30,16 @@ def tool_results(body: dict[str, Any]) -> Iterator[ReturnedResult]:
                 yield from _in_part(part)
 
 
+def last_results(body: dict[str, Any]) -> list[str]:
+    """The ids of the results that the model has not answered yet."""
+    ids: list[str] = []
+    for message in reversed(messages_of(body)):
+        if message.get("role") in ("assistant", "model") or message.get("type") == "function_call":
+            break
+        ids[:0] = [each.id[:200] for each in tool_results({"messages": [message]}) if each.id]
+    return ids
+
+
 def _in_part(part: dict[str, Any]) -> Iterator[ReturnedResult]:
     if part.get("type") == "tool_result":
         failed = part.get("is_error") is True

@@ -168,6 +168,7 @@ class KeptByLane:
         )
         parts: list[object] = [self._owner.hex(), envelope.id, trial, turned]
         parts += sorted(name for name, policy in envelope.tools.items() if not policy.tape)
+        parts += [True] * envelope.without_thinking
         if offer := envelope.reuse:
             # The responses too, since a reference that is replayed again gives others.
             responses = [zlib.crc32(each.response or b"") for each in offer.requests.sent]

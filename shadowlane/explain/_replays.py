@@ -16,6 +16,7 @@ from shadow_store.stored import redactor_of
 from shadow_worker.door import Door
 from shadow_worker.replaying import Lane, ReplayStep, is_cut_short, live_evidence
 from shadow_worker.targets import Skip
+from shadow_worker.thinking import without_thinking_if_refused
 from shadowlane.backtest.config import SpendLimit
 from shadowlane.config import Config
 from shadowlane.explain.search import Kept, SearchStopped
@@ -195,9 +196,14 @@ class ExampleReplays:
             if self._spent() + (self._under_way + 1) * expected > budget.amount:
                 raise SearchStopped(f"the budget of {budget} ran out: raise --budget")
             envelope = replace(self._step.envelope(capture), put_back=asked)
+
+            async def attempt(drops: bool) -> Run | None:
+                sent = replace(envelope, without_thinking=drops)
+                return await lane.run(capture, sent, worker.control_wait, Spend())
+
             self._under_way += 1
             try:
-                run = await lane.run(capture, envelope, worker.control_wait, Spend())
+                run = await without_thinking_if_refused(self._candidate, attempt, lambda run: run)
             except Skip:
                 return None
             finally:

@@ -193,6 +193,8 @@ NO_EVIDENCE = {
     "Run.stopped_for": "the door refuses such a run, and the verdict names the tool",
     "Run.uncovered": "only format 2 has it, and the door refuses such a run too",
     "Run.unlisted_models": "the door refuses such a run, and the verdict names the endpoint",
+    "Run.earlier_thinking": "it only tells the worker why a model may have refused a request",
+    "Run.resumes": "it only leads the worker to the request that paused",
     "Run.caller": "it is part of the request",
     "Run.requests": "a prompt is the change itself, which is judged by what it leads to",
     "Turn.model": f"another model is the change itself; {PRICED}",

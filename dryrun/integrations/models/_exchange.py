@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 from dryrun.integrations.models._request_log import RequestLog
 from dryrun.integrations.models._reuse import ReusedTurns
 from dryrun.integrations.models._scripted_ports import is_scripted
+from dryrun.integrations.models._thinking import EarlierThinking
 from dryrun.runtime._patching import Patcher
 from dryrun.runtime._process import process
 from dryrun.runtime._recorder import Recorder, current, enclosing_call
@@ -44,9 +45,11 @@ from shadow_core.wire import (
     model_call,
     system_prompt,
 )
+from shadow_core.wire.tool_results import last_results
 
 _MAX_RETRIES = 10  # past it an attempt is a new turn, so the turn cap still ends an endless loop
 _MAX_UNLISTED = 10
+_MAX_RESUMED = 50
 _MAX_IDS = 10_000  # a thread older than that is refused like another's
 
 
@@ -268,6 +271,7 @@ class ModelExchange:
             if not self._recorder.closed and all(turn.seconds is None for turn in run.turns):
                 lines = conversation_lines(self._call.body)
                 run.opening = max(run.opening or [], lines, key=lambda each: (len(each), each))
+                run.resumes = run.resumes or last_results(self._call.body)[:_MAX_RESUMED]
             self._sent = self._recorder.part(RequestLog).add(
                 self._turn, self._call, self._to, len(self._request.body)
             )
@@ -366,6 +370,8 @@ class ModelExchange:
         is_whole = not (parsed.error or parsed.cut_short or parsed.reused)
         if is_whole and self._sent and self._response and self._kept:
             self._recorder.part(RequestLog).keep_response(self._sent, self._response, self._kept)
+        if is_whole and process.shadow and self._kept and call.api in ("anthropic", "bedrock"):
+            self._recorder.part(EarlierThinking).note_response(bytes(self._kept))
         with self._recorder.lock:
             self._recorder.finish_turn(turn, parsed)
             if not self._recorder.closed:

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 from dryrun.integrations.models._exchange import ModelExchange, find_exchange, is_watching, settings
 from dryrun.integrations.models._harmless import harmless_kind
-from dryrun.integrations.models._put_back import Rewritten, rewritten, unstored
+from dryrun.integrations.models._put_back import Rewritten, as_sent, rewritten
 from dryrun.integrations.models._tracing import exporter_reply
 from dryrun.runtime._process import process
 from dryrun.safety.tripwire import permitted
@@ -79,7 +79,8 @@ def find_outgoing(
             changed = rewritten(url, headers, body)
             sent_to, sent = changed or (url, body())
             if exchange := find_exchange(Destination(sent_to, fields, via()), sent):
-                return Outgoing(exchange, changed=unstored(exchange.call, sent_to) or changed)
+                changed = as_sent(exchange.call, sent_to, headers) or changed
+                return Outgoing(exchange, changed=changed)
         if not process.shadow:
             return None
         if reply := exporter_reply(method, parts.path, fields):

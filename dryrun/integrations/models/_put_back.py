@@ -1,10 +1,11 @@
-"""The two cases in which a shadow process sends another model request than the agent made."""
+"""The cases in which a shadow process sends another model request than the agent made."""
 
 import json
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
+from dryrun.integrations.models._thinking import EarlierThinking
 from dryrun.runtime._process import process
 from dryrun.runtime._recorder import current
 from dryrun.safety._hosted_tools import allowed_hosted_tools
@@ -26,8 +27,7 @@ def rewritten(url: str, headers: Mapping[str, str], body: Callable[[], bytes]) -
     recorder = current() if process.shadow else None
     if not (asked := recorder and recorder.envelope and recorder.envelope.put_back):
         return None
-    # Amazon's signature covers the body. `explain` sees from the run that nothing was undone.
-    if any("AWS4-" in str(value) for value in headers.values()):
+    if _is_signed(headers):  # `explain` sees from the run that nothing was undone
         return None
     parts = urlsplit(url)
     call = model_call("POST", parts.path, body())
@@ -36,9 +36,16 @@ def rewritten(url: str, headers: Mapping[str, str], body: Callable[[], bytes]) -
     return Rewritten(parts._replace(path=changed[0]).geturl(), json.dumps(changed[1]).encode())
 
 
-def unstored(call: ModelCall, url: str) -> Rewritten | None:
+def as_sent(call: ModelCall, url: str, headers: Mapping[str, str]) -> Rewritten | None:
     """The request is recorded as the agent made it, so that it still equals the primary's."""
-    if not process.shadow or "store" in allowed_hosted_tools:
+    if not process.shadow:
         return None
-    body = without_storing(call)
+    body = call.body if "store" in allowed_hosted_tools else without_storing(call)
+    if body is call.body and (recorder := current()) and not _is_signed(headers):
+        body = recorder.part(EarlierThinking).to_send(call)
     return None if body is call.body else Rewritten(url, json.dumps(body).encode())
+
+
+def _is_signed(headers: Mapping[str, str]) -> bool:
+    """Amazon's signature covers the body, which therefore cannot be changed."""
+    return any("AWS4-" in str(value) for value in headers.values())
