@@ -1,8 +1,8 @@
 """An example in the form in which it is kept: redacted and bounded."""
 
 import gzip
-from dataclasses import replace
-from typing import NamedTuple, Protocol
+from dataclasses import fields, replace
+from typing import NamedTuple, Protocol, TypeVar
 
 from shadow_core.errors import RecordError
 from shadow_core.redact import Redactor
@@ -18,6 +18,8 @@ _SHORTER_TEXTS = (2000, 200)
 _MAX_BODY = 32 * 2**20
 _MAX_CALLS = 300  # and turns, of a run that is shown alone
 _MAX_TAGS, _MAX_NOTES, _MAX_LINE = 50, 20, 500
+
+Part = TypeVar("Part", Exchange, Run)
 
 
 class Rules(Protocol):
@@ -55,13 +57,28 @@ def packed(example: Example, rules: Rules) -> Packed:
 
 def unpacked(blob: bytes) -> Example:
     first, *later = map(Example.from_json, gzip.decompress(blob).splitlines())
-    exchanges = {each.id: each for part in (first, *later) for each in part.exchanges}
+    exchanges: dict[str, Exchange] = {}
+    for each in (each for part in (first, *later) for each in part.exchanges):
+        exchanges[each.id] = _joined(exchanges[each.id], each) if each.id in exchanges else each
     for part in later:
         first.tags = [*dict.fromkeys(first.tags + part.tags)]
         first.notes = [*dict.fromkeys(first.notes + part.notes)]
         first.left_out += part.left_out
     first.exchanges = sorted(exchanges.values(), key=lambda each: each.at)
     return first
+
+
+def _joined(earlier: Exchange, later: Exchange) -> Exchange:
+    """A gateway knows a request and its answer, and the hub its run. Either may come first."""
+    joined = _filled(later, earlier)
+    if earlier.run and later.run:
+        joined.run = _filled(later.run, earlier.run)
+    return replace(joined, at=min(earlier.at, later.at))
+
+
+def _filled(record: Part, other: Part) -> Part:
+    lacking = (each.name for each in fields(record) if not getattr(record, each.name))
+    return replace(record, **{name: getattr(other, name) for name in lacking})
 
 
 def redacted(example: Example, rules: Rules) -> Example:

@@ -1,5 +1,7 @@
 """The examples that the hub shows. Each source has its own room, in which the oldest go first."""
 
+import json
+import re
 import time
 from collections.abc import Iterable, Sequence
 
@@ -18,15 +20,20 @@ from shadowlane.examples.records import (
 )
 from shadowlane.examples.redacting import MAX_BYTES, packed, unpacked
 
+_MAX_PINNED = 100
+_DIGEST = re.compile("[0-9a-f]{24}")
+
 # `set-apart` takes the examples' bytes out of the comparisons' room.
 _SHELF = f"""{lua.BLOBS}
 local name = 'examples:' .. ARGV[1]
 local heads, order, left_out = P .. name .. ':heads', P .. name .. ':order', P .. name .. ':left'
+local pinned = P .. name .. ':pinned'
 local before = size_of(name)
 local function drop(id)
   drop_blob(name, id)
   redis.call('HDEL', heads, id)
   redis.call('HDEL', left_out, id)
+  redis.call('ZREM', pinned, id)
   return redis.call('ZREM', order, id)
 end
 local function account()
@@ -37,14 +44,20 @@ end
 """
 
 _KEEP = f"""{_SHELF}
-local id, head, blob, extend, now, room = unpack(ARGV, 2)
+local id, head, blob, extend, now, room, request = unpack(ARGV, 2)
 local earlier = extend == '1' and redis.call('HGET', heads, id)
 if earlier then
   local _, parts = string.gsub(earlier, '\\n', '')
-  if parts + 1 >= {MAX_EXCHANGES} or redis.call('HSTRLEN', P .. name, id) > {MAX_BYTES} then
-    return redis.call('HINCRBY', left_out, id, 1)
+  -- A request may come in two parts, and counts once: only a new one begins with a line feed.
+  local is_known = string.find(earlier, request, 1, true)
+  local is_full = parts + 1 >= {MAX_EXCHANGES} and not is_known
+  if is_full or redis.call('HSTRLEN', P .. name, id) > {MAX_BYTES} then
+    local count, last = string.match(redis.call('HGET', left_out, id) or '0', '^(%d+) ?(.*)')
+    if is_known or last == request then return end
+    return redis.call('HSET', left_out, id, (count + 1) .. ' ' .. request)
   end
-  head, blob = earlier .. '\\n' .. head, redis.call('HGET', P .. name, id) .. blob
+  head = earlier .. (is_known and '\\r' or '\\n') .. head
+  blob = redis.call('HGET', P .. name, id) .. blob
 else
   redis.call('HDEL', left_out, id)
 end
@@ -52,11 +65,25 @@ put_blob(name, id, blob)
 redis.call('HSET', heads, id, head)
 redis.call('ZADD', order, now, id)
 while redis.call('ZCARD', order) > {MAX_KEPT} or size_of(name) > tonumber(room) do
-  local oldest = redis.call('ZRANGE', order, 0, 0)[1]
+  local first = redis.call('ZRANGE', order, 0, redis.call('ZCARD', pinned))
+  local oldest = first[1]
   if not oldest then break end
+  for _, each in ipairs(first) do
+    if not redis.call('ZSCORE', pinned, each) then
+      oldest = each
+      break
+    end
+  end
   drop(oldest)
 end
 account()
+"""
+
+_PIN = f"""{_SHELF}
+for at = 3, #ARGV do
+  if redis.call('ZSCORE', order, ARGV[at]) then redis.call('ZADD', pinned, ARGV[2], ARGV[at]) end
+end
+redis.call('ZREMRANGEBYRANK', pinned, 0, -{_MAX_PINNED + 1})
 """
 
 _DROP = f"""{_SHELF}
@@ -73,7 +100,8 @@ account()
 
 _GET = """
 local key = P .. 'examples:' .. ARGV[1]
-return {redis.call('HGET', key, ARGV[2]) or '', redis.call('HGET', key .. ':left', ARGV[2]) or 0}
+local left_out = redis.call('HGET', key .. ':left', ARGV[2]) or '0'
+return {redis.call('HGET', key, ARGV[2]) or '', string.match(left_out, '^%d+')}
 """
 
 
@@ -88,9 +116,18 @@ class Examples:
         for example in examples:
             head, blob = packed(example, config)
             source = source_of(head.id) or ""
-            await keep(source, head.id, head.to_json(), blob, int(extend), time.time(), room)
+            request = json.dumps(example.exchanges[-1].id)
+            now = time.time()
+            await keep(source, head.id, head.to_json(), blob, int(extend), now, room, request)
+
+    async def pin(self, source: str, ids: Iterable[str]) -> None:
+        """These are the last to make room for others. Their age still ends them."""
+        await self._link.script(_PIN)(source, time.time(), *ids)
 
     async def get(self, id: str) -> Example | None:
+        """A conversation's digest, as a rollback's reason names it, gives the canary's latest."""
+        if _DIGEST.fullmatch(id):
+            id = next((h.id for h in await self.listed("canary") if h.conversation == id), id)
         if (source := source_of(id)) is None:
             return None
         blob, left_out = await self._link.script(_GET)(source, id)
@@ -117,7 +154,8 @@ class Examples:
             except RecordError:
                 continue
             for part in later:
-                head.requests += part.requests
+                head.requests = [*dict.fromkeys(head.requests + part.requests)]
+                head.said = head.said or part.said
                 head.tags = [*dict.fromkeys(head.tags + part.tags)]
                 head.notes = [*dict.fromkeys(head.notes + part.notes)]
             if group in ("", head.group) and tag in ("", *head.tags):

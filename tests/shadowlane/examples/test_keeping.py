@@ -169,3 +169,33 @@ async def test_the_hub_takes_an_example_and_shows_it_as_text(config):
         assert (await client.get("/v1/examples?source=cases")).status_code == 400
         sent.id = "../x"
         assert (await client.post("/v1/examples", content=sent.to_json())).status_code == 400
+
+
+@pytest.mark.parametrize("order", [1, -1])
+async def test_a_request_that_comes_in_two_parts_is_one_request(config, order):
+    def parts(number):
+        asked = StoredRequest("POST", "/", [], "Hello")
+        seen = Exchange(f"r{number}", number, asked, run=Run("r", answer="Done.", status=200))
+        ran = Exchange(f"r{number}", number + 0.5, run=Run("r", "v2", calls=[Call("refund")]))
+        return [Example(id, "A title", [each]) for each in (seen, ran)][::order]
+
+    id = example_id("canary", "a")
+    async with Store(config()) as store:
+        for number in range(MAX_EXCHANGES + 2):
+            await Examples(store.link).keep(parts(number), extend=True)
+        kept = await Examples(store.link).get(id)
+        [head] = await Examples(store.link).listed("canary")
+    assert (len(kept.exchanges), kept.left_out, head.said) == (MAX_EXCHANGES, 2, "Hello")
+    shown = {(e.request.body, e.run.answer, e.run.calls[0].tool) for e in kept.exchanges}
+    assert shown == {("Hello", "Done.", "refund")}
+
+
+async def test_a_pinned_example_outlasts_newer_ones_and_opens_by_its_digest(config):
+    async with Store(config(retention={"max_bytes": 40_000})) as store:
+        examples, named, other = Examples(store.link), example(0, conversation="a" * 24), example(1)
+        await examples.keep([named, other])
+        await examples.pin("canary", [named.id])
+        await examples.keep(map(example, range(2, 20)))
+        assert await examples.kept([named.id, other.id]) == {named.id}
+        assert (await examples.get("a" * 24)).id == named.id
+        assert await examples.get("b" * 24) is None
