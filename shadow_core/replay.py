@@ -7,7 +7,7 @@ from typing import Any, Literal, Self
 from shadow_core.arguments import ArgumentRules
 from shadow_core.caller import Caller
 from shadow_core.errors import RecordError
-from shadow_core.record import Record
+from shadow_core.record import Json, Record
 from shadow_core.reuse import Reuse
 from shadow_core.run import Blocked, Call, Mode, Run, ToolKind
 from shadow_core.same_as import SameAs
@@ -148,6 +148,8 @@ class Envelope(Record):
     reuse: Reuse | None = None
     put_back: PutBack | None = None
     without_thinking: bool = False  # send the model only the thinking that it gave this replay
+    keep_memory: bool = False  # give back what the run has saved, as `Run.memory`
+    memory: Json = None  # an earlier replay's, which this one begins with
     known_tools: KnownTools | None = None  # None: no tool stops the replay
     model_endpoints: list[str] = field(default_factory=list)  # that the config lists
 

@@ -7,6 +7,7 @@ from shadow_core.caller import Caller
 from shadow_core.received import Received
 from shadow_core.record import Json, Record
 from shadow_core.sent_requests import ModelRequests
+from shadow_core.traffic import Response
 
 Stop = Literal["length", "filter", "bad_call"]
 
@@ -172,6 +173,27 @@ class RunError(Record):
 
 
 @dataclass(slots=True)
+class FollowUp(Record):
+    """A simulated request, which let a shadow's conversation go on."""
+
+    said: str  # by the simulated user; empty if no request could be sent
+    by_model: bool = False  # and not a plain yes
+    answer: str | None = None
+    calls: list[int] = field(default_factory=list)  # indices into Run.calls
+    tokens: int | None = None
+    problem: str | None = None  # why it shows less than it should: one of FOLLOW_UP_PROBLEMS
+
+
+FOLLOW_UP_PROBLEMS = {
+    "no_place": "the user's message was not found in the request",
+    "no_memory": "what the shadow saved could not be carried on",
+    "no_history": "the shadow's model was not given its own earlier answer",
+    "no_reply": "the simulated user had no reply",
+    "failed": "the simulated request failed",
+}
+
+
+@dataclass(slots=True)
 class Run(Record):
     id: str
     version: str = ""
@@ -203,6 +225,11 @@ class Run(Record):
     earlier_thinking: bool = False  # a replay's history held thinking that Claude had signed
     # The ids of the calls, asked for in an earlier run, whose results its first turn was given.
     resumes: list[str] = field(default_factory=list)
+    # With `Envelope.keep_memory`, for a later replay to go on from. Neither is stored.
+    memory: Json = None  # private to the SDK
+    response: Response | None = None  # the worker adds it
+    follow_ups: list[FollowUp] = field(default_factory=list)  # their turns are not in `turns`
+    continued: "Run | None" = None  # of the primary: the control's follow-ups from where it stopped
 
     @property
     def tokens(self) -> int | None:

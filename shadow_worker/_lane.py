@@ -93,7 +93,9 @@ class Lane:
                     return Run(envelope.id, watch.last.version, watch.last.build, error=crash)
                 watch.stop(NotReady(f"a replay on the {side} broke off: {error}"))
             else:
+                sent = replayed.response
                 replayed = _with_stand_ins(replayed, capture, self._config)
+                replayed.run.response = sent if envelope.keep_memory else None
                 complete(replayed.run, replayed.response, self._config)
                 return replayed.run
         return None

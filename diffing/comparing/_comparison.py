@@ -186,8 +186,10 @@ def _partners(diff: Diff, calls: list[DiffedCall]) -> Partners:
 
 def _without_user_data(run: Run) -> Run:
     """Comparisons are stored, and these are a user's data that no page shows."""
-    is_bare = not (run.caller or run.opening or run.requests or run.code)
-    return run if is_bare else replace(run, caller=None, opening=None, requests=None, code=None)
+    if not (run.caller or run.opening or run.requests or run.code or run.memory or run.response):
+        return run
+    bare = replace(run, caller=None, opening=None, requests=None, code=None)
+    return replace(bare, memory=None, response=None)
 
 
 def _both_turned_away(candidate: Run, control: Run | None) -> bool:

@@ -61,6 +61,8 @@ def flatten(value: Any, takes: Callable[[type], bool]) -> Any:
             inside.pop()
 
     def opened(value: Any, cls: type) -> Any:
+        if cls is Instance:  # as a replay's load has it, fresh from the tape
+            return Instance(value.cls, flat(value.attributes))
         if cls in _LOCKS:
             return Instance(name_of(cls), {})
         if cls is collections.deque:

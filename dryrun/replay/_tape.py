@@ -63,6 +63,16 @@ class Tape:
             if not call.handoff:
                 self._list(index, call)
 
+    def progress(self) -> Json:
+        """How far this run has come, for a follow-up to `resume` from."""
+        used, parts = [*self._used.items()], [*self._used_parts]
+        return {"used": used, "made": [*self._made], "parts": parts, "wrote": self.run_wrote}
+
+    def resume(self, progress: Json) -> None:
+        self._used, self._made = dict(progress["used"]), set(progress["made"])
+        self._used_parts = {(index, place) for index, place in progress["parts"]}
+        self.run_wrote = progress["wrote"]
+
     def _with_its_kind(self, call: Call) -> Call:
         """The primary has no config, so it could not tell its queries from its writes."""
         rules = self.policy(call.tool).rules

@@ -69,6 +69,14 @@ class RunMemory:
     clocks: dict[str, tuple[list[float], list[float]]] = field(default_factory=dict)
     clock_behind: float = 0.0
     ids: tuple[str, Counter[tuple[str, str]]] | None = None  # `dryrun.uuid4()`'s seed and counts
+    # Of declared state, for a later replay: each load's result, and how many of the saves it shows.
+    loads: dict[str, tuple[Call, int]] = field(default_factory=dict)
+    saves: list[tuple[str, dict[str, Any]]] = field(default_factory=list)
+    is_carried: bool = False  # the run began with what an earlier replay had saved
+
+    @staticmethod
+    def key_of(load: Call) -> str:
+        return repr((load.tool, load.arguments))
 
 
 class Recorder:

@@ -183,6 +183,13 @@ class Endpoint:
             return refusal(400, str(error))
         recorder = Recorder(envelope.id, envelope)
         recorder.run.version, recorder.run.build = self._version, self._build
+        if envelope.memory is not None:
+            from dryrun.serve._carried import begin_with
+
+            try:
+                begin_with(recorder, envelope.memory)
+            except Exception as error:
+                recorder.stop("crash", f"what the earlier replay saved cannot be read: {error!r}")
         return Replay(envelope, recorder)
 
     def _reply(
@@ -281,6 +288,10 @@ class Replay:
         inside.note_refusals(self.recorder)
         run = self.recorder.close()
         tool_code.sign(run)
+        if self.envelope.keep_memory and not run.error:
+            from dryrun.serve._carried import memory_of
+
+            run.memory = memory_of(self.recorder)
         if self._response:
             self._response.body = bytes(self._body)
         try:

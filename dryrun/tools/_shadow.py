@@ -2,7 +2,10 @@
 
 import contextlib
 import dataclasses
+import functools
+from collections.abc import Callable
 from typing import Any
+from uuid import UUID
 
 from dryrun.codec._annotations import decode
 from dryrun.codec._exceptions import rebuild
@@ -15,6 +18,7 @@ from dryrun.runtime._errors import NotOnTape
 from dryrun.runtime._process import log, process
 from dryrun.runtime._recorder import Invocation, Recorder, current_run
 from dryrun.runtime._tool import Answer, Tool
+from dryrun.tools._merging import are_a_pair, may_change, merged
 from shadow_core.asks import is_pause
 from shadow_core.replay import Fault
 from shadow_core.run import Call
@@ -196,10 +200,50 @@ class ReplayedCall:
             index = self.tape.find_load(self.tool.name, self.call.arguments, earliest=False)
             return self._from_tape(index) or simulated_answer(self.invocation)
         self.tape.held.append((self.tool.name, self.invocation.arguments))
+        if self.tool.declared and self._keeps_memory():
+            self.recorder.memory.saves.append((self.tool.name, dict(self.invocation.arguments)))
         index = None if self.tool.simulate else self.tape.find_save(self.tool.name)
         return self._from_tape(index) or simulated_answer(self.invocation)
 
+    def _keeps_memory(self) -> bool:
+        envelope = self.recorder.envelope
+        return self.recorder.memory.is_carried or bool(envelope and envelope.keep_memory)
+
     def _load(self) -> Answer:
+        memory = self.recorder.memory
+        if not (self.tool.declared and self._keeps_memory()):
+            return self._taped_load()
+        answer = self._own_load() if memory.is_carried else None
+        memory.loads.setdefault(memory.key_of(self.call), (self.call, len(memory.saves)))
+        return answer or self._taped_load()
+
+    def _own_load(self) -> Answer | None:
+        """What an earlier replay of this conversation loaded, with its saves since."""
+        memory, tool, given = self.recorder.memory, self.tool, self.invocation.arguments
+        first, seen = memory.loads.get(memory.key_of(self.call), (None, 0))
+        key = {k: v for k, v in given.items() if isinstance(v, str | int | UUID)}
+        loads = {call.tool for call, _ in memory.loads.values()}
+        is_authors = tool.merge and not isinstance(tool.merge, functools.partial)
+        saves = [s for s in memory.saves[seen:] if is_authors or may_change(tool.name, s[0], loads)]
+        if first and first.outcome != "unfinished":
+            before = recorded_answer(tool, first)
+        else:  # as when the conversation was new, and had nothing to load
+            address = next(iter(key.values()), None)
+            is_taped = (
+                self.tape.find_load(tool.name, self.call.arguments, earliest=True) is not None
+            )
+            is_saved = any(
+                address in saved.values() and (are_a_pair(tool.name, name) or not is_taped)
+                for name, saved in saves
+            )
+            nothing = None if tool.returns is Any else empty(tool.returns)
+            before = Answer("tape", nothing) if key and is_saved else None
+        if before is None or not saves:
+            return before
+        merge = tool.merge if tool.merge and is_authors else functools.partial(merged, key)
+        return _with_saves(Answer("tape", before.value), merge, saves)
+
+    def _taped_load(self) -> Answer:
         tape, tool, run = self.tape, self.tool, self.recorder.run
         ours = self.call.arguments
         theirs = tape.with_primary_ids(tool.name, ours) if tool.declared else ours
@@ -223,13 +267,14 @@ class ReplayedCall:
 
     def _merged(self, answer: Answer, saves_seen: int) -> Answer:
         merge, saves = self.tool.merge, self.tape.held[saves_seen:]
-        if merge is None or answer.error:
-            return answer
+        return answer if merge is None or answer.error else _with_saves(answer, merge, saves)
 
-        def produce() -> Any:
-            loaded = answer.value
-            for name, arguments in saves:
-                loaded = merge(loaded, name, arguments)
-            return loaded
 
-        return Answer(answer.source, produce=produce)
+def _with_saves(answer: Answer, merge: Callable[..., Any], saves: list[tuple[str, Any]]) -> Answer:
+    def produce() -> Any:
+        loaded = answer.value
+        for name, arguments in saves:
+            loaded = merge(loaded, name, arguments)
+        return loaded
+
+    return Answer(answer.source, produce=produce)

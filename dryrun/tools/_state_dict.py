@@ -80,6 +80,8 @@ class StateDict(MutableMapping[Any, Any]):
 
         def record_save() -> None:
             now = self._entry(recorder, entries, key)
+            if recorder.tape is not None:
+                recorder.memory.loads[recorder.memory.key_of(now)] = now, 0
             if not (now.omitted or load.omitted) and now.result != load.result:
                 (value,) = now.result or [None]
                 is_object = (now.types or {}).get("/0") == name_of(Instance)
@@ -105,8 +107,8 @@ class StateDict(MutableMapping[Any, Any]):
         tape, arguments = recorder.tape, {"key": to_json(key)}
         assert tape
         index = tape.find_load(self._name, arguments, earliest=True)
-        if index is not None:
-            entry = tape.calls[index]
+        carried = recorder.memory.loads.get(recorder.memory.key_of(Call(self._name, arguments)))
+        if entry := carried[0] if carried else None if index is None else tape.calls[index]:
             try:
                 (value,) = restore(decode(entry.result, entry.types, Any)) or [_ABSENT]
             except Exception as error:
@@ -128,7 +130,9 @@ class StateDict(MutableMapping[Any, Any]):
         recorder = current()
         if recorder is None or recorder.tape is None:
             return self._entries
-        taped = (recorder.tape.calls[i].arguments for i in recorder.tape.entries(self._name))
+        calls = [recorder.tape.calls[index] for index in recorder.tape.entries(self._name)]
+        calls += [call for call, _ in recorder.memory.loads.values() if call.tool == self._name]
+        taped = (call.arguments for call in calls)
         keys = [each["key"] for each in taped if isinstance(each["key"], str | int)]
         for key in [*self._entries, *keys]:
             self._mapping_for(key)

@@ -2,7 +2,6 @@
 
 import builtins
 import contextlib
-import dataclasses
 import datetime
 import functools
 import inspect
@@ -23,6 +22,7 @@ from dryrun.runtime._recorder import current, recording
 from dryrun.runtime._tool import Tool
 from dryrun.tools._dispatch import acall_tool, call_tool, is_watched
 from dryrun.tools._generators import async_stream_wrapper, stream_tool
+from dryrun.tools._merging import merged
 from dryrun.tools._saving import current_save
 from dryrun.tools._signature import Arguments, Signature
 from dryrun.tools._state_dict import StateDict
@@ -32,7 +32,6 @@ _LOAD = re.compile(
     r"|recent|last|history|messages|keys|values|items|all|len|getitem)(?:_|$)"
 )
 _ALSO_SAVES = re.compile(r"(?:^|_)(?:or|and)_")  # get_or_create
-_ADDS = re.compile(r"add|append|extend|push|insert|remember|record|log")
 _ITEM_METHODS = ("__getitem__", "__setitem__", "__delitem__", "__contains__", "__len__")
 # They set the store up or end it, which a shadow process must do for real to be able to read.
 _LIFECYCLE = re.compile(
@@ -298,7 +297,7 @@ class _Method:
         tool = Tool(self._name, "state", self._saves, encode=self._flat, declared=True)
         if process.shadow and not self._saves:
             tool.merge = (
-                functools.partial(_merged, arguments) if self._must_merge(arguments) else None
+                functools.partial(merged, arguments) if self._must_merge(arguments) else None
             )
         elif process.shadow:
             tool.simulate = None if self._is_taped() else self._simulated_result
@@ -341,40 +340,3 @@ def _inside_store_method(save: str | None) -> Iterator[None]:
     finally:
         _working.set(before)
         current_save.set(outer_save)
-
-
-def _merged(load: Arguments, loaded: Any, save: str, saved: Arguments) -> Any:
-    """What a list of messages would be after a save. If that is unclear, the run is tainted."""
-    key = next(iter(load), None)
-    if key is not None and key in saved and saved[key] != load[key]:
-        return loaded
-    given = {name: value for name, value in saved.items() if name not in load and value is not None}
-    if key is not None and key not in saved and given:  # the same key, under another name
-        first = next(iter(given))
-        given = {k: v for k, v in given.items() if k != first} if given[first] == load[key] else {}
-    loaded, values = restore(loaded), list(given.values())
-    if isinstance(loaded, list | None):
-        loaded, adds = loaded or [], _ADDS.search(save.rpartition(".")[2])
-        if len(values) == 1 and isinstance(values[0], list | tuple):
-            return [*loaded, *values[0]] if adds else list(values[0])
-        last = loaded[-1] if loaded else None
-        if adds and len(values) == 1 and (last is None or type(last) is type(values[0])):
-            return [*loaded, values[0]]
-        if adds and len(values) > 1 and (item := _message_like(last, given)) is not None:
-            return [*loaded, item]
-    elif len(values) == 1 and type(values[0]) is type(loaded):
-        return values[0]
-    if recorder := current():
-        recorder.run.tainted = True
-    return loaded
-
-
-def _message_like(last: Any, fields: dict[str, Any]) -> Any:
-    """A message with these fields, of the same kind as the last one."""
-    if last is None or isinstance(last, dict):
-        return dict(fields) if last is None or fields.keys() <= last.keys() else None
-    if not all(hasattr(last, name) for name in fields):
-        return None
-    if hasattr(last, "model_copy"):
-        return last.model_copy(update=fields)
-    return dataclasses.replace(last, **fields) if dataclasses.is_dataclass(last) else None  # type: ignore[type-var]

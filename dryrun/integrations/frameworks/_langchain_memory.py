@@ -1,14 +1,16 @@
 """LangChain's message histories, as state, and the caches that production may share."""
 
+import copy
 import types
+from collections.abc import Sequence
 from typing import Any
 
 from dryrun.integrations.frameworks import patcher
 from dryrun.integrations.frameworks._state import (
+    BackendCall,
     Key,
     Operation,
     no_items,
-    nothing,
     patch_backends,
     patch_methods,
     with_async,
@@ -21,11 +23,29 @@ def _session(history: Any, /, *_: Any, **__: Any) -> Key:
     return {"session_id": getattr(history, "session_id", None)}
 
 
+async def _messages(call: BackendCall, /) -> list[Any]:
+    held, session = call.held("histories"), call.key["session_id"]
+    # Histories in memory have no id to tell them apart, so only an earlier request's is trusted.
+    if session not in held or not (call.recorder and call.recorder.memory.is_carried):
+        held[session] = list(await call.load())
+    return copy.deepcopy(held[session])
+
+
+async def _add(call: BackendCall, /, *args: Any, **kwargs: Any) -> None:
+    (given,) = *args, *kwargs.values()
+    added = list(given) if isinstance(given, Sequence) else [given]
+    call.held("histories").get(call.key["session_id"], []).extend(added)
+
+
+async def _clear(call: BackendCall, /) -> None:
+    call.held("histories")[call.key["session_id"]] = []
+
+
 def patch_histories(module: Any) -> None:
     saves = with_async(
-        add_message=Operation("history.add_messages", _session, nothing, saves=True),
-        add_messages=Operation("history.add_messages", _session, nothing, saves=True),
-        clear=Operation("history.clear", _session, nothing, saves=True),
+        add_message=Operation("history.add_messages", _session, _add, saves=True),
+        add_messages=Operation("history.add_messages", _session, _add, saves=True),
+        clear=Operation("history.clear", _session, _clear, saves=True),
     )
     patch_backends(module.BaseChatMessageHistory, saves, "add_messages", "clear")
 
@@ -57,7 +77,7 @@ def _merge_configs(original: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def patch_history_runnable(module: Any) -> None:
-    messages = Operation("history.messages", _session, empty=no_items)
+    messages = Operation("history.messages", _session, _messages, empty=no_items)
     patch_methods(_HistoryProxy, with_async(get_messages=messages))
     patcher.patch(module.RunnableWithMessageHistory, "_merge_configs", _merge_configs)
 

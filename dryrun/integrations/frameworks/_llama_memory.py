@@ -80,7 +80,9 @@ def _history(store: Any, key: str) -> _ChatHistory:
         # Every agent's default memory has the same key, so they are told apart by order of use.
         name = None if key in _by_generated_id else key
         earlier = len({id(each) for each in known.values() if each.address["key"] == name})
-        known[id(store), key] = _ChatHistory([store], {"key": name, "store": earlier})
+        known[id(store), key] = history = _ChatHistory([store], {"key": name, "store": earlier})
+        if (carried := stores.get("chat rows", {}).get(repr(history.address))) is not None:
+            history.replaced, history.edits = True, [lambda _: carried]
     return known[id(store), key]
 
 
@@ -141,6 +143,9 @@ class _StoreCall:
         result = await self._held()
         # For copies of the store to start from. No replay reads it, since loads are on the tape.
         _in_memory(self._store)[self._key] = [message for message, _ in self._rows("active")]
+        if recorder := current():  # for a later replay, which `_history` begins with them
+            carried = recorder.memory.stores.setdefault("chat rows", {})
+            carried[repr(self._history.address)] = self._rows("active")
         return result
 
     async def _held(self) -> Any:
