@@ -5,12 +5,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from urllib.parse import parse_qsl
 
+from markupsafe import Markup
+
 from diffing import Comparison, is_major
 from shadow_core.arguments import unwrapped
 from shadow_core.record import Json
 from shadow_core.text import unescaped
 from shadow_core.wire.shapes import obj, objects, string, text_of
 from shadow_store.stored import StoredRequest
+from shadowlane.console._markdown import rendered_pair
 from shadowlane.console._side_by_side import Cell
 
 # By side: each of the user's messages, and how many turns came before it.
@@ -54,6 +57,35 @@ class ChatRow:
     def parted(self) -> bool:
         cells = (i for i in (*self.primary.items, *self.candidate.items) if isinstance(i, Cell))
         return self.weighty or any(cell.status != "same" for cell in cells)
+
+    @property
+    def difference(self) -> int:
+        """3 for writes or a failure, 2 for other calls, 1 for words, and 0 for none."""
+        is_reworded = self.primary.replies != self.candidate.replies
+        return 3 if self.weighty else 2 if self.parted else int(is_reworded)
+
+    def marked(self) -> tuple[dict[str, Markup], dict[str, Markup]]:
+        """Each side's last reply, by its text, marked against the other's to the same message."""
+        ours, theirs = self.primary.replies, self.candidate.replies
+        if not (ours and theirs and self.primary.said == self.candidate.said):
+            return {}, {}
+        left, right = rendered_pair(ours[-1], theirs[-1])
+        return {ours[-1]: left}, {theirs[-1]: right}
+
+
+def first_difference(rows: Sequence[ChatRow]) -> int | None:
+    """The first row with the gravest kind, since two good runs differ in their words at once."""
+    levels = [row.difference for row in rows]
+    return levels.index(max(levels)) if any(levels) else None
+
+
+def opening(comparisons: Sequence[Comparison], wanted: int | None = None) -> int | None:
+    """Which request a conversation opens at: `wanted` if it parted, or the first difference."""
+    rows = [chat_rows(each, "")[0] for each in comparisons]
+    if wanted is not None and rows[wanted].parted:
+        return wanted
+    first = first_difference(rows)
+    return wanted if first is None else first
 
 
 def user_message(request: StoredRequest) -> str:

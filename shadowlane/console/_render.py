@@ -16,12 +16,14 @@ from shadow_core.arguments import unwrapped
 from shadow_core.text import unescaped
 from shadow_store.skips import explain_skip
 from shadowlane.console import _charts, _words
-from shadowlane.console._chat import chat_rows, user_message
+from shadowlane.console._chat import chat_rows, first_difference, opening, user_message
+from shadowlane.console._markdown import rendered
 from shadowlane.console._marks import MAX_CHANGED, marked_answers
 from shadowlane.console._side_by_side import own_findings, side_by_side
 from shadowlane.console._standing import checks_fed, heading
 from shadowlane.console.links import anchor, local_path, url
 from shadowlane.features import FEATURES
+from shadowlane.hub.search_text import client_key
 from shadowlane.verdict.reports.content import SUGGESTION_LEAD, TAINTED, figure
 
 _ROOT = Path(__file__).parents[1]
@@ -63,6 +65,7 @@ def _environment() -> jinja2.Environment:
         *(_words.ago, _words.as_text, _words.cut, _words.dollars, _words.duration),
         *(_words.moment, _words.number, _words.plural, _words.share),
         *(explain_skip, local_path, own_findings, shlex.quote, unescaped, unwrapped, user_message),
+        rendered,
     )
     environment.filters |= {each.__name__: each for each in filters} | {"n": _words.count}
     environment.globals.update(
@@ -71,10 +74,13 @@ def _environment() -> jinja2.Environment:
         charts=_charts,
         chat_rows=chat_rows,
         checks_fed=checks_fed,
+        client_key=client_key,
         figure=figure,
+        first_difference=first_difference,
         heading=heading,
         marked_answers=marked_answers,
         now=time.time,
+        opening=opening,
         side_by_side=side_by_side,
         url=url,
         MAX_TEXT=MAX_CHANGED,

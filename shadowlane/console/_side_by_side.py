@@ -3,11 +3,14 @@
 from collections import defaultdict
 from dataclasses import dataclass, field
 
+from markupsafe import Markup
+
 from diffing import Comparison, Diff, Finding, Step, is_major
 from shadow_core.run import Call, Run
 from shadow_core.text import unescaped
 from shadow_worker.recordings import diffs_by_side, runs_by_side
-from shadowlane.console._marks import Piece, marked_answers, marked_arguments
+from shadowlane.console._markdown import rendered, rendered_pair
+from shadowlane.console._marks import Piece, marked_arguments
 
 MAX_ROWS = 200
 
@@ -39,7 +42,7 @@ class SideBySide:
     rows: list[Row]
     rows_left_out: int
     unscored: dict[str, list[Cell]]  # calls of `state` tools
-    answers: dict[str, list[Piece]]
+    answers: dict[str, Markup]
 
 
 def side_by_side(comparison: Comparison) -> SideBySide:
@@ -94,12 +97,12 @@ def _most_telling(rows: list[Row]) -> list[Row]:
     return [rows[at] for at in sorted(sorted(range(len(rows)), key=dullness)[:MAX_ROWS])]
 
 
-def _answers(runs: dict[str, Run]) -> dict[str, list[Piece]]:
+def _answers(runs: dict[str, Run]) -> dict[str, Markup]:
     texts = {side: unescaped(run.answer or "") for side, run in runs.items()}
-    answers = {side: [Piece(text)] if text else [] for side, text in texts.items()}
+    answers = {side: rendered(text) if text else Markup() for side, text in texts.items()}
     for side, text in texts.items():
         if side != "primary" and texts["primary"] and text:
-            ours, answers[side] = marked_answers(texts["primary"], text)
+            ours, answers[side] = rendered_pair(texts["primary"], text)
             if side == "candidate":
                 answers["primary"] = ours
     return answers

@@ -36,8 +36,7 @@ class HubLinks:
         return f"/comparisons/{quote(id, safe='')}"
 
     def conversation(self, key: str, at: str) -> str:
-        page = url(f"/conversations/{quote(key, safe='')}", pair=self.pair, at=at)
-        return f"{page}#{anchor('request', at)}"
+        return url(f"/conversations/{quote(key, safe='')}", pair=self.pair, at=at)
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Annotated
 
 from fastapi import APIRouter, Depends, HTTPException, Query
@@ -8,6 +8,7 @@ from shadow_store.stored import StoredComparison
 from shadowlane.config import Store
 from shadowlane.hub.context import HubIndex, HubStore
 from shadowlane.hub.search import ComparisonIndex, Search, cursor
+from shadowlane.hub.search_notes import notes_on
 from shadowlane.hub.times import Time, parse_time
 from shadowlane.verdict.api import PairId, assess_known
 from shadowlane.verdict.live import Assessment
@@ -15,9 +16,9 @@ from shadowlane.verdict.live import Assessment
 router = APIRouter(prefix="/v1")
 
 
-async def _search(
+async def search_of(
     conversation: Annotated[str, Query(description="The key that the client sent.")] = "",
-    q: Annotated[str, Query(description="Text in the request, arguments or answers.")] = "",
+    q: Annotated[str, Query(description="Words and quoted phrases, all to be found.")] = "",
     tool: Annotated[str, Query(description="A tool that any side called.")] = "",
     finding: Annotated[str, Query(description="A finding's key.")] = "",
     differing: bool = False,
@@ -29,7 +30,7 @@ async def _search(
     return Search(*texts, differing, parse_time("since", since), parse_time("until", until), before)
 
 
-Searched = Annotated[Search, Depends(_search)]
+Searched = Annotated[Search, Depends(search_of)]
 
 
 @router.get("/comparisons")
@@ -41,10 +42,21 @@ async def comparisons(
     limit: Annotated[int, Query(ge=1, le=1000)] = 50,
     offset: Annotated[int, Query(ge=0, le=10**9)] = 0,
 ) -> dict[str, Json]:
-    """A line for each comparison, the latest first. `next` is null on the last page."""
+    """A line for each comparison, the latest first. `next` is null on the last page.
+
+    A search covers every version, unless `pair` is given. `notes` say what it could not find.
+    """
     assessment = await assess_known(store, pair)
-    found, older = await one_page(store, index, assessment, search, limit, offset)
-    return {"comparisons": [_summary(each) for each in found], "next": older}
+    found = await one_page(store, index, assessment, search, limit, offset, pair is not None)
+    listed = [_summary(each) for each in found.comparisons]
+    return {"comparisons": listed, "next": found.older, "notes": found.notes}
+
+
+@dataclass
+class Found:
+    comparisons: list[StoredComparison]
+    older: str | None  # where the next page goes on
+    notes: list[str]
 
 
 async def one_page(
@@ -54,13 +66,21 @@ async def one_page(
     search: Search,
     size: int,
     offset: int,
-) -> tuple[list[StoredComparison], str | None]:
-    """The comparisons, and where an older page would go on."""
+    only_this_pair: bool,
+) -> Found:
     rows = (row for row in assessment.evidence.findings if row.key == search.finding)
     search = replace(search, examples=[each for row in rows for each in row.examples])
-    ids = await index.find(assessment.pair_id or "", search, size + 1, offset)
+    pair = None if search.has_filter and not only_this_pair else assessment.pair_id or ""
+    ids = await index.find(pair, search, size + 1, offset)
     found = await stored_comparisons(store, ids[:size])
-    return found, cursor(found[-1].at, found[-1].id) if found and len(ids) > size else None
+    older = cursor(found[-1].at, found[-1].id) if found and len(ids) > size else None
+    notes = []
+    if search.has_filter and not (offset or search.before):
+        if pair is not None and not found and await index.find(None, search, 1):
+            notes = ["Comparisons of other versions match."]
+        else:
+            notes = await notes_on(store, search.q or search.conversation, index.size, not found)
+    return Found(found, older, notes)
 
 
 @router.get("/comparisons/{id}")
@@ -81,6 +101,7 @@ def _summary(stored: StoredComparison) -> dict[str, Json]:
     return {
         "id": stored.id,
         "at": stored.at,
+        "pair": stored.pair.id,
         "conversation": stored.conversation,
         "effects_match": diff.effects_match,
         "tools_match": diff.tools_match,

@@ -2,7 +2,7 @@
 
 import re
 import time
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import Annotated
 
 from fastapi import Query
@@ -16,20 +16,24 @@ _UNIT = re.compile(r"(?<![a-z])(?:sec(?:ond)?|min(?:ute)?|hour|hr|day|week)s?")
 _LATEST = datetime(9999, 1, 1, tzinfo=UTC).timestamp()
 
 
+class UnreadableTime(ShadowlaneError):
+    pass
+
+
 def parse_time(name: str, text: str) -> float | None:
     """Unix seconds, ISO 8601 (UTC unless it says otherwise), or a duration before now."""
     text = text.strip()
     if not text:
         return None
     # A date comes first, since 20261225 is also a number.
-    for read in (_iso, float, _ago):
+    for read in (_iso, float, _ago, _named):
         try:
             at: float = read(text)
         except (ValueError, OverflowError):
             continue
         if abs(at) < _LATEST:
             return at
-    raise ShadowlaneError(
+    raise UnreadableTime(
         f"{name}: {text[:80]!r} is not a time: write it like 2026-12-24T09:30, as Unix seconds, "
         "or as an age such as 2h"
     )
@@ -41,9 +45,22 @@ def _ago(text: str) -> float:
     return time.time() - float(parse_duration(weeks))
 
 
+def _named(text: str) -> float:
+    """`now`, `today`, `yesterday`, `yesterday 09:30`, or `09:30` of today."""
+    now = datetime.now(UTC)
+    if text.lower() == "now":
+        return now.timestamp()
+    if not (found := re.fullmatch(r"(?:today|(yesterday))? *(\d\d?:\d\d)?", text.lower())):
+        raise ValueError("no name of a day")
+    day = now.date() - timedelta(days=bool(found[1]))
+    return _iso(f"{day}T{(found[2] or '0:00').zfill(5)}")
+
+
 def _iso(text: str) -> float:
     if text.isdecimal() and len(text) != len("20261225"):
         raise ValueError("a number of seconds")
     # A `+` that was not escaped in a URL arrives as a space.
-    at = datetime.fromisoformat(re.sub(r"(?<=:\d\d) (?=\d\d:?\d\d$)", "+", text))
+    at = datetime.fromisoformat(
+        re.sub(r"(?<=:\d\d) (?=\d\d:?\d\d$)", "+", text).removesuffix(" UTC")
+    )
     return (at if at.tzinfo else at.replace(tzinfo=UTC)).timestamp()

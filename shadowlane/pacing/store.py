@@ -1,6 +1,7 @@
 """The pace of each pair, and the choice made for each of its conversations."""
 
 import hashlib
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from shadow_store import lua
@@ -83,6 +84,10 @@ class Pace:
     since: float | None
 
 
+def _name(conversation: str) -> str:
+    return hashlib.blake2b(conversation.encode(errors="replace"), digest_size=8).hexdigest()
+
+
 class Paces:
     def __init__(self, link: Link) -> None:
         self._link = link
@@ -92,7 +97,7 @@ class Paces:
     async def choose(self, conversation: str | None, run_id: str, at: float) -> bool:
         """Whether to replay a request. It is told nothing of how the request went."""
         config = self._link.config
-        name = hashlib.blake2b((conversation or run_id).encode(), digest_size=8).hexdigest()
+        name = _name(conversation or run_id)
         request = name, at, max(config.worker.conversation_idle, _REMEMBER_SECONDS)
         if isinstance(found := await self._arrive(*request), int):
             return bool(found)
@@ -103,6 +108,17 @@ class Paces:
         keyed, most = int(bool(conversation)), config.retention.max_paced_conversations
         choice = share, int(draw < share), last or "", before + 1 - after
         return bool(await self._commit(*request, pair, keyed, most, *choice))
+
+    async def left_out(self, pair_ids: list[str], conversations: Collection[str]) -> list[str]:
+        """Those of `conversations` that one of these pairs is remembered to have paced."""
+        if not conversations:
+            return []
+        link, names = self._link, [*map(_name, conversations)]
+        pipeline = link.redis.pipeline(transaction=False)
+        for pair_id in pair_ids:
+            pipeline.zmscore(link.key("pair", pair_id, "pace", "out"), names)
+        found = await link.call(pipeline.execute())
+        return [each for at, each in enumerate(conversations) if any(row[at] for row in found)]
 
     async def set_rate(self, pair_id: str, rate: float) -> None:
         await Fields(self._link, "pair", pair_id, "pace").put("rate", rate)

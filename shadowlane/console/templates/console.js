@@ -25,15 +25,17 @@ function tellOfClosed(action) {
   document.querySelector("main").prepend(notice);
 }
 
-function replace(part, fresh) {
+function replace(part, fresh, isNewPair) {
   const inUse = part.querySelector(".action[open]");
   const twin = inUse && [...fresh.querySelectorAll(".action")].find((each) => aim(each) === aim(inUse));
-  for (const details of fresh.querySelectorAll("details[id]")) {
-    const wasOpen = document.getElementById(details.id)?.open ?? false;
+  const folds = part.querySelectorAll("details");
+  fresh.querySelectorAll("details").forEach((details, place) => {
+    const wasOpen = (details.id ? document.getElementById(details.id) : folds[place])?.open ?? false;
     details.open = details.matches(".action") ? details === twin : wasOpen;
-  }
+  });
   // A selection or a half-written note may hold back details, but never a change of state.
-  const isSameState = part.className === fresh.className && part.dataset.state === fresh.dataset.state;
+  const isSameState =
+    !isNewPair && part.className === fresh.className && part.dataset.state === fresh.dataset.state;
   if (part.isEqualNode(fresh) || (isSameState && (inUse || isSelected(part)))) return;
   const focusable = (root) => [...root.querySelectorAll("a, summary, button")];
   const active = document.activeElement;
@@ -43,6 +45,28 @@ function replace(part, fresh) {
   else if (inUse) tellOfClosed(inUse);
   // After a form has closed, a key press must not land on whichever button took its place.
   (inUse?.contains(active) ? active : focusable(fresh)[focused])?.focus({ preventScroll: true });
+}
+
+// All of a live page is refreshed, parts that come or go too. Each `data-live` part goes by itself,
+// so that a selection or an open form holds back no more than its own.
+function update(frame, fresh, isNewPair) {
+  const isFrame = (each) => !each.matches("[data-live]") && each.querySelector("[data-live]");
+  const nameOf = (each) => each.id || `${each.tagName} ${each.className}`;
+  const old = [...frame.children].filter((each) => each.id !== "closed");
+  let last = null;
+  for (const next of [...fresh.children]) {
+    const place = old.findIndex((each) => nameOf(each) === nameOf(next));
+    const [part] = place < 0 ? [] : old.splice(place, 1);
+    if (!part) last ? last.after(next) : frame.prepend(next);
+    else if (isFrame(part) && isFrame(next)) update(part, next, isNewPair);
+    else replace(part, next, isNewPair);
+    last = part?.isConnected ? part : next;
+  }
+  for (const gone of old) {
+    const inUse = gone.querySelector(".action[open]");
+    gone.remove();
+    if (inUse) tellOfClosed(inUse);
+  }
 }
 
 async function fetchPage() {
@@ -61,12 +85,10 @@ async function refresh() {
   try {
     const page = await fetchPage();
     if (document.getElementById("problem")) return location.reload();
-    for (const part of document.querySelectorAll("[data-live]")) {
-      const fresh = page.getElementById(part.id);
-      if (fresh) replace(part, fresh);
-    }
+    const fresh = page.querySelector("main");
+    update(main, fresh, main.dataset.pair !== fresh.dataset.pair);
     document.title = page.title;
-    main.dataset.at = page.querySelector("main").dataset.at;
+    Object.assign(main.dataset, fresh.dataset);
     stale.hidden = true;
   } catch (error) {
     // An old `pass` must not look like a current one.

@@ -1,0 +1,162 @@
+"""On one hub: reading a conversation, finding one, and where a version stands."""
+
+import time
+
+import pytest
+from playwright.sync_api import expect
+from typer.testing import CliRunner
+
+from shadow_core.run import Call, Raised, RunError
+from shadow_core.traffic import conversation_digest
+from shadowlane.cli import build_app
+from shadowlane.pacing.store import Paces
+from tests.shadowlane.console.scene import MARKUP, TOKEN, extra_refunds, read, run, write
+
+pytestmark = pytest.mark.slow
+
+KEY = "Thread-Anna-7"
+REPLY = """## Your order
+It is **{}**.
+Anything else?
+
+1. Pack it
+2. [Print the label](http://127.0.0.1:9/label)
+
+| item | price |
+|:--|--:|
+| Lamp | $52 |
+
+![parcel](http://127.0.0.1:9/parcel.png)"""
+
+
+@pytest.fixture
+def check(scene, monkeypatch):
+    monkeypatch.setenv("SHADOWLANE_TOKEN", TOKEN)
+    command = ["check", "--hub", scene.url("hub")]
+    return lambda *more: CliRunner().invoke(build_app(), [*command, *map(str, more)])
+
+
+def same(count=1, answer="Noted."):
+    return [[run(read(), answer=answer) for _ in range(3)] for _ in range(count)]
+
+
+def long_conversation(scene):
+    """It parts in the middle, where the request's header holds the key."""
+    now = time.time()
+    scene.record(same(12), at=now - 30, message="Hello,\nit is me.", conversation=KEY)
+    replies = REPLY.format("too old"), REPLY.format("refunded") + f"\n\n{MARKUP}"
+    parted = run(answer=replies[0]), run(write(), answer=replies[1]), run(answer=replies[0])
+    _, [id] = scene.record([parted], at=now - 20, message=KEY, conversation=KEY)
+    scene.record(same(12), at=now - 10, conversation=KEY)
+    return id
+
+
+def search(page, text):
+    page.locator("[name=q]").fill(text)
+    page.get_by_role("button", name="Search").click()
+    page.wait_for_load_state()
+    return page.locator("tbody a code[title]")
+
+
+@pytest.mark.parametrize("where", ["console", "report"])
+def test_a_conversation_has_its_key_and_opens_at_the_first_difference(
+    page, scene, check, tmp_path, where
+):
+    long_conversation(scene)
+    check("--html", tmp_path / "report.html")
+    page.set_viewport_size({"width": 360, "height": 700})
+    page.goto("/comparisons" if where == "console" else (tmp_path / "report.html").as_uri())
+    asked = []
+    page.on("request", note := lambda request: asked.append(request.url))
+    page.get_by_role("link", name="conversation", exact=True).first.click()
+    expect(page.locator("h1:visible")).to_have_text(f"Conversation {KEY}")
+    expect(page.locator(".parted:visible [data-side=primary]")).to_be_in_viewport()
+    expect(page.locator(".opening:visible")).to_be_focused()
+    reply = page.locator(".parted:visible [data-side=candidate] .reply")
+    expect(reply.locator("strong mark")).to_have_text("refunded")
+    expect(reply.locator("ol li")).to_have_count(2)
+    expect(reply.locator("td")).to_have_text(["Lamp", "$52"])
+    assert "refunded.\nAnything else?" in reply.inner_text()
+    assert "Print the label (http://127.0.0.1:9/label)" in reply.inner_text()
+    assert page.locator(".said:visible").first.inner_text() == "Hello,\nit is me."
+    assert page.locator("main :is(img, #hit), .reply a").count() == 0
+    assert page.evaluate("document.documentElement.scrollWidth") <= 360
+    page.remove_listener("request", note)
+    assert [url for url in asked if "127.0.0.1:9/" in url] == []
+    page.get_by_role("link", name="Read from the start").click()
+    expect(page.locator(".said:visible").first).to_be_in_viewport()
+
+
+def test_a_key_that_was_redacted_stays_so_and_still_finds_its_conversation(page, scene):
+    email = "anna@shop.example"
+    scene.record(same(), message=email, conversation=email)
+    page.goto("/comparisons")
+    expect(search(page, email)).to_have_count(1)
+    page.get_by_role("link", name="conversation").click()
+    expect(page.locator(".heading")).to_contain_text(f"digest {conversation_digest(email)}")
+    assert email not in page.content()
+
+
+def test_search_finds_what_any_version_stored(page, scene):
+    parted = long_conversation(scene)
+    looked_up = Call("track", {}, "read", result={"carrier": "Nordpost"})
+    declined = Call("pay", {}, "read", "raised", raised=Raised("bank:Declined", "card is blocked"))
+    crashed = run(declined, error=RunError("crash", "KeyError: postcode"))
+    _, [failed] = scene.record([(run(looked_up), crashed, run(looked_up))])
+    _, [later] = scene.record(same(), version="v3", conversation=KEY)
+    wanted = {
+        "nordpost": [failed],
+        "postcode DECLINED": [failed],
+        '"card is blocked" nordpost': [failed],
+        '"blocked is card"': [],
+        "nordpost lamp": [],
+        '"it is refunded" anna': [parted],
+    }
+    for q, ids in wanted.items():
+        found = scene.get("/v1/comparisons", q=q)["comparisons"]
+        assert [each["id"] for each in found] == ids, q
+    page.goto("/comparisons")
+    expect(page.locator("tbody a code[title]")).to_have_text([later])
+    expect(search(page, "thread-ANNA")).to_have_count(26)
+    expect(search(page, conversation_digest(KEY)[:8])).to_have_count(26)
+    page.get_by_role("link", name="conversation").last.click()
+    expect(page.locator(".heads")).to_contain_text(["v2", "v3"])
+    page.go_back()
+    page.get_by_label("Only v3 against v1").check()
+    expect(search(page, "nordpost")).to_have_count(0)
+    expect(page.locator("#notes")).to_have_text("Comparisons of other versions match.")
+
+
+def test_an_empty_search_gives_only_true_causes(page, scene):
+    pair, _ = scene.record(same())
+    page.goto("/comparisons")
+    search(page, "zebra")
+    expect(page.locator("main")).to_contain_text("None matches.")
+    expect(page.locator("#notes")).to_have_count(0)
+    search(page, "from anna@shop.example")
+    expect(page.locator("#notes")).to_contain_text("redacted")
+
+    async def pace(store):
+        await Paces(store.link).set_rate(pair, 0)
+        assert not await Paces(store.link).choose(conversation_digest(KEY), "run", time.time())
+
+    scene.with_store(pace)
+    scene.record([], skipped={"paced": 7})
+    search(page, "zebra")
+    expect(page.locator("#notes")).to_contain_text("7 requests were paced")
+    search(page, KEY)
+    expect(page.locator("#notes")).to_contain_text(f"The conversation {KEY} was paced")
+    page.goto(f"/conversations/{KEY}")
+    expect(page.locator("#problem")).to_contain_text("was paced")
+
+
+@pytest.mark.parametrize("path", ["/comparisons"])
+def test_a_time_that_cannot_be_read_keeps_the_form(page, scene, path):
+    scene.record(extra_refunds(1))
+    page.goto(f"{path}?tool=refund&since=last+tuesday")
+    expect(page.locator("main [role=alert]")).to_contain_text("'last tuesday' is not a time")
+    expect(page.locator("[name=tool]")).to_have_value("refund")
+    page.locator("[name=since]").fill("yesterday 9:30")
+    page.locator("[name=until]").fill("now")
+    page.locator("[name=until]").press("Enter")
+    expect(page.locator("tbody a code[title]")).to_have_count(1)
