@@ -458,7 +458,7 @@ def test_nothing_opens_without_the_token(scene, headers):
         ("/?pair=0123456789abcdef", None, 404, "no pair"),
         ("/?pair=%3Cb%3E", None, 400, "<code>pair</code>"),
         ("/findings?key=%3Cb%3E", None, 404, "no finding <code>&lt;b&gt;"),
-        ("/effects?since=yesterday", None, 400, "is not a time"),
+        ("/effects?since=soon", None, 400, "is not a time"),
         ("/comparisons?offset=-1", None, 400, "<code>offset</code>"),
         ("/findings/accept", {"key": "nothing"}, 404, "no finding"),
         ("/operations/pause", {"note": "x" * 2001}, 400, "2000 characters"),
@@ -514,7 +514,7 @@ def test_a_report_file_shows_the_same_views_with_no_server_or_script(stranger, s
     expect(stranger.locator("#verdict")).to_contain_text(MARKUP)
     expect(stranger.locator(".runs")).to_be_hidden()
     stranger.locator("#findings a.example").first.click()
-    expect(stranger.locator(".answers")).to_contain_text(MARKUP)
+    expect(stranger.locator(".answers")).to_contain_text(MARKUP.replace("`", ""))
     expect(stranger.locator("#verdict")).to_be_hidden()
     stranger.locator(".found a").first.click()
     expect(stranger.locator("#findings tr:target")).to_be_visible()
