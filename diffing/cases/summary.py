@@ -4,12 +4,13 @@ import math
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from diffing.cases.grading import Grade
 from shadow_core.cases.format import Case
 from shadow_core.cases.summary import CaseResult, CasesSummary, DrillRow, Group, Spread
 from shadow_core.run import Run
+from shadow_core.traffic import Request
 
 _Z_95 = statistics.NormalDist().inv_cdf(0.975)
 _ROUNDING = 1e-9
@@ -21,6 +22,7 @@ class Trial:
     case: Case
     runs: list[Run]
     grade: Grade
+    requests: list[Request] = field(default_factory=list)  # as they were sent
 
 
 def wilson(passed: int, trials: int) -> tuple[float, float]:

@@ -36,6 +36,7 @@ class CaseResult(Record):
     trials: int
     passed: int
     problems: dict[str, int] = field(default_factory=dict)  # with the trials that had each
+    example: str | None = None  # the id of a trial that was kept
 
 
 @dataclass(slots=True)
@@ -58,6 +59,14 @@ class CasesSummary(Record):
     passed: bool = False
     reasons: list[str] = field(default_factory=list)  # why it did not pass
     notes: list[str] = field(default_factory=list)
+    build: str = ""
+    suite: str = ""  # a digest of the cases' names, and of the faults that were added
+    faults: list[str] = field(default_factory=list)
+
+    @property
+    def name(self) -> str:
+        """The same for runs of these cases, on this version and build, that ended alike."""
+        return f"{self.version}/{self.build}/{self.suite}/{'pass' if self.passed else 'fail'}"
 
 
 @dataclass(slots=True)
@@ -70,3 +79,4 @@ class SmokeResult(Record):
     version: str = ""
     seconds: float | None = None
     failures: int = 0  # in a row
+    example: str | None = None  # the id of this run

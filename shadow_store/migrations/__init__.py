@@ -9,13 +9,14 @@ and fields, and imports no reader, because it must go on working when they chang
 from collections.abc import Awaitable, Callable
 
 from shadow_store.link import Link
-from shadow_store.migrations import _counts_format, _job_keys, _rolled_back_build
+from shadow_store.migrations import _cases_reports, _counts_format, _job_keys, _rolled_back_build
 
 # In the order in which they run. Redis keeps the names of those that have, so never rename one.
 MIGRATIONS: dict[str, Callable[[Link], Awaitable[None]]] = {
     "note_counts_format": _counts_format.run,
     "list_rolled_back_build": _rolled_back_build.run,
     "prefix_job_keys": _job_keys.run,
+    "list_cases_reports": _cases_reports.run,
 }
 
 # Deleting comes first because Redis, out of memory, lets a script go on once it has written.

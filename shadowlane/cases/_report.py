@@ -41,6 +41,8 @@ def show_summary(summary: CasesSummary) -> None:
             say(f"  {trials}x {problem}")
         if more := len(problems[_MAX_PROBLEMS:]):
             say(f"  and {more} more problems; --json lists all")
+        if case.example:
+            say(f"  shadowlane show {case.example}", "dim")
     if more := len(failed[_MAX_CASES:]):
         say(f"and {more} more failing cases; --json lists all")
     if summary.faulted:

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import hashlib
 import json
+import sys
 import time
 from collections.abc import Sequence
 from dataclasses import replace
@@ -22,14 +23,20 @@ from shadow_core.config.load import load_part
 from shadow_core.config.policy import Policy
 from shadow_core.config.replays import ModelEndpoints, WorkerConfig
 from shadow_core.config.values import HeaderValues, Share, Url
-from shadow_core.errors import ConfigError, RecordError
+from shadow_core.errors import ConfigError, RecordError, ShadowlaneError
+from shadow_core.replay import Handshake
 from shadow_core.text import read_text, write_text
 from shadow_core.wire.shapes import loads, obj
 from shadow_store.config import AgentConfig, WallConfig
 from shadow_worker.agent_target import AgentTarget, client_session
 from shadow_worker.door import Door
+from shadowlane.cases._examples import FAILED, examples_of
 from shadowlane.cases._trials import run_trials
+from shadowlane.cases.store import for_the_hub
+from shadowlane.cli.hub_client import HubClient
 from shadowlane.config import load_config
+from shadowlane.examples.files import ExampleFiles, settings_in
+from shadowlane.examples.records import Example
 
 
 def option(name: str, kind: Any, value: Any) -> Any:
@@ -95,21 +102,52 @@ def run_cases(
     agent = agent.model_copy(update={"headers": headers})
     console = Console(stderr=True)
 
-    async def run() -> tuple[str, list[Trial]]:
+    async def run() -> tuple[Handshake, list[Trial]]:
         async with client_session() as session:
             door.add(side, AgentTarget(side, agent, session))
             await door.shake_hands()
-            version = door.handshakes[0].version
+            about = door.handshakes[0]
             with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
                 task = bar.add_task("Running trials", total=len(cases) * trials)
-                return version, await run_trials(
+                return about, await run_trials(
                     door, side, cases, setup, trials, concurrency, lambda: bar.advance(task)
                 )
 
-    version, done = asyncio.run(run())
+    about, done = asyncio.run(run())
     faults = b"".join(fault.to_json() for fault in setup.faults)
     drill = f"+{hashlib.sha256(faults).hexdigest()[:8]}" if faults else ""
-    return done, summarise(done, version, time.time(), drill)
+    summary = summarise(done, about.version, time.time(), drill)
+    names = json.dumps(sorted(case.name for case in cases)).encode()
+    summary.build, summary.suite = about.build, hashlib.sha256(names).hexdigest()[:8] + drill
+    return done, summary
+
+
+def keep_examples(
+    summary: CasesSummary,
+    trials: list[Trial],
+    side: str,
+    setup: CaseSetup,
+    config: Path | None,
+    with_passed: bool,
+) -> list[Example]:
+    """Those of failed cases are written to `data_dir`. Where that fails, the results stand."""
+    examples: list[Example] = []
+    try:
+        if with_passed or summary.total.passed < summary.total.trials:
+            settings = settings_in(config)
+            examples = examples_of(summary, trials, side, setup, settings, with_passed)
+            ExampleFiles(settings).keep(each for each in examples if FAILED in each.tags)
+    except ShadowlaneError as error:
+        print(f"warning: no trial was kept: {error}", file=sys.stderr)
+        for case in summary.cases if not with_passed else ():
+            case.example = None
+    return examples
+
+
+def send(summary: CasesSummary, examples: list[Example], client: HubClient) -> None:
+    for example in examples:
+        client.post("/v1/examples", **json.loads(example.to_json()))
+    client.post("/v1/cases/results", **for_the_hub(summary).to_dict())
 
 
 def read_baseline(path: Path) -> CasesSummary:

@@ -15,9 +15,12 @@ from shadow_worker.agent_target import AgentTarget, client_session
 from shadow_worker.door import Door, Refused, halt_reason
 from shadow_worker.targets import NotReady
 from shadow_worker.tool_kinds import with_writes
+from shadowlane.cases._examples import example_of
 from shadowlane.cases._trials import run_trial
 from shadowlane.cases.store import CaseResults
 from shadowlane.config import Config, Store
+from shadowlane.examples.records import Example, example_id
+from shadowlane.examples.store import Examples
 
 MAX_SECONDS = 600  # for one round
 SETUP = "(setup)"  # the name under which a problem with the config or the files is reported
@@ -33,10 +36,13 @@ async def run_smoke(store: Store) -> None:
     failures = {result.name: result.failures for result in await results.smoke()}
     redactor = redactor_of(store.config)
 
-    async def put(result: SmokeResult, spend: Spend) -> None:
+    async def put(result: SmokeResult, spend: Spend, example: Example | None = None) -> None:
         result.failures = 0 if result.passed else failures.get(result.name, 0) + 1
         result.problems = [*map(redactor.text, result.problems[:_MAX_PROBLEMS])]
         spend.add("smoke_runs|passed" if result.passed else "smoke_runs|failed")
+        if example:
+            await Examples(store.link).keep([example])
+            result.example = example.id
         await results.put_smoke(result)
         await add_spend_now(store.link, spend)
 
@@ -55,7 +61,8 @@ async def run_smoke(store: Store) -> None:
         known = with_writes(store.config.tool_policies(), state.handshakes)
         writes = [name for name, tool in known.items() if tool.kind == "write"]
         setup = CaseSetup(store.config, store.config.worker, live_reads=True, writes=writes)
-        for done in asyncio.as_completed([_run(door, side, case, setup) for case in cases]):
+        runs = [_run(door, side, case, setup, store.config) for case in cases]
+        for done in asyncio.as_completed(runs):
             await put(*await done)
     await door.refresh()  # an uncovered tool must stop the workers and the next round too
 
@@ -73,18 +80,24 @@ def _chosen(config: Config) -> tuple[str, list[Case]]:
     return side, cases
 
 
-async def _run(door: Door, side: str, case: Case, setup: CaseSetup) -> tuple[SmokeResult, Spend]:
+async def _run(
+    door: Door, side: str, case: Case, setup: CaseSetup, config: Config
+) -> tuple[SmokeResult, Spend, Example | None]:
     result, spend = SmokeResult(case.name, case.category, time.time(), False), Spend()
     try:
         async with asyncio.timeout(MAX_SECONDS):
             trial = await run_trial(door, side, case, 1, setup, spend)
     except (NotReady, Refused, TimeoutError) as error:
         result.problems = [str(error) or f"still running after {MAX_SECONDS} s"]
-        return result, spend
-    result.problems = trial.grade.problems + _broken_reads(case, trial.runs)
+        return result, spend, None
+    trial.grade.problems += _broken_reads(case, trial.runs)
+    result.problems = trial.grade.problems
     result.passed, result.version = not result.problems, trial.runs[0].version
     result.seconds = sum(run.seconds or 0 for run in trial.runs)
-    return result, spend
+    # A pass replaces the last pass, so the failure that an alert names can still be read.
+    id = example_id("smoke", case.name, result.passed)
+    title = f"A smoke run of {case.name} on {result.version}"
+    return result, spend, example_of(id, title, trial, side, result.at, setup, config)
 
 
 def _broken_reads(case: Case, runs: list[Run]) -> list[str]:

@@ -18,8 +18,10 @@ async def run_trial(
     door: Door, side: str, case: Case, number: int, setup: CaseSetup, spend: Spend | None = None
 ) -> Trial:
     """A replay that breaks off is a crash of that run. Raises NotReady or Refused."""
+    requests = []
 
     async def replay(envelope: Envelope) -> Replayed:
+        requests.append(envelope.request)
         try:
             return await door.replay(side, envelope, spend)
         except Interrupted as error:
@@ -29,7 +31,7 @@ async def run_trial(
         return Replayed(Run(envelope.id, mode="shadow", error=RunError("crash", problem)))
 
     runs = await play(case, number, setup, replay)
-    return Trial(case, runs, grade(case, runs, setup.policy, drill=bool(setup.faults)))
+    return Trial(case, runs, grade(case, runs, setup.policy, drill=bool(setup.faults)), requests)
 
 
 async def run_trials(

@@ -84,7 +84,7 @@ def run(
     ] = None,
     concurrency: Annotated[int, typer.Option(min=1, help="Trials at once.")] = 4,
     report: Annotated[
-        bool, typer.Option("--report", help="Send the pass rates to the hub, for its metrics.")
+        bool, typer.Option("--report", help="Send the results and examples to the console.")
     ] = False,
     hub: HubUrl = None,
     as_json: JsonFlag = False,
@@ -111,12 +111,15 @@ def run(
     setup = replace(setup, headers=_run.headers_of(header or ()), faults=faults, seed=seed)
     earlier = _run.read_baseline(baseline) if baseline else None
     _run.check_replaceable(save_baseline, runs)
+    client = HubClient(hub, config) if report else None
 
     side = agent if agent.isalpha() else "agent"
     done, summary = _run.run_cases(door, side, target, cases, setup, trials, concurrency)
     if faults and not summary.faulted:
         summary.reasons.append("no fault fired, so nothing was drilled: check the tools' names")
     decide_cases(summary, least, earlier, fall)
+    summary.faults = fault or []
+    examples = _run.keep_examples(summary, done, side, setup, config, with_passed=report)
     try:
         if as_json:
             print(_run.summary_json(summary), end="")
@@ -127,6 +130,6 @@ def run(
             write_text(save_baseline, _run.summary_json(summary))
         if runs:
             _run.write_runs(runs, done)
-        if report:
-            HubClient(hub).post("/v1/cases/results", **replace(summary, cases=[]).to_dict())
+        if client:
+            _run.send(summary, examples, client)
     raise typer.Exit(0 if summary.passed else 1)

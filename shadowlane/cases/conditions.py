@@ -14,6 +14,7 @@ async def firing(store: Store) -> list[Alert]:
             result.name,
             f"The smoke run of {result.name} fails",
             detail="; ".join(result.problems),
+            link=f"/examples/{result.example}" if result.example else "/cases",
             facts={"version": result.version} if result.version else {},
         )
         for result in await CaseResults(store.link).smoke()

@@ -39,10 +39,4 @@ def _erase(path: Path, folder: Path, erasure: Erasure) -> None:
 
 async def from_redis(store: Store, erasure: Erasure) -> None:
     """A case's problems quote its arguments."""
-    if not erasure.cases:
-        return
-    results = CaseResults(store.link)
-    await results.keep_smoke({each.name for each in await results.smoke()} - erasure.cases)
-    if summary := await results.reported():
-        summary.cases = [each for each in summary.cases if each.name not in erasure.cases]
-        await results.report(summary)
+    await CaseResults(store.link).forget(erasure.cases)

@@ -5,6 +5,7 @@ from fastapi.responses import Response
 
 from shadowlane.cases.store import CaseResults
 from shadowlane.console.web import NavigationLink, about_pair, page, page_router, panels_for
+from shadowlane.examples.store import Examples
 from shadowlane.hub.context import HubStore
 from shadowlane.verdict.api import PairId, assess_known
 
@@ -15,22 +16,23 @@ NAVIGATION = [NavigationLink("/cases", "Cases", keeps_pair=True)]
 @router.get("/cases")
 async def cases(request: Request, store: HubStore, pair: PairId = None) -> Response:
     assessment, results = await assess_known(store, pair), CaseResults(store.link)
-    shown, latest = assessment.evidence.pair, await results.reported()
+    shown, reports = assessment.evidence.pair, await results.reports()
     smoke = await results.smoke() if store.config.smoke else []
-    # Only the latest results are kept, and they say nothing of another version.
+    # Only the latest smoke runs are kept, and they say nothing of another version.
     is_known = assessment.pair_id is not None
-    other = latest if is_known and latest and latest.version != shown.candidate else None
     versions = {shown.candidate, shown.primary}
     if assessment.current:
         # A launched control is named after its commit, and a run that reached no agent has no name.
         versions |= {"", *(each.version for each in assessment.state.handshakes)}
     own_smoke = [each for each in smoke if not is_known or each.version in versions]
+    ids = [each.example for report in reports for each in report.cases]
+    ids += [each.example for each in own_smoke]
     return await page(
         request,
         "cases",
         **about_pair(assessment),
-        summary=None if other else latest,
-        other=other,
+        reports=reports,
+        kept=await Examples(store.link).kept(filter(None, ids)),
         smoke=own_smoke,
         panels=await panels_for(store, "cases", assessment),
     )

@@ -2,6 +2,7 @@
 
 import asyncio
 import io
+import time
 import zipfile
 from typing import Annotated
 
@@ -12,7 +13,7 @@ from shadow_core.errors import RecordError, ShadowlaneError
 from shadow_core.record import Json
 from shadow_store.stored import StoredComparison
 from shadowlane.cases._export import CaseFile, export, noisy_writes, steady_reads
-from shadowlane.cases.store import CaseResults
+from shadowlane.cases.store import CaseResults, for_the_hub
 from shadowlane.config import Store
 from shadowlane.hub.comparisons import stored_comparisons
 from shadowlane.hub.context import HubStore
@@ -133,19 +134,20 @@ async def _examples(
 
 @router.post("/cases/results", openapi_extra={"requestBody": _ANY_OBJECT})
 async def report(request: Request, store: HubStore) -> dict[str, int]:
-    """Where `shadowlane cases run --report` sends its summary. The latest is kept."""
+    """Where `shadowlane cases run --report` sends its summary."""
     summary = CasesSummary.from_json(await request.body())
     if len(summary.categories) > _MAX_CATEGORIES:
         raise RecordError(f"a report may have up to {_MAX_CATEGORIES} categories")
-    summary.cases = []  # their problems quote arguments and answers
-    await CaseResults(store.link).report(summary)
+    summary.at = min(summary.at, time.time())  # or a fast clock would keep it the latest
+    await CaseResults(store.link).report(for_the_hub(summary))
     return {"trials": summary.total.trials}
 
 
 @router.get("/cases/results")
 async def reported(store: HubStore) -> dict[str, Json]:
-    summary = await CaseResults(store.link).reported()
-    return {"summary": summary and summary.to_dict()}
+    """The latest report as `summary`, and each version's in `reports`, the latest first."""
+    reports = [each.to_dict() for each in await CaseResults(store.link).reports()]
+    return {"summary": reports[0] if reports else None, "reports": reports}
 
 
 @router.get("/smoke")

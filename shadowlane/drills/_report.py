@@ -15,3 +15,5 @@ def show_drills(report: DrillReport) -> None:
         say()
         say(f"{example.side}, on {example.comparison}: {'; '.join(example.findings)}", "bold")
         say("  " + ", ".join(example.calls))
+        if example.example:
+            say(f"  shadowlane show {example.example}", "dim")

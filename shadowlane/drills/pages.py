@@ -1,6 +1,7 @@
 from shadowlane.config import Store
 from shadowlane.console.web import Panel
 from shadowlane.drills.store import Drills
+from shadowlane.examples.store import Examples
 from shadowlane.verdict.live import Assessment
 
 
@@ -8,4 +9,6 @@ async def panels(store: Store, name: str, assessment: Assessment | None) -> list
     if name != "cases" or assessment is None:
         return []
     report = await Drills(store.link).report(assessment.pair_id)
-    return [Panel("cases", "drills_card.html", {"drills": report})]
+    kept = await Examples(store.link).kept(each.example or "" for each in report.examples)
+    shown = {"drills": report, "kept": kept, "pair": assessment.pair_id}
+    return [Panel("cases", "drills_card.html", shown)]

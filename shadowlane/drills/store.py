@@ -44,6 +44,7 @@ class DrillExample(Record):
     faults: list[str]
     findings: list[str]
     calls: list[str]  # tools and outcomes; no arguments
+    example: str | None = None  # the id of the run with its faults
 
 
 @dataclass(slots=True)

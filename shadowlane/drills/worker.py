@@ -9,16 +9,19 @@ from dataclasses import replace
 import structlog
 
 from diffing.cases.grading import drill_findings
-from shadow_core.replay import Envelope
 from shadow_core.run import Call, Run
 from shadow_store import StoreError
 from shadow_store.status import Spend, add_spend_now
 from shadow_store.stored import redactor_of
-from shadow_worker.door import Door, Refused
+from shadow_worker.door import Refused
 from shadow_worker.follow_up import Compared, FollowUp
+from shadow_worker.replaying import complete
 from shadow_worker.targets import Interrupted, NotReady, Skip
 from shadowlane.config import Store
 from shadowlane.drills.store import DrillExample, DrillFinding, Drills
+from shadowlane.examples.making import exchange_of
+from shadowlane.examples.records import Example, example_id
+from shadowlane.examples.store import Examples
 
 log = structlog.get_logger()
 
@@ -34,23 +37,22 @@ class DrillRunner:
 
     async def after_comparison(self, compared: Compared) -> None:
         """Drill a request that has just been compared, if it is chosen. Never raises."""
-        drills, envelope, pair_id = self._config.drills, compared.envelope, compared.pair_id
+        drills, envelope = self._config.drills, compared.envelope
         if not drills.share or self._config.kind != "agent":
             return
         seed = zlib.crc32(f"{drills.seed}/{envelope.id}".encode())
         if seed / 2**32 >= drills.share:
             return
         try:
-            await self._drill(
-                compared.door, replace(envelope, faults=self._faults, seed=seed), pair_id
-            )
+            faulty = replace(envelope, faults=self._faults, seed=seed)
+            await self._drill(replace(compared, envelope=faulty))
         except Exception as error:  # the comparison is recorded, and must not be tried again
             expected = isinstance(error, StoreError)
             log.warning("drill_failed", run_id=envelope.id, error=str(error), exc_info=not expected)
 
-    async def _drill(self, door: Door, envelope: Envelope, pair_id: str) -> None:
-        store = self._store
-        if not any(map(self._may_get_a_fault, envelope.tape)):
+    async def _drill(self, drilled: Compared) -> None:
+        store, door = self._store, drilled.door
+        if not any(map(self._may_get_a_fault, drilled.envelope.tape)):
             await store.status.add_total("drills_skipped|no_such_call")
             return
         if rate := self._config.worker.rate:
@@ -63,7 +65,7 @@ class DrillRunner:
             return
         async with asyncio.TaskGroup() as group:
             for side in store.config.sides[1:]:
-                group.create_task(self._drill_side(door, side, envelope, pair_id))
+                group.create_task(self._drill_side(side, drilled))
 
     def _may_get_a_fault(self, call: Call) -> bool:
         """Going by the primary's calls spares the tokens of a replay in which nothing fires."""
@@ -73,19 +75,20 @@ class DrillRunner:
             for fault in self._faults
         )
 
-    async def _drill_side(self, door: Door, side: str, envelope: Envelope, pair: str) -> None:
+    async def _drill_side(self, side: str, drilled: Compared) -> None:
         spend = Spend()
         try:
-            run = (await door.replay(side, envelope, spend)).run
+            replayed = await drilled.door.replay(side, drilled.envelope, spend)
         except Refused as refused:
             spend.add(f"drills_skipped|{refused.reason}")
         except (NotReady, Interrupted, Skip):
             spend.add("drills_skipped|agent_unavailable")
         else:
-            await self._grade(side, run, pair, spend)
+            complete(replayed.run, replayed.response, self._config)
+            await self._grade(side, replayed.run, drilled, spend)
         await add_spend_now(self._store.link, spend)
 
-    async def _grade(self, side: str, run: Run, pair: str, spend: Spend) -> None:
+    async def _grade(self, side: str, run: Run, drilled: Compared, spend: Spend) -> None:
         # An agent that never replied left no calls to show the fault, and is what drills are for.
         if any(call.fault for call in run.calls) or (run.error and run.error.kind == "timeout"):
             found = drill_findings(run, self._config)
@@ -93,9 +96,30 @@ class DrillRunner:
             for kind in {finding.kind for finding in found}:
                 spend.add(f"drill_findings|{side}|{kind}")
             findings = [DrillFinding(each.key, each.title, each.kind) for each in found]
-            await self._drills.add(pair, findings, self._example(side, run, findings))
+            example = self._example(side, run, findings)
+            if findings:
+                example.example = await self._keep(example, run, findings, drilled)
+            await self._drills.add(drilled.pair_id, findings, example)
         else:
             spend.add("drills_skipped|no_fault_fired")
+
+    async def _keep(
+        self, about: DrillExample, run: Run, findings: list[DrillFinding], drilled: Compared
+    ) -> str:
+        envelope, pair, side = drilled.envelope, drilled.pair_id, about.side
+        example = Example(
+            example_id("drill", pair, side, envelope.id),
+            f"A drill on the {side}, {run.version}",
+            [exchange_of(run, envelope.request, about.at, envelope.tools, self._config)],
+            group=f"{pair}/{side}",
+            tags=[finding.key for finding in findings],
+            notes=[*about.findings, *(f"after the fault {fault}" for fault in about.faults)],
+            conversation=drilled.mirrored.conversation,
+            side=side,
+            back=f"/cases?pair={pair}#drills",
+        )
+        await Examples(self._store.link).keep([example])
+        return example.id
 
     def _example(self, side: str, run: Run, findings: list[DrillFinding]) -> DrillExample:
         text = redactor_of(self._config).text  # a model can make up a tool's name

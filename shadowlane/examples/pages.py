@@ -39,8 +39,12 @@ async def example(request: Request, store: HubStore, id: str) -> Response:
     if found := await Examples(store.link).get(id):
         compared = [stored for each in found.exchanges if (stored := each.as_stored())]
         links = FileLinks(set(), set())
-        return await page(request, "example", example=found, compared=compared, links=links)
+        shadowed = await stored_comparisons(store, [each.id for each in found.exchanges[:1]])
+        live = shadowed[0].id if shadowed else None
+        return await page(
+            request, "example", example=found, compared=compared, links=links, comparison=live
+        )
     for stored in await stored_comparisons(store, [id]):
-        live, key = HubLinks(stored.pair.id), stored.conversation
-        return redirect(live.conversation(key, id) if key else live.comparison(id))
+        links_to, key = HubLinks(stored.pair.id), stored.conversation
+        return redirect(links_to.conversation(key, id) if key else links_to.comparison(id))
     raise HTTPException(404, GONE)

@@ -63,7 +63,8 @@ class Exchange(Record):
     def is_write(self, call: Call) -> bool:
         if self.comparison:
             return self.comparison.is_write(call)
-        return not call.handoff and (call.tool in self.writes or call.kind == "write")
+        may_write = call.tool in self.writes or call.kind == "write"
+        return may_write and not (call.handoff or call.only_reads)
 
 
 @dataclass(slots=True)

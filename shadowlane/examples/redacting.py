@@ -1,6 +1,7 @@
 """An example in the form in which it is kept: redacted and bounded."""
 
 import gzip
+import time
 from dataclasses import fields, replace
 from typing import NamedTuple, Protocol, TypeVar
 
@@ -43,11 +44,12 @@ def packed(example: Example, rules: Rules) -> Packed:
     """Raises RecordError for what is no example."""
     from shadowlane.console import user_message
 
-    if not source_of(example.id) or not example.exchanges:
+    if not source_of(example.id) or not (example.exchanges or example.left_out):
         raise RecordError("an example has an id such as case-3fa2c1d09e7b, and a request")
     kept = redacted(example, rules)
     messages = (e.said or (e.request and user_message(e.request)) for e in kept.exchanges)
-    at, said = example.exchanges[0].at, next(filter(None, messages), "")
+    at = example.exchanges[0].at if example.exchanges else time.time()
+    said = next(filter(None, messages), "")
     head = ExampleHead(
         *(kept.id, at, kept.title, said[:200], [each.id for each in kept.exchanges]),
         *(kept.group, kept.tags, kept.notes[:3], kept.conversation, kept.side, kept.case),
@@ -81,16 +83,16 @@ def _filled(record: Part, other: Part) -> Part:
     return replace(record, **{name: getattr(other, name) for name in lacking})
 
 
-def redacted(example: Example, rules: Rules) -> Example:
+def redacted(example: Example, rules: Rules, max_bytes: int = MAX_BYTES) -> Example:
     """One that is too large has its texts cut shorter, and then loses its earliest requests."""
     longest = rules.retention.max_text
     for max_text in (longest, *(each for each in _SHORTER_TEXTS if each < longest)):
         redactor = _redactor(rules, max_text)
         exchanges = [_exchange(each, redactor) for each in example.exchanges[-MAX_EXCHANGES:]]
         sizes = [len(each.to_json()) for each in exchanges]
-        if sum(sizes) <= MAX_BYTES:
+        if sum(sizes) <= max_bytes:
             break
-    while sum(sizes) > MAX_BYTES:
+    while sum(sizes) > max_bytes:
         del sizes[0], exchanges[0]
     line = _redactor(rules, _MAX_LINE).text
     return replace(

@@ -116,7 +116,7 @@ class Examples:
         for example in examples:
             head, blob = packed(example, config)
             source = source_of(head.id) or ""
-            request = json.dumps(example.exchanges[-1].id)
+            request = json.dumps(example.exchanges[-1].id if example.exchanges else "")
             now = time.time()
             await keep(source, head.id, head.to_json(), blob, int(extend), now, room, request)
 

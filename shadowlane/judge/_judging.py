@@ -8,6 +8,7 @@ import structlog
 
 from shadow_core.errors import NewerFormatError, RecordError
 from shadowlane.config import Store
+from shadowlane.examples.store import Examples
 from shadowlane.judge import _questions as questions
 from shadowlane.judge._asking import Asker
 from shadowlane.judge._pairs import compare_due
@@ -31,7 +32,9 @@ async def judge_due(store: Store, seconds: float) -> None:
         while time.monotonic() < started + seconds and (due := await asker.judgements.claim(lease)):
             outcome = Judgement()
             outcome.add("samples", await _score(asker, due[1], max_age, outcome))
-            await asker.judgements.finish(due[0], outcome)
+            # Not if its conversation was erased while the judge was reading it.
+            if await asker.judgements.finish(due[0], outcome):
+                await Examples(store.link).keep(outcome.examples)
 
     async with contextlib.AsyncExitStack() as stack:
         stack.push_async_callback(asker.close)
@@ -67,5 +70,10 @@ async def _score(asker: Asker, stored: bytes, max_age: float, outcome: Judgement
             for criterion, score in scores.items():
                 outcome.add("score", side, criterion, score)
             reason = questions.reason_in(reply)
+            if example := sample.examples.get(side):
+                said = ", ".join(f"`{name}` {score} of 5" for name, score in scores.items())
+                example.tags, example.notes = [*scores], [*filter(None, (said, reason))]
+                outcome.scored[side].example = example.id
+                outcome.examples.append(example)
             log.info("scored", run_id=sample.id, side=side, scores=scores, reason=reason)
     return "judged"

@@ -2,7 +2,7 @@ from urllib.parse import quote
 
 from shadowlane.alerts.records import Alert
 from shadowlane.config import Store
-from shadowlane.judge.store import Judgements, Quality
+from shadowlane.judge.store import Judgements, Quality, still_kept
 
 NAME = "judge"
 
@@ -23,13 +23,12 @@ async def firing(store: Store) -> list[Alert]:
 
 
 async def _low(store: Store, quality: Quality) -> Alert:
-    # When the primary is scored alone, there is no comparison to link to.
-    kept = [each for each in quality.worst if await store.comparisons.get([each])]
+    kept = await still_kept(store, quality.worst)
     return Alert(
         "low_quality",
         f"{quality.side}:{quality.version}:{quality.criterion}",
         f"The {quality.side}, {quality.version}, scores low on {quality.criterion}",
         detail=f"The judge's last {quality.scored} scores average {quality.mean:.1f} of 5.",
-        link=f"/comparisons/{quote(kept[0])}" if kept else "/",
+        link=f"/examples/{quote(kept[0])}" if kept else "/",
         facts={"side": quality.side, "version": quality.version, "criterion": quality.criterion},
     )

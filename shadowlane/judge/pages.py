@@ -1,6 +1,6 @@
 from shadowlane.config import Store
 from shadowlane.console.web import Panel
-from shadowlane.judge.store import Judgements
+from shadowlane.judge.store import Judgements, still_kept
 from shadowlane.verdict.live import Assessment
 
 
@@ -9,4 +9,5 @@ async def panels(store: Store, name: str, assessment: Assessment | None) -> list
     if name != "overview" or judge is None or assessment is None or not assessment.current:
         return []
     qualities = await Judgements(store.link, judge).quality()
-    return [Panel("overview", "judge_card.html", {"qualities": qualities})]
+    kept = await still_kept(store, [*{id for each in qualities for id in each.worst}])
+    return [Panel("overview", "judge_card.html", {"qualities": qualities, "kept": kept})]

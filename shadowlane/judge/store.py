@@ -3,13 +3,15 @@
 import json
 import random
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from shadow_core.record import Record
 from shadow_store import lua
 from shadow_store.types import CappedLog, Fields, TimedSet
-from shadowlane.config import Link
+from shadowlane.config import Link, Store
+from shadowlane.examples.records import Example
+from shadowlane.examples.store import Examples
 from shadowlane.judge.config import JudgeConfig
 
 _KEEP_SECONDS = 86400  # for samples and recent scores, should the judge be turned off
@@ -80,6 +82,7 @@ class JudgedScore(Record):
     version: str
     build: str
     scores: dict[str, int]
+    example: str | None = None  # the id of the conversation that was scored
 
 
 @dataclass
@@ -88,6 +91,7 @@ class Judgement:
 
     totals: dict[str, float] = field(default_factory=dict)
     scored: dict[str, JudgedScore] = field(default_factory=dict)  # by side
+    examples: list[Example] = field(default_factory=list)
 
     def add(self, *parts: object, amount: float = 1) -> None:
         total = "|".join(map(str, parts))
@@ -104,7 +108,8 @@ class Quality:
     mean: float
     scored: int
     is_low: bool
-    worst: list[str]  # comparison ids
+    worst: list[str]  # ids of examples, or of comparisons where a score has no example
+    group: str  # of the examples of all these scores
 
 
 @dataclass
@@ -172,17 +177,30 @@ class Judgements:
             ]
             for name in config.criteria:
                 known = sorted(
-                    (each.scores[name], each.id) for each in recent if name in each.scores
+                    (each.scores[name], each.example or each.id)
+                    for each in recent
+                    if name in each.scores
                 )
                 if known:
                     mean = sum(score for score, _ in known) / len(known)
                     enough = len(known) >= min(config.min_scored, config.window)
                     is_low = enough and mean < config.low_score
-                    worst = [run_id for _, run_id in known[:3]]
+                    worst, latest = [id for _, id in known[:3]], stored[0]
+                    group = group_of(side, latest.version, latest.build)
                     qualities.append(
-                        Quality(side, stored[0].version, name, mean, len(known), is_low, worst)
+                        Quality(side, latest.version, name, mean, len(known), is_low, worst, group)
                     )
         return qualities
+
+
+async def still_kept(store: Store, ids: Sequence[str]) -> list[str]:
+    """Those of a quality's `worst` that open."""
+    examples = await Examples(store.link).kept(ids)
+    return [id for id in ids if id in examples or await store.comparisons.get([id])]
+
+
+def group_of(side: str, version: str, build: str) -> str:
+    return f"{side}/{version}/{build}"
 
 
 def _today() -> str:

@@ -1,7 +1,7 @@
 """Picks the runs that the judge scores, and redacts them before they are stored or sent."""
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import structlog
 
@@ -14,12 +14,16 @@ from shadow_core.traffic import Mirrored
 from shadow_store import StoreError
 from shadow_worker.follow_up import Compared, FollowUp
 from shadowlane.config import Store
+from shadowlane.examples.making import exchange_of
+from shadowlane.examples.records import Example, example_id
+from shadowlane.examples.redacting import redacted
 from shadowlane.judge._writer import RedactingWriter, Shown, is_sampled
-from shadowlane.judge.store import Judgements
+from shadowlane.judge.store import Judgements, group_of
 
 log = structlog.get_logger()
 
 _MOST_READ = 2**18  # of one string; redacting all of an image would hold up other replays
+_MAX_EXAMPLE_BYTES = 2**16  # since many samples may wait
 
 
 @dataclass(slots=True)
@@ -30,6 +34,7 @@ class Sample(Record):
     request: str
     runs: dict[str, Shown]  # by side
     cuts: int = 0
+    examples: dict[str, Example] = field(default_factory=dict)  # by side; kept once scored
 
 
 class JudgeSampler:
@@ -70,10 +75,25 @@ class JudgeSampler:
                 side: writer.run(run, config) for side, run in answered.items()
             }
             sample = Sample(mirrored.id, time.time(), pair_id, request, shown, writer.cuts)
+            sample.examples = {s: self._example(mirrored, s, run) for s, run in answered.items()}
             wait = config.worker.conversation_idle if mirrored.conversation else 0
             await self._judgements.offer(f"{pair_id}:{conversation}", sample.to_json(), wait)
         except (RecordError, RecursionError, RunTooLargeError, StoreError) as error:
             log.warning("not_offered_to_judge", run_id=mirrored.id, error=str(error))
+
+    def _example(self, mirrored: Mirrored, side: str, run: Run) -> Example:
+        config = self._config
+        exchange = exchange_of(run, mirrored.request, mirrored.at, config.tool_policies(), config)
+        example = Example(
+            example_id("judge", mirrored.id, side, run.version, run.build),
+            f"The judge's scores of the {side}, {run.version}",
+            [replace(exchange, id=mirrored.id)],
+            group=group_of(side, run.version, run.build),
+            conversation=mirrored.conversation,
+            side=side,
+            back="/#judge",
+        )
+        return redacted(example, config, _MAX_EXAMPLE_BYTES)
 
 
 def _has_answer(run: Run) -> bool:

@@ -45,6 +45,25 @@ def test_it_reports_by_category_and_names_what_failed(run, tmp_path):
     assert run("--category", "refunds").status == 0
 
 
+def test_a_failed_case_opens_by_its_id_with_no_hub(run, cli, tmp_path):
+    refund_case(tmp_path / "cases/a.yaml")
+    assert (run().status, (tmp_path / ".shadowlane").exists()) == (0, False)
+    refund_case(tmp_path / "cases/a.yaml", amount=39)
+    id = run("-H", "X-Internal: opensesame").out.partition("shadowlane show ")[2].split()[0]
+    shown = cli("show", id).out
+    assert "amount: 39 became 40" in shown
+    assert "user: Refund A-1" in shown
+    assert "opensesame" not in cli("show", id, "--json").out
+
+
+def test_a_data_dir_that_cannot_be_written_costs_no_result(run, tmp_path):
+    refund_case(tmp_path / "cases/a.yaml", amount=39)
+    (tmp_path / ".shadowlane").touch()
+    result = run()
+    assert (result.status, "shadowlane show" in result.out) == (1, False)
+    assert "warning: no trial was kept" in result.err
+
+
 def test_no_read_runs_for_real(run, tmp_path):
     (tmp_path / "cases").mkdir()
     (tmp_path / "cases/a.yaml").write_text("requests: {path: /chat, json: {message: Refund A-1}}")

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 
@@ -45,7 +46,14 @@ def test_a_drill_shows_who_refunds_twice_after_a_timeout(service, cli):
     assert report["examples"][0]["calls"][-2:] == ["refund: timeout", "refund: ok"]
     labels = {"side": "candidate", "kind": "repeated_write"}
     assert service.metric("shadowlane_drill_findings_total", **labels) == REQUESTS
-    assert "repeated `refund`" in cli("drills", "--hub", service.url("hub")).out
+    printed = cli("drills", "--hub", service.url("hub")).out
+    assert "repeated `refund`" in printed
+    id = re.search(r"shadowlane show (drill-\w+)", printed)[1]
+    shown = cli("show", id, "--hub", service.url("hub")).out
+    assert ("user: Refund A-1" in shown, shown.count("[write]")) == (True, 2)
+    assert "[fault: timeout]" in shown
+    without = cli("show", report["examples"][0]["comparison"], "--hub", service.url("hub")).out
+    assert ("user: Refund A-1" in without, "fault" in without) == (True, False)
 
 
 def test_drills_never_enter_the_gates_evidence(service):
@@ -83,6 +91,9 @@ def test_a_smoke_run_reads_for_real_and_alerts_while_that_is_broken(service):
     orders.write_text(good)
     assert smoke(service, passed=True)["failures"] == 0
     assert service.metric("shadowlane_smoke_passing", case="refund") == 1
+    [exchange] = service.get(f"/v1{alert['link']}")["exchanges"]
+    [read] = (call for call in exchange["run"]["calls"] if call["tool"] == "get_order")
+    assert "KeyError" in read["raised"]["type"]
 
 
 def test_a_broken_smoke_file_is_a_failure_and_not_a_silence(service):
@@ -94,8 +105,8 @@ def test_a_broken_smoke_file_is_a_failure_and_not_a_silence(service):
 
 
 def test_a_reported_run_of_cases_becomes_metrics(service, cli):
-    cases, hub = service.processes.folder / "smoke", service.url("hub")
-    result = cli("cases", "run", cases, "-c", service.config_path, "--report", "--hub", hub)
+    cases = service.processes.folder / "smoke"
+    result = cli("cases", "run", cases, "-c", service.config_path, "--report")
     assert result.status == 0, result.err
     assert service.metric("shadowlane_cases_trials", result="passed") == 3
     assert service.metric("shadowlane_cases_category_pass_ratio", category="uncategorised") == 1

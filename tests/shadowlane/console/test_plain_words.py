@@ -94,17 +94,19 @@ def test_a_pair_that_was_replaced_too_soon_is_not_headed_passed(page, scene):
     expect(page.locator("#verdict > strong")).to_have_text("ended")
 
 
-def test_cases_that_passed_on_one_version_are_not_shown_for_another(page, scene):
+def test_cases_that_passed_on_one_version_are_not_taken_for_anothers(page, scene):
     earlier, _ = scene.record(refunds(1))
     scene.record(refunds(1), version="v3")
     group = Group("all", 2, 10, 10, 1.0, 0.7, 1.0)
     summary = CasesSummary("v2", time.time(), group, [], passed=True)
     scene.hub.post("/v1/cases/results", json=summary.to_dict()).raise_for_status()
     page.goto("/cases")
-    expect(page.locator("#recorded")).to_contain_text("None for v3. The latest report is on v2")
-    expect(page.locator("#recorded .badge")).to_have_count(0)
+    expect(page.locator("#recorded")).to_contain_text("None for v3.")
+    expect(page.locator("#recorded .report h2")).to_have_text("Cases on v2")
+    expect(page.locator("#recorded")).not_to_contain_text("this pair's candidate")
     page.goto(f"/cases?pair={earlier}")
     expect(page.locator("#recorded .badge")).to_have_text("pass")
+    expect(page.locator("#recorded")).to_contain_text("this pair's candidate")
 
 
 def test_tainted_is_explained_wherever_it_stands_and_a_guardrail_is_named(page, scene, command):

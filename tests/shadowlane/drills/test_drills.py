@@ -2,7 +2,7 @@ import pytest
 
 from shadow_core.replay import Envelope, Handshake, Replayed
 from shadow_core.run import Call, Run, Turn
-from shadow_core.traffic import Request
+from shadow_core.traffic import Mirrored, Request, Response
 from shadow_store import Store
 from shadow_worker.door import Door
 from shadow_worker.follow_up import Compared
@@ -46,7 +46,9 @@ async def drill(redis_url, agent_name):
                 await door.add(side, target).refresh()
         for number in range(requests):
             envelope = Envelope(f"r{number}", Request("GET", "/"), [Call("get")])
-            await driller.after_comparison(Compared(None, envelope, None, None, None, "pair", door))
+            mirrored = Mirrored(envelope.id, 1.0, envelope.request, Response(200), 0.1)
+            compared = Compared(mirrored, envelope, None, None, None, "pair", door)
+            await driller.after_comparison(compared)
         return candidate, await Drills(store.link).report("pair"), await store.status.read()
 
     yield run

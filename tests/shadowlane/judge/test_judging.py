@@ -15,6 +15,7 @@ from shadow_store import Store
 from shadow_store.status import AgentStatus, pair_of
 from shadow_store.stored import Scrubber, redactor_of
 from shadowlane.config import Config
+from shadowlane.examples.store import Examples
 from shadowlane.judge import doctor
 from shadowlane.judge._judging import judge_due
 from shadowlane.judge._questions import choice_in, read_reply, scores_in
@@ -291,10 +292,14 @@ async def test_quality_is_low_only_with_enough_scores_of_the_current_build(bench
     async def low_after(candidate):
         await it.offer(candidate)
         await it.judge()
-        return [(q.side, q.mean, q.worst) for q in await it.judgements.quality() if q.is_low]
+        low = [each for each in await it.judgements.quality() if each.is_low]
+        return [(q.side, q.mean, {await request_of(id) for id in q.worst}) for q in low]
+
+    async def request_of(example):
+        return (await Examples(it.store.link).get(example)).exchanges[0].id
 
     assert await low_after("wrong") == []
-    assert await low_after("wrong") == [("candidate", 1, ["run-1", "run-2"])]
+    assert await low_after("wrong") == [("candidate", 1, {"run-1", "run-2"})]
     assert await low_after(Run("r", "v1", "redeployed", turns=[Turn()], answer="wrong")) == []
 
 
