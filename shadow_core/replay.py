@@ -34,6 +34,9 @@ ENTRY_PATH = "/.shadowlane/entry/"
 ENVELOPE_TYPE = "application/x-shadowlane-envelope"
 MAX_ENVELOPE_BYTES = 64 * 2**20
 
+# A counter: the writes, saves and stopped side effects in no run, since the first replay began.
+LATE_EFFECTS = "late_effects"
+
 
 @dataclass(slots=True)
 class DeclaredTool(Record):
@@ -152,6 +155,7 @@ class Envelope(Record):
     memory: Json = None  # an earlier replay's, which this one begins with
     known_tools: KnownTools | None = None  # None: no tool stops the replay
     model_endpoints: list[str] = field(default_factory=list)  # that the config lists
+    serves_user: bool = False  # a read-only stage may give the response to a user
 
     def seal(self) -> bytes:
         """Compressed, so that a catch-all route cannot mistake it for the request inside."""
@@ -175,6 +179,8 @@ class Replayed(Record):
 
     run: Run
     response: Response | None = None  # None if the app never began one
+    left_running: bool = False  # with `serves_user`: work that the run started had not ended
+    late_effects: int = 0  # the process's counter of that name
 
 
 @dataclass(slots=True)

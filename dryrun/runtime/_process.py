@@ -102,6 +102,7 @@ class Process:
         self.has_entries = False
         self.result_shapes = ResultShapes()
         self.counters: Counter[str] = Counter()
+        self._strays_at_first_replay: int | None = None
         # For `dryrun.testing`: it is given each tool call's Invocation first, and may answer it.
         self.intercept: Callable[[Any], Answer | None] | None = None
         self._new_lock()
@@ -127,6 +128,7 @@ class Process:
         self.reads.clear()
         self.result_shapes = ResultShapes()
         self.counters.clear()
+        self._strays_at_first_replay = None
         self.instrumented = False
         self.intercept = None
 
@@ -134,6 +136,19 @@ class Process:
         with self._lock:
             self.counters[name] += amount
             return self.counters[name]
+
+    def note_replay(self) -> None:
+        if self._strays_at_first_replay is None:
+            self._strays_at_first_replay = self._strays()
+
+    @property
+    def late_effects(self) -> int:
+        """What was attempted in no run, apart from at the start, which no request can cause."""
+        before = self._strays_at_first_replay
+        return 0 if before is None else self._strays() - before
+
+    def _strays(self) -> int:
+        return self.counters["writes_outside_a_run"] + self.counters["blocked_outside_a_run"]
 
     def register(
         self, name: str, kind: ToolKind | None, origin: str, read_if: bool = False

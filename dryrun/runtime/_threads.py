@@ -10,6 +10,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import ContextVar
 from typing import Any
 
+from dryrun.runtime import _unfinished
 from dryrun.runtime._patching import Patcher
 from dryrun.runtime._recorder import Recorder, current, current_call, current_run
 
@@ -67,6 +68,7 @@ def _start(start: Any, thread: Any) -> None:
             _within(values, run)
 
         thread.run = run_once
+        _unfinished.note_thread(thread)
     start(thread)
 
 
@@ -76,7 +78,9 @@ def _submit(submit: Any, pool: Any, function: Any, /, *args: Any, **kwargs: Any)
         return submit(pool, function, *args, **kwargs)
     _hold_for_entry(function)
     # The job belongs to this run. A worker thread that starts for it will serve others too.
-    return detached(submit, pool, functools.partial(_within, values, function), *args, **kwargs)
+    future = detached(submit, pool, functools.partial(_within, values, function), *args, **kwargs)
+    _unfinished.note(future.done)
+    return future
 
 
 def _add_done_callback(add: Any, future: Any, fn: Any) -> None:

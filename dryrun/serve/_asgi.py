@@ -8,6 +8,7 @@ from urllib.parse import quote, unquote
 
 from dryrun.runtime._process import process
 from dryrun.runtime._recorder import current_run, recording
+from dryrun.runtime._unfinished import note_tasks
 from dryrun.serve._endpoint import (
     COUNTED,
     TOO_LARGE,
@@ -306,6 +307,8 @@ async def _run(app: Any, scope: Message, replay: Replay, from_worker: Receive) -
         else:
             replay.app_returned(responded.is_set())
 
+    if replay.envelope.serves_user:
+        note_tasks()
     task = asyncio.create_task(call())
     _running.add(task)
     task.add_done_callback(_running.discard)

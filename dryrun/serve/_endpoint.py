@@ -17,6 +17,7 @@ from dryrun.runtime._errors import RunStopped
 from dryrun.runtime._fingerprint import fingerprint
 from dryrun.runtime._process import process
 from dryrun.runtime._recorder import Recorder
+from dryrun.runtime._unfinished import Work
 from dryrun.serve._exporter import exporter
 from dryrun.serve._handshake import handshake_of
 from dryrun.serve._live import Field, GatewayRequest, LiveRequest
@@ -190,6 +191,7 @@ class Endpoint:
                 begin_with(recorder, envelope.memory)
             except Exception as error:
                 recorder.stop("crash", f"what the earlier replay saved cannot be read: {error!r}")
+        process.note_replay()
         return Replay(envelope, recorder)
 
     def _reply(
@@ -286,6 +288,8 @@ class Replay:
         from dryrun.safety.wall import inside  # not at the top, where `import dryrun` would load it
 
         inside.note_refusals(self.recorder)
+        # Before the close, so that work which has ended has all its calls in the run.
+        left_running = self.recorder.part(Work).is_running
         run = self.recorder.close()
         tool_code.sign(run)
         if self.envelope.keep_memory and not run.error:
@@ -295,6 +299,7 @@ class Replay:
         if self._response:
             self._response.body = bytes(self._body)
         try:
-            return EndpointReply(200, Replayed(run, self._response).to_json())
+            replayed = Replayed(run, self._response, left_running, process.late_effects)
+            return EndpointReply(200, replayed.to_json())
         except RecordError as error:
             return refusal(500, str(error))

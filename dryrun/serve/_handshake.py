@@ -5,7 +5,7 @@ from dryrun.runtime._code import process_name, tool_code
 from dryrun.runtime._process import process
 from dryrun.safety.guards import unguarded_connections
 from dryrun.safety.tripwire._rules import stopped_in_reads
-from shadow_core.replay import DeclaredTool, Handshake, WallStatus
+from shadow_core.replay import LATE_EFFECTS, DeclaredTool, Handshake, WallStatus
 from shadow_core.run import agreed_kind
 from shadow_core.traffic import without_credentials
 
@@ -16,6 +16,7 @@ def handshake_of(version: str, build: str) -> Handshake:
         known = tools.get(name, DeclaredTool())
         origin = ", ".join(filter(None, (known.origin, "instrument(reads=...)")))
         tools[name] = DeclaredTool(agreed_kind(known.kind, "read"), origin)
+    late = {LATE_EFFECTS: process.late_effects} if process.late_effects else {}
     hub = process.settings.hub
     return Handshake(
         mode=process.settings.mode,
@@ -25,7 +26,7 @@ def handshake_of(version: str, build: str) -> Handshake:
         instrumented=process.instrumented,
         frameworks=list(process.frameworks),
         hub=hub and without_credentials(hub),
-        counters=dict(process.counters),
+        counters=dict(process.counters) | late,
         wall=_wall_status() if process.shadow else None,
         without_adapter=without_adapter(process.frameworks),
         model_endpoints=_model_endpoints(),
