@@ -1,5 +1,6 @@
 """Which addresses are models. Another team's agent can speak the same API, and issue refunds."""
 
+import functools
 import posixpath
 import re
 from collections.abc import Iterable
@@ -57,6 +58,7 @@ def how_to_list(url: str) -> str:
     )
 
 
+@functools.lru_cache(maxsize=128)
 def _as_prefix(url: str) -> str:
     parts = urlsplit(url)
     port = parts.port or (443 if parts.scheme == "https" else 80)

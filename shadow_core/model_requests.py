@@ -58,7 +58,9 @@ def _outline(value: Json, system: str | None) -> Json:
         }
     if isinstance(value, list):
         return [_outline(item, system) for item in value]
-    return "" if isinstance(value, str) and len(value) > 8 and value in (system or "") else value
+    is_long_text = isinstance(value, str) and len(value) > 8
+    # Comparing is far cheaper than searching, and the text is mostly the whole prompt.
+    return "" if is_long_text and (value == system or value in (system or "")) else value
 
 
 def _take_tools(parameters: dict[str, Any]) -> list[Json]:

@@ -3,6 +3,7 @@
 Every header and query parameter counts, unless it is listed here as choosing nothing.
 """
 
+import functools
 import hmac
 import ipaddress
 import re
@@ -79,13 +80,19 @@ class Destination:
         address = [parts.scheme, parts.netloc, parts.path, self.via, "" if is_global else network]
         return _digest(key, as_text([address, self._choosing()]))[:24]
 
+    def choice(self) -> object:
+        """Equal for two destinations only if their endpoint, options and route are."""
+        return self.url, self.via, self._choosing()
+
     def _choosing(self) -> list[tuple[str, str]]:
         parts = urlsplit(self.url)
-        query = parse_qsl(parts.query, keep_blank_values=True)
+        query = parse_qsl(parts.query, keep_blank_values=True) if parts.query else []
         found = [(f"?{name}", value) for name, value in query]
         # Some clients have set these by now, and others add them later.
         defaults = ("host", parts.netloc), ("accept", "*/*"), ("accept", "application/json")
         for name, value in self.headers.items():
+            if _chooses_nothing(name):
+                continue
             if name == "baggage":
                 items = (item.strip() for item in value.split(","))
                 value = ",".join(item for item in items if not item.startswith(_TRACING_BAGGAGE))
@@ -93,9 +100,14 @@ class Destination:
                 continue
             elif signer := _AWS_SIGNER.match(value):  # the rest is new for each request
                 value = signer[1]
-            if value and not _CHOOSES_NOTHING.fullmatch(name):
+            if value:
                 found.append((name, value))
         return sorted(found)
+
+
+@functools.lru_cache(maxsize=256)
+def _chooses_nothing(header: str) -> bool:
+    return _CHOOSES_NOTHING.fullmatch(header) is not None
 
 
 def _is_public(host: str) -> bool:

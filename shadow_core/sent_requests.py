@@ -3,6 +3,7 @@
 Nothing here is redacted, so no stored comparison keeps it.
 """
 
+import contextlib
 import hashlib
 import json
 from dataclasses import dataclass, field
@@ -11,10 +12,24 @@ from typing import Literal
 from shadow_core.record import Json, Record
 
 _ENCODER = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":"))
+_LONG = 500  # characters
 
 
 def as_text(value: Json) -> str:
+    """Stored digests are made from this, so its spelling must never change."""
+    if _is_long_text(value):
+        import pydantic_core  # not at the top, where `import dryrun` would load it
+
+        # Nine times as fast. It spells text as json does, but not every number.
+        with contextlib.suppress(ValueError):  # half a surrogate pair
+            return pydantic_core.to_json(value).decode()
     return _ENCODER.encode(value)
+
+
+def _is_long_text(value: Json) -> bool:
+    """A string, or an object of nothing else, as most messages are."""
+    parts = (*value, *value.values()) if type(value) is dict else (value,)
+    return all(type(part) is str for part in parts) and sum(map(len, parts)) > _LONG
 
 
 def digest_of(text: str) -> str:

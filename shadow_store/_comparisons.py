@@ -1,8 +1,8 @@
 """Stored comparisons and the log of intended effects, both as JSON that the worker wrote."""
 
-import zlib
 from collections.abc import AsyncIterator, Sequence
 
+from shadow_store.compression import expanded
 from shadow_store.link import Link
 
 _PAGE = 500
@@ -17,7 +17,7 @@ class Comparisons:
         if not ids:
             return []
         blobs = await self._link.call(self._link.redis.hmget(self._link.key("comparisons"), ids))
-        return [zlib.decompress(blob) for blob in blobs if blob is not None]
+        return [expanded(blob) for blob in blobs if blob is not None]
 
     async def latest(
         self, pair_id: str, count: int, offset: int = 0, differing: bool = False

@@ -2,12 +2,14 @@
 
 import time
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from shadow_core.replay import Handshake
 from shadow_core.run import Run
 from shadow_store import lua
+from shadow_store.compression import compressed, expanded
 from shadow_store.link import Link
-from shadow_store.types import Latest, Table
+from shadow_store.types import Latest
 
 _SENDER_SECONDS = 60
 
@@ -34,15 +36,22 @@ redis.call('ZREMRANGEBYRANK', P .. 'runs:evicted', ARGV[4], -1)
 """
 
 
+class StoredRun(NamedTuple):
+    id: str
+    blob: bytes  # as Redis has it
+    json: bytes
+
+
 class Runs:
     def __init__(self, link: Link) -> None:
         self._link = link
         self._put = link.script(_PUT)
+        self.last_read: StoredRun | None = None  # for the archive's queue, which builds on it
 
     async def put(self, runs: Sequence[Run]) -> None:
         """Keep `runs`, and drop those that waited too long for a request that never came."""
         config, now = self._link.config, time.time()
-        fields: list[str | bytes] = [part for run in runs for part in (run.id, run.to_json())]
+        fields = [part for run in runs for part in (run.id, compressed(run.to_json()))]
         limits = config.retention.runs_bytes, config.retention.backlog_entries
         await self._put(now, now - config.worker.max_age, *limits, *fields)
 
@@ -60,4 +69,7 @@ class Runs:
         return await Latest(self._link, Handshake, "mirroring").get()
 
     async def get(self, run_id: str) -> Run | None:
-        return await Table(self._link, Run, "runs").get(run_id)
+        if not (blob := await self._link.call(self._link.redis.hget(self._link.key("runs"), run_id))):
+            return None
+        self.last_read = StoredRun(run_id, blob, expanded(blob))
+        return Run.from_json(self.last_read.json)

@@ -2,31 +2,45 @@
 
 A capture joins the queue before its entry leaves the backlog, and leaves the queue once its file is
 written. The queue is bounded: a capture that finds it full waits in the backlog, or is missed.
+
+A queued capture is mostly its run, which Redis has already. So the worker sends only what the run
+lacks, and Redis adds its own copy. A blob is a line, `SIZE LENGTH [ABOUT]`, then LENGTH bytes that
+expand to the capture's SIZE with the run as their dictionary, and then the run.
 """
 
+import hashlib
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from shadow_store import lua
+from shadow_store._runs import StoredRun
 from shadow_store.archive.files import Batch, Filed
 from shadow_store.backlog import Entry
+from shadow_store.compression import compressed, expanded
 from shadow_store.link import Link
 
 # After a delete, even of nothing, Redis lets a script go on though it is out of memory.
 _ROOM = "redis.call('HDEL', P .. 'archive', '')\n"
 _NOW = "local now = tonumber(redis.call('TIME')[1])\n"
 
+_RUN_HAS_GONE = -1
+
 # `archive:offered` holds the backlog's entries that were dealt with, so that each counts once.
 _OFFER = f"""{lua.BLOBS}
 if redis.call('ZSCORE', P .. 'archive:offered', ARGV[1]) then return end
-local missed, queued = ARGV[2], size_of('archive:queue')
-if missed == '' and queued > 0 and queued + #ARGV[5] > tonumber(ARGV[3]) then
+local missed, queued, blob = ARGV[2], size_of('archive:queue'), ARGV[5]
+if ARGV[6] then
+  local run = redis.call('HGET', P .. 'runs', ARGV[4])
+  if not run or redis.sha1hex(run) ~= ARGV[6] then return {_RUN_HAS_GONE} end
+  blob = blob .. run
+end
+if missed == '' and queued > 0 and queued + #blob > tonumber(ARGV[3]) then
   return tonumber(redis.call('HGET', P .. 'archive', 'written') or 0)
 end
 redis.call('ZADD', P .. 'archive:offered', string.match(ARGV[1], '^%d+'), ARGV[1])
 if missed == '' then
-  put_blob('archive:queue', ARGV[4], ARGV[5])
+  put_blob('archive:queue', ARGV[4], blob)
   redis.call('ZADD', P .. 'archive:due', 0, ARGV[4])
 elseif missed ~= 'unwanted' then
   redis.call('HINCRBY', P .. 'archive', 'missed:' .. missed, 1)
@@ -41,7 +55,7 @@ for _, id in ipairs(redis.call('ZRANGEBYSCORE', P .. 'archive:due', 0, now, 'LIM
   local blob = redis.call('HGET', P .. 'archive:queue', id)
   if blob then
     redis.call('ZADD', P .. 'archive:due', now + ARGV[2], id)
-    blobs[#blobs + 1], size = blob, size + #blob
+    blobs[#blobs + 1], size = blob, size + (string.match(blob, '^%d+') or #blob)
   else
     redis.call('ZREM', P .. 'archive:due', id)
   end
@@ -94,6 +108,19 @@ class ArchiveStatus:
     problem: str | None = None  # why the last write failed
 
 
+def _blob(capture: Filed, like: bytes = b"") -> bytes:
+    own, about = compressed(capture.packed, like), json.dumps(capture[:-1]).encode()
+    return b"%d %d %b\n%b" % (len(capture.packed), len(own), about, own)
+
+
+def queued_capture(blob: bytes) -> Filed:
+    about, _, packed = blob.partition(b"\n")
+    if not about.startswith(b"["):  # as it does where an earlier release queued it, uncompressed
+        _, length, about = about.split(b" ", 2)
+        packed = expanded(packed[: int(length)], like=expanded(packed[int(length) :]))
+    return Filed._make((*json.loads(about), packed))
+
+
 class ArchiveQueue:
     def __init__(self, link: Link) -> None:
         self._link = link
@@ -104,10 +131,17 @@ class ArchiveQueue:
         self._give_back = link.script(_GIVE_BACK)
         self._lingering = link.script(_LINGERING)
 
-    async def offer(self, entry: Entry, capture: Filed, queue_bytes: int) -> int | None:
+    async def offer(
+        self, entry: Entry, capture: Filed, queue_bytes: int, run: StoredRun | None = None
+    ) -> int | None:
         """If there is no room, the number written so far, which shows whether the queue moves."""
-        blob = json.dumps(capture[:-1]).encode() + b"\n" + capture.packed
-        written: int | None = await self._offer(entry.id, "", queue_bytes, capture.id, blob)
+        head = entry.id, "", queue_bytes, capture.id
+        written: int | None = _RUN_HAS_GONE
+        if run and run.id == capture.id:
+            digest = hashlib.sha1(run.blob, usedforsecurity=False).hexdigest()
+            written = await self._offer(*head, _blob(capture, like=run.json), digest)
+        if written == _RUN_HAS_GONE:
+            written = await self._offer(*head, _blob(capture))
         return written
 
     async def pass_over(self, entry: Entry, missed: str | None) -> None:
@@ -121,9 +155,7 @@ class ArchiveQueue:
     async def take(self, most_bytes: int, claim_seconds: float) -> Batch:
         """Up to one file of captures, which go to another worker if this one does not finish."""
         missed, blobs = await self._take(most_bytes, claim_seconds)
-        parts = (blob.partition(b"\n") for blob in blobs)
-        captures = [Filed._make((*json.loads(about), packed)) for about, _, packed in parts]
-        return Batch(sorted(captures, key=lambda each: each.at), missed)
+        return Batch(sorted(map(queued_capture, blobs), key=lambda each: each.at), missed)
 
     async def done(self, batch: Batch) -> None:
         await self._done(*(each.id for each in batch.captures))

@@ -14,6 +14,7 @@ from pathlib import Path
 from shadow_core.record import Json
 from shadow_store import Store, lua
 from shadow_store.backlog import Entry
+from shadow_store.compression import expanded
 from shadow_store.link import Link
 from shadow_store.recording import SIZES
 from shadow_store.status import Pair
@@ -108,7 +109,7 @@ class StoreEraser:
         await self._empty_queues()
         erasure = self._erasure
         async for id, blob in self._fields("comparisons"):
-            stored = json.loads(zlib.decompress(blob))
+            stored = json.loads(expanded(blob))
             if stored.get("conversation") == erasure.conversation:
                 pair = Pair.from_json(json.dumps(stored["pair"])).id
                 self._comparisons.add((pair, id))

@@ -1,11 +1,11 @@
 """Records a comparison: one script that settles the entry and adds all that follows from it."""
 
 import json
-import zlib
 from dataclasses import dataclass, field
 
 from shadow_store import lua
 from shadow_store.backlog import Entry, place_in_stream
+from shadow_store.compression import compressed
 from shadow_store.link import Link
 from shadow_store.status import Pair, Spend
 
@@ -216,4 +216,4 @@ class Committer:
             "max_bytes": retention.max_bytes,
         }
         arguments = json.dumps(fields, ensure_ascii=False).encode(errors="replace")
-        return bool(await self._script(arguments, zlib.compress(recording.record, 1)))
+        return bool(await self._script(arguments, compressed(recording.record)))

@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from urllib.parse import parse_qsl, urlencode
 
+import pydantic_core
+
 from diffing import Comparison, Diff
 from shadow_core.errors import RecordError
 from shadow_core.record import Json, Record
@@ -116,7 +118,9 @@ class Scrubber:
 
     def _swap_for(self, runs: Iterable[Run]) -> Swap:
         # Runs repeat most of each other's values, and are most of the work.
-        values = {_identity(value): value for run in runs for value in _values(run) if value}
+        every = [value for run in runs for value in _values(run) if value]
+        identities = {id(value): _identity(value) for value in every}
+        values = {identities[id(value)]: value for value in every}
         bulk = self._redactor.narrowed(list(values.values()))
         changed = {
             identity: redacted
@@ -126,7 +130,7 @@ class Scrubber:
         self._redactor.cuts += bulk.cuts
 
         def swap(value: Json) -> Json:
-            return changed.get(_identity(value), value) if value and changed else value
+            return changed.get(identities[id(value)], value) if value and changed else value
 
         return swap
 
@@ -234,5 +238,9 @@ def _values(run: Run) -> Iterator[Json]:
         yield from (call.arguments, call.result, call.impact)
 
 
-def _identity(value: Json) -> str | int:
-    return value if isinstance(value, str) else id(value)
+def _identity(value: Json) -> str | bytes | int:
+    """Equal only for values that are written alike."""
+    try:
+        return value if isinstance(value, str) else pydantic_core.to_json(value)
+    except ValueError:  # half a surrogate pair, or not JSON
+        return id(value)

@@ -68,7 +68,8 @@ class Archiver:
 
     async def _enqueue(self, entry: Entry, filed: Filed, can_wait: bool) -> None:
         """A backlog outruns any disk, so a full queue is waited for as long as it moves."""
-        offer = partial(self._queue.offer, entry, filed, self.settings.queue_bytes)
+        run = self._store.runs.last_read
+        offer = partial(self._queue.offer, entry, filed, self.settings.queue_bytes, run)
         while (written := await self._tell(offer)) is not None:
             if written != self._full_since[0]:
                 self._full_since = written, time.monotonic()

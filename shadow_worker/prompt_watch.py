@@ -210,18 +210,23 @@ def _counterparts(primary: Run, candidate: Run) -> Iterator[tuple[Setup, Setup, 
 
 
 def _asked(old: Setup, new: Setup, is_first: bool, said: set[str]) -> Asked:
-    before, after = _words(old.system or ""), _words(new.system or "")
-    marks = {
-        word: _number(f"{word}{after[word] - before[word]:+}")
-        for word in ({*before, *after} if before != after else ())
-        if before[word] != after[word] and not (old.omitted or new.omitted)
-    }
+    sample, changed = _compared(old.system or "", new.system or "")
+    marks = {} if old.omitted or new.omitted else dict(changed)
     if old.model != new.model:
         marks[" "] = _number(f"{old.model} {new.model}")
-    anchor = [] if is_first else sorted({0, *map(_number, before)})[:_ANCHOR_WORDS]
+    anchor = [] if is_first else list(sample)
     tools = 0 if is_first else _number(" ".join(sorted(map(tool_name, old.tools))))
     own = {mark for word, mark in marks.items() if word not in said}
     return Asked(tools, anchor, {*marks.values()}, own)
+
+
+@lru_cache(maxsize=32)
+def _compared(old: str, new: str) -> tuple[list[int], dict[str, int]]:
+    """A sample of the old prompt's words, and a mark for each word whose count has changed."""
+    before, after = _words(old), _words(new)
+    changed = {word for word, _ in before.items() ^ after.items()}
+    marks = {word: _number(f"{word}{after[word] - before[word]:+}") for word in changed}
+    return sorted({0, *map(_number, before)})[:_ANCHOR_WORDS], marks
 
 
 @lru_cache(maxsize=32)

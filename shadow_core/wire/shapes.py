@@ -1,15 +1,23 @@
 """Readers for JSON of unknown shape: what has the wrong type reads as absent."""
 
+import contextlib
 import json
 from typing import Any
 
 from shadow_core.record import Json
 
 _MAX_COUNT = 10**12
+_LONG = 2000  # bytes
 
 
 def loads(data: bytes | bytearray | str) -> Json:
     """The parsed value, or None."""
+    if type(data) is bytes and len(data) > _LONG:
+        import pydantic_core  # not at the top, where `import dryrun` would load it
+
+        # Three times as fast. It refuses half a surrogate pair and deep nesting, which json reads.
+        with contextlib.suppress(ValueError):
+            return pydantic_core.from_json(data, cache_strings="keys")
     try:
         return json.loads(data)
     except (ValueError, RecursionError):

@@ -1,7 +1,7 @@
 """Secrets and erased conversations, looked for in all of Redis and `data_dir`."""
 
 import contextlib
-import zlib
+import re
 
 import httpx
 import pytest
@@ -9,7 +9,10 @@ import redis
 
 from harness.processes import wait_for
 from harness.service import Service
+from shadow_core.errors import RecordError
 from shadow_store.archive import open_archive
+from shadow_store.archive_queue import queued_capture
+from shadow_store.compression import expanded
 from shadow_store.embedded import socket_path
 from shadowlane.config import load_config
 
@@ -33,8 +36,10 @@ def texts(value):
             yield from texts(item)
     elif isinstance(value, bytes):
         yield value
-        with contextlib.suppress(zlib.error):
-            yield zlib.decompress(value)
+        with contextlib.suppress(RecordError):
+            yield expanded(value)
+        if re.match(rb"\d+ \d+ \[", value):
+            yield queued_capture(value).packed
 
 
 class Scanned(Service):

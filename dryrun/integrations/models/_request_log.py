@@ -10,6 +10,7 @@ import sys
 import time
 import zlib
 from pathlib import Path
+from typing import NamedTuple
 
 from dryrun.runtime._process import process
 from dryrun.runtime._recorder import Recorder
@@ -34,6 +35,7 @@ from shadow_core.wire.shapes import obj, string
 _MAX_MESSAGE = 2**14  # characters; a longer message is known by its digest
 _MAX_DEPTH = 100  # of a setup; a run nested much deeper could not be read again
 _MAX_BODY_FACTOR = 2  # times the budget: the largest request or response that is looked at
+_MAX_MEASURED, _MAX_MEASURED_SIZE = 16, 2**18  # setups that are remembered, and their characters
 _ENTRY_BYTES = 64
 _INDEX_BYTES = 4
 # The body is kept uncompressed, and a cookie would be the primary's credential.
@@ -52,6 +54,46 @@ def _network() -> str | None:
         return None
 
 
+class _Way(NamedTuple):
+    """What is kept of a destination. A run's requests mostly share one."""
+
+    choice: object
+    endpoint: str
+    options: dict[str, str]
+    route: str | None
+    size: int
+
+
+class _Measured(NamedTuple):
+    system: str | None
+    digest: str
+    size: int
+    is_too_deep: bool
+
+
+# By the JSON of all else in the setup. An agent has few setups, and sends them on every turn.
+_measured: dict[bytes, _Measured] = {}
+
+
+def _measure(endpoint: str, model: str | None, parts: RequestParts) -> _Measured:
+    from pydantic_core import to_json
+
+    try:  # not by ==, to which 1 is True and the order of a schema's fields is nothing
+        key = to_json([endpoint, model, parts.parameters, parts.tools, parts.layout])
+    except ValueError:  # half a surrogate pair, or nested too deep
+        key = b""
+    if (known := _measured.get(key)) and known.system == parts.system:
+        return known
+    fields = parts.parameters, parts.system, parts.tools, parts.layout
+    text = f"[{','.join(map(as_text, (endpoint, model, *fields)))}]"
+    found = _Measured(parts.system, digest_of(text), len(text), _is_too_deep(text, fields))
+    if key and len(text) <= _MAX_MEASURED_SIZE:
+        if len(_measured) >= _MAX_MEASURED:
+            _measured.clear()
+        _measured[key] = found
+    return found
+
+
 class RequestLog:
     def __init__(self, recorder: Recorder) -> None:
         self.requests = ModelRequests()
@@ -62,6 +104,7 @@ class RequestLog:
         self._messages: dict[str, int] = {}
         # A request mostly repeats the last one, and comparing is far cheaper than digesting.
         self._last: list[tuple[Json, int]] = []
+        self._way: _Way | None = None
 
     def add(self, turn: Turn, call: ModelCall, to: Destination, size: int) -> SentRequest | None:
         recorder, requests = self._recorder, self.requests
@@ -74,27 +117,29 @@ class RequestLog:
                 return None
             if index in self._by_turn:  # another attempt at it
                 return self._by_turn[index]
-            parts, endpoint, options = (
-                split_request(call),
-                to.endpoint(),
-                to.options(recorder.run.id),
-            )
-            size = _ENTRY_BYTES + _INDEX_BYTES * len(parts.messages) + len(as_text(options))
-            if not self._reserve(size):
+            parts, way = split_request(call), self._way_to(to)
+            if not self._reserve(_ENTRY_BYTES + _INDEX_BYTES * len(parts.messages) + way.size):
                 return None
-            setup, messages = self._setup(call, endpoint, parts), self._indices(parts.messages)
+            setup, messages = self._setup(call, way.endpoint, parts), self._indices(parts.messages)
             digests = [
                 requests.setups[setup].digest,
                 *(requests.messages[i].digest for i in messages),
             ]
             began = time.monotonic() - recorder.started
             sent = SentRequest(index, digest_of("".join(digests)), setup, messages, round(began, 4))
-            sent.options = options
-            sent.route = to.route(f"{process.settings.token or ''}/{recorder.run.id}", _network())
+            sent.options, sent.route = dict(way.options), way.route
             requests.sent.append(sent)
             self._by_turn[index] = sent
             recorder.run.requests = requests
             return sent
+
+    def _way_to(self, to: Destination) -> _Way:
+        choice, run_id = to.choice(), self._recorder.run.id
+        if self._way is None or self._way.choice != choice:
+            options = to.options(run_id)
+            route = to.route(f"{process.settings.token or ''}/{run_id}", _network())
+            self._way = _Way(choice, to.endpoint(), options, route, len(as_text(options)))
+        return self._way
 
     def keep_response(self, sent: SentRequest, response: Response, body: bytearray) -> None:
         if not self._is_small_enough(len(body)):
@@ -127,11 +172,11 @@ class RequestLog:
         return True
 
     def _setup(self, call: ModelCall, endpoint: str, parts: RequestParts) -> int:
-        fields = parts.parameters, parts.system, parts.tools, parts.layout
-        text = as_text([endpoint, call.model, *fields])
-        if (digest := digest_of(text)) not in self._setups:
+        system, digest, size, is_too_deep = _measure(endpoint, call.model, parts)
+        if digest not in self._setups:
+            fields = parts.parameters, system, parts.tools, parts.layout
             head = digest, call.api, endpoint[:2000], call.model and call.model[:500]
-            fits = not _is_too_deep(text, fields) and self._reserve(len(text), spared=0.25)
+            fits = not is_too_deep and self._reserve(size, spared=0.25)
             self._setups[digest] = len(self.requests.setups)
             self.requests.setups.append(
                 Setup(*head, *fields) if fits else Setup(*head, omitted=True)
