@@ -91,7 +91,9 @@ def service(processes, rounds):
         for name, each in costs.items()
     }
     shrinks = len(PROMPT) / len(zlib.compress(PROMPT.encode()))
-    print(f"       The prompt has {len(PROMPT) / 1000:.0f} KB, which zlib shrinks {shrinks:.1f} times")
+    print(
+        f"       The prompt has {len(PROMPT) / 1000:.0f} KB, which zlib shrinks {shrinks:.1f} times"
+    )
     yield (
         f"A mirroring agent: {cost['agent']:.1f} ms a request, against {cost['plain']:.1f}; "
         f"{ratio['agent']:.2f} times",

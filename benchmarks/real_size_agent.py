@@ -80,7 +80,9 @@ async def chat(question: dict):
         messages.append(message.model_dump(exclude_none=True))
         for call in message.tool_calls:
             result = TOOLS[call.function.name](**json.loads(call.function.arguments))
-            messages.append({"role": "tool", "tool_call_id": call.id, "content": json.dumps(result)})
+            messages.append(
+                {"role": "tool", "tool_call_id": call.id, "content": json.dumps(result)}
+            )
 
 
 app = api if IS_PLAIN else dryrun.Middleware(api)

@@ -69,7 +69,9 @@ class Runs:
         return await Latest(self._link, Handshake, "mirroring").get()
 
     async def get(self, run_id: str) -> Run | None:
-        if not (blob := await self._link.call(self._link.redis.hget(self._link.key("runs"), run_id))):
+        if not (
+            blob := await self._link.call(self._link.redis.hget(self._link.key("runs"), run_id))
+        ):
             return None
         self.last_read = StoredRun(run_id, blob, expanded(blob))
         return Run.from_json(self.last_read.json)

@@ -20,7 +20,7 @@ from shadow_store.config import AgentConfig
 from shadow_worker.targets import HasRoom, Interrupted, NotReady, Skip, Unreachable
 
 _HANDSHAKE_SECONDS = 10
-_COMPRESS_UP_TO = 2**17
+_COMPRESS_UP_TO = 2**12
 _GRACE_SECONDS = 5  # for the middleware to send a partial run after the deadline
 
 
@@ -192,9 +192,9 @@ def _seal(envelope: Envelope) -> bytes:
     """The candidate and the control are sent one envelope, the one right after the other."""
     if _last_sealed and _last_sealed[0][0] is envelope:
         return _last_sealed.pop()[1]
-    # A large body is mostly an image, which takes long to compress and hardly shrinks.
-    level = 0 if len(envelope.request.body) > _COMPRESS_UP_TO else 1
-    _last_sealed[:] = [(envelope, zlib.compress(envelope.to_json(), level))]
+    # A large one is only framed, since deflating it costs more than sending it.
+    data = envelope.to_json()
+    _last_sealed[:] = [(envelope, zlib.compress(data, 0 if len(data) > _COMPRESS_UP_TO else 1))]
     return _last_sealed[0][1]
 
 

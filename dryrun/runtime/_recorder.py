@@ -290,6 +290,8 @@ class Recorder:
                 scrub(self.run)
             self.closed = True
             self._on_release = None
+            if self.envelope is None:
+                self._parts.clear()  # they refer to the recorder, and would wait for the collector
         if self.folder:
             shutil.rmtree(self.folder, ignore_errors=True)
         return self.run
