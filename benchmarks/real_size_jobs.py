@@ -1,4 +1,4 @@
-"""An rq worker for `real_size`, with its task imported before it forks. Arguments: Redis's port, jobs.
+"""An rq worker that imports its task before it forks. Arguments: the port of Redis, and the jobs.
 
 It prints the milliseconds of CPU that a job takes, in the worker and in the job's own process.
 With PLAIN=1 it never imports `dryrun`.
