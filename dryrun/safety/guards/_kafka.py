@@ -151,6 +151,14 @@ def install_aiokafka(aiokafka: Any) -> None:
         _guard_python_clients(aiokafka.AIOKafkaProducer, aiokafka.AIOKafkaConsumer, admin)
         _refuse(aiokafka.AIOKafkaProducer, "send_batch")
         opens_connections(aiokafka.conn.AIOKafkaConnection, "connect")
+        check_first(aiokafka.conn.AIOKafkaConnection, "send", _create_no_topic)
+
+
+def _create_no_topic(connection: Any, request: Any, *_: Any, **__: Any) -> None:
+    """aiokafka has no setting for it, and a broker creates a topic that it is asked about."""
+    url = f"kafka://{connection.host}:{connection.port}"
+    if hasattr(request, "_allow_auto_topic_creation") and not is_private(url):
+        request._allow_auto_topic_creation = False
 
 
 def _construct_native(original: Any, client: Any, /, *args: Any, **settings: Any) -> None:

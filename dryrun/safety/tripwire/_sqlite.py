@@ -14,6 +14,7 @@ from dryrun.safety.tripwire._rules import block, is_armed, patcher
 from dryrun.safety.wall._channel import tell
 
 _STORED_PRAGMAS = ("user_version", "application_id", "schema_version")
+_UPKEEP_PRAGMAS = ("optimize", "incremental_vacuum")
 _CACHE_POSITION = 6  # of `cached_statements` among connect()'s parameters
 
 
@@ -36,6 +37,7 @@ def _patch_sqlite(sqlite3: Any) -> None:
         sqlite3.SQLITE_DROP_INDEX,
         sqlite3.SQLITE_CREATE_TRIGGER,
         sqlite3.SQLITE_DROP_TRIGGER,
+        sqlite3.SQLITE_ANALYZE,
     }
     # SQLite asks about these even where IF NOT EXISTS leaves nothing to do.
     creations = {sqlite3.SQLITE_CREATE_TABLE, sqlite3.SQLITE_CREATE_VIEW}
@@ -51,7 +53,21 @@ def _patch_sqlite(sqlite3: Any) -> None:
         except sqlite3.Error:
             return False
 
+    def is_upkeep(path: str, action: int, first: Any, second: Any) -> bool:
+        """Whether it changes how the file is laid out, and nothing that a query returns."""
+        if action != sqlite3.SQLITE_PRAGMA:
+            return bool(action == sqlite3.SQLITE_REINDEX)
+        if second and first.lower() == "journal_mode":  # only WAL is stored in the file
+            is_wal = holds(path, "SELECT 1 FROM pragma_journal_mode WHERE journal_mode = ?", "wal")
+            return bool(is_wal != (second.lower() == "wal"))
+        return first.lower() in _UPKEEP_PRAGMAS or bool(second and first.lower() == "auto_vacuum")
+
     def authorize(path: str, action: int, first: Any, second: Any, database: Any, _: Any) -> Any:
+        # An app may seed its database as it starts. What outlives a run is still that run's work.
+        if database == "temp" or not current_run.get() or not is_armed():
+            return sqlite3.SQLITE_OK
+        if is_upkeep(path, action, first, second) and not allowlist.has_file(path):
+            return sqlite3.SQLITE_IGNORE
         name = second if action == sqlite3.SQLITE_ALTER_TABLE else first
         done = None  # a query and its value, which find a row if there is nothing to do
         if action == sqlite3.SQLITE_PRAGMA and second and first.lower() in _STORED_PRAGMAS:
@@ -63,10 +79,7 @@ def _patch_sqlite(sqlite3: Any) -> None:
             return sqlite3.SQLITE_OK
         elif action in creations:
             done = "SELECT 1 FROM sqlite_master WHERE name = ? COLLATE NOCASE", name
-        if database == "temp":
-            return sqlite3.SQLITE_OK
-        # An app may seed its database as it starts. What outlives a run is still that run's work.
-        if not current_run.get() or not is_armed() or allowlist.has_file(path):
+        if allowlist.has_file(path):
             return sqlite3.SQLITE_OK
         if done and holds(path, *done):  # a PRAGMA would still write the value again
             return sqlite3.SQLITE_OK if action in creations else sqlite3.SQLITE_IGNORE

@@ -156,11 +156,12 @@ def test_a_shadow_reads_the_rows_that_a_live_session_would(agents):
     assert agents.succeeds("postgres.session_state")[0] == live
 
 
-def test_asking_about_a_topic_does_not_create_it(world, agents):
-    agents.succeeds("kafka.asks_about_a_missing_topic")
-    assert "misspelt" not in world.kafka.list_topics(timeout=20).topics
-    agents.live("kafka.asks_about_a_missing_topic")
-    assert "misspelt" in world.kafka.list_topics(timeout=20).topics
+@pytest.mark.parametrize(("client", "topic"), [("", "misspelt"), ("aiokafka_", "mistyped")])
+def test_asking_about_a_topic_does_not_create_it(world, agents, client, topic):
+    agents.succeeds(f"kafka.{client}asks_about_a_missing_topic")
+    assert topic not in world.kafka.list_topics(timeout=20).topics
+    agents.live(f"kafka.{client}asks_about_a_missing_topic")
+    assert topic in world.kafka.list_topics(timeout=20).topics
 
 
 def test_a_notification_inside_a_function_is_never_delivered(world, agents):

@@ -20,6 +20,11 @@ HARMLESS = [
     "PRAGMA user_version",
     "PRAGMA user_version = 0",
     "PRAGMA foreign_keys = ON",
+    "PRAGMA journal_mode = WAL",
+    "PRAGMA JOURNAL_MODE = memory",
+    "PRAGMA auto_vacuum = FULL",
+    "PRAGMA optimize = 0x10002",
+    "REINDEX",
     "CREATE TEMP TABLE scratch (id UNIQUE)",
     "SELECT * FROM json_each('[1]')",
 ]
@@ -34,6 +39,7 @@ CHANGES = [
     "PRAGMA user_version = 3",
     "PRAGMA main.APPLICATION_ID(3)",
     "VACUUM",
+    "ANALYZE",
 ]
 
 
@@ -44,7 +50,7 @@ def test_the_file_stays_as_it_was_and_only_a_change_is_listed(
     monkeypatch.setattr(allowlist, "own_folders", [])
     path = tmp_path / "my orders.db"
     with closing(sqlite3.connect(path)) as database:
-        database.executescript(";".join(SCHEMA))
+        database.executescript(";".join([*SCHEMA, "INSERT INTO orders VALUES (1)"]))
     before = path.read_bytes()
 
     def agent():

@@ -59,6 +59,14 @@ def asks_about_a_missing_topic():
     Producer({"bootstrap.servers": servers()}).list_topics("misspelt", timeout=20)
 
 
+@other
+async def aiokafka_asks_about_a_missing_topic():
+    from aiokafka import AIOKafkaProducer
+
+    async with AIOKafkaProducer(bootstrap_servers=servers()) as producer:
+        await producer.client.add_topic("mistyped")
+
+
 @reads("42")
 def reads_assigned_partitions():
     from confluent_kafka import TopicPartition
