@@ -1,7 +1,8 @@
 """Each model call in a file, as a request that another model can be asked."""
 
+import hashlib
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,20 +15,32 @@ from shadowlane.transcripts._files import FiledRun, read_runs
 from shadowlane.transcripts._forms import ChatMessage, Fields, composed, first
 from shadowlane.transcripts._runs import result_text, turn_of
 
+_START = b'{"messages": ['
 _SCHEMA_KEYS = (
     *("parameters", "input_schema", "inputSchema", "params"),
     *("parameters_json_schema", "parametersJsonSchema"),
 )
 
 
-@dataclass
+@dataclass(slots=True)
 class RecordedTurn:
+    """The turns of a transcript share one list of messages, so memory is in step with the file."""
+
     id: str
     conversation: str
     place: str
-    body: Fields  # in OpenAI's chat form
     turn: Turn  # what the primary answered
     missing: str | None  # why it cannot be put to another model fairly
+    digest: str  # of the body's JSON
+    size: int  # likewise
+    _messages: list[Fields]
+    _count: int
+    _rest: Fields
+
+    @property
+    def body(self) -> Fields:
+        """In OpenAI's chat form."""
+        return {"messages": self._messages[: self._count]} | self._rest
 
 
 def recorded_turns(path: Path, policy: Policy) -> list[RecordedTurn]:
@@ -38,45 +51,91 @@ def _turns_of(filed: FiledRun) -> Iterator[RecordedTurn]:
     transcript, run = filed.transcript, filed.run
     request = obj(transcript.fields.get("request")) or transcript.fields
     is_continued = bool(request.get("previous_response_id"))
+    usual_tools = list(_definitions(transcript.tools))
+    in_run = {call.tool for call in run.calls}
+    so_far = _Prompt()
     for index, message in enumerate(transcript.messages):
-        prompt = transcript.messages[:index] if message.prompt is None else message.prompt
-        is_greeting = message.prompt is None and not any(each.role == "user" for each in prompt)
-        if message.role != "assistant" or message.error or is_greeting:
-            continue
-        turn = turn_of(message)
-        turn.model = turn.model or transcript.model
-        tools = list(_definitions(message.tools or transcript.tools))
-        body: Fields = {"messages": list(_chat(prompt))} | ({"tools": tools} if tools else {})
-        body |= {"model": turn.model} if turn.model else {}
-        # A turn that only spoke chose not to call, which means nothing unless it could have.
-        earlier = [call for each in prompt for call in each.calls]
-        called = [*message.calls, *(() if tools else earlier if message.prompt else run.calls)]
-        undefined = {call.tool for call in called} - {tool["function"]["name"] for tool in tools}
-        missing = None
-        if undefined:
-            missing = (
-                f"the definitions of its tools are missing ({', '.join(sorted(undefined))[:200]}): "
-                "add a `tools` list at the top of each record, or record gen_ai.tool.definitions"
+        is_greeting = message.prompt is None and not so_far.has_user
+        if message.role == "assistant" and not message.error and not is_greeting:
+            prompt = so_far if message.prompt is None else _Prompt(message.prompt)
+            turn = turn_of(message)
+            turn.model = turn.model or transcript.model
+            tools = list(_definitions(message.tools)) if message.tools else usual_tools
+            rest: Fields = {"tools": tools} if tools else {}
+            rest |= {"model": turn.model} if turn.model else {}
+            called = {call.tool for call in message.calls}
+            # A turn that only spoke chose not to call, which means nothing unless it could have.
+            called |= set() if tools else prompt.called if message.prompt else in_run
+            undefined = called - {tool["function"]["name"] for tool in tools}
+            yield RecordedTurn(
+                f"{run.id}/{index}",
+                filed.conversation or run.id,
+                filed.place,
+                turn,
+                _missing(prompt, undefined, is_continued),
+                *prompt.digest_and_size(rest),
+                prompt.chat,
+                len(prompt.chat),
+                rest,
             )
-        elif not any(each.role == "user" for each in prompt):
-            missing = "its request was not recorded: turn on the recording of the model's input"
-        elif is_continued or (not earlier and any(each.results for each in prompt)):
-            missing = "its request leaves out earlier turns, as one with previous_response_id does"
-        elif any(each.has_media for each in prompt):
-            missing = "its request holds an image, a sound or a file, and only text is carried over"
-        conversation = filed.conversation or run.id
-        yield RecordedTurn(f"{run.id}/{index}", conversation, filed.place, body, turn, missing)
+        so_far.add(message)
 
 
-def _chat(prompt: list[ChatMessage]) -> Iterator[Fields]:
-    """Gemini's calls have no ids, which other APIs require, so they get some."""
-    waiting: list[tuple[str, str]] = []
-    answered: set[str] = set()
-    for index, message in enumerate(prompt):
+def _missing(prompt: "_Prompt", undefined: set[str], is_continued: bool) -> str | None:
+    if undefined:
+        return (
+            f"the definitions of its tools are missing ({', '.join(sorted(undefined))[:200]}): "
+            "add a `tools` list at the top of each record, or record gen_ai.tool.definitions"
+        )
+    if not prompt.has_user:
+        return "its request was not recorded: turn on the recording of the model's input"
+    if is_continued or (prompt.has_results and not prompt.called):
+        return "its request leaves out earlier turns, as one with previous_response_id does"
+    if prompt.has_media:
+        return "its request holds an image, a sound or a file, and only text is carried over"
+    return None
+
+
+class _Prompt:
+    """Messages in OpenAI's chat form, with what is known of them so far."""
+
+    def __init__(self, messages: Iterable[ChatMessage] = ()) -> None:
+        self.chat: list[Fields] = []
+        self.called: set[str] = set()
+        self.has_user = self.has_results = self.has_media = False
+        self._added = 0
+        self._waiting: list[tuple[str, str]] = []
+        self._answered: set[str] = set()
+        self._hash, self._size = hashlib.sha256(_START), len(_START)
+        for message in messages:
+            self.add(message)
+
+    def add(self, message: ChatMessage) -> None:
+        for said in self._in_chat_form(message):
+            text = (", " * bool(self.chat) + json.dumps(said)).encode()
+            self._hash.update(text)
+            self._size += len(text)
+            self.chat.append(said)
+        self._added += 1
+        self.called.update(call.tool for call in message.calls)
+        self.has_user |= message.role == "user"
+        self.has_results |= bool(message.results)
+        self.has_media |= message.has_media
+
+    def digest_and_size(self, rest: Fields) -> tuple[str, int]:
+        """Of the JSON of a body with these messages and then `rest`, without writing it."""
+        end = json.dumps({"messages": []} | rest).encode().removeprefix(_START)
+        whole = self._hash.copy()
+        whole.update(end)
+        return whole.hexdigest(), self._size + len(end)
+
+    def _in_chat_form(self, message: ChatMessage) -> Iterator[Fields]:
+        """Gemini's calls have no ids, which other APIs require, so they get some."""
+        waiting = self._waiting
         if message.role in ("assistant", "code"):
             calls = [
                 {
-                    "id": call.id or f"call_{index}_{number}",
+                    "id": call.id or f"call_{self._added}_{number}",
                     "type": "function",
                     "function": {"name": call.tool, "arguments": result_text(call.arguments or {})},
                 }
@@ -88,11 +147,11 @@ def _chat(prompt: list[ChatMessage]) -> Iterator[Fields]:
                 yield said | ({"tool_calls": calls} if calls else {})
         for result in message.results:
             fitting = [each for each in waiting if each[0] == result.call_id]
-            if not fitting and result.call_id not in answered:
+            if not fitting and result.call_id not in self._answered:
                 fitting = [each for each in waiting if each[1] == result.tool] or waiting
             if fitting:
                 call_id, _ = waiting.pop(waiting.index(fitting[0]))
-                answered.add(call_id)
+                self._answered.add(call_id)
                 yield {
                     "role": "tool",
                     "tool_call_id": call_id,
