@@ -1,5 +1,7 @@
 """What a span's attributes mean, under OpenTelemetry's `gen_ai` names and OpenInference's."""
 
+import re
+
 from shadow_core.record import Json
 from shadow_core.wire.shapes import obj, objects, string
 from shadowlane.transcripts._adot import with_content
@@ -23,6 +25,8 @@ _OPENINFERENCE_SETTING = (
 _HIDDEN: tuple[Json, ...] = (None, "", {}, "__REDACTED__")
 # smolagents puts earlier calls and their results into a prompt as text.
 _ROLES_OF_PLAIN_TEXT = {"tool-call": "assistant", "tool-response": "user"}
+TOOL_NAMES = ("gen_ai.tool.name", "tool.name", "ai.toolCall.name")
+_OPERATION = re.compile(r"^(?:(?:.*:)?ai\.toolCall|execute_tool|running tool:?)(?: |$)")
 _MODEL_OPERATIONS = ("chat", "generate_content", "text_completion")
 # Beside the standard's names are those that ADK, Pydantic AI and Vercel's SDK write.
 _REQUESTS = ("gen_ai.input.messages", "gcp.vertex.agent.llm_request", "ai.prompt.messages")
@@ -46,17 +50,12 @@ def read_attributes(span: TraceSpan, attributes: Fields, events: list[Fields]) -
     span.conversation = as_id(first(attributes, "gen_ai.conversation.id", "session.id"))
     kind = string(attributes.get("openinference.span.kind")).upper()
     operation = first(attributes, "gen_ai.operation.name", "llm.request.type")
-    tool = first(attributes, "gen_ai.tool.name", "tool.name", "ai.toolCall.name")
+    tool = first(attributes, *TOOL_NAMES)
     if attributes.get("traceloop.span.kind") == "tool":
         tool, operation = tool or attributes.get("traceloop.entity.name"), "execute_tool"
     span.setting = _OPENINFERENCE_SETTING if kind else _GEN_AI_SETTING
     if kind == "TOOL" or operation == "execute_tool" or (tool and not kind and not operation):
-        call_id = first(attributes, "gen_ai.tool.call.id", "tool_call.id", "ai.toolCall.id")
-        name = string(tool) or span.name.removeprefix("execute_tool ")
-        if not name.startswith("(merged"):  # ADK's summary of calls that have their own spans
-            given = _in_tools_events(events) | attributes
-            span.result = first(given, *_RESULTS)
-            set_call(span, name, call_id, first(given, *_ARGUMENTS), attributes)
+        read_tool(span, string(tool), _in_tools_events(events) | attributes)
     elif operation == "agent_handoff":
         set_handoff(span, string(attributes.get("gen_ai.handoff.to_agent")))
     elif kind == "AGENT" or operation in ("invoke_agent", "create_agent"):
@@ -67,6 +66,19 @@ def read_attributes(span: TraceSpan, attributes: Fields, events: list[Fields]) -
     elif operation in _MODEL_OPERATIONS or (not operation and _is_model_call(attributes)):
         events = events + objects(decoded(attributes.get("events")))
         span.kind, span.reply = "model", _gen_ai(attributes, events)
+
+
+def read_tool(
+    span: TraceSpan, tool: str, attributes: Fields, arguments: Json = None, result: Json = None
+) -> None:
+    """A span is named for what its library did, so its name is the tool's only as a last resort."""
+    name = tool or _OPERATION.sub("", span.name)
+    if name.startswith("(merged"):  # ADK's summary of calls that have their own spans
+        return
+    call_id = first(attributes, "gen_ai.tool.call.id", "tool_call.id", "ai.toolCall.id")
+    span.result = first(attributes, *_RESULTS) if result is None else result
+    given = first(attributes, *_ARGUMENTS) if arguments is None else arguments
+    set_call(span, name, call_id, given, attributes)
 
 
 def _in_tools_events(events: list[Fields]) -> Fields:

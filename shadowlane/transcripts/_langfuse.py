@@ -2,12 +2,11 @@
 
 from shadow_core import RecordError
 from shadow_core.wire.shapes import obj, objects, string
-from shadowlane.transcripts._conventions import flattened, tools_offered
+from shadowlane.transcripts._conventions import TOOL_NAMES, flattened, read_tool, tools_offered
 from shadowlane.transcripts._decoding import decoded
 from shadowlane.transcripts._forms import ChatMessage, Fields, as_id, first
 from shadowlane.transcripts._otlp import seconds
 from shadowlane.transcripts._requests import prompt_of, reply_of, tools_of
-from shadowlane.transcripts._tool_spans import set_call
 from shadowlane.transcripts._traces import TraceSpan
 
 _SETTING = (
@@ -32,7 +31,9 @@ def langfuse_spans(record: Fields) -> list[TraceSpan] | None:
 
 def _span(observation: Fields, trace: Fields) -> TraceSpan:
     metadata = obj(decoded(observation.get("metadata")))
-    attributes = flattened(obj(metadata.get("attributes")))
+    # Newer exports spread the attributes over keys such as `attributes.ai.toolCall.name`.
+    spread = {k[11:]: v for k, v in metadata.items() if k.startswith("attributes.")}
+    attributes = flattened(obj(decoded(metadata.get("attributes"))) | spread)
     about = {"metadata": metadata} | trace
     span = TraceSpan(
         as_id(first(observation, "traceId", "trace_id") or trace.get("id")) or "",
@@ -44,25 +45,22 @@ def _span(observation: Fields, trace: Fields) -> TraceSpan:
         about | {"metadata": metadata | obj(decoded(trace.get("metadata")))},
         _SETTING,
         conversation=as_id(first(observation | trace, "sessionId", "session_id")),
+        scope=string(obj(decoded(metadata.get("scope"))).get("name") or metadata.get("scope.name")),
     )
     if observation.get("level") == "ERROR":
         span.error = string(first(observation, "statusMessage", "status_message")) or "failed"
     kind, output = string(observation.get("type")).upper(), decoded(observation.get("output"))
     # Older SDKs gave tools no type of their own.
     is_tool_message = obj(output).get("type") == "tool" and "tool_call_id" in output
-    tool = string(attributes.get("gen_ai.tool.name"))
+    tool = string(first(attributes, *TOOL_NAMES))
     if kind == "GENERATION":
         span.kind = "model"
         try:
             span.reply = _generation(observation, attributes)
         except RecordError as error:
             raise RecordError(f"the observation {span.name[:80]!r} ({span.id}): {error}") from None
-    elif kind == "TOOL" or tool or is_tool_message:
-        call_id = first(attributes, "gen_ai.tool.call.id", "ai.toolCall.id")
-        span.result = observation.get("output")
-        name = tool or span.name.removeprefix("running tool: ").removeprefix("execute_tool ")
-        if not name.startswith("(merged"):
-            set_call(span, name, call_id, observation.get("input"), attributes)
+    elif kind == "TOOL" or tool or is_tool_message or "ai.toolCall" in span.name:
+        read_tool(span, tool, attributes, observation.get("input"), observation.get("output"))
     elif kind == "AGENT":
         span.kind = "agent"
     return span

@@ -68,7 +68,8 @@ def _in_batches(batches: Json) -> Iterator[TraceSpan]:
     for batch in objects(batches):
         resource = _attributes(obj(batch.get("resource")).get("attributes"))
         for scope in objects(first(batch, *_SCOPES)):
-            yield from (_span(span, resource) for span in objects(scope.get("spans")))
+            about = {"scope": first(scope, "scope", "instrumentationLibrary")}
+            yield from (_span(about | span, resource) for span in objects(scope.get("spans")))
 
 
 def _trace_id(span: Fields) -> str | None:
@@ -86,6 +87,7 @@ def _span(given: Fields, resource: Fields, logs: Sequence[Fields] = ()) -> Trace
         seconds(first(given, "endTimeUnixNano", "end_time_unix_nano", "end_time")),
         resource | attributes,
         setting="",
+        scope=string(obj(given.get("scope")).get("name") or attributes.get("otel.scope.name")),
     )
     status = {"status_code": given.get("status_code")} | obj(given.get("status"))
     if first(status, "code", "status_code") in _FAILED:

@@ -15,6 +15,9 @@ from shadowlane.transcripts._parts import add_part
 _MESSAGE_KEYS = ("messages", "contents", "input")
 _SYSTEM_KEYS = ("system", "instructions", "systemInstruction", "system_instruction")
 _USAGE_KEYS = ("usage", "usageMetadata", "usage_metadata")
+_SERIALISED = re.compile(
+    r"""\s*(?:\[*\s*\{\s*["']|\[?\w+\(\w+=|content=["'\[])"""
+)  # JSON, or a repr
 _CALLS_IN_TEXT = re.compile(
     r"""(tool_?calls|function_?call)["']?\s*[:=]\s*(\[\s*[^\s\]]|\{|Function)"""
     r"""|["'](tool[_-]call|tool_?use|function_call)["']\s*[,}]""",
@@ -70,7 +73,11 @@ def is_response(record: Fields) -> bool:
 def reply_of(response: Json) -> ChatMessage:
     """The turn in a response: a whole body, a message, a list of messages or parts, or text."""
     response = decoded(response)
-    if isinstance(response, str) and _CALLS_IN_TEXT.search(response):
+    if (
+        isinstance(response, str)
+        and _SERIALISED.match(response)
+        and _CALLS_IN_TEXT.search(response)
+    ):
         raise RecordError(
             "a model's output holds tool calls and is not whole JSON: if it was cut short, raise "
             "OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT; if it is a Python object's repr, record it as JSON"

@@ -8,10 +8,8 @@ from shadow_core import RecordError
 from shadow_core.record import Json
 from shadow_core.run import Call, Run, RunError, Turn
 from shadow_core.wire.shapes import obj
-from shadowlane.transcripts._calls import not_understood
 from shadowlane.transcripts._forms import ChatMessage, Fields, ToolResult, Transcript
 from shadowlane.transcripts._rejections import says_it_failed
-from shadowlane.transcripts._text import written_call
 
 _INPUT_TOKENS = (
     *("prompt_tokens", "input_tokens", "promptTokens", "inputTokens", "request_tokens"),
@@ -49,13 +47,10 @@ def run_of(run_id: str, transcript: Transcript, error_pattern: re.Pattern[str]) 
 
 
 def _refuse_lost_calls(messages: list[ChatMessage]) -> None:
-    """A run without calls matches any other, so nothing in it may point to one."""
+    """A result without a call shows that the export left the calls out."""
     has_turn = False  # before the first, a result may be left from a trimmed history
     for number, message in enumerate(messages, 1):
-        if message.role == "assistant":
-            has_turn = True
-            if written := written_call(message.text):
-                raise not_understood(f"message {number}: the text at {written!r}")
+        has_turn |= message.role == "assistant"
         if has_turn and message.results:
             raise RecordError(
                 f"message {number} is a tool's result, and no message holds its call: export the "

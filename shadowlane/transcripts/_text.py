@@ -13,14 +13,6 @@ from shadowlane.transcripts._forms import Fields, first
 
 _CALL_TYPES = ("tool_use", "tool_call", "tool-call", "function", "function_call")
 _REPR = re.compile(r"\[?(ResponseFunctionToolCall|(Beta)?(ToolUse|Text|Thinking)Block)\(")
-_WRITTEN_CALL = re.compile(
-    r"<(tool_call|function_calls|tool_use)>|<function=|<invoke name=|\[TOOL_CALLS\]"
-    r"|\b\w*(ToolCall|ToolUseBlock|FunctionCall|ToolCallPart)\(\s*\w+="
-    r"""|["']type["']: ?["'](tool_use|tool[_-]call|function_call)["']"""
-    r"""|["'](toolUse|functionCall|function_call)["']: ?\{|["']tool_calls["']: ?\[\s*\{"""
-    r"|^Action: .+\n+Action Input:",
-    re.MULTILINE,
-)
 
 
 def parts_in(text: str) -> list[Fields] | None:
@@ -31,12 +23,6 @@ def parts_in(text: str) -> list[Fields] | None:
         return None
     is_text = all(part.keys() == {"text"} or part.get("type") == "text" for part in parts)
     return parts if is_text or any(map(_is_call_or_result, parts)) else None
-
-
-def written_call(text: str) -> str | None:
-    """The start of what looks like a tool call in a model's text."""
-    found = _WRITTEN_CALL.search(text)
-    return found[0].split("\n")[0][:40] if found else None
 
 
 def _is_call_or_result(part: Fields) -> bool:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from shadow_core import RecordError
+from shadow_core.arguments import ArgumentRules, same_arguments
 from shadow_core.record import Json
 from shadow_core.run import AskedCall
 from shadow_core.wire.shapes import obj
@@ -22,6 +23,7 @@ class TraceSpan:
     fields: Fields  # what `--pair-by` may name
     setting: str  # what turns on the recording of its content
     kind: Literal["model", "tool", "agent", "log", "other"] = "other"
+    scope: str = ""  # the instrumentor, where the export names it
     conversation: str | None = None
     error: str | None = None
     reply: ChatMessage | None = None  # of a model; None where content was not recorded
@@ -41,7 +43,7 @@ def trace_transcript(spans: list[TraceSpan]) -> Transcript | None:
     by_id = {span.id or str(number): span for number, span in enumerate(spans)}
     spans = sorted(by_id.values(), key=lambda span: (span.start, span.kind != "model"))
     turns = {id(span) for span in _turns(spans, by_id)}
-    steps = [span for span in spans if span.kind == "tool" or id(span) in turns]
+    steps = _once([span for span in spans if id(span) in turns or _is_own_call(span, by_id)])
     whole = None if turns else next(filter(None, (span.whole() for span in spans)), None)
     if not steps and not whole:
         return None
@@ -57,9 +59,7 @@ def trace_transcript(spans: list[TraceSpan]) -> Transcript | None:
             answered = [*_answers(span, unanswered), *_answers(span, waiting)]
             turn = _model_step(span, waiting, is_first=not messages)
             messages += [ChatMessage("tool", results=answered), *turn]
-        elif not any(
-            outer.call and _is_same_call(outer.call, span) for outer in _callers(span, by_id)
-        ):
+        else:
             messages += _tool_step(span, waiting, unanswered)
     if whole:  # no model was asked exactly this, so it has no prompt
         messages.append(ChatMessage("assistant", whole.text, results=whole.results, prompt=[]))
@@ -112,9 +112,73 @@ def _callers(span: TraceSpan, by_id: dict[str, TraceSpan]) -> Iterator[TraceSpan
             return
 
 
-def _is_same_call(call: AskedCall, span: TraceSpan) -> bool:
+def _is_own_call(span: TraceSpan, by_id: dict[str, TraceSpan]) -> bool:
     """Two libraries may each trace one call, the one span inside the other."""
-    return span.call is not None and call.tool == span.call.tool
+    if span.kind != "tool" or span.call is None:
+        return False
+    return not any(each.call and each.call.tool == span.call.tool for each in _callers(span, by_id))
+
+
+def _once(steps: list[TraceSpan]) -> list[TraceSpan]:
+    """Two instrumentors may also trace one call side by side. The fuller span counts.
+
+    One instrumentor's spans are always separate calls, however alike and simultaneous.
+    """
+    calls: list[list[TraceSpan]] = []  # the spans of each
+    running: list[list[TraceSpan]] = []
+    for span in steps:
+        running = [call for call in running if max(each.end for each in call) >= span.start]
+        if same := next((c for c in running if all(_are_twins(each, span) for each in c)), None):
+            same.append(span)
+        else:
+            calls.append([span])
+            running.append(calls[-1])
+
+    def fullness(span: TraceSpan) -> tuple[object, ...]:
+        has_usage = bool(span.reply and span.reply.usage)
+        return span.error is not None, span.result is not None, has_usage, span.start
+
+    kept = {id(max(call, key=fullness)) for call in calls}
+    return [span for span in steps if id(span) in kept]
+
+
+def _are_twins(one: TraceSpan, other: TraceSpan) -> bool:
+    shorter, longer = sorted((one, other), key=lambda span: span.end - span.start)
+    is_within = 0 < longer.start <= (shorter.start + shorter.end) / 2 <= longer.end
+    if one.kind != other.kind or not is_within:
+        return False
+    if (one.scope, one.name, one.setting) == (other.scope, other.name, other.setting):
+        return False
+    if one.call and other.call:
+        is_bare = not (one.has_arguments and other.has_arguments)
+        return _is_one_call(one.call, other.call, is_bare)
+    if not (one.reply and other.reply):
+        return bool(one.error and other.error)
+    ours, theirs = one.reply, other.reply
+    short, long = sorted((each.model or "" for each in (ours, theirs)), key=len)
+    asked = {_last_question(ours), _last_question(theirs)} - {""}
+    return (
+        len(ours.calls) == len(theirs.calls)
+        and all(map(_is_one_call, ours.calls, theirs.calls))
+        and (bool(ours.calls) or ours.text.split() == theirs.text.split())
+        and short in long  # one names the model as it was asked for, and one as it answered
+        and len(asked) < 2
+    )
+
+
+def _is_one_call(one: AskedCall, other: AskedCall, is_bare: bool = False) -> bool:
+    if one.id and other.id:
+        return (one.id, one.tool) == (other.id, other.tool)
+    return one.tool == other.tool and (is_bare or _same_arguments(one, other))
+
+
+def _same_arguments(one: AskedCall, other: AskedCall) -> bool:
+    return same_arguments(one.arguments, other.arguments, ArgumentRules())
+
+
+def _last_question(reply: ChatMessage) -> str:
+    asked = (each.text for each in reversed(reply.prompt or ()) if each.role == "user")
+    return "".join(next(filter(None, asked), "").split())
 
 
 def _turns(spans: list[TraceSpan], by_id: dict[str, TraceSpan]) -> list[TraceSpan]:
@@ -171,9 +235,11 @@ def _tool_step(
     ran = span.call
     same = [call for call in waiting if call.tool == ran.tool]
     by_id = [call for call in waiting if ran.id and call.id == ran.id]
-    equal = [call for call in same if call.arguments == ran.arguments]
+    equal = [call for call in (same if ran.tool else waiting) if _same_arguments(call, ran)]
     asked = next(iter(by_id or equal or same), None)
     if asked is None:
+        if not ran.tool:
+            raise _no_content(span, "the tool's name")
         if not span.has_arguments:
             raise _no_content(span, "the tool's arguments")
         result = ToolResult(ran.id, ran.tool, span.result, span.error is not None)

@@ -127,9 +127,6 @@ def test_a_call_that_a_user_pasted_and_an_answer_in_json_are_text(save):
 @pytest.mark.parametrize(
     ("text", "more", "named"),
     [
-        ('<tool_call>{"name": "refund"}</tool_call>', {}, "<tool_call>"),
-        ("Action: refund\nAction Input: 20", {}, "Action: refund"),
-        ("ToolUseBlock(id='c', input={'amo", {}, "ToolUseBlock"),
         (DONE, {"steps": [{"toolCalls": [{"toolName": "refund", "input": AMOUNT}]}]}, "'steps'"),
         (DONE, {"messages": [USER, CHAT[3], CHAT[2]]}, "message 3 is a tool's result"),
     ],
@@ -137,6 +134,19 @@ def test_a_call_that_a_user_pasted_and_an_answer_in_json_are_text(save):
 def test_a_run_whose_calls_would_be_lost_is_refused(save, text, more, named):
     with pytest.raises(ShadowlaneError, match=named):
         runs(save({"messages": [USER, {"role": "assistant", "content": text}]} | more))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '<tool_call>{"name": "refund"}</tool_call>',
+        "A ReAct agent writes:\nAction: Python REPL\nAction Input: 1 + 1",
+        "I will change it.\n\n```bash\nrm -r project\n```",
+    ],
+)
+def test_an_action_that_is_written_in_an_answer_is_text(save, text):
+    (run,) = runs(save({"messages": [USER, {"role": "assistant", "content": text}]}))
+    assert (run.calls, run.answer) == ([], text)
 
 
 def test_a_list_of_messages_on_each_line_is_a_run_on_each_line(save):

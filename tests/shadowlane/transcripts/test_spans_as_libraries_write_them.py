@@ -179,3 +179,84 @@ def test_a_tools_arguments_may_be_python_and_a_moved_output_may_not_be_cut(tmp_p
     cut = moved("Refund", '{"generations": [[{"message": {"tool_calls": [{"name": "ref')
     with pytest.raises(ShadowlaneError, match="cut short"):
         read(tmp_path, [span("a", {}), log("a", cut), tool])
+
+
+def observed(name, kind="TOOL", attributes=None, **fields):
+    about = {"id": "o", "traceId": "t", "type": kind, "name": name, "startTime": "2026-01-01"}
+    return about | {"metadata": {"attributes": attributes or {}}} | fields
+
+
+VERCEL = {"ai.toolCall.name": "refund", "ai.toolCall.args": '{"amount": 20}'}
+GIVEN = {"input": {"amount": 20}}
+
+
+@pytest.mark.parametrize(
+    "observation",
+    [
+        observed("ai.toolCall", attributes=VERCEL, **GIVEN),
+        observed("support:ai.toolCall", "SPAN", VERCEL),
+        observed("ai.toolCall", attributes=json.dumps(VERCEL)),
+        observed("ai.toolCall", attributes={"ai": {"toolCall": {"name": "refund"}}}, **GIVEN),
+        observed("ai.toolCall", metadata={f"attributes.{k}": v for k, v in VERCEL.items()}),
+        observed("ai.toolCall refund", "SPAN", **GIVEN),
+        observed("RefundTool._run", attributes={"tool.name": "refund"}, **GIVEN),
+    ],
+)
+def test_a_langfuse_tool_is_named_for_the_tool_and_not_for_the_librarys_step(tmp_path, observation):
+    assert calls(read(tmp_path, [observation])) == REFUNDED
+
+
+def test_a_tools_span_without_its_name_takes_that_of_the_models_call_or_is_refused(tmp_path):
+    asked = observed("chat", "GENERATION", id="g", output={"role": "assistant", "parts": [REFUND]})
+    assert calls(read(tmp_path, [asked, observed("ai.toolCall", **GIVEN)])) == REFUNDED
+    with pytest.raises(ShadowlaneError, match="without the tool's name"):
+        read(tmp_path, [observed("ai.toolCall", **GIVEN)])
+
+
+def exported(*instrumentors):
+    """Each is a scope, a suffix for its spans' names, and its spans' times and attributes."""
+    scopes = [
+        {
+            "scope": {"name": scope},
+            "spans": [
+                span(f"{scope}{suffix}{n}", given, name=given["gen_ai.operation.name"] + suffix)
+                | {"start_time": start, "end_time": end}
+                for n, (start, end, given) in enumerate(spans)
+            ],
+        }
+        for scope, suffix, spans in instrumentors
+    ]
+    return {"resourceSpans": [{"scopeSpans": scopes}]}
+
+
+def refunding(call=REFUND, lag=0):
+    ran = TOOL | {"input.value": json.dumps(call["arguments"]), "output.value": "ok"}
+    steps = (100, 200, chat(call)), (300, 400, ran), (500, 600, after())
+    return [(start + lag, end + lag // 2, attributes) for start, end, attributes in steps]
+
+
+@pytest.mark.parametrize("lag", [0, 4, -4])
+@pytest.mark.parametrize("other", [("openai", ""), ("langchain", " of OpenAI")])
+@pytest.mark.parametrize("call", [REFUND, REFUND | {"id": None}])
+def test_two_instrumentors_side_by_side_trace_one_call(tmp_path, lag, other, call):
+    file = read(tmp_path, exported(("langchain", "", refunding()), (*other, refunding(call, lag))))
+    assert (calls(file), len(file.runs["t"].run.turns)) == (REFUNDED, 2)
+
+
+@pytest.mark.parametrize(
+    "instrumentors",
+    [
+        [("langchain", "", refunding(REFUND | {"id": None}) * 2)],
+        [("langchain", "", refunding() * 2), ("openai", "", refunding(lag=2) * 2)],
+        [("langchain", "", refunding()), ("openai", "", refunding(REFUND | {"id": "b"}))],
+        [("langchain", "", refunding()), ("openai", "", refunding(lag=2000))],
+    ],
+)
+def test_two_calls_that_are_alike_stay_two(tmp_path, instrumentors):
+    assert calls(read(tmp_path, exported(*instrumentors))) == REFUNDED * 2
+
+
+def test_an_answer_that_quotes_a_call_is_no_output_that_was_cut_short(tmp_path):
+    text = 'The response has "tool_calls": [{"name": ...}] in it.'
+    file = read(tmp_path, [observed("chat", "GENERATION", output=text)])
+    assert file.runs["t"].run.answer == text
