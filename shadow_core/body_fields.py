@@ -5,14 +5,20 @@ import json
 import re
 from collections.abc import Callable
 from typing import NamedTuple
-from urllib.parse import parse_qsl, urlencode
+from urllib.parse import quote_plus, unquote_plus
 
 from shadow_core.markup import with_elements, with_parts
 from shadow_core.record import Json
-from shadow_core.secret_names import Secrecy, is_pair, names_of, secrecy
+from shadow_core.secret_names import Secrecy, is_pair, names_of, parameter_names, secrecy
 
 _HOLDS_CREDENTIALS = re.compile(r"(?i)credential|cookie")
-_DESCRIBES = re.compile(r"(?i)(?:name|user|email|domain|path|type|id|provider|host|ur[il]|region)$")
+_DESCRIBES = re.compile(
+    r"(?i)(?:name|user|email|domain|path|type|id|provider|host|ur[il]|region|scopes?|status)$"
+)
+_FORM = re.compile(r"[\w.%\[\]+-]{1,100}=[^\r\n]*\s*")
+_STRICT_FORM = re.compile(r"(?:[\w.%\[\]+-]{1,100}=[^\s&]*+&)++[\w.%\[\]+-]{1,100}=[^\s&]*+")
+_FORM_FIELD = re.compile(r"(?<![^&])([^&=]*+)=([^&]*)")
+_MULTIPART = re.compile(r"(?i)\s*--[^\r\n]{1,80}\r?\ncontent-")
 _IN_SCHEMA = frozenset(["type", "$ref", "anyOf", "oneOf", "allOf"])
 _CARD_DIGITS = re.compile(r"(?:\d[ -]?){13,19}")
 _GRAPHQL_ARGUMENT = re.compile(r'\b(\w{1,64})(\s{0,4}:\s{0,4}")((?:[^"\\\n]|\\.){1,4096})(?=")')
@@ -42,7 +48,10 @@ _TOP = Field()
 
 
 def in_body(body: bytes, content_type: str, visit: Visit) -> bytes:
-    """JSON, JSON Lines, events, a form, multipart or XML. Other text is one nameless field."""
+    """JSON, JSON Lines, events, a form, multipart or XML. Other text is one nameless field.
+
+    The text itself tells its format, since clients leave the content type out or get it wrong.
+    """
     text = body.decode(errors="surrogateescape")
     start = text.lstrip("\ufeff \t\r\n")[:1]
 
@@ -53,19 +62,33 @@ def in_body(body: bytes, content_type: str, visit: Visit) -> bytes:
         swapped = named(names, plain := html.unescape(value))
         return value if swapped == plain else html.escape(swapped)
 
-    if "multipart/" in content_type:
+    if "multipart/" in content_type or _MULTIPART.match(text):
         new = with_parts(text, named)
     elif start == "<":
         new = with_elements(text, escaped)
-    elif "urlencoded" in content_type and start not in ("{", "["):  # curl calls JSON that too
-        fields = parse_qsl(text, keep_blank_values=True, errors="surrogateescape")
-        swapped = [(name, named([name], value)) for name, value in fields]
-        new = text if swapped == fields else urlencode(swapped, errors="surrogateescape")
+    elif _FORM.fullmatch(text) or ("urlencoded" in content_type and start not in ("{", "[")):
+        new = _in_form(text, visit)  # curl calls JSON that too
     elif (whole := _in_json_text(text, visit, _TOP)) is not None:
         new = whole
     else:
         new = "\n".join(_in_line(line, visit) for line in text.split("\n"))
     return body if new == text else new.encode(errors="surrogateescape")
+
+
+def _in_form(text: str, visit: Visit) -> str:
+    def plain(part: str) -> str:
+        return unquote_plus(part, errors="surrogateescape")
+
+    bare = text.rstrip("\r\n")
+    fields = {plain(name): plain(value) for name, value in _FORM_FIELD.findall(bare)}
+
+    def field(found: re.Match[str]) -> str:
+        names, value = parameter_names(fields, plain(found[1])), plain(found[2])
+        if (new := str(in_json(value, visit, _TOP.inner(names)))) == value:
+            return found[0]
+        return f"{found[1]}={new if ' ' in found[2] else quote_plus(new, errors='surrogateescape')}"
+
+    return _FORM_FIELD.sub(field, bare) + text[len(bare) :]
 
 
 def _in_line(line: str, visit: Visit) -> str:
@@ -74,7 +97,7 @@ def _in_line(line: str, visit: Visit) -> str:
 
 
 def in_json(value: Json, visit: Visit, field: Field = _TOP) -> Json:
-    """A copy, with each text and whole number visited, also in JSON that a text holds."""
+    """A copy, with each text and whole number visited, also in JSON or a form in a text."""
     if isinstance(value, dict):
         # In a tool's schema, `password` describes a parameter.
         return {
@@ -94,6 +117,8 @@ def in_json(value: Json, visit: Visit, field: Field = _TOP) -> Json:
         inner = None if field.secrecy is Secrecy.CERTAIN else _in_json_text(value, visit, field)
         if inner is None and field.name == "query":
             value = _in_graphql(value, visit)
+        if inner is None and not field.secrecy and _STRICT_FORM.fullmatch(value):
+            value = _in_form(value, visit)
         return visit(field, value) if inner is None else inner
     return visit(field, value) if type(value) is int else value
 

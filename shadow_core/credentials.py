@@ -5,7 +5,13 @@ import re
 from typing import TYPE_CHECKING
 from urllib.parse import unquote_plus
 
-from shadow_core.secret_names import looks_secret, names_a_secret, names_a_session
+from shadow_core.secret_names import (
+    PLACEHOLDER,
+    looks_secret,
+    names_a_secret,
+    names_a_session,
+    parameter_names,
+)
 from shadow_core.traffic import Headers
 
 if TYPE_CHECKING:  # they load pydantic, which an agent that only judges names does not need
@@ -60,6 +66,8 @@ class Credentials:
         """Without its secret parameters, and otherwise exactly as it was."""
         if "=" not in target:
             return target
+        if "code=" in target and self._query("code") is None:
+            target = _without_oauth_code(target)
         path, mark, query = target.partition("?")
         cleaned = _IN_PATH.sub(self._parameter, path) + _IN_QUERY.sub(self._parameter, mark + query)
         if "\0" not in cleaned:
@@ -86,3 +94,11 @@ class Credentials:
             return False
         # A session id may log a user in, but where it names the conversation a replay needs it.
         return False if names_a_session(name) and key not in self._conversation else None
+
+
+def _without_oauth_code(target: str) -> str:
+    """A placeholder takes its place, since the route requires one."""
+    fields = {name: unquote_plus(value) for _, name, value in _IN_QUERY.findall(target)}
+    if "code" not in fields or not parameter_names(fields, "code", target.partition("?")[0])[1:]:
+        return target
+    return re.sub(r"(?<=[?&;#])code=[^&;#]*", f"code={PLACEHOLDER}", target)

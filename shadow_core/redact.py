@@ -39,6 +39,7 @@ _SECRETS = [
         (("whsec_",), r"\bwhsec_[A-Za-z0-9+/=]{20,}"),
         (("eyJ",), r"(?<![\w-])eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*"),
         (("earer ",), r"(?<=[Bb]earer )(?=[\w.~+/-]{0,200}\d)[\w.~+/-]{16,}=*"),
+        (("Stand",), r"Stand-?in1\d{7}x*"),  # of a secret on the tape, which a shadow may give out
         (("://",), r"(?<=://)[^\s/:@\"]{0,200}:[^\s/@\"]{1,200}(?=@)"),
         (("PRIVATE KEY",), r"-----BEGIN [A-Z ]*PRIVATE KEY-----[^-]*(?:-----END [A-Z ]*-----)?"),
     ]

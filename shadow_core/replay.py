@@ -156,6 +156,7 @@ class Envelope(Record):
     known_tools: KnownTools | None = None  # None: no tool stops the replay
     model_endpoints: list[str] = field(default_factory=list)  # that the config lists
     serves_user: bool = False  # a read-only stage may give the response to a user
+    stand_ins: list[str] = field(default_factory=list)  # from the primary's run
 
     def seal(self) -> bytes:
         """Compressed, so that a catch-all route cannot mistake it for the request inside."""

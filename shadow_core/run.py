@@ -230,6 +230,7 @@ class Run(Record):
     response: Response | None = None  # the worker adds it
     follow_ups: list[FollowUp] = field(default_factory=list)  # their turns are not in `turns`
     continued: "Run | None" = None  # of the primary: the control's follow-ups from where it stopped
+    stand_ins: list[str] = field(default_factory=list)  # of the secrets that only this run held
 
     @property
     def tokens(self) -> int | None:

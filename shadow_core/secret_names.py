@@ -3,7 +3,7 @@
 import enum
 import functools
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from urllib.parse import unquote_plus
 
 PLACEHOLDER = "shadowlane-placeholder"  # in a replay, for a credential of a header or a query
@@ -24,7 +24,7 @@ _CERTAIN = (
     "|card (?:number|num|no)|social security number|(?:pw|user|token|key) hash"
 )
 _CERTAIN_WORDS = "pwd|pw|otp|totp|pin|jwt|cvv|cvc|ssn|fa code"  # only as words: not `spin`
-_MAYBE = "token|authorization|credentials?|cookies?|connection string"
+_MAYBE = "token|authorization|credentials?|cookies?|connection string|(?:authorization|o?auth) code"
 _MAYBE_WORDS = "pass|auth|bearer|salt"
 _SUFFIXES = (
     "confirmation|confirm|again|repeat|verify|old|new|current|value|plain|text|string|raw|hash"
@@ -62,6 +62,16 @@ _PAIR_NAMES = frozenset(
 )
 _PAIR_VALUES = frozenset(
     ["value", "values", "val", "parametervalue", "fieldvalue", "attributevalue"]
+)
+# `code` is also a coupon, an error or a program, so its neighbours and its form decide.
+_OF_OAUTH = frozenset(["granttype", "redirecturi", "codeverifier", "sessionstate", "iss"])
+_OAUTH_PATH = re.compile(r"(?i)callback|auth|oidc|sso|log-?in|sign-?in")
+_CODE = re.compile(r"[\w.~+/=%|:*!$#-]{8,}")
+_RANDOM = re.compile(r"(?=.*[a-z])(?=.*\d|(?:[^A-Z]*[A-Z]){6}).{12}")
+_UNBROKEN = re.compile(r"[A-Za-z\d]{20}|^4(?:/|%2F)0")  # the second is Google's
+# Text that each known form of key holds.
+_KEY_HINTS = (
+    r"\bsk-|k_(?:live|test)_|A[KS]IA|AIza|gh[pos]_|github_pat_|xox.-|whsec_|eyJ|earer |E KEY-"
 )
 
 
@@ -114,10 +124,20 @@ def looks_secret(value: str) -> bool:
     return _CREDENTIAL.match(value) is not None
 
 
+def parameter_names(fields: Mapping[str, object], key: str, path: str = "") -> list[str]:
+    """The key, and `oauth_code` after a `code` that can be exchanged for a token."""
+    if key not in ("code", "Code") or not _CODE.fullmatch(code := str(fields[key])):
+        return [key]
+    beside = {plain_name(str(name)) for name in fields}
+    is_likely = beside & {"state", "clientid"} or _UNBROKEN.search(code)
+    is_oauth = beside & _OF_OAUTH or _OAUTH_PATH.search(path) or (is_likely and _RANDOM.match(code))
+    return [key, "oauth_code"] if is_oauth else [key]
+
+
 def names_of(fields: dict[str, object], key: str) -> list[str]:
     """What a value is called: its key, and in a pair of a name and a value, that name too."""
     if key.lower().replace("_", "") not in _PAIR_VALUES:
-        return [key]
+        return parameter_names(fields, key)
     beside = (v for k, v in fields.items() if str(k).lower().replace("_", "") in _PAIR_NAMES)
     return [key, *(name for name in beside if isinstance(name, str))]
 
@@ -134,13 +154,28 @@ def may_hold_secret(text: str | bytes, is_json: bool = False) -> bool:
 
     With `is_json` it is faster still, and passes over what is not a field of JSON.
     """
-    if not text.isascii():
-        text = (text.encode(errors="replace") if isinstance(text, str) else text).translate(_ASCII)
-    anywhere, in_keys, in_other_json = _searches()
-    return (not is_json or in_keys(text) or in_other_json(text)) and anywhere(text)
+    text = _as_ascii(text)
+    anywhere, in_keys, in_other_json, in_parameters, in_userinfo, _ = _searches()
+    if _AT in text and in_userinfo(text):
+        return True
+    if is_json and not (in_keys(text) or in_other_json(text)):
+        return _EQUALS in text and in_parameters(text)
+    return anywhere(text)
+
+
+def output_may_hold_secret(text: bytes) -> bool:
+    """Like `may_hold_secret`, and also true for a known form of key inside other text."""
+    text = _as_ascii(text)
+    return may_hold_secret(text) or _searches()[-1](text)
+
+
+def _as_ascii(text: str | bytes) -> bytes:
+    data = text.encode(errors="replace") if isinstance(text, str) else text
+    return data if data.isascii() else data.translate(_ASCII)
 
 
 _ASCII = bytes(range(128)) + b"?" * 128
+_AT, _EQUALS = b"@="  # as numbers, which `in` finds fastest
 
 
 @functools.cache
@@ -152,13 +187,18 @@ def _searches() -> list[Callable[[str | bytes], bool]]:
     gap = r"(?:[0-9_.+/ \[\]-]|%5[BDbd]){0,3}"
     names = f"{_CERTAIN}|{_MAYBE}|{_CERTAIN_WORDS}|{_MAYBE_WORDS}|t?otp code".replace(" ", gap)
     name = rf"(?i:{names})(?:{gap}(?i:{_SUFFIXES}))*(?:[0-9_\]?* -]|%5[Dd])*"
-    end = r"""(?:[\\"'<>]|%22|%5[Cc]|\s{0,4}[:=]|\s+[A-Za-z:]+=)"""
+    end = r"""(?:[\\"'<>]|%22|%5[Cc]|%3[Dd]|\s{0,4}[:=]|\s+[A-Za-z:]+=)"""
     value = r"""["=>\n](?:sk-|eyJ|(?i:bearer|basic)[ +])|%22(?:sk-|eyJ)"""
     card = r'(?i:card)\\*":\s?\{'  # whose `number` is a secret
+    code = r"""[Cc]ode(?:\\*["']\s?:\s?\\*["']|=|%3[Dd])[^\s"'&]{8}"""
+    form = r"%3[Aa]%2[Ff]%2[Ff][^\s&]*%40"  # a URL's password in a form
     patterns = (
-        f"{name}{end}|{value}|{card}",
-        rf'(?:{name}|(?i:val|values?|card)|"query)\\*":',
+        f"{name}{end}|{value}|{card}|{code}|{form}",
+        rf'(?:{name}|(?i:val|values?|card)|"query|"[Cc]ode)\\*":',
         r'"(?:sk-|eyJ|[Bb]earer |[Bb]asic | :)|\\u0022|\[(?:\s|\\n)*\[(?:\s|\\n)*\\*"',
+        rf"(?:{name}|[?&#;]code|u0026code)=",
+        r'//[^\s/"]+@|/\\/[^\s/"]+@',
+        _KEY_HINTS,
     )
     schemas = (core_schema.str_schema(pattern=p.replace(r"\s", "[[:space:]]")) for p in patterns)
     return [SchemaValidator(schema).isinstance_python for schema in schemas]

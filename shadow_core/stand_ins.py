@@ -1,48 +1,57 @@
-"""Replaces the secrets in a request and its response, and the same values in its run.
+"""Replaces the secrets in a request, its response and its run.
 
 Each secret gets a stand-in of its own that has its shape, so that a replay passes the app's
-validation, matches the tape, and still shows if a candidate passes on the wrong one. Stand-ins are
-numbered in the order found. So they tell nothing of the value, and a gateway and an agent arrive at
-the same ones without a shared key.
+validation, matches the tape, and still shows if a candidate passes on the wrong one. Those of the
+bodies are numbered in the order found. So they tell nothing of the value, and a gateway and an
+agent arrive at the same ones without a shared key. A secret that only the run holds gets a
+`tape_stand_in`.
 """
 
 import dataclasses
 import json
 import re
 import zlib
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import TypeVar
-from urllib.parse import parse_qsl, quote, quote_plus, unquote
+from urllib.parse import parse_qsl, unquote
 
 from shadow_core.body_fields import Field, Visit, in_body, in_json
 from shadow_core.errors import RecordError
 from shadow_core.record import Json
 from shadow_core.run import Run
+from shadow_core.secret_finder import (
+    PLAIN_WORD,
+    SecretFinder,
+    credentials_in,
+    may_be_credential,
+    run_may_hold_secret,
+)
 from shadow_core.secret_names import (
     PLACEHOLDER,
-    Secrecy,
-    is_harmless,
-    is_secret_field,
-    looks_secret,
     may_hold_secret,
-    names_a_session,
+    names_a_secret,
+    parameter_names,
     plain_name,
 )
+from shadow_core.secret_shapes import (
+    as_pattern,
+    is_spelt_in,
+    spellings,
+    stand_in,
+    tape_stand_in,
+)
 from shadow_core.sent_requests import ModelRequests, as_text, digest_of
+from shadow_core.text_secrets import Found, in_output, in_urls
 from shadow_core.traffic import Request, Response, decoded_body, header
 
 MOST_BYTES = 64 * 2**20  # that a compressed body is expanded to
 Message = TypeVar("Message", Request, Response)
 
-_SHORTEST, _SHORTEST_IN_TEXT, _SHORTEST_ANYWHERE = 3, 4, 8  # a short value recurs by chance
-_LONGEST = 64  # of a stand-in
+_SHORTEST_IN_TEXT = 4  # a short value recurs by chance
 _MOST_SOUGHT = 4096  # characters of secrets that are looked for inside other text
 _FIRST_OF_RESPONSE = 51
 _JSON_STARTS = (b"{", b"[", b"data:", b"event:")
-_SCHEME = re.compile(r"(?i)(?:bearer|basic|token) (?=\S+$)")
-_PLAIN_WORD = re.compile(r"\W?[A-Z]?[a-z]{0,15}\W?")
-_UUID = re.compile(r"(?i)[\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12}")
-_NUMBER = re.compile(r"[0-9][0-9 -]*|[0-9a-fA-F]{16,}")
+_LONG_WORD = re.compile(r"[\w.~+-]{20,}")
 
 
 class StandIns:
@@ -53,24 +62,35 @@ class StandIns:
 
     def __init__(self, request: Request, response: Response, keep: Collection[str] = ()) -> None:
         self._keep = keep
+        self._finder = SecretFinder(keep)
+        self._messages = request, response
+        self._target = ""
+        self._other_headers: list[bytes] = []
+        self._in_place: dict[str, str] = {}  # secrets, by the text around them
         self._in_headers: list[str] = []
         self._by_secret: dict[str, str] = {}
+        self._spellings: dict[str, str] = {}
+        self._words: set[str] = set()  # URLs' passwords that mean something else elsewhere
+        self._is_crowded = False
         self._in_response: dict[str, list[str]] = {}  # secrets, by their field's name
+        self._pattern: re.Pattern[str] | None = None
         self._number = 1
         self._find_in(request, {})
         self._number = max(self._number, _FIRST_OF_RESPONSE)
         self._find_in(response, self._in_response)
-        self._spellings: dict[str, str] = {}
-        self._pattern: re.Pattern[str] | None = None
 
     def __bool__(self) -> bool:
         return bool(self._by_secret)
 
     def add_query(self, target: str) -> None:
         """The copy has lost these parameters, but the primary's run may still hold their values."""
-        query = target.partition("?")[2]
-        for name, value in parse_qsl(query) if query and may_hold_secret(query) else ():
-            if is_secret_field(name) and (secret := self._secret_in(Field().inner([name]), value)):
+        self._target = target
+        path, _, query = target.partition("?")
+        fields = parse_qsl(query) if query and may_hold_secret(query) else []
+        by_name = dict(fields)
+        for name, value in fields:
+            field = Field().inner(parameter_names(by_name, name, path))
+            if field.secrecy and (secret := self._finder.whole_secret(field, value)):
                 self._by_secret.setdefault(secret, PLACEHOLDER)
 
     def add_headers(self, fields: Iterable[Sequence[bytes]], *bodies: Request | Response) -> None:
@@ -79,21 +99,82 @@ class StandIns:
         credentials: list[str] = []
         for field in fields:
             name, value = field[-2].decode("latin-1"), field[-1].decode("latin-1")
-            found = [] if plain_name(name) in self._keep else [*_credentials_in(name, value)]
+            found = [] if plain_name(name) in self._keep else [*credentials_in(name, value)]
             credentials += found
             others += [] if found else [field[-1]]
         # What the copy holds elsewhere must stay on the tape, since a replay will use it.
+        self._other_headers = others.copy()
         others += map(_decoded, bodies) if credentials else ()
         self._in_headers = [c for c in credentials if not any(c.encode() in o for o in others)]
 
     def written(self, run: Run | bytes) -> bytes:
-        """The JSON of `run(run)`. Most runs hold no secret, and are only searched."""
+        """The run's JSON, without its secrets. Most runs hold none, and are only searched."""
         data = run if isinstance(run, bytes) else run.to_json()
         for credential in self._in_headers:
             if credential.encode() in data:
                 self._by_secret.setdefault(credential, PLACEHOLDER)
                 self._pattern = None
-        return self.run(Run.from_json(data)).to_json() if self else data
+        is_suspect = run_may_hold_secret(data)
+        if not (self or is_suspect):
+            return data
+        parsed = Run.from_json(data)
+        if is_suspect:
+            self._add_tape(parsed)
+        return self._swap_run(parsed).to_json() if self else data
+
+    def _add_tape(self, run: Run) -> None:
+        """A secret that the copy holds anyway, as in what the user typed, stays for the replay."""
+        found = [each for each in self._finder.in_run(run) if each.secret not in self._by_secret]
+        copied = self._copied(run) if found else ""
+        for each in dict.fromkeys(found):
+            if not is_spelt_in(copied, each.in_place or each.secret):
+                self._add(each, tape_stand_in(each.secret))
+                run.stand_ins.append(self._by_secret[each.secret])
+        run.stand_ins = list(dict.fromkeys(run.stand_ins))
+
+    def _copied(self, run: Run) -> str:
+        path, _, query = self._target.partition("?")
+        parameters = [
+            value
+            for name, value in parse_qsl(query)
+            if not names_a_secret(name) or plain_name(name) in self._keep
+        ]
+        parts = [*map(_decoded, self._messages), *self._other_headers]
+        kind = header(self._messages[1].headers, "content-type") or ""
+        in_pieces = (
+            [turn.text for turn in run.turns] if re.search("stream|ndjson|jsonl", kind) else []
+        )
+        texts = (part.decode(errors="replace").replace("\\/", "/") for part in parts)
+        return "\n".join([unquote(path), *parameters, *texts, *in_pieces])
+
+    def follow_tape(self, primary: Run, shadow: Run) -> None:
+        """A secret of the shadow's own, such as an API key, gets the stand-in that the tape has.
+
+        Another secret stays as it is, for the diff to see.
+        """
+        listed = set(primary.stand_ins)
+        found = self._finder.in_run(shadow) if listed else []
+
+        def note(field: Field, value: str | int) -> str | int:
+            """The primary may have known a key by a name that it does not have here."""
+            found.extend(Found("", word) for word in _LONG_WORD.findall(str(value)))
+            return value
+
+        in_json([call.arguments for call in shadow.calls] if listed else None, note)
+        if found := [
+            e for e in found if e.secret not in listed and tape_stand_in(e.secret) in listed
+        ]:
+            held = {each.secret for each in self._finder.in_run(primary)}
+            for each in (each for each in found if each.secret not in held):
+                self._add(each, tape_stand_in(each.secret))
+
+    def _add(self, found: Found, replacement: str) -> None:
+        if found.in_place and (
+            found.secret not in self._by_secret or found.secret in self._in_place.values()
+        ):
+            self._in_place[found.in_place] = found.secret
+        self._by_secret.setdefault(found.secret, replacement)
+        self._pattern = None
 
     def follow(self, primary: "StandIns", run: Run) -> None:
         """For a shadow's response: what it has where the primary's has a stand-in, becomes that.
@@ -116,29 +197,14 @@ class StandIns:
             return
 
         def note(field: Field, value: str | int) -> str | int:
-            if secret := self._secret_in(field, value):
-                by_name.setdefault(field.name, []).append(secret)
-                if secret not in self._by_secret:
-                    self._by_secret[secret] = _stand_in(secret, self._number)
-                    self._number += 1
+            for found in self._finder.in_value(field, value):
+                by_name.setdefault(field.name, []).append(found.secret)
+                is_new = found.secret not in self._by_secret
+                self._add(found, stand_in(found.secret, self._number))
+                self._number += is_new
             return value
 
         _visited(message, body, note)
-
-    def _secret_in(self, field: Field, value: str | int) -> str | None:
-        text = str(value)
-        secret = text[scheme.end() :] if (scheme := _SCHEME.match(text)) else text
-        if field.secrecy is Secrecy.CERTAIN:
-            is_folder = field.name == "pwd" and text.startswith(("/", "~/"))
-            is_secret = len(secret.strip()) >= _SHORTEST and not is_folder
-        elif field.secrecy is Secrecy.MAYBE and not field.is_streamed:
-            is_secret = _may_be_credential(secret)
-        else:
-            is_secret = (
-                looks_secret(text) and _may_be_credential(secret) and not is_harmless(field.name)
-            )
-        is_kept = secret == PLACEHOLDER or plain_name(field.name) in self._keep
-        return secret if is_secret and not is_kept else None
 
     def message(self, message: Message) -> Message:
         """A copy with stand-ins, or the message itself if it holds no secret."""
@@ -157,41 +223,56 @@ class StandIns:
         if field.name in ("role", "type") or plain_name(field.name) in self._keep:
             return value  # whatever someone's password is
         if isinstance(value, str):
-            return self.text(value)
+            return self._by_secret.get(value, "") * bool(field.secrecy) or self.text(value)
         digits = str(value)
         is_secret = field.secrecy or len(digits) >= _SHORTEST_IN_TEXT
-        stand_in = self._by_secret.get(digits, "")
-        return int(stand_in) if is_secret and stand_in.isdecimal() else value
+        swapped = self._by_secret.get(digits, "")
+        return int(swapped) if is_secret and swapped.isdecimal() else value
 
     def text(self, text: str, plain_words: bool = True) -> str:
-        if text in self._by_secret:
+        pattern = self._sought()
+        if text in self._by_secret and text not in self._words:
             return self._by_secret[text]
 
         def swap(found: re.Match[str]) -> str:
-            is_left = not plain_words and _PLAIN_WORD.fullmatch(found[0])
+            is_left = not plain_words and PLAIN_WORD.fullmatch(found[0])
             return found[0] if is_left else self._spellings[found[0]]
 
-        return self._sought().sub(swap, text)
+        if self._is_crowded:  # the pattern had no room for some, so they are found again
+            for each in (*in_urls(text), *in_output(text)):
+                if new := self._by_secret.get(each.secret):
+                    old = each.in_place or each.secret
+                    text = text.replace(old, f":{new}@" if each.in_place else new)
+        return pattern.sub(swap, text)
 
     def _sought(self) -> re.Pattern[str]:
         if self._pattern is None:
-            room = _MOST_SOUGHT
-            for secret, stand_in in self._by_secret.items():
-                if _SHORTEST_IN_TEXT <= len(secret) <= room:
+            room, self._spellings = _MOST_SOUGHT, {}
+            self._words = {e for e in self._in_place.values() if not may_be_credential(e)}
+            sought = {e: new for e, new in self._by_secret.items() if e not in self._words}
+            for place, secret in self._in_place.items():
+                sought |= (
+                    {place: f":{self._by_secret[secret]}@"} if secret in self._by_secret else {}
+                )
+            self._is_crowded = sum(map(len, sought)) > room
+            for secret, replacement in sought.items():
+                if (len(secret) >= _SHORTEST_IN_TEXT or secret in self._in_place) and len(
+                    secret
+                ) <= room:
                     room -= len(secret)
-                    self._spellings |= dict.fromkeys(_spellings(secret), stand_in)
+                    self._spellings |= dict.fromkeys(spellings(secret), replacement)
             longest_first = sorted(self._spellings, key=len, reverse=True)
-            self._pattern = re.compile("|".join(map(_as_pattern, longest_first)) or "(?!)")
+            self._pattern = re.compile("|".join(map(as_pattern, longest_first)) or "(?!)")
         return self._pattern
 
-    def _value(self, value: Json) -> Json:
+    def value(self, value: Json) -> Json:
         return in_json(value, self._swap)
 
     def run(self, run: Run) -> Run:
         """A copy with stand-ins in all that the run was given and said. Names stay."""
-        if not self:
-            return run
-        run = Run.from_json(run.to_json())
+        return self._swap_run(Run.from_json(run.to_json())) if self else run
+
+    def _swap_run(self, run: Run) -> Run:
         for call in run.calls:
             self._swap_fields(call, "arguments", "result", "impact")
             self._swap_fields(call.raised, "message", "details")
@@ -215,7 +296,7 @@ class StandIns:
 
     def _swap_fields(self, record: object, *names: str) -> None:
         for name in names if record else ():
-            setattr(record, name, self._value(getattr(record, name)))
+            setattr(record, name, self.value(getattr(record, name)))
 
     def _model_requests(self, requests: ModelRequests, changed_turns: set[int]) -> None:
         """Digests are made again, since a guess at a password could be checked against one."""
@@ -227,7 +308,7 @@ class StandIns:
                 fields = setup.parameters, system, setup.tools, setup.layout
                 setup.digest = digest_of(as_text([setup.endpoint, setup.model, *fields]))
         for message in requests.messages:
-            if message.text and (value := self._value(message.value)) != message.value:
+            if message.text and (value := self.value(message.value)) != message.value:
                 message.text = as_text(value)
                 message.digest = digest_of(message.text)
         for sent in requests.sent:
@@ -240,6 +321,13 @@ class StandIns:
                 streamed = zlib.decompress(sent.response).decode(errors="replace")
                 if sent.turn in changed_turns or self.text(streamed) != streamed:
                     sent.response = None
+
+
+def as_on_tape(primary: Run, shadow: Run) -> StandIns:
+    """What gives a shadow's own secrets the stand-ins that they have in the primary's run."""
+    stand_ins = StandIns(Request("", ""), Response(0))
+    stand_ins.follow_tape(primary, shadow)
+    return stand_ins
 
 
 def _decoded(message: Request | Response) -> bytes:
@@ -257,64 +345,3 @@ def _visited(message: Request | Response, body: bytes, visit: Visit) -> bytes:
         return in_body(body, (header(message.headers, "content-type") or "").lower(), visit)
     except (RecursionError, ValueError):  # it cannot be written again, so it is not kept
         return b""
-
-
-def _credentials_in(header_name: str, value: str) -> Iterator[str]:
-    """Narrower than what the copy drops, since `X-Auth-User` may decide what the agent does."""
-    if header_name.lower() == "cookie":
-        cookies = (each.strip().partition("=") for each in value.split(";"))
-        values = [
-            text.strip('"')
-            for name, _, text in cookies
-            if is_secret_field(name) or names_a_session(name) or looks_secret(text)
-        ]
-    elif is_secret_field(header_name) or (looks_secret(value) and not is_harmless(header_name)):
-        values = [value.strip().rpartition(" ")[2]]
-    else:
-        return
-    yield from filter(_may_be_credential, dict.fromkeys([*values, *map(unquote, values)]))
-
-
-def _may_be_credential(text: str) -> bool:
-    return (
-        len(text) >= _SHORTEST_ANYWHERE
-        and not _PLAIN_WORD.fullmatch(text)
-        and (" " not in text or "=" in text)  # as in a list of cookies
-        and any(map(str.isalnum, text))
-    )
-
-
-def _stand_in(secret: str, number: int) -> str:
-    if _UUID.fullmatch(secret):
-        return f"00000000-0000-4000-8000-{number:012}"
-    if _NUMBER.fullmatch(secret) and len(secret) <= _LONGEST:
-        count = sum(map(str.isalnum, secret))
-        digits = iter(_digits(count, number))
-        return "".join(next(digits) if each.isalnum() else each for each in secret)
-    # With a symbol only if the secret has one, and padded so that base64 still decodes.
-    is_base64 = re.fullmatch(r"[A-Za-z0-9+/=]+", secret)
-    text = f"Standin{number}" if is_base64 else f"Stand-in{number}"
-    length = max(len(text), min(len(secret), _LONGEST))
-    return text.ljust(length + -length % 4 * bool(is_base64), "x")
-
-
-def _digits(count: int, number: int) -> str:
-    if not 13 <= count <= 19:
-        return str(10**count - 1 - number % 10 ** max(1, count - 1))
-    start = f"4{number:0{count - 2}}"  # a card's number, with its check digit
-    doubled = (int(d) * (2 - i % 2) for i, d in enumerate(reversed(start)))
-    return start + str(-sum(sum(divmod(each, 10)) for each in doubled) % 10)
-
-
-def _spellings(secret: str) -> Iterable[str]:
-    """As it is, and as JSON, Python's `repr` and a URL write it."""
-    raw = secret.encode(errors="replace")
-    quoted = json.dumps(secret), json.dumps(secret, ensure_ascii=False), repr(secret)
-    return {secret, *(each[1:-1] for each in quoted), quote(raw, safe=""), quote_plus(raw)}
-
-
-def _as_pattern(spelling: str) -> str:
-    text = re.escape(spelling)
-    if len(spelling) >= _SHORTEST_ANYWHERE and not spelling.isalpha() and not spelling.isdecimal():
-        return text
-    return rf"{text}(?<![\w-]{text})(?<!\d\.{text})(?![\w]|[.-]\d)"

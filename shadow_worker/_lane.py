@@ -9,7 +9,7 @@ from shadow_core.answers import read_response
 from shadow_core.capture import Captured
 from shadow_core.replay import Envelope, Replayed
 from shadow_core.run import Run, RunError
-from shadow_core.stand_ins import StandIns
+from shadow_core.stand_ins import StandIns, as_on_tape
 from shadow_core.traffic import Request, Response
 from shadow_store.config import ServiceConfig
 from shadow_store.status import Spend
@@ -103,6 +103,10 @@ class Lane:
 
 def _with_stand_ins(replayed: Replayed, capture: Captured, config: ServiceConfig) -> Replayed:
     """A secret that the shadow made itself, such as a login's token, equals the primary's."""
+    if capture.primary.stand_ins and (own := as_on_tape(capture.primary, replayed.run)):
+        replayed = Replayed(
+            own.run(replayed.run), replayed.response and own.message(replayed.response)
+        )
     request, keep = capture.mirrored.request, config.mirror.kept_names
     if not replayed.response or not StandIns(Request("", ""), replayed.response, keep):
         return replayed

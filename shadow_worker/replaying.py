@@ -129,6 +129,7 @@ class ReplayStep:
             self._max_turns(capture.primary),
             self._config.mirror.max_body,
             caller=capture.primary.caller,
+            stand_ins=capture.primary.stand_ins,
         )
 
     def _max_turns(self, primary: Run) -> int:

@@ -10,8 +10,9 @@ from shadow_core.arguments import ArgumentRules, normalise, same_arguments, scop
 from shadow_core.errors import RecordError
 from shadow_core.record import Json
 from shadow_core.replay import Envelope, ToolPolicy
-from shadow_core.run import Call
+from shadow_core.run import Call, Run
 from shadow_core.same_as import stands_for
+from shadow_core.stand_ins import as_on_tape
 
 _NO_POLICY = ToolPolicy()
 _RANDOM_ID = r"(?=.*\d)[\w:.-]{8,}|[\w-]{20,}"
@@ -32,6 +33,7 @@ class Tape:
         self.held: list[tuple[str, Any]] = []  # this run's saves: name and arguments
         self.run_wrote = False
         self._request = envelope.request
+        self._primary = Run("", calls=envelope.tape, stand_ins=envelope.stand_ins)
         self._minted: dict[str, str] = {}  # an id that this run made up: the primary's in its place
         self._live_reads = envelope.live_reads
         self._policies = {
@@ -110,11 +112,19 @@ class Tape:
         same = (self.calls[index] for index in (*self._matches(name, arguments), *mapped))
         return any(call.kind == "write" and not call.only_reads for call in same)
 
+    def _as_taped(self, arguments: Json) -> Json:
+        """A key from the agent's own settings is on the tape as its stand-in."""
+        if not self._primary.stand_ins:
+            return arguments
+        own = as_on_tape(self._primary, Run("", calls=[Call("", arguments)]))
+        return own.value(arguments) if own else arguments
+
     def _stands_for(self, name: str, arguments: Json) -> list[tuple[str, Json]]:
         return stands_for(name, arguments, self.policy(name).same_as)
 
     def _counterparts(self, name: str, arguments: Json) -> list[list[tuple[int, int]]]:
         """For each call that this one stands for: the entries that hold it, and where."""
+        arguments = self._as_taped(arguments) if self._has_mappings else arguments
         return [
             [
                 (index, place)
@@ -218,7 +228,7 @@ class Tape:
         return self._by_tool.get(self.group(name), [])
 
     def _matches(self, name: str, arguments: Json) -> list[int]:
-        rules = self.policy(name).rules
+        rules, arguments = self.policy(name).rules, self._as_taped(arguments)
         if name not in self._alike:
             self._alike[name] = {}
             for index in self.entries(name):
@@ -291,7 +301,9 @@ class Tape:
         """Whether this run has saved just what the primary had saved before that call."""
         theirs = [self.calls[entry] for entry in self._before(self._saves, index)]
         return len(theirs) == len(own_saves) and all(
-            same_arguments(a.arguments, self._renamed(b.arguments), self.policy(a.tool).rules)
+            same_arguments(
+                a.arguments, self._renamed(self._as_taped(b.arguments)), self.policy(a.tool).rules
+            )
             for a, b in zip(theirs, own_saves, strict=True)
         )
 

@@ -192,6 +192,7 @@ NO_EVIDENCE = {
     "Run.mode": "the door refuses a run that is not a shadow's",
     "Run.stopped_for": "the door refuses such a run, and the verdict names the tool",
     "Run.uncovered": "only format 2 has it, and the door refuses such a run too",
+    "Run.stand_ins": "they give a shadow's own secrets the tape's form before the diff",
     "Run.unlisted_models": "the door refuses such a run, and the verdict names the endpoint",
     "Run.earlier_thinking": "it only tells the worker why a model may have refused a request",
     "Run.resumes": "it only leads the worker to the request that paused",
