@@ -13,6 +13,7 @@ from shadowlane.verdict.reports import Format, FormatOption, JsonOption, chosen_
 if TYPE_CHECKING:
     from shadowlane.backtest.candidates import CandidateFlags
     from shadowlane.backtest.results import BacktestResult
+    from shadowlane.backtest.run import Backtest
     from shadowlane.config import Config
 
 INTERRUPTED_STATUS = 130
@@ -62,7 +63,9 @@ def backtest(
     ] = None,
     estimate: Annotated[bool, typer.Option("--estimate", help="Replay nothing.")] = False,
     whole_window: Annotated[bool, typer.Option("--all", help="Go on past a verdict.")] = False,
-    fresh: Annotated[bool, typer.Option("--fresh", help="Use no kept replay.")] = False,
+    fresh: Annotated[
+        bool, typer.Option("--fresh", help="Use no replay of an earlier backtest.")
+    ] = False,
     trials: Annotated[
         int | None, typer.Option(min=1, max=32, help="Replays of each capture, on each side.")
     ] = None,
@@ -91,11 +94,13 @@ def backtest(
     from shadowlane.backtest import reports, session
     from shadowlane.backtest._groups import GroupField
     from shadowlane.backtest._progress import estimate_line, run_with_progress, tell
-    from shadowlane.backtest._sending import send
+    from shadowlane.backtest._sending import check_hub, send
     from shadowlane.backtest.candidates import CandidateFlags
     from shadowlane.backtest.config import parse_budget
     from shadowlane.backtest.kept import labels_path
     from shadowlane.backtest.run import INTERRUPTED, Backtest, BacktestOptions
+    from shadowlane.cli.hub_client import HubClient
+    from shadowlane.examples.files import ExampleFiles
     from shadowlane.logs import configure_logging
     from shadowlane.review.labels.offline import LabelsFile
     from shadowlane.verdict.reports.forms import write_out
@@ -129,6 +134,8 @@ def backtest(
     options = BacktestOptions(
         limit, at_once, whole_window, fresh, groups, with_bounds(accept or ()), file
     )
+    if client := HubClient(hub, config) if report and not estimate else None:
+        check_hub(client, settings.name)
 
     async def run(test: Backtest) -> "BacktestResult | None":
         async with test.connected():
@@ -149,29 +156,39 @@ def backtest(
                 test = Backtest(settings, traffic, contenders, options)
                 if (result := asyncio.run(run(test))) is None:
                     return
-            if result.stopped != INTERRUPTED:
-                traffic.uses.add(facts, len(contenders))
+            has_ended = result.stopped != INTERRUPTED
+            if label and not report and has_ended:
+                test.label(result)
+            examples = test.examples(result)
+            every = [example for each in examples for example in each.values()]
+            ExampleFiles(settings).keep(reversed(every))  # the first is the last to make room
+            try:
+                reports.show(result, form)
+            finally:  # a reader that closes the pipe, as `head` does, must not cost the results
+                if html:
+                    reports.write_html(html, result, examples)
+                if cases:
+                    _write_cases(test, settings, cases)
+                if client and has_ended:
+                    page = send(result, reversed(every), test.standings if label else (), client)
+                    tell(f"Sent to {page}")
+                if has_ended:
+                    traffic.uses.add(facts, len(contenders))
+                test.delivered()
     except (KeyboardInterrupt, asyncio.CancelledError):
         tell(INTERRUPTED)
         raise typer.Exit(INTERRUPTED_STATUS) from None
-    if label and not report and result.stopped != INTERRUPTED:
-        test.label(result)
-    try:
-        reports.show(result, form)
-    finally:  # a reader that closes the pipe, as `head` does, must not cost the results
-        if html:
-            reports.write_html(html, result, [each.examples for each in test.standings])
-        if cases:
-            from shadowlane.cases.writing import cases_of, write_cases
-
-            worse = (pair for each in test.standings for pair in each.sitting.worse())
-            found = cases_of(worse, settings)
-            write_cases(*found, cases, False, lambda line, _: tell(line), "delete it to replace it")
-        if report and result.stopped != INTERRUPTED:
-            tell(f"Sent to {send(result, test.standings if label else (), hub, config)}")
     if result.stopped == INTERRUPTED:
         raise typer.Exit(INTERRUPTED_STATUS)
     raise typer.Exit(result.exit_status)
+
+
+def _write_cases(test: "Backtest", settings: "Config", folder: Path) -> None:
+    from shadowlane.backtest._progress import tell
+    from shadowlane.cases.writing import cases_of, write_cases
+
+    found = cases_of((pair for each in test.standings for pair in each.sitting.worse()), settings)
+    write_cases(*found, folder, False, lambda line, _: tell(line), "delete it to replace it")
 
 
 def _config(

@@ -15,7 +15,6 @@ from diffing import (
     as_if_live,
     rank,
     read_accepts,
-    sizes_of,
     suggestions,
 )
 from shadow_core.config.policy import Policy
@@ -25,18 +24,18 @@ from shadow_core.traffic import Mirrored
 from shadow_store.config import ServiceConfig
 from shadow_store.skips import explain_skip, note_skips
 from shadow_store.status import Pair
-from shadow_store.stored import Scrubber, StoredComparison, redactor_of
+from shadow_store.stored import Scrubber, redactor_of
 from shadow_store.stray_writes import stray_writes
 from shadow_worker.code_facts import CodeChanges, Facts
 from shadow_worker.prompt_watch import PromptWatch, sighting_of
 from shadow_worker.replaying import Lane, Weighed
+from shadowlane.backtest._examples import Differing
 from shadowlane.backtest._groups import GroupField, GroupTally, differs, without_details
 from shadowlane.backtest.results import CandidateResult, RunAverages, Spent
 from shadowlane.review.labels.offline import Sitting
 from shadowlane.review.labels.sent import SentEvidence
 from shadowlane.verdict.changes import Sightings
 
-_MOST_EXAMPLES = 30
 _RECHECK_GROWTH = 1.02  # a verdict takes milliseconds, so it is not read after every conversation
 
 
@@ -81,7 +80,8 @@ class Standing:
         self.decided = False
         self.trouble: str | None = None  # why it cannot be replayed on any more
         self.has_differed = False
-        self.examples: dict[str, StoredComparison] = {}  # redacted; the first of each finding
+        self.is_mixed = False  # its replays are of two prompts or models, so none may be resumed
+        self.differing = Differing(config.data_dir)
         self._config = config
         self._accepts, self._accepted = accepted, read_accepts(accepted).keys()
         self._tally = EvidenceTally(config, status)
@@ -109,22 +109,16 @@ class Standing:
         # The window may span many of the primary's processes, which is no news.
         seen = sighting_of(mirrored, replace(weighed.reference, process=None), run)
         if seen and self._prompts.see(seen) == "changed":
+            self.is_mixed = True
             self.trouble = (
                 "a new process of it asks another model, or has another prompt, than earlier "
                 "replays did: run the backtest again with --fresh"
             )
             return
         self._code |= weighed.code
-        is_new = any(
-            finding.key not in self._tally.totals
-            or not self._tally.totals[finding.key].candidate
-            or not self._tally.totals[finding.key].sizes.keys() >= {*sizes_of(finding)}
-            for finding in comparison.candidate_diff.findings
-        )
         pair = Pair(weighed.reference.version, run.version, run.build, "", 0)
         stored = partial(self._scrubber.stored, comparison, mirrored, pair)
-        if is_new and len(self.examples) < _MOST_EXAMPLES:
-            self.examples[comparison.id] = stored()
+        self.differing.add(comparison, stored)
         self.sitting.offer(weighed.evidence, stored)
         self._tally.add(weighed.evidence)
         self._sightings.add(weighed.reference, run, weighed.control)
@@ -148,6 +142,7 @@ class Standing:
     def end_conversation(self, may_decide: bool) -> None:
         self._tally.close_conversations()
         self.sitting.end_conversations()
+        self.differing.end_conversation()
         if may_decide and self.status.compared >= self._next_check:
             self._next_check = self.status.compared * _RECHECK_GROWTH
             self.decided = self.verdict().verdict != "wait"

@@ -4,19 +4,22 @@ import contextlib
 import hashlib
 import json
 import math
+import secrets
 import sqlite3
 import time
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
 from shadow_core.capture import Captured
 from shadow_core.errors import RecordError, ShadowlaneError
 from shadow_core.replay import Envelope
-from shadow_core.run import Run
+from shadow_core.run import Run, Turn
+from shadow_core.traffic import Mirrored
 from shadow_store.archive.keys import find_keys
 from shadow_store.config import AgentConfig, ServiceConfig
 from shadow_store.data_dir import private_file, private_folder
+from shadow_store.stored import StoredComparison
 from shadow_worker.replaying import Lane, fails_unlike
 
 _WEEK = 7 * 86400
@@ -25,6 +28,7 @@ PRAGMA auto_vacuum = FULL; PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMA
 PRAGMA secure_delete = ON;
 CREATE TABLE IF NOT EXISTS runs (key UNIQUE, owner, conversation, captured, expires, sealed);
 CREATE INDEX IF NOT EXISTS owners ON runs (owner) WHERE owner IS NOT NULL;
+CREATE TABLE IF NOT EXISTS unfinished (backtest, key, fresh, expires, UNIQUE (backtest, key));
 """
 
 
@@ -57,7 +61,8 @@ class KeptReplays:
                 private_file(self._path)
             self._db = sqlite3.connect(self._path, timeout=30, isolation_level=None)
             self._db.executescript(_SCHEMA)
-            self._db.execute("DELETE FROM runs WHERE expires < ?", (time.time(),))
+            for table in ("runs", "unfinished"):
+                self._db.execute(f"DELETE FROM {table} WHERE expires < ?", (time.time(),))
 
     def get(self, key: bytes) -> Run | None:
         with self._errors():
@@ -67,9 +72,10 @@ class KeptReplays:
         except RecordError:  # under another key, say, so it is replayed again
             return None
 
-    def put(self, key: bytes, owner: bytes | None, capture: Captured, run: Run) -> None:
+    def put(
+        self, key: bytes, owner: bytes | None, seen: Mirrored | StoredComparison, run: Run
+    ) -> None:
         """A run with an `owner` lasts until `drop` is called for it."""
-        seen = capture.mirrored
         expires = seen.at + self._keep if self._keep < math.inf else time.time() + _WEEK
         row = key, owner, seen.conversation, seen.at, expires, self._keys.seal(run.to_json(), 1)
         with self._errors():
@@ -79,6 +85,23 @@ class KeptReplays:
         """Returns how many runs it had."""
         with self._errors():
             return self._db.execute("DELETE FROM runs WHERE owner IS ?", (owner,)).rowcount
+
+    def note_made(self, backtest: bytes, key: bytes, fresh: bool) -> None:
+        """Until `end`, this run is known to be that backtest's own."""
+        row = backtest, key, fresh, time.time() + _WEEK
+        with self._errors():
+            self._db.execute("INSERT OR REPLACE INTO unfinished VALUES (?, ?, ?, ?)", row)
+
+    def has_made(self, backtest: bytes, key: bytes, fresh: bool = False) -> bool:
+        """With `fresh`, only if it did so under `--fresh`."""
+        query = "SELECT 1 FROM unfinished WHERE backtest = ? AND key = ? AND fresh >= ?"
+        with self._errors():
+            return self._db.execute(query, (backtest, key, fresh)).fetchone() is not None
+
+    def end(self, backtest: bytes) -> None:
+        with self._errors():
+            self._db.execute("DELETE FROM unfinished WHERE backtest = ?", (backtest,))
+        self.drop(backtest)
 
     def forget(self, key: bytes) -> bool:
         with self._errors():
@@ -119,13 +142,16 @@ class KeptByLane:
         fresh: bool = False,
         drops_thinking: bool = False,
     ) -> None:
-        """Give it to `lane.kept` after the first handshake. `fresh` replaces what is kept."""
+        """Give it to `lane.kept` after the first handshake.
+
+        With `fresh`, it uses only what this backtest has made under `fresh`, before it was stopped.
+        """
         config, about = replays.config, lane.watch.last
         assert about is not None
         self.used = 0
         self._replays = replays
         self._fresh = fresh
-        self._made_now: set[bytes] = set()
+        self._backtest = secrets.token_bytes(16)
         self._lasts = lane.side == "control"
         self.about = about.version, about.build
         tools = {name: policy.to_dict() for name, policy in config.tool_policies().items()}
@@ -135,8 +161,18 @@ class KeptByLane:
         dropped = ["thinking"] if drops_thinking else []
         self._owner = _digest([lane.side, *made_of, agent.headers, agent.env, *dropped])
 
+    @staticmethod
+    def together(lanes: "Collection[KeptByLane]") -> bytes:
+        """Make them one backtest, which goes on whenever the same lanes meet, until its `end`."""
+        backtest = _digest([sorted(each._owner.hex() for each in lanes)])
+        for each in lanes:
+            each._backtest = backtest
+        return backtest
+
     def get(self, capture: Captured, envelope: Envelope, trial: int) -> Run | None:
-        run = None if self._fresh else self._replays.get(self._key(envelope, trial))
+        key = self._key(envelope, trial)
+        may_use = not self._fresh or self._replays.has_made(self._backtest, key, fresh=True)
+        run = self._replays.get(key) if may_use else None
         self.used += run is not None
         return run
 
@@ -145,12 +181,13 @@ class KeptByLane:
             # An outage must not outlive its backtest. Within one it stays, or resuming would
             # give a candidate another try at just the requests that it failed.
             lasts = self._lasts and not fails_unlike(run, capture.primary)
-            self._made_now.add(key := self._key(envelope, trial))
-            self._replays.put(key, None if lasts else self._owner, capture, run)
+            key = self._key(envelope, trial)
+            self._replays.put(key, None if lasts else self._owner, capture.mirrored, run)
+            self._replays.note_made(self._backtest, key, self._fresh)
 
     def forget_earlier(self, envelope: Envelope, trial: int) -> bool:
         key = self._key(envelope, trial)
-        return key not in self._made_now and self._replays.forget(key)
+        return not self._replays.has_made(self._backtest, key) and self._replays.forget(key)
 
     def finish(self) -> None:
         """Drop what was only kept for resuming."""
@@ -174,6 +211,24 @@ class KeptByLane:
             responses = [zlib.crc32(each.response or b"") for each in offer.requests.sent]
             parts += [offer.turns, offer.ignore, responses]
         return _digest(parts)
+
+
+class KeptReplies:
+    """What the judge said of each pair, until the backtest ends."""
+
+    def __init__(self, replays: KeptReplays, backtest: bytes, judge: str) -> None:
+        self._replays, self._backtest, self._judge = replays, backtest, judge
+
+    def get(self, pair: StoredComparison) -> list[Turn] | None:
+        run = self._replays.get(self._key(pair))
+        return run.turns if run else None
+
+    def put(self, pair: StoredComparison, turns: list[Turn]) -> None:
+        self._replays.put(self._key(pair), self._backtest, pair, Run(pair.id, turns=turns))
+
+    def _key(self, pair: StoredComparison) -> bytes:
+        runs = pair.comparison.primary, pair.comparison.candidate
+        return _digest([self._judge, pair.id, *(run.to_dict() for run in runs)])
 
 
 def _digest(parts: list[object]) -> bytes:

@@ -67,6 +67,8 @@ class CandidateResult(Record):
     skipped: dict[str, int] = field(default_factory=dict)
     groups: list[GroupResult] = field(default_factory=list)
     changed: WhatChanged | None = None
+    # The ids of those that were kept, by the key of a finding, a theme or a review item.
+    examples: dict[str, list[str]] = field(default_factory=dict)
 
     @property
     def off_tape_share(self) -> float | None:

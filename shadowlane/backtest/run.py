@@ -21,17 +21,19 @@ from shadow_worker.model_runs import changes_the_prompt, tools_offered_in
 from shadow_worker.replaying import Lane, ReplayStep, Weighed
 from shadow_worker.targets import Skip
 from shadow_worker.tool_kinds import write_tools
+from shadowlane.backtest._examples import examples_of
 from shadowlane.backtest._groups import GroupField
 from shadowlane.backtest._notes import limits_of
 from shadowlane.backtest._spending import Estimate, Spending
 from shadowlane.backtest._standing import Standing
 from shadowlane.backtest.candidates import Contender, lane_for
 from shadowlane.backtest.config import SpendLimit
-from shadowlane.backtest.kept import KeptByLane
+from shadowlane.backtest.kept import KeptByLane, KeptReplies
 from shadowlane.backtest.passes import rules_of
 from shadowlane.backtest.results import BacktestResult, Spent
 from shadowlane.backtest.session import Traffic
 from shadowlane.config import Config
+from shadowlane.examples.records import Example
 from shadowlane.judge.offline import OfflineJudge
 from shadowlane.review.labels.offline import LabelsFile, Sitting
 
@@ -78,6 +80,7 @@ class Backtest:
         self._options = options
         self._replays = traffic.kept
         self._kept: dict[Lane, KeptByLane] = {}
+        self._name = b""  # the same when it is resumed
         self._control: Lane | None = None
         self._door = Door.of(config)
         self._slots = asyncio.Semaphore(options.concurrency)
@@ -109,6 +112,10 @@ class Backtest:
                 for lane, (_, name, agent) in zip(lanes, agents, strict=True):
                     kept = KeptByLane(self._replays, lane, name, agent, self._options.fresh, drops)
                     lane.kept = self._kept[lane] = kept
+                self._name = KeptByLane.together(self._kept.values())
+                if self._judge:
+                    judge = self._judge.config.digest
+                    self._judge.kept = KeptReplies(self._replays, self._name, judge)
                 self._set_up(lanes)
                 yield
 
@@ -209,6 +216,21 @@ class Backtest:
             themes = result.candidates[number].verdict.themes
             result.candidates[number] = each.result(self._spent(each.lane), self.stopped)
             result.candidates[number].verdict.themes = themes
+
+    def examples(self, result: BacktestResult) -> list[dict[str, Example]]:
+        """Each candidate's, by comparison. Call it once: it notes their ids in `result`."""
+        found = []
+        for number, each in enumerate(self.standings):
+            with contextlib.closing(each.differing) as differing:
+                found.append(examples_of(result.id, number, result.candidates[number], differing))
+        return found
+
+    def delivered(self) -> None:
+        """The result is where it was asked for, so a backtest that has ended needs no resuming."""
+        if not self.stopped and not any(each.trouble for each in self.standings):
+            for kept in self._kept.values():
+                kept.finish()
+            self._replays.end(self._name)
 
     def _active(self) -> list[Standing]:
         return [each for each in self.standings if each.is_active]
@@ -335,9 +357,8 @@ class Backtest:
         config = self._config
         if not self._active() or self.done == self.window.facts.captures:
             self.stopped = None
-        if not self.stopped and not any(each.trouble for each in self.standings):
-            for kept in self._kept.values():
-                kept.finish()
+        if any(each.is_mixed for each in self.standings):
+            self._replays.end(self._name)
         result = BacktestResult(
             uuid.uuid4().hex[:12],
             time.time(),

@@ -21,6 +21,7 @@ from shadowlane.backtest.candidates import Contender
 from shadowlane.backtest.kept import KeptReplays, backtests_folder
 from shadowlane.backtest.window import Window
 from shadowlane.config import Config
+from shadowlane.examples.files import ExampleFiles
 from shadowlane.launcher.agents import reachable
 
 # A laptop or a CI job lacks the variables that these sections name.
@@ -105,7 +106,8 @@ def opened(
 
 def _kept(config: Config, archive: Archive | None) -> KeptReplays:
     kept = KeptReplays(config, archive.keep if archive else math.inf)
-    kept.erase(archive.erased(Scan()) if archive else {})
+    kept.erase(erased := archive.erased(Scan()) if archive else {})
+    ExampleFiles(config).erase(erased)
     return kept
 
 

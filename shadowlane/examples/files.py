@@ -6,7 +6,7 @@ import tempfile
 import time
 import zlib
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Protocol
 
@@ -62,6 +62,13 @@ class ExampleFiles:
     def all(self) -> Iterator[Example]:
         with self._errors():
             yield from filter(None, map(self._read, sorted(self.folder.glob(f"*{_SUFFIX}"))))
+
+    def erase(self, erased: Mapping[str, float]) -> None:
+        """`erased` gives the time up to which each conversation is erased."""
+        for example in self.all() if erased else ():
+            until = erased.get(example.conversation or "")
+            if until is not None and all(each.at <= until for each in example.exchanges[:1]):
+                self.drop(example.id)
 
     def drop(self, id: str) -> None:
         with self._errors():

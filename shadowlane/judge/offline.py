@@ -2,9 +2,11 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
+from typing import Protocol
 
 from diffing import ANSWERS, JudgeOpinion, Verdict
 from shadow_core.run import Turn
+from shadow_store.stored import StoredComparison
 from shadowlane.judge._asking import BUDGET_SPENT
 from shadowlane.judge._client import ask, http_client, most_tokens
 from shadowlane.judge._comparing import has_enough, questions_about, read_comparison
@@ -17,12 +19,21 @@ from shadowlane.review.labels.offline import Entry, Sitting
 _MOST_FAILED = 10  # pairs in a row, after which it is not asked again
 
 
+class Replies(Protocol):
+    """Where a command that may be stopped and run again keeps what it has paid for."""
+
+    def get(self, pair: StoredComparison) -> list[Turn] | None: ...
+
+    def put(self, pair: StoredComparison, turns: list[Turn]) -> None: ...
+
+
 class OfflineJudge:
     """One command may spend judge.tokens_per_day."""
 
     def __init__(self, config: JudgeConfig) -> None:
         self.config = config
         self.tokens = 0
+        self.kept: Replies | None = None
         self._client = http_client(config)
         self._trouble = ""
         self._failed = 0
@@ -72,10 +83,14 @@ class OfflineJudge:
         )
 
     async def _compare(self, sitting: Sitting, entry: Entry) -> None:
-        asked = questions_about(entry.stored(), Writer(self.config), sitting.policy)
-        if (turns := await self.ask(asked)) is None:
+        pair = entry.stored()
+        turns = self.kept.get(pair) if self.kept else None
+        turns = turns or await self.ask(questions_about(pair, Writer(self.config), sitting.policy))
+        if turns is None:
             self._trouble, self._failed = BUDGET_SPENT, self._failed + 1
             return
         sitting.note_judged(entry, reason := read_comparison(turns, self.config))
         is_usable = reason.judged != "unknown"
+        if is_usable and self.kept:
+            self.kept.put(pair, turns)
         self._trouble, self._failed = ("", 0) if is_usable else (reason.reason, self._failed + 1)

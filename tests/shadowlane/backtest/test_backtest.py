@@ -1,7 +1,9 @@
 import json
 import signal
+import threading
 import time
 from collections import Counter
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from xml.etree import ElementTree
 
 import pytest
@@ -118,14 +120,15 @@ def test_a_budget_holds_against_a_costly_candidate_and_a_rerun_goes_on(project, 
 
 
 @slow
-def test_ctrl_c_pays_for_nothing_twice(project, agents, processes):
+@pytest.mark.parametrize("flags", [[], ["--fresh"]], ids=["plain", "fresh"])
+def test_ctrl_c_pays_for_nothing_twice(project, agents, processes, flags):
     project.configure().capture(300)
-    running = processes.shadowlane("backtest", agents("slow"), "--concurrency", "4")
+    running = processes.shadowlane("backtest", agents("slow"), "--concurrency", "4", *flags)
     wait_for(lambda: agents.replays().total() > 40)
     running.signal(signal.SIGINT)
     assert running.popen.wait(60) == 130 and "again to resume" in running.output
     assert agents.replays().total() < 400
-    result = project.backtest("slow")
+    result = project.backtest("slow", flags=flags)
     assert result["verdicts"] == ["pass"] and result["candidates"][0]["spent"]["kept"] >= 20
     assert set(agents.replays().values()) == {1}
 
@@ -217,3 +220,37 @@ def test_mistakes_are_named_before_anything_is_spent(project, agents):
         assert done.returncode == 2 and cause in done.stderr, done.stderr
     assert "up to 10 replays" in project.cli("backtest", agents("good"), "--estimate").stdout
     assert not agents.replays()
+
+
+class FailingHub(BaseHTTPRequestHandler):
+    """It is there when the backtest begins, and takes nothing when it ends."""
+
+    def do_GET(self):
+        self.send_response(200)
+        self.end_headers()
+        self.wfile.write(b'{"name": "orders"}')
+
+    def log_message(self, *_):
+        pass
+
+
+@slow
+def test_neither_a_hub_that_fails_nor_a_look_at_an_example_costs_a_replay(project, agents):
+    project.configure().capture(12, turns=3)
+    command = "backtest", agents("forgetful"), "--all", "--fresh", "--report", "--hub"
+    nobody = f"http://127.0.0.1:{free_port()}"
+    away = project.cli(*command, nobody)
+    assert (away.returncode, agents.replays().total()) == (2, 0)
+    assert "Nothing was replayed" in away.stderr
+    with HTTPServer(("127.0.0.1", 0), FailingHub) as hub:
+        threading.Thread(target=hub.serve_forever, daemon=True).start()
+        failed = project.cli(*command, f"http://127.0.0.1:{hub.server_port}")
+        hub.shutdown()
+    assert failed.returncode == 2 and "The replays are kept" in failed.stderr
+    id = failed.stdout.partition("missing_effect:refund (12 to 0); examples: ")[2].split()[0]
+    shown = project.cli("show", id, "--hub", nobody).stdout
+    assert shown.count("[write] [the candidate did not]") == 3
+    project.backtest("forgetful", flags=["--all", "--fresh"])
+    assert [*agents.replays().values()] == [1] * 24
+    project.backtest("forgetful", flags=["--all", "--fresh"])
+    assert [*agents.replays().values()] == [2] * 24

@@ -50,10 +50,11 @@ def test_a_failed_case_opens_by_its_id_with_no_hub(run, cli, tmp_path):
     assert (run().status, (tmp_path / ".shadowlane").exists()) == (0, False)
     refund_case(tmp_path / "cases/a.yaml", amount=39)
     id = run("-H", "X-Internal: opensesame").out.partition("shadowlane show ")[2].split()[0]
-    shown = cli("show", id).out
+    show = "show", id, "--hub", f"http://127.0.0.1:{free_port()}"
+    shown = cli(*show).out
     assert "amount: 39 became 40" in shown
     assert "user: Refund A-1" in shown
-    assert "opensesame" not in cli("show", id, "--json").out
+    assert "opensesame" not in cli(*show, "--json").out
 
 
 def test_a_data_dir_that_cannot_be_written_costs_no_result(run, tmp_path):

@@ -11,6 +11,7 @@ import pytest
 from typer.testing import CliRunner
 
 from diffing import compare
+from harness.processes import free_port
 from shadow_core.errors import NewerFormatError, ShadowlaneError
 from shadow_core.run import Call, Run
 from shadow_store import Store
@@ -135,7 +136,8 @@ def test_show_opens_a_file_with_no_hub_and_obeys_no_escape_code(tmp_path, monkey
     monkeypatch.chdir(tmp_path)
     kept, files = example("a", text="One\nuser: \x1b[2Jtwo"), ExampleFiles(settings_in(None))
     files.keep([kept])
-    lines = CliRunner().invoke(build_app(), ["show", kept.id]).output.splitlines()
+    command = ["show", kept.id, "--hub", f"http://127.0.0.1:{free_port()}"]
+    lines = CliRunner().invoke(build_app(), command).output.splitlines()
     assert lines[2:4] == ["user: One", "      user: \\x1b[2Jtwo"]
     assert "[write]" in lines[5]
     [path] = files.folder.iterdir()
