@@ -3,12 +3,24 @@
 The names here are internal: they are for Shadowlane's other packages.
 """
 
-from diffing.answers._departures import ANSWERS as ANSWERS, ComparedAnswers as ComparedAnswers
-from diffing.answers._signals import AnswerSignals as AnswerSignals, signals_of as signals_of
+from diffing.answers._departures import (
+    ANSWERS as ANSWERS,
+    SAYS as SAYS,
+    ComparedAnswers as ComparedAnswers,
+    word_key as word_key,
+)
+from diffing.answers._signals import (
+    AnswerSignals as AnswerSignals,
+    Fact as Fact,
+    facts_of as facts_of,
+    signals_of as signals_of,
+    words_and_facts as words_and_facts,
+)
 from diffing.answers._tally import AnswerTally as AnswerTally
 from diffing.answers._themes import NAMED_THEME as NAMED_THEME, Theme as Theme
 from diffing.answers._told import continuations_differ as continuations_differ, told as told
 from diffing.comparing._calls import (
+    DiffedCall as DiffedCall,
     RunTooLargeError as RunTooLargeError,
     diffed_calls as diffed_calls,
     tools_of as tools_of,
@@ -36,11 +48,21 @@ from diffing.comparing._comparison import (
 )
 from diffing.comparing._conduct import run_findings as run_findings
 from diffing.comparing._findings import (
+    UNBOUNDED as UNBOUNDED,
     Finding as Finding,
     FindingTotal as FindingTotal,
+    field_path as field_path,
     label as label,
 )
+from diffing.comparing._free_text import currencies_in as currencies_in
 from diffing.comparing._rules import broken_rules as broken_rules
+from diffing.comparing._values import (
+    as_number as as_number,
+    is_generated as is_generated,
+    is_prose as is_prose,
+    names_an_id as names_an_id,
+    values_in as values_in,
+)
 from diffing.gate._accepts import (
     Scope as Scope,
     read_accepts as read_accepts,
@@ -57,6 +79,7 @@ from diffing.gate._checks import ALPHA as ALPHA
 from diffing.gate._counts import (
     COUNTS_FORMAT as COUNTS_FORMAT,
     WHOLE as WHOLE,
+    WRITTEN as WRITTEN,
     RequestCounts as RequestCounts,
     can_be_labelled as can_be_labelled,
     tally as tally,
@@ -71,11 +94,12 @@ from diffing.gate._opinions import (
     Preference as Preference,
 )
 from diffing.gate._ranking import Suggestion as Suggestion, rank as rank, suggestions as suggestions
-from diffing.gate._ratios import as_if_live as as_if_live
+from diffing.gate._ratios import HIGHER as HIGHER, as_if_live as as_if_live
 from diffing.gate._reuse import (
     VOLATILE as VOLATILE,
     ReuseTally as ReuseTally,
 )
+from diffing.gate._review import UNEXERCISED as UNEXERCISED
 from diffing.gate._verdict import (
     SKIPPED as SKIPPED,
     Check as Check,

@@ -59,7 +59,7 @@ class _Said:
         else:
             self.texts.append(text)
             self.facts |= facts_in(text) - minted
-            self.facts |= {name for name, sign in _CURRENCIES.items() if sign.search(text)}
+            self.facts |= currencies_in(text)
             self.is_wording |= is_free or is_prose(text)
 
 
@@ -126,6 +126,10 @@ def _said_in(writes: list[DiffedCall], changed: set[Place]) -> dict[Place, _Said
                 said[place].add(text, minted, is_free=is_free)
         minted |= _ids_in(write.call.result) - _ids_in(write.call.arguments)
     return said
+
+
+def currencies_in(text: str) -> set[str]:
+    return {name for name, sign in _CURRENCIES.items() if sign.search(text)}
 
 
 def facts_in(text: str) -> set[str]:

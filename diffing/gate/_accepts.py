@@ -30,7 +30,12 @@ _BOUNDED = re.compile(rf"(.+)@(rate={_NUMBER}(?:,[^=,@]+={_NUMBER}|,#[0-9a-f]+)*
 # A figure that a person saw is an estimate, so more of the same traffic must have some room.
 _RATE_ROOM, _RATE_MARGIN, _TIMES_ROOM = 1.5, 0.01, 1.25
 _RATE_ALPHA = 0.25
-_WORDS = {"added": "an added value", "removed": "a removed value", "other": "any other value"}
+_WORDS = {
+    "added": "an added value",
+    "removed": "a removed value",
+    "other": "any other value",
+    "unasked": "with no question before it",
+}
 
 
 def sizes_of(finding: Finding) -> list[str]:
@@ -84,17 +89,24 @@ class Scope:
         sizes = dict(sorted([*self.sizes.items(), *other.sizes.items()]))
         return Scope(max(self.rate, other.rate), sizes, self.parts | other.parts)
 
+    @property
+    def most_rate(self) -> float:
+        return self.rate * _RATE_ROOM + _RATE_MARGIN
+
+    @property
+    def most_times(self) -> float:
+        return self.sizes.get(TIMES, 0) * _TIMES_ROOM
+
     def has_size(self, way: str, size: float) -> bool:
         if (small := self.sizes.get(_ANY)) and size <= (small if way in FACTORS else 1):
             return True
-        return size <= self.sizes.get(way, 0) * (_TIMES_ROOM if way == TIMES else 1)
+        return size <= (self.most_times if way == TIMES else self.sizes.get(way, 0))
 
     def has_rate(self, rate: float, among: int) -> bool:
-        most = self.rate * _RATE_ROOM + _RATE_MARGIN
-        if rate <= most:
+        if rate <= self.most_rate:
             return True
         negated = {-1.0: rate * among, 0.0: (1 - rate) * among}
-        return not Below(negated, 0, _RATE_ALPHA, FAIL_BETS).shown(-most)
+        return not Below(negated, 0, _RATE_ALPHA, FAIL_BETS).shown(-self.most_rate)
 
     def covers(self, seen: "Scope", among: int) -> bool:
         has_sizes = all(self.has_size(way, size) for way, size in seen.sizes.items())

@@ -33,6 +33,16 @@ def mean(sample: Sample) -> float | None:
     return sum(value * times for value, times in sample.items()) / count if count else None
 
 
+def quantile(sample: Sample, share: float) -> float:
+    """The least value that covers `share` of those above zero. 0 if there are none."""
+    left = share * sum(times for value, times in sample.items() if value > 0)
+    for value in sorted(value for value in sample if value > 0):
+        left -= sample[value]
+        if left <= 0:
+            return value
+    return 0.0
+
+
 def log_evidence(higher: Sample, lower: Sample, ratio: float = 1, margin: float = 0) -> float:
     """Against mean(higher) <= ratio * mean(lower) + margin, for values from 0 to 1. At least 0."""
     high, low = mean(higher), mean(lower)
@@ -63,29 +73,27 @@ def log_evidence_under(sample: Sample, other: Sample, ratio: float, margin: floa
     return log_evidence(other, sample, 1 / ratio, -margin / ratio)
 
 
-def log_evidence_capped(higher: Sample, lower: Sample, ratio: float) -> float:
+def log_evidence_capped(higher: Sample, lower: Sample, ratio: float, margin: float = 0) -> float:
     """The same for unbounded values, cut off at a power of two. Add LOG_CAPS to the threshold.
 
     A low cap sees a shift of the whole sample soonest, and a high one a few runaways.
     """
     caps = {_cap(sample, share) for sample in (higher, lower) for share in (0.9, 1.0)}
-    return max(log_evidence(_scaled(higher, cap), _scaled(lower, cap), ratio) for cap in caps)
+    return max(
+        log_evidence(scaled(higher, cap), scaled(lower, cap), ratio, margin / cap) for cap in caps
+    )
 
 
 def _cap(sample: Sample, share: float) -> float:
     """The least power of two that covers `share` of the values above zero."""
-    left = share * sum(times for value, times in sample.items() if value > 0)
-    for value in sorted(value for value in sample if value > 0):
-        left -= sample[value]
-        if left <= 0:
-            exponent = math.ceil(math.log2(value))
-            return 2.0 ** min(max(exponent, _CAP_EXPONENTS[0]), _CAP_EXPONENTS[-1])
-    return 1.0
+    exponent = math.ceil(math.log2(quantile(sample, share) or 1))
+    return 2.0 ** min(max(exponent, _CAP_EXPONENTS[0]), _CAP_EXPONENTS[-1])
 
 
-def _scaled(sample: Sample, cap: float) -> Sample:
-    scaled = {value / cap: times for value, times in sample.items() if value < cap}
-    return scaled | {1.0: size(sample) - size(scaled)}
+def scaled(sample: Sample, cap: float) -> Sample:
+    """From 0 to 1, where 1 is `cap` or more."""
+    below = {value / cap: times for value, times in sample.items() if value < cap}
+    return below | {1.0: size(sample) - size(below)}
 
 
 def _log_wealth(returns: list[tuple[float, int]]) -> float:

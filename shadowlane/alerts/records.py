@@ -18,6 +18,7 @@ Kind = Literal[
     "canary_rollback",
     "canary_approval",
     "canary_problem",
+    "canary_suspect",
     "low_quality",
     "smoke_failed",
 ]

@@ -18,6 +18,7 @@ class CanaryHealth:
     problem: str = ""
     is_replaced: bool = False  # something other than the rollout's build answers
     is_down: bool = False
+    awaited: str = "a handshake with the canary"
 
 
 @dataclass
@@ -45,7 +46,10 @@ def decide_on_counts(
     progress = Progress(
         rollout.id, now, rollout.stage, judging.traffic(rollout, counts), "", checks
     )
-    harms = [judging.explain(check, rollout, counts, examples) for check in judging.harm(checks)]
+    for check in checks:
+        if check.state in ("suspect", "harm"):
+            judging.explain(check, rollout, counts, examples)
+    harms = [judging.describe(each) + judging.as_in(each.examples) for each in judging.harm(checks)]
     return Decision(progress, "rollback" if harms else None, "; ".join(harms))
 
 
@@ -80,7 +84,7 @@ def decide_on_stage(
             )
     left = rollout.stage_started_at + stage.min_duration - progress.at
     if health.problem:
-        lacking = "a handshake with the canary"
+        lacking = health.awaited
     lacking = lacking or (f"time: {_duration(left)} more" if left > 0 else None)
     is_held = health.problem or (progress.doubt and rollout.status == "awaiting_approval")
     if rollout.status != "running" and not is_held:

@@ -26,6 +26,7 @@ from shadowlane.config import Store
 
 log = structlog.get_logger()
 
+_COMMON = 0.1  # of requests; a rarer failure makes no burst by chance
 _POLL_SECONDS = 0.25
 # What was read longer ago counts as Redis being lost, so no gateway misses a rollback by more.
 _FRESH_SECONDS = 1.5
@@ -103,7 +104,12 @@ class RolloutFollower:
         causes = {
             "errors": served.error,
             "responses": served.reply.failure,
-            "shapes": self._usual.lack(served.route, served.reply),
+            "shapes": self._usual.lack(served.route, served.reply, rollout.allowed),
+        }
+        # A burst has no limit to raise, so a failure that was accepted is left to its check.
+        sudden = {
+            check: None if rollout.allowed.get(cause_name(check, "share"), 0) > _COMMON else cause
+            for check, cause in causes.items()
         }
         # With no primary beside it, a scanner's 404s on made-up paths would look like a burst.
         has_peer = rollout.current.baseline_share or self._usual.knows(served.route)
@@ -112,10 +118,10 @@ class RolloutFollower:
             self._usual.learn(served.route, served.reply)
         for check, burst in self._bursts.items():
             if has_peer or check == "errors":
-                found = burst.add(assignment.side, assignment.conversation, causes[check])
+                found = burst.add(assignment.side, assignment.conversation, sudden[check])
                 self._tripped = self._tripped or found
         if rollout.current.baseline_share:
-            failure = next(filter(None, (causes[check] for check in self._bursts)), None)
+            failure = next(filter(None, (sudden[check] for check in self._bursts)), None)
             self._watch_route(assignment, served.route, failure)
         if len(self._observations) >= self._service.mirror.queue_entries:
             self._metrics.count("limits_hit", "mirror.queue_entries")

@@ -6,12 +6,16 @@ from collections.abc import Mapping
 
 from diffing.stats.two_sample import mean, size
 from shadowlane.canary._checks import CONFIDENCE, UNSHAPED, base_name, check_of, limited, measures
+from shadowlane.canary._distributions import check_of_subject, subjects
+from shadowlane.canary._traits import is_subject, trait_values
 from shadowlane.canary.config import CanaryConfig
-from shadowlane.canary.records import CanaryCheck, Counts, Examples, Rollout, cause_name
+from shadowlane.canary.records import ARGUMENT, CanaryCheck, Counts, Examples, Rollout, cause_name
 
 ALPHA = 0.04  # of the 5% of false rollbacks; the rest is left to the gateway's burst rule
 _TRAFFIC = "traffic"
 _WITH_RUNS = "with_runs"
+_SIDES = ("primary", "canary")
+_PRICED = 0.9
 
 
 def conversation_values(
@@ -20,7 +24,7 @@ def conversation_values(
     """One value for each check that this conversation can speak to, and 1 for each cause in it."""
     if not sums.get("requests"):
         return {}
-    values: dict[str, float] = {}
+    values = trait_values(sums)
     for measure in measures(rollout, rollout.stages[stage]):
         if (value := measure.value(sums)) is not None:
             values[measure.name] = value
@@ -47,21 +51,40 @@ def judge(rollout: Rollout, counts: Counts, config: CanaryConfig) -> list[Canary
     Stages are not pooled: each has its own mix of the two sides and its own hours of the day.
     """
     tests = [limited(rollout, stage, config) for stage in rollout.stages]
+    seen = subjects(rollout, counts, config)
     count = sum(2 if measure.kind == "rate" else 1 for each in tests for measure, _ in each)
+    count += len({subject.name for subject in seen}) * sum(map(bool, tests))
     threshold = math.log(max(count, 1) / ALPHA)
-    return [
-        check_of(
-            measure,
-            limit,
-            config.bound,
-            rollout.stages[index].name,
-            counts.get((index, "primary", measure.name), {}),
-            counts.get((index, "canary", measure.name), {}),
-            threshold,
-        )
-        for index in range(rollout.stage + 1)
-        for measure, limit in tests[index]
-    ]
+    checks = []
+    for index, stage in enumerate(rollout.stages[: rollout.stage + 1]):
+        is_priced = _is_priced(counts, index) and config.limits.cost is not None
+        for measure, limit in tests[index]:
+            # As in the gate, more tokens do no harm if they are cheaper ones.
+            is_spare = is_priced and "tokens" not in config.limits.model_fields_set
+            if measure.name == ("tokens" if is_spare else "" if is_priced else "cost"):
+                continue
+            bound = config.bound if stage.kind == "live" or measure.kind == "share" else None
+            primary, canary = (counts.get((index, side, measure.name), {}) for side in _SIDES)
+            checks.append(
+                check_of(
+                    measure, limit, bound, stage.name, primary, canary, threshold, rollout.allowed
+                )
+            )
+        checks += [check_of_subject(s, rollout, threshold) for s in seen if s.stage == index]
+    return checks
+
+
+def _is_priced(counts: Counts, stage: int) -> bool:
+    """Whether nearly all of both sides' tokens have a known cost."""
+    return all(
+        size(counts.get((stage, side, "cost"), {}))
+        > _PRICED * size(counts.get((stage, side, "tokens"), {}))
+        for side in _SIDES
+    )
+
+
+def is_about_writes(check: CanaryCheck) -> bool:
+    return check.name.startswith(("write:", ARGUMENT))
 
 
 def harm(checks: list[CanaryCheck]) -> list[CanaryCheck]:
@@ -73,14 +96,20 @@ def harm(checks: list[CanaryCheck]) -> list[CanaryCheck]:
 
 
 def describe(check: CanaryCheck) -> str:
+    if is_subject(check.name):
+        return f"{check.name} at {check.stage}: {check.cause} (limit {check.limit})"
+    cause = f"; the commonest cause is {check.cause}" if check.cause else ""
     return (
         f"{check.name} at {check.stage}: {check.canary:.4g} on the canary against "
-        f"{check.primary:.4g} on the primary (limit {check.limit})"
+        f"{check.primary:.4g} on the primary (limit {check.limit}){cause}"
     )
 
 
-def explain(check: CanaryCheck, rollout: Rollout, counts: Counts, examples: Examples) -> str:
-    """With the cause that the canary shows most in excess of the primary, and where to see it."""
+def explain(check: CanaryCheck, rollout: Rollout, counts: Counts, examples: Examples) -> None:
+    """Gives it the cause that the canary shows most in excess, and conversations that show it."""
+    if is_subject(check.name):
+        check.examples = examples.get(check.shown_by) or examples.get(check.name, [])
+        return
     index = [stage.name for stage in rollout.stages].index(check.stage)
     prefix = cause_name(base_name(check.name), "")
     weights = {"canary": 1 / check.canary_count, "primary": -1 / check.primary_count}
@@ -88,12 +117,11 @@ def explain(check: CanaryCheck, rollout: Rollout, counts: Counts, examples: Exam
     for (stage, side, name), sample in counts.items():
         if stage == index and name.startswith(prefix):
             excess[name] += weights[side] * size(sample)
-    name = max(excess, key=excess.__getitem__, default=check.name)
-    cause = f"; the commonest cause is {name.removeprefix(prefix)}" if excess else ""
-    text = describe(check) + cause
+    check.shown_by = max(excess, key=excess.__getitem__, default=check.name)
+    check.cause = check.shown_by.removeprefix(prefix) if excess else ""
     # No single conversation shows a write that has become too rare.
     is_lack = check.name.startswith("write:") and (check.canary or 0) < (check.primary or 0)
-    return text if is_lack else text + as_in(examples.get(name, []))
+    check.examples = [] if is_lack else examples.get(check.shown_by, [])
 
 
 def as_in(conversations: list[str]) -> str:
@@ -122,6 +150,14 @@ def waiting_for(rollout: Rollout, counts: Counts, checks: list[CanaryCheck]) -> 
         is_scarce = check.canary_count / served < check.primary_count / baseline / 2
         if check.may_go_unreported and is_scarce:
             return f"the canary's {check.name}, which the primary's runs report and its own do not"
+    for check in current:
+        is_missing = stage.kind == "live" and not (check.canary_count and check.primary_count)
+        if is_missing and check.name.startswith("outcome:"):
+            side = "the primary's" if check.canary_count else "the canary's"
+            return (
+                f"the outcome `{check.name.removeprefix('outcome:')}`, which none of {side} "
+                "conversations has: post it to /v1/outcomes, or take it out of canary.outcomes"
+            )
     is_unshaped = any(check.name == "shapes" and not check.canary_count for check in current)
     is_bounded = any(check.bound for check in current)
     if is_unshaped and is_bounded and (rollout.stage, "canary", UNSHAPED) in counts:
@@ -129,7 +165,9 @@ def waiting_for(rollout: Rollout, counts: Counts, checks: list[CanaryCheck]) -> 
     for check in current:
         if check.bound and not check.is_under_bound:
             return (
-                f"more traffic, to show that the canary's {check.name} are under {check.bound} "
+                f"more {'outcomes' if check.name.startswith('outcome:') else 'traffic'}, to show "
+                f"that the canary's {check.name} {'are' if check.name.endswith('s') else 'is'} "
+                f"under {check.bound} "
                 f"(so far {check.canary or 0:.3g} in {check.canary_count} conversations, "
                 f"against {check.primary or 0:.3g})"
             )
@@ -148,7 +186,7 @@ def failing_alone(rollout: Rollout, counts: Counts, config: CanaryConfig) -> str
     if rollout.current.baseline_share:
         return None
     for measure in measures(rollout, rollout.current):
-        if measure.kind != "share" or (limit := measure.limit(config)) is None:
+        if measure.kind != "share" or (limit := measure.limit(config, rollout.allowed)) is None:
             continue
         earlier: Counter[float] = Counter()
         for index in range(rollout.stage):
@@ -165,6 +203,11 @@ def failing_alone(rollout: Rollout, counts: Counts, config: CanaryConfig) -> str
     return None
 
 
+def _family(check: CanaryCheck) -> str:
+    kind = check.name.partition(":")[0]
+    return f"{kind}s" if is_about_writes(check) else check.name
+
+
 def what_was_shown(rollout: Rollout, checks: list[CanaryCheck], served: int) -> str:
     """Why a read-only or live stage may end."""
     stage = rollout.current
@@ -173,14 +216,14 @@ def what_was_shown(rollout: Rollout, checks: list[CanaryCheck], served: int) -> 
             f"{stage.name} served {served} conversations without a burst of failures, "
             "and with no primary to compare with"
         )
-    by_bound = defaultdict(list)
+    by_bound: dict[str, dict[str, None]] = defaultdict(dict)
     unbounded: dict[str, None] = {}
     unknown: dict[str, None] = {}
     for check in checks:
         if check.stage == stage.name and check.is_under_bound:
-            by_bound[check.bound].append(check.name)
+            by_bound[check.bound][_family(check)] = None
         elif check.stage == stage.name:
-            name = "writes" if check.name.startswith("write:") else check.name
+            name = _family(check)
             (unknown if check.state == "unknown" else unbounded)[name] = None
     no_data = f". No data on {', '.join(unknown)}" if unknown else ""
     if not by_bound:

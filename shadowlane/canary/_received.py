@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter, OrderedDict, deque
+from collections.abc import Container
 from dataclasses import dataclass, field, replace
 
 from shadow_core.errors import RecordError
@@ -149,8 +150,8 @@ class UsualReplies:
     def can_judge(self, route: bytes) -> bool:
         return self.knows(route) or self.knows(_method_of(route))
 
-    def lack(self, route: bytes, reply: ReplySummary) -> str | None:
-        """The outermost usual trait that the reply lacks."""
+    def lack(self, route: bytes, reply: ReplySummary, accepted: Container[str] = ()) -> str | None:
+        """The outermost usual trait that the reply lacks, unless that finding was `accepted`."""
         for aspect, traits in reply.traits.items():
             # A route that is rare, or has a name in it, is held against its method's.
             known = (
@@ -158,7 +159,11 @@ class UsualReplies:
                 for key in (route, _method_of(route))
                 for name in _names(aspect, reply)
             )
-            if (recent := next(filter(None, known), None)) and (lacking := recent.usual() - traits):
+            recent = next(filter(None, known), None)
+            lacking = recent.usual() - traits if recent else set()
+            if lacking and aspect in ("status", "type") and f"response:{aspect}" in accepted:
+                return None  # all else follows from it
+            if lacking := {trait for trait in lacking if not _is_accepted(trait, accepted)}:
                 trait = min(lacking, key=lambda name: (name.count("."), name))
                 if aspect in ("status", "type"):
                     return f"{min(traits)} in place of {trait}"
@@ -182,6 +187,14 @@ class UsualReplies:
     def _recent(self, route: bytes, aspect: str) -> _Recent | None:
         recent = self._routes.get(route, {}).get(aspect)
         return recent if recent and len(recent.seen) >= _LEAST_SEEN else None
+
+
+def _is_accepted(trait: str, accepted: Container[str]) -> bool:
+    """Whether the gate's finding for that event or field was, or for one that it is inside."""
+    steps = trait.partition("`")[2].rpartition("`")[0].split(".")
+    paths = ["$", *(".".join(steps[: end + 1]) for end in range(len(steps)))]
+    kinds = ("event", "field", "retyped")
+    return any(f"response:{kind}:{path}" in accepted for kind in kinds for path in paths)
 
 
 def _names(aspect: str, reply: ReplySummary) -> tuple[str, ...]:

@@ -1,6 +1,8 @@
 import time
 
 from shadowlane.alerts.records import Alert, Severity
+from shadowlane.canary._judging import as_in, describe, is_about_writes
+from shadowlane.canary.records import Progress, Rollout
 from shadowlane.canary.status import CanaryStatus, canary_status
 from shadowlane.config import Store
 
@@ -44,6 +46,8 @@ async def firing(store: Store) -> list[Alert]:
         alerts.append(
             Alert("canary_problem", rollout.id, title, severity, detail, "/canary", facts, after)
         )
+    if rollout.is_under_way and status.progress:
+        alerts += _suspect_writes(rollout, status.progress)
     can_go_on = store.config.canary and not (status.progress and status.progress.problem)
     if rollout.status == "awaiting_approval" and can_go_on:
         key, title = f"{rollout.id}:{rollout.stage}", f"{rollout.version} awaits approval"
@@ -51,6 +55,19 @@ async def firing(store: Store) -> list[Alert]:
         facts = {"version": rollout.version, "stage": rollout.current.name}
         alerts.append(Alert("canary_approval", key, title, "info", detail, "/canary", facts))
     return alerts
+
+
+def _suspect_writes(rollout: Rollout, progress: Progress) -> list[Alert]:
+    """A slight harm takes many real writes to prove, and a person may know at once."""
+    checks = [each for each in progress.checks if each.state == "suspect" and is_about_writes(each)]
+    if not checks:
+        return []
+    checks.sort(key=lambda check: -check.evidence)
+    detail = "; ".join(describe(check) + as_in(check.examples) for check in checks[:3])
+    detail += ". Its writes are real: if these are wrong, run `shadowlane canary rollback`."
+    title = f"The canary of {rollout.version} may be making wrong writes"
+    facts = {"version": rollout.version, "stage": checks[0].stage, "check": checks[0].name}
+    return [Alert("canary_suspect", rollout.id, title, "warning", detail, "/canary", facts)]
 
 
 def _is_settled(status: CanaryStatus, store: Store) -> bool:

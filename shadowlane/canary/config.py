@@ -59,12 +59,15 @@ class CanaryLimits(Section):
     latency: Factor = 1.5
     tokens: Factor = 1.25
     turns: Factor = 1.25
+    cost: Factor = 1.25
+    answers: Margin = 0.1
+    arguments: Margin = 0.1
     writes: Factor = 1.5
     writes_of: dict[str, Factor] = Field(default_factory=dict)
 
 
 class BoundConfig(Section):
-    """A stage must show that a share is under `times` the primary's, plus its limit and `plus`."""
+    """How far past its limit a stage must show that a check is not."""
 
     times: float = Field(default=1.25, ge=1, le=100)
     plus: Annotated[Share, Field(gt=0)] = 0.015

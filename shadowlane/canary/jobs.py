@@ -9,8 +9,10 @@ import structlog
 from shadow_core.errors import RecordError
 from shadow_worker.door import why_no_replays
 from shadowlane.canary import _deciding as deciding
+from shadowlane.canary._allowing import allowed_by
 from shadowlane.canary._judging import conversation_values
 from shadowlane.canary._running import canary_health, primary_handshake
+from shadowlane.canary._traits import trait_values
 from shadowlane.canary.config import CanaryConfig
 from shadowlane.canary.records import Action, CanaryCheck, Progress, Rollout
 from shadowlane.canary.store import Canary
@@ -59,11 +61,16 @@ async def _decide_under_way(
     for _ in range(_MAX_BATCHES):
         if not await canary.count_idle(rollout, functools.partial(conversation_values, rollout)):
             break
+    shadow = await assess(store, candidate=rollout.version)
+    if (allowed := await allowed_by(store, shadow, rollout.allowed)) != rollout.allowed:
+        rollout.allowed = allowed
+        await canary.allow(rollout)
     counts, examples = await canary.counts(), await canary.examples()
+    # Wrong writes cannot wait for their conversations to go idle. Read last, none counts twice.
+    await canary.add_open(counts, examples, trait_values)
     decision = deciding.decide_on_counts(config, rollout, counts, examples, time.time())
     if decision.action:
         return decision
-    shadow = await assess(store, candidate=rollout.version)
     health, primary = await asyncio.gather(
         canary_health(config, rollout), primary_handshake(store.config.primary)
     )

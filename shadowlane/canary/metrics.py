@@ -1,5 +1,6 @@
 from typing import get_args
 
+from shadowlane.canary._judging import is_about_writes
 from shadowlane.canary.records import Action, Progress, Rollout, RolloutStatus
 from shadowlane.canary.status import canary_status
 from shadowlane.canary.store import Canary
@@ -22,7 +23,7 @@ async def collect(store: Store, out: Families) -> None:
         text = "1 while what runs is not what the status implies."
         out.gauge("canary_problem", text, bool(status.problem))
         if status.progress:
-            _progress(status.progress, out)
+            _progress(status.progress, status.rollout.is_under_way, out)
 
 
 def _rollout(rollout: Rollout, out: Families) -> None:
@@ -38,9 +39,12 @@ def _rollout(rollout: Rollout, out: Families) -> None:
     out.gauge("canary_stage_min_traffic", "The traffic that the stage needs.", stage.min_traffic)
 
 
-def _progress(progress: Progress, out: Families) -> None:
+def _progress(progress: Progress, is_under_way: bool, out: Families) -> None:
     out.gauge("canary_last_step_timestamp_seconds", "When it was last judged.", progress.at)
     out.gauge("canary_stage_traffic", "The traffic that the stage has had.", progress.traffic)
+    text = "Checks of writes or their arguments that show some evidence of harm."
+    suspect = {c.name for c in progress.checks if c.state == "suspect" and is_about_writes(c)}
+    out.gauge("canary_suspect_writes", text, len(suspect) * is_under_way)
     evidence: dict[str, float] = {}
     latest = {}
     for check in progress.checks:

@@ -38,6 +38,8 @@ Counts = dict[tuple[int, str, str], dict[float, int]]
 Examples = dict[str, list[str]]
 
 MAX_STAGES = 20
+ARGUMENT = "argument:"  # before `TOOL:PATH`, it names the check of one argument of a write
+MAX_ARGUMENTS = 200  # that a rollout counts
 # The primary's side is judged up to this many times the canary's share; more adds only load.
 _BASELINE_FACTOR = 10
 _RUN_ID = re.compile(r"[0-9a-f]{16}-([0-9a-f]{8})-(\d\d?)([pc])-([0-9a-f]{24})", re.ASCII)
@@ -81,6 +83,10 @@ class CanaryCheck(Record):
     bound: str = ""  # what the canary must be shown to be under, before the stage advances
     is_under_bound: bool = False
     may_go_unreported: bool = False  # it comes from a count that a run can leave out
+    # Only where it is `suspect` or shows `harm`:
+    cause: str = ""
+    shown_by: str = ""  # the name under which `Examples` has that cause's conversations
+    examples: list[str] = field(default_factory=list)  # their digests, the worst first
 
 
 @dataclass(slots=True)
@@ -132,6 +138,7 @@ class Rollout(Record):
     status: RolloutStatus = "running"
     reason: str = ""
     revision: int = 0
+    allowed: dict[str, float] = field(default_factory=dict)  # by what was accepted; see _allowing
 
     @property
     def current(self) -> Stage:

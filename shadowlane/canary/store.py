@@ -1,5 +1,6 @@
 """The rollout, its transitions, and the conversations that it is judged on."""
 
+import heapq
 import json
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
@@ -9,6 +10,8 @@ from shadow_store import lua
 from shadow_store.status import MAX_ACTIONS, Action
 from shadow_store.types import CappedLog, Fields, Table
 from shadowlane.canary.records import (
+    ARGUMENT,
+    MAX_ARGUMENTS,
     CanaryObservation,
     Counts,
     Examples,
@@ -21,7 +24,10 @@ from shadowlane.config import Link
 MAX_TRANSITIONS = 1000
 _EXAMPLES = 3
 _MAX_EXAMPLE_NAMES = 500
+_MAX_HASHED_NAMES = 400  # of those: an argument with many values must leave room for the rest
 _CLOSE_BATCH = 500
+_MAX_SUMS = 2000  # of a conversation, past which it takes no further trait of an argument
+_MAX_OPEN = 2000  # conversations whose writes and answers are judged before they go idle
 _MAX_RUN_IDS = 20  # per conversation; an exporter repeats only its latest batch
 _MAX_IDLE_PERIODS = 6  # a conversation that never goes idle is counted after this many
 
@@ -31,6 +37,7 @@ _KEYS = """
 local STATE, COUNTS = P .. 'canary', P .. 'canary:counts'
 local CONVERSATIONS = P .. 'canary:conversations'
 local OPEN, CLOSED = P .. 'canary:open', P .. 'canary:closed'
+local ARGUMENTS = P .. 'canary:arguments'
 local function now()
   local time = redis.call('TIME')
   return time[1] + time[2] / 1000000
@@ -46,7 +53,8 @@ for _ in pairs(examples) do names = names + 1 end
 local function keep_example(name, weight, conversation)
   if weight <= 0 then return end
   if not examples[name] then
-    if names >= {_MAX_EXAMPLE_NAMES} then return end
+    local most = string.find(name, '#', 1, true) and {_MAX_HASHED_NAMES} or {_MAX_EXAMPLE_NAMES}
+    if names >= most then return end
     examples[name], names = {{}}, names + 1
   end
   local kept, place = examples[name], 1
@@ -71,7 +79,7 @@ redis.call('HSET', STATE, 'revision', id .. ':' .. revision, 'rollout', rollout,
   'judging', under_way == '1' and id or '')
 if action == 'start' or under_way ~= '1' then redis.call('UNLINK', CONVERSATIONS, OPEN, CLOSED) end
 if action == 'start' then
-  redis.call('UNLINK', COUNTS)
+  redis.call('UNLINK', COUNTS, ARGUMENTS)
   redis.call('HDEL', STATE, 'examples')
 end
 if build ~= '' then redis.call('HSET', STATE, build, why) end
@@ -79,6 +87,12 @@ redis.call('XADD', P .. 'actions', 'MAXLEN', '~', {MAX_ACTIONS}, '*', 'record', 
 add_to_log(P .. 'canary:transitions', transition, {MAX_TRANSITIONS})
 redis.call('HINCRBY', P .. 'canary:actions', action, 1)
 return 1
+"""
+
+_ALLOW = f"""{_KEYS}
+if redis.call('HGET', STATE, 'revision') == ARGV[1] then
+  redis.call('HSET', STATE, 'rollout', ARGV[2])
+end
 """
 
 _RESTORE = f"""{_KEYS}
@@ -114,7 +128,13 @@ local function observe(member, side, idle, sums, run)
     table.insert(it.runs, run)
     if #it.runs > {_MAX_RUN_IDS} then table.remove(it.runs, 1) end
   end
-  for name, amount in pairs(sums) do it.sums[name] = (it.sums[name] or 0) + amount end
+  local room = {_MAX_SUMS}
+  for _ in pairs(it.sums) do room = room - 1 end
+  for name, amount in pairs(sums) do
+    if it.sums[name] or room > 0 or not string.find(name, '^{ARGUMENT}') then
+      it.sums[name] = (it.sums[name] or 0) + amount
+    end
+  end
   it.idle = math.max(it.idle, idle)
   redis.call('HSET', CONVERSATIONS, member, cjson.encode(it))
   local latest = it.since + {_MAX_IDLE_PERIODS} * it.idle
@@ -132,9 +152,21 @@ if #members == 0 then return {{{{}}, {{}}}} end
 return {{members, redis.call('HMGET', CONVERSATIONS, unpack(members))}}
 """
 
+_OPEN = f"""{_KEYS}
+local members = redis.call('ZRANGE', OPEN, 0, {_MAX_OPEN - 1})
+if #members == 0 then return {{{{}}, {{}}}} end
+return {{members, redis.call('HMGET', CONVERSATIONS, unpack(members))}}
+"""
+
 _CLOSE = f"""{_KEYS}{_KEEP_EXAMPLES}
 if not is_judging(ARGV[1]) then return end
 local time = now()
+local function has_room(field)
+  local argument = string.match(field, '^%d+|%a+|[^|]+|({ARGUMENT}[^|]*)')
+  if not argument or redis.call('SISMEMBER', ARGUMENTS, argument) == 1 then return true end
+  if redis.call('SCARD', ARGUMENTS) >= {MAX_ARGUMENTS} then return false end
+  return redis.call('SADD', ARGUMENTS, argument)
+end
 for member, fields in pairs(cjson.decode(ARGV[2])) do
   local stored = redis.call('HGET', CONVERSATIONS, member)
   if redis.call('ZREM', OPEN, member) == 1 and stored then
@@ -143,9 +175,11 @@ for member, fields in pairs(cjson.decode(ARGV[2])) do
     redis.call('HSET', CONVERSATIONS, member, cjson.encode(closed))
     redis.call('ZADD', CLOSED, time, member)
     for _, field in ipairs(fields) do
-      redis.call('HINCRBY', COUNTS, field, 1)
-      local value, name = string.match(field, '^%d+|canary|([^|]+)|(.*)$')
-      if value then keep_example(name, tonumber(value), string.match(member, ':(.*)')) end
+      if has_room(field) then
+        redis.call('HINCRBY', COUNTS, field, 1)
+        local value, name = string.match(field, '^%d+|canary|([^|]+)|(.*)$')
+        if value then keep_example(name, tonumber(value), string.match(member, ':(.*)')) end
+      end
     end
   end
 end
@@ -185,6 +219,8 @@ class Canary:
         self._restore = link.script(_RESTORE)
         self._observe = link.script(_OBSERVE)
         self._idle = link.script(_IDLE)
+        self._open = link.script(_OPEN)
+        self._allow = link.script(_ALLOW)
         self._close = link.script(_CLOSE)
         self._outcome = link.script(_OUTCOME)
 
@@ -208,6 +244,10 @@ class Canary:
             after.reason,
         )
         return bool(moved)
+
+    async def allow(self, rollout: Rollout) -> None:
+        """Store its `allowed`, unless the rollout has moved since it was read."""
+        await self._allow(_revision(rollout), rollout.to_json())
 
     async def why_rolled_back(self, version: str, build: str) -> str | None:
         """None if that build never was."""
@@ -269,6 +309,28 @@ class Canary:
         if fields:
             await self._close(rollout.id, json.dumps(fields))
         return len(fields) == _CLOSE_BATCH
+
+    async def add_open(
+        self,
+        counts: Counts,
+        examples: Examples,
+        values_of: Callable[[Mapping[str, float]], dict[str, float]],
+    ) -> None:
+        """Add the conversations that are not yet idle, as they stand. Nothing is stored."""
+        members, conversations = await self._open()
+        shown: dict[str, list[tuple[float, str]]] = defaultdict(list)
+        for member, stored in zip(members, conversations, strict=True):
+            stage, _, conversation = member.decode().partition(":")
+            it = json.loads(stored or "{}")
+            for check, exact in values_of(it.get("sums") or {}).items():
+                value = float(rounded(exact))
+                sample = counts.setdefault((int(stage), it["side"], check), {})
+                sample[value] = sample.get(value, 0) + 1
+                if it["side"] == "canary":
+                    shown[check].append((value, conversation))
+        for check, found in shown.items():
+            worst = [conversation for _, conversation in heapq.nlargest(_EXAMPLES, found)]
+            examples[check] = [*dict.fromkeys([*examples.get(check, []), *worst])][:_EXAMPLES]
 
     async def add_outcome(
         self,

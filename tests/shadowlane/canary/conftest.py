@@ -76,12 +76,18 @@ class Deployment(Service):
         number = next(self.orders)
         return [self.ask(f"c{number}", gateway, refund=number % 4 == 0) for gateway in (0, 1)]
 
-    def load_until(self, condition):
-        responses = []
+    def load_until(self, condition, rated=False):
+        responses, talks = [], []
         with ThreadPoolExecutor(4) as pool:
 
             def load():
-                responses.extend(itertools.chain(*pool.map(self.talk, range(12))))
+                # Those of the round before, of which the hub has heard by now.
+                for talk in talks if rated else ():
+                    if run := talk[0].headers.get("x-shadowlane-run"):
+                        outcome = {"name": "rating", "value": 4, "run": run}
+                        self.hub.post("/v1/outcomes", json=outcome).raise_for_status()
+                talks[:] = pool.map(self.talk, range(12))
+                responses.extend(itertools.chain(*talks))
                 return condition()
 
             wait_for(load, 150, what=condition)

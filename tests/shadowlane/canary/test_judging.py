@@ -54,9 +54,9 @@ def test_a_few_runaways_are_seen_though_most_runs_are_alike():
 
 
 def test_an_identical_canary_finishes():
-    config = simulation.config_with(**SHORT)
-    usual = simulation.USUAL
-    assert {simulation.simulate(config, usual, usual, seed)[0] for seed in range(3)} == {"finished"}
+    config, usual = simulation.config_with(stages=SHORT["stages"]), simulation.USUAL
+    endings = {simulation.simulate(config, usual, usual, seed, looks=1).status for seed in range(3)}
+    assert endings == {"finished"}
 
 
 @pytest.mark.parametrize(
@@ -90,7 +90,7 @@ def lacking(canary, primary, **config):
 
 def test_a_stage_waits_for_whatever_is_unknown():
     whole = ["traffic", "with_runs", "tokens"]
-    assert lacking(whole, whole) is None
+    assert lacking(whole, whole, bound="off") is None
     assert lacking([], whole).startswith("traffic: 0 of 10")
     assert lacking(whole, []).startswith("the primary's traffic")
     assert lacking(whole[:1], whole).startswith("the canary's runs")
@@ -173,7 +173,7 @@ def test_a_stage_waits_for_its_bound_and_then_states_it():
     assert "90% confidence: errors under 1.25 times the primary's plus 0.035" in judged(200)
 
 
-def test_a_stage_names_what_it_has_not_bounded_and_what_it_has_not_seen():
+def test_a_stage_names_what_it_has_bounded_and_what_it_has_not_seen():
     outcomes = {"resolved": {}, "rating": {}}
     config = CanaryConfig(url="http://canary", stages=["50%", "100%"], outcomes=outcomes)
     rollout = Rollout("0" * 8, "v2", "", "v1", config.plan())
@@ -185,7 +185,7 @@ def test_a_stage_names_what_it_has_not_bounded_and_what_it_has_not_seen():
     shown, _, unseen = what_was_shown(rollout, judge(rollout, counts, config), 300).partition(
         "data"
     )
-    assert "no bound either, on outcome:resolved." in shown
+    assert "outcome:resolved under 0.1 worse than the primary's" in shown
     assert "outcome:rating" in unseen
 
 

@@ -98,3 +98,12 @@ def test_ids_in_a_path_make_no_routes_of_their_own():
 def test_a_reply_never_lacks_what_it_taught(start, lines):
     received = reply(start + random.Random(0).randbytes(len(start) * 4000), lines)
     assert used_to(received).lack(ROUTE, received) is None
+
+
+def test_a_lack_that_was_accepted_in_shadow_excuses_only_itself():
+    usual = used_to(reply(b'{"answer": "a", "usage": {"cost": 1}}'))
+    accepted = {"response:field:usage"}
+    assert "`usage`" in usual.lack(ROUTE, reply(b'{"answer": "a"}'))
+    assert usual.lack(ROUTE, reply(b'{"answer": "a"}'), accepted) is None
+    assert "`answer`" in usual.lack(ROUTE, reply(b'{"reply": "a"}'), accepted)
+    assert usual.lack(ROUTE, reply(b"{}", status=201), {"response:status"}) is None

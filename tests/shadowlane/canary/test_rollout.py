@@ -107,7 +107,7 @@ def test_a_read_only_stage_serves_only_answers_that_changed_nothing(deployment):
 
 def test_a_good_canary_reaches_everyone_and_no_stage_is_taken_twice(deployment):
     deployment.act("approve", by="ann").raise_for_status()
-    responses = deployment.load_until(lambda: deployment.status() != "running")
+    responses = deployment.load_until(lambda: deployment.status() != "running", rated=True)
     assert {response.status_code for response in responses} == {200}
     assert actions(deployment) == [
         ("start", "shadow"),
@@ -240,7 +240,7 @@ def test_the_github_workflow_is_valid(program):
 def test_the_primary_takes_over_once_it_runs_the_new_version(deployment):
     deployment.misbehave("candidate", "")
     start_live(deployment)
-    deployment.load_until(lambda: deployment.status() == "finished")
+    deployment.load_until(lambda: deployment.status() == "finished", rated=True)
     deployment.deploy("primary", SHADOWLANE_VERSION="v2")
     wait_for(lambda: deployment.status() == "handed_over")
     deployment.agent_processes["canary"].kill()
