@@ -46,6 +46,11 @@ groups:
         labels: {severity: critical}
         annotations: {summary: "The canary of {{ $labels.agent }} is not doing what its status says"}
 
+      - alert: ShadowlaneCanarySuspect
+        expr: max by (agent) (shadowlane_canary_suspect_writes) > 0
+        labels: {severity: warning}
+        annotations: {summary: "The canary of {{ $labels.agent }} may be making wrong writes"}
+
       - alert: ShadowlaneLowQuality
         expr: max by (agent, side, criterion) (shadowlane_judge_low_quality) == 1
         for: 5m

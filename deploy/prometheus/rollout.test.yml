@@ -115,6 +115,18 @@ tests:
           - exp_labels: {agent: shop, severity: critical}
             exp_annotations: {summary: "The canary of shop is not doing what its status says"}
 
+  - name: a canary whose writes are suspect
+    interval: 1m
+    input_series:
+      - {series: 'shadowlane_canary_suspect_writes{agent="shop", instance="a"}', values: '0 0 1x5'}
+    alert_rule_test:
+      - {eval_time: 1m, alertname: ShadowlaneCanarySuspect}
+      - eval_time: 3m
+        alertname: ShadowlaneCanarySuspect
+        exp_alerts:
+          - exp_labels: {agent: shop, severity: warning}
+            exp_annotations: {summary: "The canary of shop may be making wrong writes"}
+
   - name: low scores
     interval: 1m
     input_series:
