@@ -178,7 +178,7 @@ class Backtest:
         """Evidence is added in the window's order, so a slow or failing replay cannot drop out."""
         flights: deque[_Flight] = deque()
         try:
-            for filed, ends_conversation in self.window:
+            async for filed, ends_conversation in self.window:
                 capture = self._read(filed)
                 while flights and not (self._has_room(len(flights)) and self._fits(filed, capture)):
                     await self._land(flights)
