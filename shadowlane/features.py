@@ -41,6 +41,7 @@ if TYPE_CHECKING:
     from shadowlane.hub.families import Families
     from shadowlane.jobs.define import Job
     from shadowlane.verdict.live import Assessment
+    from shadowlane.verdict.standing import RolledOut
 
 FEATURES = (
     "launcher",
@@ -80,6 +81,11 @@ class Holds(Protocol):
 class Heard(Protocol):
     async def opinions(self, store: Store, pair_id: str) -> Opinions:
         """What people and the judge have said of this pair of versions."""
+
+
+class Rollouts(Protocol):
+    async def rolled_out(self, store: Store, pair: Pair) -> RolledOut | None:
+        """None if no user was ever given this pair's candidate."""
 
 
 class Condition(Protocol):
@@ -149,6 +155,9 @@ class Feature(ABC):
         return None
 
     def heard(self) -> Heard | None:
+        return None
+
+    def rollouts(self) -> Rollouts | None:
         return None
 
 

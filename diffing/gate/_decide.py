@@ -81,14 +81,15 @@ def decide(
     verdict.rests_on = [*_grounds.rests_on(verdict, scopes, status)]
     verdict.unseen = [*_grounds.unseen(verdict, counts, seen.totals, status, policy)]
     heard.complete(verdict, by_key)
+    undecided = [check for check in checks.values() if check.verdict == "wait"]
+    undecided.sort(key=_urgency, reverse=True)
+    _hold_reviewed(verdict)
     failed = [check for check in verdict.checks if check.verdict == "fail"]
     if failed and not status.undecidable:
         worst = _most_telling(failed, checks_of(policy))
         verdict.verdict, verdict.reason = "fail", worst.reason
         verdict.next_step = _next_steps.after_fail(worst, verdict.review, status)
         return verdict
-    undecided = [check for check in checks.values() if check.verdict == "wait"]
-    undecided.sort(key=_urgency, reverse=True)
     not_evidence = {source: each.get(REQUESTS, 0) for source, each in apart.items()}
     problems = [*filter(None, [status.undecidable]), *status.problems]
     # Before any hold, report a check that is over its limit or that no traffic would settle.
@@ -127,10 +128,13 @@ def decide(
     requests = compared - sum(not_evidence.values())
     verdict.needed = _needed(undecided, verdict, requests, policy)
     verdict.reason = reasons[0]
-    if verdict.needed and not problems and (failing or not causes):
+    if verdict.needed and not (faults or stale) and (failing or not causes):
         verdict.reason += f"; about {verdict.needed:,} more conversations are needed"
     stuck = next((c for c in undecided if c.n and c.needed is None), None)
     verdict.held = bool(faults or stale or verdict.review or stuck)
+    may_fail = any(check.needed and _overshoot(check) > 0 for check in undecided)
+    needs_person = any(not item.may_lift for item in verdict.review)
+    verdict.stalled = bool(faults or stale or ((stuck or needs_person) and not may_fail))
     verdict.next_step = _next_steps.gather(verdict.needed, status)
     if faults:
         verdict.next_step = status.steps.get(faults[0], _next_steps.MEND)
@@ -143,8 +147,8 @@ def decide(
     elif verdict.review:
         verdict.next_step = _next_steps.work_through(verdict.review[0], verdict.review, status)
     elif stuck and stuck.reason == reasons[0]:
-        verdict.next_step = _next_steps.MEND
-    is_noise = verdict.needed and status.has_control and not (problems or failing or causes)
+        verdict.next_step, verdict.stalled = _next_steps.MEND, True
+    is_noise = verdict.needed and status.has_control and not (verdict.stalled or failing or causes)
     if is_noise and (share := share_with_more_trials(undecided, counted.counts, accepted)):
         slowest = max(check.needed or 0 for check in undecided)
         # Other checks, and gate.min_compared, need their conversations all the same.
@@ -153,6 +157,14 @@ def decide(
         if (fewer := max(_rounded_up(math.ceil(slowest * share)), floor)) < (verdict.needed or 0):
             verdict.notes.append(trials_note(reuse.trials, verdict.needed or 0, fewer))
     return verdict
+
+
+def _hold_reviewed(verdict: Verdict) -> None:
+    """A check cannot read `pass` while the review holds the pass under the same name."""
+    titles = {item.key: item.title for item in verdict.review}
+    for check in verdict.checks:
+        if check.verdict == "pass" and check.name in titles:
+            check.verdict, check.held, check.reason = "wait", True, titles[check.name]
 
 
 def _overshoot(check: Check) -> float:

@@ -94,6 +94,7 @@ class Check(Record):
     reason: str = ""
     needed: int | None = None  # more conversations, if they are like those so far
     finding: str | None = None  # the key of what puts it over its limit, which can be accepted
+    held: bool = False  # it is below its limit, and waits for the review item of its name
 
 
 @dataclass(slots=True)
@@ -119,6 +120,8 @@ class Verdict(Record):
     cost_needed: float | None = None
     next_step: str = ""  # what a person should do about `reason`, with commands in backticks
     held: bool = False  # it waits for a person, and not only for traffic
+    stalled: bool = False  # more traffic alone brings no verdict, so no time can be given
+    standing: str = ""  # what has become of the version since, such as `rolled_back` or `shipped`
     review: list[ReviewItem] = field(default_factory=list)  # all that it waits on from a person
     rests_on: list[str] = field(default_factory=list)  # the evidence, a sentence each
     unseen: list[str] = field(default_factory=list)  # what Shadowlane could not see, likewise

@@ -24,7 +24,7 @@ from shadowlane.console._standing import checks_fed, heading
 from shadowlane.console.links import anchor, local_path, url
 from shadowlane.features import FEATURES
 from shadowlane.hub.search_text import client_key
-from shadowlane.verdict.reports.content import SUGGESTION_LEAD, TAINTED, figure
+from shadowlane.verdict.reports.content import SUGGESTION_LEAD, TAINTED, check_word, figure
 
 _ROOT = Path(__file__).parents[1]
 
@@ -73,6 +73,7 @@ def _environment() -> jinja2.Environment:
         asset=_asset,
         charts=_charts,
         chat_rows=chat_rows,
+        check_word=check_word,
         checks_fed=checks_fed,
         client_key=client_key,
         figure=figure,

@@ -3,8 +3,10 @@
 from typing import NamedTuple
 
 from diffing import Check, Finding, Verdict, is_about_effects
-from shadowlane.verdict.live import Assessment
-from shadowlane.verdict.reports.content import cause
+from shadowlane.verdict.reports.content import cause, word
+
+_TONES = dict.fromkeys(("passed", "rolling_out", "rolled_out", "shipped"), "pass")
+_TONES |= dict.fromkeys(("ended", "superseded"), "idle")
 
 
 class Heading(NamedTuple):
@@ -15,21 +17,10 @@ class Heading(NamedTuple):
     others: list[str]  # further reasons to wait
 
 
-def heading(verdict: Verdict, assessment: Assessment | None = None) -> Heading:
-    """An earlier pair waits for nothing, though its verdict stays `wait` for scripts."""
-    word, why, others = verdict.verdict, cause(verdict), verdict.waiting_for[1:]
-    if assessment is None or assessment.current:
-        return Heading(
-            word, word, verdict.next_step or why, why if verdict.next_step else "", others
-        )
-    if word == "fail":
-        return Heading(word, word, f"{verdict.candidate or 'The candidate'} failed", why, [])
-    is_primary = assessment.state.primary_version == verdict.candidate != verdict.primary
-    fate = f"{verdict.candidate} is now the primary" if is_primary else why
-    step = f"Nothing is left to do: {fate}"
-    if assessment.had_passed:
-        return Heading("passed", "pass", step, "every check was below its limit", [])
-    return Heading("ended", "idle", step, f"it ended without a verdict: {others[0]}", [])
+def heading(verdict: Verdict) -> Heading:
+    tone = "fail" if verdict.verdict == "fail" else _TONES.get(verdict.standing, verdict.verdict)
+    step, why = verdict.next_step, cause(verdict)
+    return Heading(word(verdict), tone, step or why, step and why, verdict.waiting_for[1:])
 
 
 def checks_fed(finding: Finding, verdict: Verdict) -> list[Check]:

@@ -25,7 +25,7 @@ async def add_forecast(store: Store, verdict: Verdict, evidence: PairEvidence, n
     config, pair_id = store.config, evidence.pair.id
     if verdict.verdict == "fail" and config.mirror.is_paced:
         verdict.notes.append("no new conversation is replayed while it fails (mirror.sample: auto)")
-    if verdict.verdict != "wait" or not evidence.compared:
+    if verdict.verdict != "wait" or verdict.stalled or not evidence.compared:
         return
     pace = await Paces(store.link).read(evidence)
     if not (conversations := verdict.conversations + pace.progress.open):

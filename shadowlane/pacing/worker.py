@@ -43,7 +43,7 @@ class Pacer:
         store = self._store
         if not await store.status.lease("pace", _PLAN_SECONDS * 0.9):
             return
-        assessment = await assess(store)
+        assessment = await assess(store, shadow_only=True)
         if pair_id := assessment.pair_id:
             pace = await self._paces.read(assessment.evidence)
             rate = planned_rate(assessment.verdict, pace.progress, store.config.gate)

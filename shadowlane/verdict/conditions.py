@@ -41,6 +41,8 @@ def _versions(assessment: Assessment) -> dict[str, str]:
 def _verdict(assessment: Assessment) -> Iterator[Alert]:
     verdict, pair = assessment.verdict, assessment.pair_id
     facts = _versions(assessment) | {"verdict": verdict.verdict, "compared": str(verdict.compared)}
+    if verdict.standing == "rolled_back":
+        return  # the rollback has an alert of its own
     if verdict.verdict == "fail":
         title, link = f"{verdict.candidate} fails the gate", f"/findings?pair={pair}"
         yield Alert("verdict", f"{pair}:fail", title, "critical", verdict.reason, link, facts)

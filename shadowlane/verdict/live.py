@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import takewhile
 
 from diffing import (
     COUNTS_FORMAT,
@@ -29,9 +30,9 @@ from shadow_worker.tool_kinds import write_tools
 from shadowlane.config import Config, Store
 from shadowlane.features import parts
 from shadowlane.pacing.forecast import add_forecast
+from shadowlane.verdict.standing import ENDED, NEXT_CANDIDATE, History, settle
 
 _NO_PAIR = Pair("", "", "", "", 0, COUNTS_FORMAT)
-_ENDED = "these versions are no longer being shadowed"
 _QUIET_HANDSHAKES = 15  # without another version, before one pair is trusted again
 
 
@@ -44,8 +45,6 @@ class Assessment:
     suggestions: list[Suggestion]
     state: State
     ledger: Ledger
-    # Of an earlier pair, whose verdict is never `pass`: whether its evidence alone would give one.
-    had_passed: bool = False
     shipped: Pair | None = None  # after a handover, the pair whose candidate both sides now run
 
     @property
@@ -74,9 +73,15 @@ def current_pair(config: Config, state: State) -> Pair | None:
 
 
 async def assess(
-    store: Store, pair_id: str | None = None, candidate: str | None = None
+    store: Store,
+    pair_id: str | None = None,
+    candidate: str | None = None,
+    shadow_only: bool = False,
 ) -> Assessment:
-    """Of the current pair, or an earlier one. With `candidate`, any other version's is `wait`."""
+    """Of the current pair, or an earlier one. With `candidate`, any other version's is `wait`.
+
+    `shadow_only` leaves out what became of the version, such as a rollback.
+    """
     config = store.config
     state, ledger = await store.status.read(), await store.backlog.ledger()
     pair = current_pair(config, state)
@@ -101,7 +106,7 @@ async def assess(
     shipped = await _shipped(store, evidence) if current else None
     if shipped:
         reason = f"{shipped.candidate} has shipped, and the primary and the candidate both run it"
-        problems[reason] = "Deploy the next candidate when you have one"
+        problems[reason] = NEXT_CANDIDATE
     if current:
         problems |= _pipeline_problems(config, state, evidence)
         for part in parts(lambda feature: feature.holds()):
@@ -119,7 +124,7 @@ async def assess(
                 evidence.pair.id, evidence.last_began
             )
     else:
-        problems[_ENDED] = "Nothing is left to do"
+        problems[ENDED] = ""
     seen.problems = [*problems, *_evidence_problems(evidence)]
     seen.steps = {reason: step for reason, step in problems.items() if step}
     seen.steps[mixed] = "Finish the deploy"
@@ -136,7 +141,9 @@ async def assess(
     seen.signatures = {key: (each.by, each.note) for key, each in evidence.accepted.items()}
     verdict = decide(evidence.counts, totals, accepts, seen, config)
     verdict.notes += filter(None, [conversations_of(evidence)])
-    if current and not state.paused:
+    if evidence.pair is not _NO_PAIR and not shadow_only:
+        settle(verdict, await _history(store, state, evidence.pair, current, bool(shipped)))
+    if current and not (state.paused or verdict.standing):
         await add_forecast(store, verdict, evidence, ledger.now)
     return Assessment(
         verdict,
@@ -146,9 +153,19 @@ async def assess(
         suggestions(totals, config, evidence.counts),
         state,
         ledger,
-        verdict.waiting_for == [_ENDED],
         shipped,
     )
+
+
+async def _history(
+    store: Store, state: State, pair: Pair, current: bool, is_left_by_handover: bool
+) -> History:
+    rollout = None
+    for part in parts(lambda feature: feature.rollouts()):
+        rollout = rollout or await part.rolled_out(store, pair)
+    kept = [] if current else [each.pair for each in await store.evidence.pairs()]
+    later = list(takewhile(lambda each: each.id != pair.id, kept))
+    return History(pair, current, rollout, state.primary_version, later, is_left_by_handover)
 
 
 async def _shipped(store: Store, evidence: PairEvidence) -> Pair | None:

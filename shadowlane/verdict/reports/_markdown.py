@@ -13,7 +13,7 @@ def render(report: Report) -> str:
     verdict = report.verdict
     first, second = (_text(line.replace("`", "")) for line in content.headlines(verdict))
     lines = [
-        f"### Shadowlane: {verdict.verdict}",
+        f"### Shadowlane: {content.word(verdict)}",
         "",
         f"**{first}**" + (second and f"<br>{second}"),
         "",

@@ -28,6 +28,16 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
+def word(verdict: Verdict) -> str:
+    """Where the version stands. A `pass` that a script may act on is always called so."""
+    is_plain = verdict.verdict == "pass" or not verdict.standing
+    return verdict.verdict if is_plain else verdict.standing.replace("_", " ")
+
+
+def check_word(check: Check) -> str:
+    return NO_LIMIT if check.limit is None else "held" if check.held else check.verdict
+
+
 def cause(verdict: Verdict) -> str:
     """The reason, less a count of conversations that the next step has already given."""
     is_in_step = verdict.needed and f"{verdict.needed:,} more" in verdict.next_step
@@ -68,7 +78,7 @@ def check_rows(verdict: Verdict) -> list[tuple[str, ...]]:
     return [
         (
             check.name,
-            check.verdict if check.limit is not None else NO_LIMIT,
+            check_word(check),
             figure(check, check.estimate),
             f"{figure(check, check.low)} to {figure(check, check.high)}" if check.n else "-",
             figure(check, check.limit),

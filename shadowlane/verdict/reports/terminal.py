@@ -6,7 +6,8 @@ from rich.text import Text
 
 from shadowlane.verdict.reports import Report, content
 
-_COLOURS = {"pass": "green", "fail": "red", "wait": "yellow"}
+_COLOURS = {"pass": "green", "fail": "red", "wait": "yellow", "held": "yellow"}
+_GOOD_NEWS = ("rolled out", "shipped")
 _PIPED_WIDTH = 200  # a log has no width, and a folded key cannot be copied
 
 
@@ -19,7 +20,8 @@ def show(report: Report) -> None:
 
     verdict = report.verdict
     first, second = content.headlines(verdict)
-    say(f"{verdict.verdict.upper()}: {first}", f"bold {_COLOURS[verdict.verdict]}")
+    colour = "green" if content.word(verdict) in _GOOD_NEWS else _COLOURS[verdict.verdict]
+    say(f"{content.word(verdict).upper()}: {first}", f"bold {colour}")
     if second:
         say(second)
     say(content.summary(verdict) + "\n", "dim")
