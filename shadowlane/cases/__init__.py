@@ -12,7 +12,8 @@ class CasesFeature(Feature):
     def hub(self) -> Hub:
         from shadowlane.cases import metrics, pages, routes
 
-        return Hub([routes.router, pages.router], pages.NAVIGATION, metrics=metrics.collect)
+        routers = [routes.router, pages.router]
+        return Hub(routers, pages.NAVIGATION, panels=pages.panels, metrics=metrics.collect)
 
     def jobs(self) -> Jobs:
         from shadowlane.cases import conditions, jobs

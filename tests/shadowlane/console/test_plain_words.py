@@ -72,7 +72,7 @@ def test_a_findings_page_names_the_check_that_fails(page, scene, command):
     expect(page.locator("#feeds")).to_contain_text("feeds extra_effects:refund fail")
 
 
-def test_a_pair_that_shipped_is_headed_passed_and_leaves_no_empty_pair(page, scene):
+def test_a_pair_that_shipped_is_headed_shipped_and_leaves_no_empty_pair(page, scene):
     pair, _ = scene.record(refunds(40))
     assert scene.verdict()["verdict"] == "pass", scene.verdict()["waiting_for"]
     scene.record([], version="v2", primary="v2")
@@ -82,7 +82,7 @@ def test_a_pair_that_shipped_is_headed_passed_and_leaves_no_empty_pair(page, sce
     page.goto("/")
     expect(page.locator("#verdict h1")).to_contain_text("Deploy the next candidate")
     page.get_by_role("link", name="on which it shipped").click()
-    expect(page.locator("#verdict > strong")).to_have_text("passed")
+    expect(page.locator("#verdict > strong")).to_have_text("shipped")
     expect(page.locator("#verdict h1")).to_contain_text("v2 is now the primary")
     assert scene.get("/v1/verdict", pair=pair)["verdict"] == "wait"  # no script may ship on it
 
