@@ -6,20 +6,19 @@ import pytest
 from playwright.sync_api import expect
 from typer.testing import CliRunner
 
-from shadow_core.run import Call, Raised, RunError
-from shadow_core.traffic import conversation_digest
-from shadowlane.cli import build_app
-from shadowlane.pacing.store import Paces
-from tests.shadowlane.console.scene import MARKUP, TOKEN, Scene, extra_refunds, read, run, write
-from tests.shadowlane.console.tabs import refresh_until
 from shadow_core.cases.summary import SmokeResult
 from shadow_core.replay import Handshake
+from shadow_core.run import Call, Raised, RunError
+from shadow_core.traffic import conversation_digest
 from shadow_store.status import AgentStatus
 from shadowlane.canary.records import Rollout
 from shadowlane.canary.store import Canary
 from shadowlane.cases.store import CaseResults
+from shadowlane.cli import build_app
 from shadowlane.drills.store import DrillExample, DrillFinding, Drills
-from shadowlane.explain.store import Explanations
+from shadowlane.pacing.store import Paces
+from tests.shadowlane.console.scene import MARKUP, TOKEN, Scene, extra_refunds, read, run, write
+from tests.shadowlane.console.tabs import refresh_until
 
 pytestmark = pytest.mark.slow
 
@@ -40,7 +39,14 @@ Anything else?
 
 @pytest.fixture(scope="module")
 def running(module_processes):
-    shares = ("missing_effects", "changed_effects", "extra_effects", "errors", "answers", "runaways")
+    shares = (
+        "missing_effects",
+        "changed_effects",
+        "extra_effects",
+        "errors",
+        "answers",
+        "runaways",
+    )
     limits = dict.fromkeys(shares, 0.6) | dict.fromkeys(("tokens", "turns", "cost", "latency"), 2.5)
     gate = {"min_compared": 1, "min_duration": 0, "limits": limits}
     return Scene(module_processes, gate=gate, smoke={"cases": ["cases"]})
@@ -292,7 +298,9 @@ def test_the_overview_tells_of_smoke_runs_and_drills(page, scene):
 
     scene.with_store(work)
     page.goto("/")
-    expect(page.locator("#notices")).to_contain_text("1 of 2 cases failed when last run: late order")
+    expect(page.locator("#notices")).to_contain_text(
+        "1 of 2 cases failed when last run: late order"
+    )
     expect(page.locator("#notices")).to_contain_text("a repeated refund in 1 drill (control 0)")
     page.get_by_role("link", name="Smoke runs").click()
     expect(page.locator("#smoke .badge.pass")).to_have_count(1)
