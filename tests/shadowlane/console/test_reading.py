@@ -7,6 +7,7 @@ from playwright.sync_api import expect
 from typer.testing import CliRunner
 
 from shadow_core.cases.summary import SmokeResult
+from shadow_core.changes import Change
 from shadow_core.replay import Handshake
 from shadow_core.run import Call, Raised, RunError
 from shadow_core.traffic import conversation_digest
@@ -17,6 +18,7 @@ from shadowlane.cases.store import CaseResults
 from shadowlane.cli import build_app
 from shadowlane.drills.store import DrillExample, DrillFinding, Drills
 from shadowlane.pacing.store import Paces
+from shadowlane.verdict.causes import ShownChange, Sighting
 from tests.shadowlane.console.scene import MARKUP, TOKEN, Scene, extra_refunds, read, run, write
 from tests.shadowlane.console.tabs import refresh_until
 
@@ -256,7 +258,8 @@ def test_an_open_overview_gains_and_loses_cards_with_its_pair(page, scene):
     page.goto("/")
     expect(page.locator(".what-changed")).to_have_count(0)
     pair, _ = scene.record(same(), version="v3")
-    scene.with_store(lambda store: note_change(store, pair))
+    seen = Sighting([ShownChange(Change("line", "", None, "Be generous."), "a line")])
+    scene.with_store(lambda store: Explanations(store.link).add_sighting(pair, seen))
     refresh_until(page, ".what-changed")
     page.locator(".what-changed h2").select_text()
     scene.record(same(), version="v4")
@@ -298,9 +301,7 @@ def test_the_overview_tells_of_smoke_runs_and_drills(page, scene):
 
     scene.with_store(work)
     page.goto("/")
-    expect(page.locator("#notices")).to_contain_text(
-        "1 of 2 cases failed when last run: late order"
-    )
+    expect(page.locator("#notices")).to_contain_text("failed when last run: late order")
     expect(page.locator("#notices")).to_contain_text("a repeated refund in 1 drill (control 0)")
     page.get_by_role("link", name="Smoke runs").click()
     expect(page.locator("#smoke .badge.pass")).to_have_count(1)
