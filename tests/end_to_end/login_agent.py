@@ -3,8 +3,9 @@
 import os
 import secrets
 from contextvars import ContextVar
+from urllib.parse import parse_qsl
 
-from fastapi import FastAPI, Header
+from fastapi import FastAPI, Header, Request
 from pydantic import BaseModel, Field
 
 import dryrun
@@ -32,7 +33,27 @@ def note(about: str, text: str) -> dict:
     return {"ok": True}
 
 
+@dryrun.read
+def exchange(code: str, client_secret: str, dsn: str) -> dict:
+    assert not dryrun.is_shadow(), "the tape has it"
+    return {"access_token": f"made-up-access-{secrets.token_hex(8)}"}
+
+
+@dryrun.write
+def link(token: str, signing_key: str) -> dict:
+    return {"ok": True}
+
+
 api = FastAPI()
+
+
+@api.post("/callback")
+async def callback(code: str, request: Request):
+    form = dict(parse_qsl((await request.body()).decode()))
+    dryrun.turn(input_tokens=100, output_tokens=10)
+    granted = exchange(code, "made-up-client-4711", form["dsn"])
+    link(granted["access_token"], "made-up-own-key-4711")
+    return {"answer": f"Linked, with a password of {min(len(form['password']), 8)} or more"}
 
 
 @api.post("/login")

@@ -78,7 +78,7 @@ def service(module_processes):
         control=False,
         data_dir=str(module_processes.folder / "data"),
         archive={"keep": "1d", "flush_every": 0.2},
-        mirror={"conversation": "json:thread_id", "keep_fields": ["apiKey"]},
+        mirror={"conversation": ["json:thread_id", "query:thread_id"], "keep_fields": ["apiKey"]},
         worker={"conversation_idle": 600},
         drills={"share": 1, "faults": ["note:timeout@1"]},
     )
@@ -111,6 +111,22 @@ def test_a_logins_secrets_are_kept_nowhere_and_an_equal_candidate_matches(servic
     told = service.agent_processes["candidate"].output
     assert "hunter2" not in told
     assert all(kept in told for kept in ("made-page-4711", "made-kept-4711", "via-gateway"))
+
+
+def test_secrets_of_the_tape_of_urls_and_of_a_bare_form_are_kept_nowhere_either(service):
+    seen = service.ledger()["seen"]
+    form = "password=made-up-word&dsn=postgres%3A%2F%2Fann%3Amade-up-4711%40db"
+    for way in ("gateway", "primary"):
+        url = f"{service.url(way)}/callback?code=made-up-code-1&state=s&thread_id=back-{way}"
+        httpx.post(url, content=form).raise_for_status()
+    assert service.settle(seen + 2)["compared"] == seen + 2
+    wait_for(lambda: service.archived() == seen + 2)
+    for stored in service.comparisons()[-2:]:
+        assert stored["comparison"]["candidate_diff"].get("findings", []) == []
+        assert [call["source"] for call in stored["comparison"]["candidate"]["calls"]] == [
+            "tape"
+        ] * 2
+    assert service.places_with(b"made-up-") == set()
 
 
 def test_erasing_leaves_nothing_of_one_conversation_and_all_of_the_others(service):
