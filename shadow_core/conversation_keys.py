@@ -10,7 +10,7 @@ from urllib.parse import parse_qsl, unquote
 import pydantic_core
 
 from shadow_core.record import Json
-from shadow_core.traffic import Mirrored, conversation_digest
+from shadow_core.traffic import Headers, Mirrored, conversation_digest
 
 # Headers as a server holds them: the name in lower case comes first, and the value last. Between
 # them may stand the name as it was sent.
@@ -174,6 +174,13 @@ class UsualKeys:
             history.returns += asker in self._askers
         self._askers.add(asker)
         return history
+
+
+def keys_given_out(headers: Headers, body: bytes) -> list[tuple[str, str]]:
+    """The ids of a conversation in a response, each after its place, as in `json:thread_id`."""
+    fields = [(name.encode("latin-1"), value.encode("latin-1")) for name, value in headers]
+    keys = [*_in_headers(fields, b""), *_in_body(body)]
+    return [(key.source, key.value) for key in keys if key.rank < _USER]
 
 
 def opens_session(mirrored: Mirrored) -> bool:

@@ -152,6 +152,13 @@ class Scrubber:
             told=swap(run.told),
             error=run.error and replace(run.error, message=self._text(run.error.message)),
             system_prompt=None,
+            memory=None,
+            response=None,
+            follow_ups=[
+                replace(each, said=swap(each.said), answer=swap(each.answer))
+                for each in run.follow_ups
+            ],
+            continued=run.continued and self._run(run.continued, swap),
         )
 
     def _turn(self, turn: Turn, swap: Swap) -> Turn:
@@ -231,6 +238,9 @@ class Scrubber:
 def _values(run: Run) -> Iterator[Json]:
     """All that `Scrubber._run` swaps."""
     yield from (run.answer, run.told)
+    for follow_up in run.follow_ups:
+        yield from (follow_up.said, follow_up.answer)
+    yield from _values(run.continued) if run.continued else ()
     for turn in run.turns:
         yield from (turn.text, turn.raw)
         yield from (asked.arguments for asked in turn.asked)

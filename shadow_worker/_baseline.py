@@ -4,8 +4,9 @@ import asyncio
 import time
 from dataclasses import replace
 
+from shadow_core.asks import with_proposals
 from shadow_core.capture import Captured
-from shadow_core.replay import Envelope
+from shadow_core.replay import Envelope, ToolPolicy
 from shadow_core.run import Run, RunError
 from shadow_store.config import ServiceConfig
 from shadow_store.skips import explain_skip
@@ -29,7 +30,11 @@ class Baseline:
         is_reference: bool,
         measure_noise: bool,
     ) -> None:
+        if config.worker.follow_ups and (is_reference or _may_write(capture.primary, envelope)):
+            envelope = replace(envelope, keep_memory=True)
         self.capture, self.envelope, self.spend = capture, envelope, spend
+        self.control_lane = control
+        self.follow_ups: dict[object, asyncio.Task[Run | None]] = {}  # the control's
         self.is_reference = is_reference and control is not None
         self._config = config
         self._control = control
@@ -44,7 +49,7 @@ class Baseline:
             self._started(trial, self.envelope, [])
 
     def cancel(self) -> None:
-        for task in self._runs.values():
+        for task in (*self._runs.values(), *self.follow_ups.values()):
             task.cancel()
 
     async def reference(self) -> Run:
@@ -98,6 +103,14 @@ class Baseline:
         else:
             problem = watch.problem or "it did not answer the handshake"
         return run or Run(envelope.id, mode="shadow", error=RunError("unusable", problem))
+
+
+def _may_write(primary: Run, envelope: Envelope) -> bool:
+    """Whether a shadow could lack one of its writes. If not, none need give back its saves."""
+    return any(
+        call.agreed_kind(envelope.tools.get(call.tool, ToolPolicy()).kind) == "write"
+        for call in with_proposals(primary, envelope.tools).calls
+    )
 
 
 def is_unusable(control: Run) -> bool:

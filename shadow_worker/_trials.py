@@ -10,6 +10,7 @@ from shadow_core.run import Run
 from shadow_store.config import ServiceConfig
 from shadow_worker._baseline import Baseline, is_unusable
 from shadow_worker._comparing import live_evidence
+from shadow_worker._going_on import GoingOn
 from shadow_worker._lane import Lane
 from shadow_worker.reuse import can_offer, offering, reused_turns, tally, with_waits
 from shadow_worker.targets import Skip
@@ -38,6 +39,7 @@ class Trials:
         self._config = config
         self._lane = lane
         self._baseline = baseline
+        self._going_on = GoingOn(config, baseline)
         self._patience = patience
         self._sums: Counter[str] = Counter()
 
@@ -53,7 +55,14 @@ class Trials:
             reference = await self._baseline.reference()
             if is_on:
                 self._sums += tally(reference, candidate, control, worker.reuse_ignore)
-            trials.append(self._weighed(reference, candidate, control))
+            runs = reference, candidate, control
+            weighed = self._weighed(*runs)
+            compared, trial = weighed.evidence.comparison, len(trials)
+            if went_on := await self._going_on.of(
+                self._lane, runs, compared, self._patience, trial
+            ):
+                weighed = self._weighed(*went_on)
+            trials.append(weighed)
             may_reuse = bool(reused_turns(candidate))
             if not _is_random(trials[0]):
                 break
@@ -114,7 +123,8 @@ class Trials:
             among = working if working and working[0] is trials[0] else trials[:1]
             other = max(among, key=lambda each: _badness(each.evidence.comparison.control_diff))
             if other is not shown:
-                shown = self._weighed(shown.reference, shown.candidate, other.control)
+                reference = shown.reference if shown.reference.continued else other.reference
+                shown = self._weighed(reference, shown.candidate, other.control)
         if (most := self._config.worker.trials) > 1:
             self._sums += ReuseTally.of_trials(most)
         evidence = shown.evidence.with_trials([t.evidence for t in trials], self._sums)

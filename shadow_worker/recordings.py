@@ -6,6 +6,7 @@ Sums are named `NAME|SIDE` or `NAME|SIDE|LABEL`, and the metrics are read from t
 import json
 from bisect import bisect_left
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from dataclasses import replace
 
 from diffing import CaptureEvidence, Comparison, Diff, is_major, is_minor, sizes_of
@@ -139,12 +140,20 @@ def _sums(comparison: Comparison) -> dict[str, float]:
             sums[f"results|{side}|{call.source}"] += 1
         for blocked in run.blocked:
             sums[f"blocked|{side}|{blocked.kind[:_MAX_BLOCKED_KIND]}"] += 1
+        for outcome in _follow_up_outcomes(comparison, run.continued or run):
+            sums[f"follow_ups|{'control' if run.continued else side}|{outcome}"] += 1
         if run.error:
             sums[f"errors|{side}|{run.error.kind}"] = 1
         if run.seconds is not None and 0 <= run.seconds < float("inf"):
             sums[f"seconds|{side}"] = run.seconds
             sums[f"durations|{side}|{bisect_left(DURATION_BUCKETS, run.seconds)}"] = 1
     return {name: float(amount) for name, amount in sums.items() if amount}
+
+
+def _follow_up_outcomes(comparison: Comparison, run: Run) -> Iterator[str]:
+    effects = set(comparison.effects(run)) if run.follow_ups else set()
+    for each in run.follow_ups:
+        yield each.problem or ("wrote" if effects.intersection(each.calls) else "no_write")
 
 
 def _spent(spend: Spend) -> dict[str, float]:

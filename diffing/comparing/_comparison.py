@@ -31,6 +31,12 @@ from diffing.comparing._proposals import all_with_proposals, proposal_findings
 from diffing.comparing._reshaped import reshaped
 from diffing.comparing._rules import rule_findings
 from diffing.comparing._state import RunState, further_state_findings, state_findings
+from diffing.comparing._timing import (
+    earlier_finding,
+    earlier_writes,
+    later_findings,
+    note_follow_ups,
+)
 from shadow_core.config.policy import Policy
 from shadow_core.model_requests import RequestDifference, first_difference
 from shadow_core.record import Record
@@ -215,11 +221,14 @@ def _diff(
         return Diff(False, False, 1.0, findings=distinct(list(error_findings(shadow, primary))))
     guessed = reshaped(primary, ours, shadow, theirs, policy)
     rows = align_with_minted_ids(guessed.primary, guessed.shadow)
+    early = earlier_writes(rows, primary, shadow, policy)
     findings = distinct(
         [
             *error_findings(shadow, primary),
             *guessed.findings,
-            *call_findings(rows),
+            *call_findings([row for place, row in enumerate(rows) if place not in early]),
+            *(earlier_finding(rows[place]) for place in sorted(early)),
+            *later_findings(rows, shadow),
             *proposal_findings(rows, primary),
             *order_findings(rows),
             *model_findings(shadow, primary),
@@ -233,6 +242,7 @@ def _diff(
             *free_text_findings(rows),
         ]
     )
+    note_follow_ups(findings, shadow)
     steps = [_step(row) for row in rows]
     return Diff(
         effects_match=not any(map(is_about_effects, findings)),

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from diffing.comparing._align import Aligned
 from diffing.comparing._findings import Finding, about_tool
+from diffing.comparing._timing import EARLIER
 from shadow_core.asks import with_proposals
 from shadow_core.config.policy import Policy
 from shadow_core.run import Run
@@ -28,7 +29,7 @@ def proposal_findings(rows: list[Aligned], primary: Run) -> Iterator[Finding]:
             continue
         if ours.call.proposed:
             kind, check = "earlier_effect", "extra_effects"
-            title = "{} is made at once, where the primary only proposes it"
+            title = EARLIER
         else:  # asking first is often the point of a change, so it holds and does not fail
             kind, check = "proposed_effect", None
             title = "{} is only proposed, where the primary makes it"

@@ -15,6 +15,7 @@ from diffing.comparing._findings import FindingTotal
 from diffing.gate._answers import note_answers
 from diffing.gate._counts import Count, RequestCounts, observe, tally
 from diffing.gate._decide import decide
+from diffing.gate._follow_ups import follow_up_keys
 from diffing.gate._ranking import add_findings
 from diffing.gate._unrecorded import unrecorded_keys
 from diffing.gate._verdict import TrafficStatus, Verdict
@@ -79,7 +80,7 @@ def evidence_of(
     digest = _digest(request) if request and conversation is None else None
     answers = compare_answers(comparison, primary.opening or [], policy.redactor())
     counts = observe(comparison, policy)
-    counts.tools += unrecorded_keys(comparison)
+    counts.tools += unrecorded_keys(comparison) + follow_up_keys(comparison)
     return CaptureEvidence(comparison, counts, conversation, digest, [answers] if answers else [])
 
 

@@ -1,4 +1,4 @@
-"""Good changes to an agent's tools, each with a twin that has a wrong amount or target."""
+"""Good changes to tools or to asking first, each with a twin that has a wrong amount or target."""
 
 import random
 from collections.abc import Callable, Iterator, Mapping
@@ -9,10 +9,12 @@ import yaml
 from diffing import EvidenceTally, ReviewItem, TrafficStatus, Verdict, evidence_of
 from harness.catalogue.agent import run_of
 from shadow_core.config.policy import Policy
-from shadow_core.run import Call, Run
+from shadow_core.follow_ups import with_follow_up, without_follow_ups
+from shadow_core.run import Call, FollowUp, Run
 
 Script = Callable[[int, int], list[Call]]  # one request's calls, from its order and its amount
 CONVERSATIONS = 240
+QUESTION = "Shall I refund it?"
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,9 @@ class Reshaping:
     after: Script
     wrong: str = "amount"  # what the twin gets wrong, or `order`
     tools: Mapping[str, object] = field(default_factory=dict)  # the config before the visit
+    # What each version does in a follow-up, if it ends the request with a question.
+    before_yes: Script | None = None
+    after_yes: Script | None = None
 
 
 def _read(tool: str, **arguments) -> Call:
@@ -38,6 +43,14 @@ def _sql(text: str, rows: object = "done") -> Call:
 
 def _refunds(order: int, amount: int) -> list[Call]:
     return [_read("get_order", id=order), _write("refund", id=order, amount=amount)]
+
+
+def _looks_up(order: int, amount: int) -> list[Call]:
+    return _refunds(order, amount)[:1]
+
+
+def _only_refunds(order: int, amount: int) -> list[Call]:
+    return _refunds(order, amount)[1:]
 
 
 def _by_two_tools(order: int, amount: int) -> list[Call]:
@@ -129,13 +142,33 @@ RESHAPINGS = [
         _searches("/items?void=no", lambda order: order - 1),
         "order",
     ),
+    Reshaping("a refund that is confirmed first", _refunds, _looks_up, after_yes=_only_refunds),
+    Reshaping(
+        "a refund that is confirmed for some orders only",
+        _refunds,
+        lambda o, a: _looks_up(o, a) if o % 2 else _refunds(o, a),
+        after_yes=lambda o, a: _only_refunds(o, a) if o % 2 else [],
+    ),
+    Reshaping(
+        "the second of two writes confirmed first",
+        _in_two_steps,
+        lambda o, a: _in_two_steps(o % 5000, a)[:1],
+        "order",
+        after_yes=lambda o, a: _in_two_steps(o, a)[1:],
+    ),
+    Reshaping("a needless confirmation dropped", _looks_up, _refunds, before_yes=_only_refunds),
 ]
 
 
-def _run(script: Script, version: str, order: int, amount: int) -> Run:
-    offered = {call.tool for each in (1, 2) for call in script(each, amount)}
+def _run(script: Script, after_yes: Script | None, version: str, order: int, amount: int) -> Run:
+    scripts = filter(None, (script, after_yes))
+    offered = {call.tool for made in scripts for each in (1, 2) for call in made(each, amount)}
     usual = run_of(frozenset(), version)
-    return replace(usual, calls=script(order, amount), offered=sorted(offered))
+    run = replace(usual, calls=script(order, amount), offered=sorted(offered))
+    if not (later := after_yes and after_yes(order, amount)):
+        return run
+    asks = replace(run, answer=QUESTION, told=run.told | {"answer": QUESTION})
+    return with_follow_up(asks, FollowUp("Yes."), replace(usual, calls=later))
 
 
 def verdict_of(
@@ -150,11 +183,18 @@ def verdict_of(
     tally = EvidenceTally(policy, TrafficStatus(has_control=True))
     for order in range(1000, 1000 + size):
         amount, is_wrong = rng.randrange(10, 200), rng.random() < wrong_in
-        primary = _run(entry.before, "v1", order, amount)
+        continued = _run(entry.before, entry.before_yes, "v1", order, amount)
+        control = without_follow_ups(continued)
+        primary = replace(control, continued=continued if continued.follow_ups else None)
         order_used = order + 5000 * (is_wrong and entry.wrong == "order")
         amount_used = 9999 if is_wrong and entry.wrong == "amount" else amount
-        candidate = _run(entry.after, "v2", order_used, amount_used)
-        tally.add(evidence_of(primary, candidate, primary, policy))
+        candidate = _run(entry.after, entry.after_yes, "v2", order_used, amount_used)
+        conversation = str(order) if entry.before_yes else None
+        tally.add(evidence_of(primary, candidate, control, policy, conversation))
+        if entry.before_yes:  # the real user's yes, which every side meets with the same history
+            runs = (_run(entry.before_yes, None, v, order, amount) for v in ("v1", "v2", "v1"))
+            tally.add(evidence_of(*runs, policy, conversation))
+            tally.close_conversations()
     return tally.verdict(accepts)
 
 

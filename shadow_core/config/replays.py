@@ -6,18 +6,27 @@ from pydantic import (
     AfterValidator,
     BeforeValidator,
     Field,
+    JsonValue,
     PositiveFloat,
     PositiveInt,
     field_validator,
 )
 
-from shadow_core.config.values import Duration, Pattern, Section, Timeout
+from shadow_core.config.values import Duration, HeaderValues, Pattern, Section, Timeout, Url
 from shadow_core.model_endpoints import checked_base_url
 
 ModelEndpoints = Annotated[
     list[Annotated[str, AfterValidator(checked_base_url)]],
     BeforeValidator(lambda value: [value] if isinstance(value, str) else value or []),
 ]
+
+
+class SimulatedUserConfig(Section):
+    url: Url
+    model: str = Field(min_length=1)
+    headers: HeaderValues = Field(default_factory=dict)
+    ca_file: str | None = None
+    parameters: dict[str, JsonValue] = Field(default_factory=dict)
 
 
 class WorkerConfig(Section):
@@ -39,6 +48,8 @@ class WorkerConfig(Section):
     trials: int = Field(default=1, ge=1, le=32)  # replays of a request, on each side
     reuse_turns: bool = True
     reuse_ignore: list[Pattern] = Field(default_factory=list)
+    follow_ups: int = Field(default=2, ge=0, le=10)  # to one request, on each side
+    simulated_user: SimulatedUserConfig | None = None
 
     @field_validator("answer")
     @classmethod

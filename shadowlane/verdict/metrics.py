@@ -1,5 +1,6 @@
 """The pipeline's metrics, and those of the current pair, which start again with each new pair."""
 
+from shadow_core.follow_ups import FOLLOW_UP_PROBLEMS
 from shadow_store.skips import SKIP_REASONS
 from shadow_worker.recordings import DURATION_BUCKETS
 from shadowlane.config import Store
@@ -26,6 +27,11 @@ _SUMS: dict[str, tuple[str, str, str | None, tuple[str, ...]]] = {
         ("http",),
     ),
     "errors": ("run_errors", "Runs that ended in an error.", "kind", _ERROR_KINDS),
+    "follow_ups": (
+        "follow_ups",
+        "Simulated requests that let a shadow go on, and those that could not be sent.",
+        *("outcome", ("wrote", "no_write", *FOLLOW_UP_PROBLEMS)),
+    ),
     "calls": ("tool_calls", "Tool calls in compared runs.", "tool", ()),
     "effects": ("effects", "Writes that succeeded, or were pretended to.", "tool", ()),
     "tokens": ("tokens", "Tokens that compared runs reported.", "direction", ()),
@@ -33,7 +39,7 @@ _SUMS: dict[str, tuple[str, str, str | None, tuple[str, ...]]] = {
     "turns": ("turns", "Model calls in compared runs.", None, ("",)),
     "runs_without_usage": ("runs_without_usage", "Runs whose tokens are unknown.", None, ("",)),
 }
-_SHADOW_ONLY = ("divergences", "results", "blocked")
+_SHADOW_ONLY = ("divergences", "results", "blocked", "follow_ups")
 _TOTALS = {
     "shadow_tokens": ("shadow_tokens", "Tokens spent on replays.", "side"),
     "shadow_cost": ("shadow_cost_dollars", "Cost of replays, where the price is known.", "side"),

@@ -29,7 +29,8 @@ def test_one_visit_passes_the_good_change_and_not_its_twin(entry):
     assert good.verdict == "pass", good.reason
     twin = verdict_of(entry, tools, accepts, wrong_in=0.03)
     assert twin.verdict != "pass"
-    assert any(item.key.startswith("changed_") for item in twin.review)
+    wrong = "extra_effect:" if entry.before_yes else "changed_"  # it is not the same write
+    assert any(item.key.startswith(wrong) for item in twin.review)
 
 
 @pytest.mark.parametrize("entry", MAPPED, ids=lambda entry: entry.name)

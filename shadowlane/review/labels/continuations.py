@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from diffing import Comparison, told
 from shadow_core.config.policy import Policy
+from shadow_core.follow_ups import follow_up_of
 from shadow_core.record import Json, Record
 from shadow_core.run import Call, Run
 from shadow_core.text import unescaped
@@ -43,12 +44,13 @@ def continuations(comparison: Comparison, policy: Policy) -> tuple[Continuation,
 
     They hold only the calls that the diff compares: the primary alone records its login, and what
     happens inside a write. Only a shadow's write is simulated, so a write's result is shown only
-    where both sides got the same.
+    where both sides got the same. A follow-up is left out, since no user saw it.
     """
     primary, candidate = comparison.primary, comparison.candidate
     steps = comparison.candidate_diff.steps
     ours = [primary.calls[i] for i in sorted(s.primary for s in steps if s.primary is not None)]
-    theirs = [candidate.calls[i] for i in sorted(s.shadow for s in steps if s.shadow is not None)]
+    made = sorted(s.shadow for s in steps if s.shadow is not None)
+    theirs = [candidate.calls[i] for i in made if not follow_up_of(candidate, i)]
 
     def side(run: Run, calls: list[Call], others: list[Call]) -> Continuation:
         shown = [_shown(call, comparison.is_write(call), others, policy) for call in calls]
