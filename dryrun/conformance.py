@@ -290,6 +290,17 @@ def _(agent: _Agent) -> None:
     _expect([call.get("saves", False) for call in run["calls"]], [False, True], "saves")
 
 
+@_check("script", "a replay goes on from the saves and the writes of the one before")
+def _(agent: _Agent) -> None:
+    load = _call("recall", key="c")
+    tape = [_taped(load, "state", ["hello"]), _taped(_CHARGE, "write", {"id": "t"})]
+    tape.append(_taped(_LOOKUP, "read", "after"))
+    steps = load, _call("remember", key="c", text="hi"), _CHARGE
+    run, _ = agent.script(*steps, id="first", tape=tape, keep_memory=True)
+    _, seen = agent.script(load, _LOOKUP, id="first", tape=tape, memory=run.get("memory"))
+    _expect([seen["results"], seen["changes"]], [[["hello", "hi"], "after"], 0], "what it saw")
+
+
 @_check("script", "turns are recorded, and max_turns ends a run")
 def _(agent: _Agent) -> None:
     turn = {"turn": True}

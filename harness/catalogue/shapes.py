@@ -27,6 +27,7 @@ class Reshaping:
     # What each version does in a follow-up, if it ends the request with a question.
     before_yes: Script | None = None
     after_yes: Script | None = None
+    visited_after: int = 10  # conversations; a change in only some answers takes more to show
 
 
 def _read(tool: str, **arguments) -> Call:
@@ -148,6 +149,7 @@ RESHAPINGS = [
         _refunds,
         lambda o, a: _looks_up(o, a) if o % 2 else _refunds(o, a),
         after_yes=lambda o, a: _only_refunds(o, a) if o % 2 else [],
+        visited_after=40,
     ),
     Reshaping(
         "the second of two writes confirmed first",

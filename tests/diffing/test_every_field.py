@@ -12,7 +12,7 @@ import pytest
 
 from diffing import evidence_of
 from shadow_core.answers import read_response
-from shadow_core.run import AskedCall, Blocked, Call, Raised, Run, RunError, Turn
+from shadow_core.run import AskedCall, Blocked, Call, FollowUp, Raised, Run, RunError, Turn
 from shadow_core.traffic import Response
 from tests.diffing.runs import policy
 
@@ -119,7 +119,25 @@ def crashing(scene):
     scene.Run.error = scene.RunError if scene.side == "candidate" else None
 
 
+def following(scene):
+    scene.FollowUp = FollowUp("Yes.", calls=[0])
+    scene.Run.follow_ups = [scene.FollowUp] * (scene.side == "candidate")
+
+
+def asking_first(scene):
+    if scene.side != "candidate":
+        scene.Run.calls.clear()
+
+
 FEEDS = {
+    "Run.follow_ups": Feeds([FollowUp("Yes.", calls=[0])]),
+    "FollowUp.calls": Feeds([], following),
+    "FollowUp.problem": Feeds("failed", following),
+    "Run.continued": Feeds(
+        Run("1", calls=[Scene("primary").Call], follow_ups=[FollowUp("Yes.", calls=[0])]),
+        asking_first,
+        "primary",
+    ),
     "Run.turns": Feeds([]),
     "Run.calls": Feeds([]),
     "Run.blocked": Feeds([Blocked("smtp", "mail")]),
@@ -196,6 +214,12 @@ NO_EVIDENCE = {
     "Run.unlisted_models": "the door refuses such a run, and the verdict names the endpoint",
     "Run.earlier_thinking": "it only tells the worker why a model may have refused a request",
     "Run.resumes": "it only leads the worker to the request that paused",
+    "Run.memory": "a later replay begins with it; the saves themselves are among the calls",
+    "Run.response": "it only leads to the next request; Run.received is what is compared",
+    "FollowUp.said": "it is simulated, and no work of the agent's",
+    "FollowUp.by_model": "likewise",
+    "FollowUp.answer": "a simulated user is there to reach a write, and shows no success",
+    "FollowUp.tokens": "the primary had no such request; they count in the spend",
     "Run.caller": "it is part of the request",
     "Run.requests": "a prompt is the change itself, which is judged by what it leads to",
     "Turn.model": f"another model is the change itself; {PRICED}",
@@ -239,7 +263,7 @@ def fields_of(record):
     for field in dataclasses.fields(record):
         yield (name := f"{record.__name__}.{field.name}")
         for inner in () if name in NO_EVIDENCE else records_in(hints[field.name]):
-            yield from fields_of(inner)
+            yield from fields_of(inner) if inner is not record else ()
 
 
 def test_every_field_feeds_the_gate_or_has_a_reason_not_to():

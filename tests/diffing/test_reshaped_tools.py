@@ -18,7 +18,7 @@ SQL = {"db": {"sql": "q"}}
 
 
 def review_of(entry):
-    return verdict_of(entry, entry.tools, size=10).review
+    return verdict_of(entry, entry.tools, size=entry.visited_after).review
 
 
 @pytest.mark.slow
