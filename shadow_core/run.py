@@ -184,15 +184,6 @@ class FollowUp(Record):
     problem: str | None = None  # why it shows less than it should: one of FOLLOW_UP_PROBLEMS
 
 
-FOLLOW_UP_PROBLEMS = {
-    "no_place": "the user's message was not found in the request",
-    "no_memory": "what the shadow saved could not be carried on",
-    "no_history": "the shadow's model was not given its own earlier answer",
-    "no_reply": "the simulated user had no reply",
-    "failed": "the simulated request failed",
-}
-
-
 @dataclass(slots=True)
 class Run(Record):
     id: str

@@ -11,6 +11,7 @@ from diffing.gate._checks import ALPHA, Examiner
 from diffing.gate._counts import AMONG, CONVERSATIONS, PRIMARY_FAILED, REQUESTS, Source, by_source
 from diffing.gate._evidence import CountsByCheck
 from diffing.gate._excess import Findings
+from diffing.gate._follow_ups import follow_up_notes
 from diffing.gate._labels import hear
 from diffing.gate._reuse import ReuseTally
 from diffing.gate._review import Review, as_reason
@@ -74,7 +75,7 @@ def decide(
         accepted=sorted(accepted),
         themes=[*status.themes],
         reused_turns=reuse.reused,
-        notes=[*reuse.notes()],
+        notes=[*reuse.notes(), *follow_up_notes(counts)],
     )
     seen = Findings(sources, findings, policy)
     verdict.review = Review(seen, counts, [*checks.values()], scopes, status, policy).items()

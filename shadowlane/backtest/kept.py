@@ -206,6 +206,9 @@ class KeptByLane:
         parts: list[object] = [self._owner.hex(), envelope.id, trial, turned]
         parts += sorted(name for name, policy in envelope.tools.items() if not policy.tape)
         parts += [True] * envelope.without_thinking
+        if envelope.keep_memory:  # a follow-up has the id of the request that it goes on from
+            request = envelope.request
+            parts += [request.target, request.headers, request.body.hex(), envelope.memory]
         if offer := envelope.reuse:
             # The responses too, since a reference that is replayed again gives others.
             responses = [zlib.crc32(each.response or b"") for each in offer.requests.sent]
