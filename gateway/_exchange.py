@@ -51,6 +51,7 @@ class Exchange:
         self.body = Body(client, request.length or 0, config.max_head)
         self.capture: Capture | None = None
         self.watcher: ResponseWatcher | None = None
+        self.on_request_body: Callable[[bytes], None] | None = None  # as it is forwarded
         self.skipped: str | None = None  # why it is not mirrored
         self.run_id: str | None = None  # set if the agent is to record its run
         self.served_by = "none"
@@ -156,6 +157,8 @@ class Exchange:
     def _outgoing(self, piece: bytes) -> bytes:
         if self.capture:
             self.capture.add(self.capture.request_body, piece)
+        if self.on_request_body:
+            self.on_request_body(piece)
         return self.body.as_chunk(piece) if self.request.length == CHUNKED else piece
 
     async def _upload(self, connection: Connection) -> None:

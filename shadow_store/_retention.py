@@ -25,7 +25,7 @@ for _, queue in ipairs({{P .. 'comparisons:same', P .. 'comparisons:differing'}}
 end
 -- Copies that are kept for other uses, such as labels, take their room from the comparisons.
 fit(ARGV[2] - math.min(size_of('set-apart'), ARGV[2] / 2))
-for _, stream in ipairs({{'effects', 'set-aside'}}) do
+for _, stream in ipairs({{'effects', 'canary:effects', 'set-aside'}}) do
   redis.call('XTRIM', P .. stream, 'MINID', ARGV[3])
 end
 return more

@@ -15,14 +15,14 @@ class CanaryFeature(Feature):
         return Doctor(live_agents=doctor.live_agents)
 
     def hub(self) -> Hub:
-        from shadowlane.canary import ingest, metrics, pages, routes
+        from shadowlane.canary import metrics, pages, routes, writes
 
         return Hub(
             [routes.router, pages.router],
             pages.NAVIGATION,
             panels=pages.panels,
             metrics=metrics.collect,
-            observe_runs=ingest.observe_runs,
+            observe_runs=writes.observe_runs,
         )
 
     def jobs(self) -> Jobs:

@@ -9,10 +9,11 @@ from shadow_core.errors import MovedOn, ShadowlaneError
 from shadow_core.replay import Handshake
 from shadow_worker.tool_kinds import write_tools
 from shadowlane.canary._deciding import runs_new_version
+from shadowlane.canary._discards import LATE_ADVICE, writes_late
 from shadowlane.canary._running import (
-    canary_health,
     live_handshake,
     primary_handshake,
+    stage_health,
     still_served,
 )
 from shadowlane.canary.config import CanaryConfig
@@ -61,6 +62,10 @@ async def start(store: Store, by: str, note: str = "", force: bool = False) -> N
     objections = [objection] if objection else []
     if (why := await canary.why_rolled_back(handshake.version, handshake.build)) is not None:
         objections.append(f"this build of {handshake.version} was rolled back ({why})")
+    shadow = assessment.state.agents.get("candidate")
+    has_read_only = any(stage.kind == "read_only" for stage in config.stages)
+    if has_read_only and shadow and shadow.handshake and writes_late(shadow.handshake):
+        objections.append(LATE_ADVICE)
     against = ", and ".join(objections)
     if against and not force:
         raise ShadowlaneError(f"{against}; to start all the same, use --force, which is logged")
@@ -111,7 +116,7 @@ async def approve(store: Store, by: str, note: str = "", stage: str | None = Non
         if stage not in (None, current):
             raise MovedOn("the rollout has moved on")
         _require(rollout, ("awaiting_approval",))
-        if problem := (await canary_health(canary_config(store.config), rollout)).problem:
+        if problem := (await stage_health(store, canary_config(store.config), rollout)).problem:
             raise ShadowlaneError(f"not approved, since {problem}")
         if (progress := await canary.progress(rollout)) and progress.doubt:
             raise ShadowlaneError(f"not approved, since the stage waits for {progress.doubt}")

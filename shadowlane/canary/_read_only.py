@@ -4,7 +4,9 @@ import asyncio
 import contextlib
 import re
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import partial
+from http import HTTPStatus
 
 import structlog
 
@@ -15,10 +17,14 @@ from shadow_core.replay import Envelope, Replayed, ToolPolicy
 from shadow_core.run import Run
 from shadow_core.traffic import Request, Response
 from shadow_store import StoreError
+from shadow_store.canary_effects import CanaryEffects
 from shadow_store.config import AgentConfig
+from shadow_store.link import keep_trying
+from shadow_store.status import Spend, add_spend_now
 from shadow_worker.agent_target import AgentTarget, client_session
 from shadow_worker.door import Door, Refused
 from shadow_worker.targets import Interrupted, NotReady, Skip, Unreachable
+from shadowlane.canary._discards import COUNTED, LATE, writes_late
 from shadowlane.canary.records import Rollout
 from shadowlane.config import Store
 
@@ -33,13 +39,34 @@ class _Discard(Exception):
     pass
 
 
+@dataclass
+class Attempt:
+    result: str = "error"  # `served`, or why the client was left unanswered
+    replayed: Replayed | None = None
+
+
 class ReadOnly:
     def __init__(self, store: Store, timeout: float) -> None:
         self._config = store.config
+        self._link = store.link
         self._door = Door.of(store.config, store)
         self._timeout = timeout
         self._tools: dict[str, ToolPolicy] = {}
         self._ready_for: str | None = None  # the rollout whose version the handshake showed
+        self._late_in: str | None = None  # the rollout whose candidate has written outside its runs
+        self._uncharged = Spend()
+
+    @property
+    def unpublished(self) -> bool:
+        return bool(self._uncharged.totals)
+
+    async def charge(self) -> None:
+        """Adds the stage's tokens to the day's budget."""
+        while True:
+            if (spend := self._uncharged).totals:
+                self._uncharged = Spend()
+                await keep_trying(partial(add_spend_now, self._link, spend), lambda _: None)
+            await asyncio.sleep(0.1)
 
     async def watch(self, active: Callable[[], Rollout | None]) -> None:
         """Keeps the door up to date, so that no request waits for a handshake or for Redis."""
@@ -56,8 +83,14 @@ class ReadOnly:
                 await watch.refresh()
                 with contextlib.suppress(StoreError):  # what was last read still holds
                     await door.refresh()
+                    # Another gateway may have met another of the candidate's processes.
+                    counts = await CanaryEffects(self._link).counts(rollout.id, COUNTED)
+                    if any(name.endswith(LATE) for name in counts):
+                        self._late_in = rollout.id
                 running = watch.last and (watch.last.version, watch.last.build)
                 is_ready = door.state and running == (rollout.version, rollout.build)
+                if is_ready and watch.last and writes_late(watch.last):
+                    self._late_in = rollout.id
                 self._tools = self._policies(rollout)
                 self._ready_for = rollout.id if is_ready else None
                 await asyncio.sleep(self._config.worker.handshake_every)
@@ -71,14 +104,21 @@ class ReadOnly:
                 policies[name] = replace(known, kind="write", always_writes=True)
         return policies
 
-    async def attempt(self, exchange: Exchange, rollout: Rollout, body: bytes) -> str:
-        """Answer the client and return `served`, or leave it unanswered and return why."""
+    async def attempt(self, exchange: Exchange, rollout: Rollout, body: bytes) -> Attempt:
+        attempt = Attempt()
+        attempt.result = await self._answer(exchange, rollout, body, attempt)
+        return attempt
+
+    async def _answer(
+        self, exchange: Exchange, rollout: Rollout, body: bytes, attempt: Attempt
+    ) -> str:
+        if self._late_in == rollout.id:
+            return LATE
         if self._ready_for != rollout.id:
             return "not_ready"
         try:
             async with asyncio.timeout(self._timeout):
-                envelope = self._envelope(exchange, body)
-                replayed = await self._door.replay("candidate", envelope, has_room=exchange.reserve)
+                replayed = attempt.replayed = await self._replay(exchange, body)
             response = self._harmless_response(replayed, rollout)
             exchange.answer(response.status, _lines(response), response.body)
         except _Discard as discard:
@@ -98,6 +138,17 @@ class ReadOnly:
             return "error"
         return "served"
 
+    async def _replay(self, exchange: Exchange, body: bytes) -> Replayed:
+        spend, envelope = Spend(), self._envelope(exchange, body)
+        try:
+            return await self._door.replay("candidate", envelope, spend, exchange.reserve)
+        finally:
+            self._uncharged.tokens += spend.tokens
+            for total, amount in spend.totals.items():
+                self._uncharged.add(total, amount)
+            if self._door.state:  # so that the next request need not wait for Redis to know
+                self._door.state.tokens_today += spend.tokens
+
     def _envelope(self, exchange: Exchange, body: bytes) -> Envelope:
         request = exchange.request
         headers = [(name.decode(), value.decode("latin-1")) for name, _, value in request.fields]
@@ -110,6 +161,7 @@ class ReadOnly:
             deadline=self._timeout,
             max_turns=self._config.worker.max_turns,
             max_response_bytes=self._config.mirror.max_body,
+            serves_user=True,
         )
 
     def _harmless_response(self, replayed: Replayed, rollout: Rollout) -> Response:
@@ -117,12 +169,17 @@ class ReadOnly:
         if (run.mode, run.version, run.build) != ("shadow", rollout.version, rollout.build):
             self._ready_for = None
             raise _Discard("not_ready")
+        if replayed.late_effects or self._late_in == rollout.id:
+            self._late_in = rollout.id
+            raise _Discard(LATE)
         if run.blocked or self._changed_something(run):
             raise _Discard("wrote")
         if run.error or response is None or not 200 <= response.status < 500:
             raise _Discard("error")
         if response.status >= 400 or any(call.outcome == "raised" for call in run.calls):
             raise _Discard("refused")
+        if replayed.left_running or response.status == HTTPStatus.ACCEPTED:
+            raise _Discard("unfinished")
         # A run that was cut short, or that recorded nothing, does not show that it wrote nothing.
         if run.limits_hit or run.recorded_nothing:
             raise _Discard("unrecorded")

@@ -1,13 +1,18 @@
-"""Erases a conversation from a rollout's examples. Its sums stay, or a rollback could be missed."""
+"""Erases a conversation from the canary's writes, and from the examples that its checks name.
+
+Its sums stay, or a rollback could be missed.
+"""
 
 import json
 
+from shadow_store.canary_effects import CanaryEffects
 from shadow_store.erasing import Erasure, swap
 from shadow_store.types import Fields
 from shadowlane.config import Store
 
 
 async def from_redis(store: Store, erasure: Erasure) -> None:
+    erasure.erased["canary write"] += await CanaryEffects(store.link).erase(erasure.conversation)
     while True:
         (before,) = await Fields(store.link, "canary").get("examples")
         if not before or erasure.conversation not in before:

@@ -2,13 +2,20 @@
 
 import time
 from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING
 
 from gateway import RUN_LINE, Exchange, Proxy, Router, Upstream
+from shadowlane.canary._discards import COUNTED, explain
 from shadowlane.canary._follower import RolloutFollower, Served
 from shadowlane.canary._received import ReplyReader, ReplySummary, route_of
 from shadowlane.canary.config import CanaryConfig
 from shadowlane.canary.records import Assignment, Rollout
 from shadowlane.config import Store
+
+if TYPE_CHECKING:
+    from shadowlane.canary._keeping import Seen
+
+_SAFE_METHODS = (b"GET", b"HEAD", b"OPTIONS")
 
 
 def router(store: Store, proxy: Proxy) -> Router | None:
@@ -26,6 +33,7 @@ def _hard_failure(exchange: Exchange, side: str, is_own: bool) -> str | None:
 class CanaryRouter:
     def __init__(self, canary: CanaryConfig, store: Store, proxy: Proxy) -> None:
         # Here, so that a gateway with no canary does not load the worker's libraries.
+        from shadowlane.canary._keeping import Keeper
         from shadowlane.canary._read_only import ReadOnly
 
         self._config = config = store.config
@@ -33,17 +41,21 @@ class CanaryRouter:
         self._follower = RolloutFollower(canary, store, proxy.metrics)
         self._canary = Upstream("canary", canary.url, canary.ca_file, config.gateway)
         self._read_only = ReadOnly(store, canary.read_only_timeout)
+        self._keeper = Keeper(store)
         self._tells_run_id = bool(canary.outcomes)
         self.jobs: list[Callable[[], Awaitable[None]]] = [
             self._follower.follow,
             self._follower.report,
             self._canary.close_stale,
             lambda: self._read_only.watch(lambda: self._follower.active),
+            self._read_only.charge,
+            self._keeper.publish_counts,
+            self._keeper.keep_examples,
         ]
 
     @property
     def unpublished(self) -> int:
-        return self._follower.unpublished
+        return self._follower.unpublished + self._keeper.unpublished + self._read_only.unpublished
 
     @property
     def is_active(self) -> bool:
@@ -58,9 +70,12 @@ class CanaryRouter:
             return False
         is_judged = included and not exchange.request.is_websocket
         assignment = self._follower.assign(rollout, conversation, is_judged)
-        if assignment and is_judged and rollout.is_under_way:
+        # After the last stage too, so that a late rollback still has the canary's writes.
+        if assignment and is_judged:
             await self._serve_judged(exchange, rollout, assignment, conversation)
         elif assignment and assignment.side == "canary" and rollout.live_share:
+            if exchange.request.is_websocket or exchange.request.method not in _SAFE_METHODS:
+                self._keeper.count(rollout.id, "unrecorded")
             await self._serve_on_canary(exchange)
         else:
             return False
@@ -77,15 +92,18 @@ class CanaryRouter:
         if self._tells_run_id:
             exchange.response_lines = RUN_LINE % exchange.run_id.encode()
         exchange.watcher = reader = ReplyReader()
+        seen = None
+        if assignment.side == "canary":
+            seen = self._keeper.watch(exchange, reader, assignment, rollout)
         started, is_complete = time.monotonic(), False
         try:
-            if assignment.side == "primary":
+            if seen is None:
                 self._proxy.sample(exchange, conversation)
                 await self._proxy.forward(exchange, self._proxy.primary)
             elif rollout.live_share:
                 await self._serve_on_canary(exchange)
             else:
-                await self._serve_read_only(exchange, rollout)
+                await self._serve_read_only(exchange, rollout, seen)
             is_complete = True
         finally:
             seconds, request = time.monotonic() - started, exchange.request
@@ -98,6 +116,8 @@ class CanaryRouter:
             was_answered = is_own and exchange.status is not None
             served = Served(route, conversation is not None, seconds, error, was_answered, reply)
             self._follower.observe(assignment, served)
+            if seen:
+                self._keeper.add(seen, exchange, error or reply.failure)
 
     async def _serve_on_canary(self, exchange: Exchange) -> None:
         exchange.skip("canary")
@@ -112,18 +132,26 @@ class CanaryRouter:
         else:
             await self._proxy.forward(exchange, self._canary, connection)
 
-    async def _serve_read_only(self, exchange: Exchange, rollout: Rollout) -> None:
+    async def _serve_read_only(self, exchange: Exchange, rollout: Rollout, seen: "Seen") -> None:
         # Not mirrored even if the primary ends up serving it. Those are the requests on which the
         # candidate wrote, and the gate would take that selection for a difference.
         exchange.skip("canary")
         body = await exchange.hold_body(self._config.mirror.max_body)
         result = "too_large"
         if body is not None:
-            result = await self._read_only.attempt(exchange, rollout, body)
+            exchange.on_request_body = None
+            seen.copy.add_request(body)
+            attempt = await self._read_only.attempt(exchange, rollout, body)
+            result = attempt.result
+            if attempt.replayed:
+                seen.take(attempt.replayed)
+        seen.tags.append(result)
+        self._keeper.count(rollout.id, f"{COUNTED}{rollout.stage}|{result}")
         self._proxy.metrics.count("read_only", result)
         if result == "served":
             exchange.served_by = "candidate"
             return
+        seen.notes.append(f"The primary answered a request, since {explain(result)}")
         if result in ("error", "timeout"):
             exchange.failed.add("canary")
         await self._fall_back(exchange)

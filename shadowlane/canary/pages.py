@@ -6,6 +6,7 @@ from fastapi import Request
 from fastapi.responses import Response
 
 from shadowlane.canary import _control
+from shadowlane.canary._examples import DIGEST
 from shadowlane.canary.status import canary_status
 from shadowlane.config import Store
 from shadowlane.console.web import (
@@ -27,7 +28,7 @@ NAVIGATION = [NavigationLink("/canary", "Canary")]
 
 @router.get("/canary")
 async def canary(request: Request, store: HubStore) -> Response:
-    return await page(request, "canary", canary=await canary_status(store))
+    return await page(request, "canary", canary=await canary_status(store), digests=DIGEST)
 
 
 @router.post("/canary/{action}")
@@ -51,4 +52,5 @@ async def steer(
 async def panels(store: Store, name: str, assessment: Assessment | None) -> list[Panel]:
     if name != "overview":
         return []
-    return [Panel("notices", "canary_notice.html", {"canary": await canary_status(store, 0)})]
+    values = {"canary": await canary_status(store, 0), "digests": DIGEST}
+    return [Panel("notices", "canary_notice.html", values)]

@@ -1,9 +1,12 @@
 """Where the rollout stands, for the API, the console and the metrics."""
 
 import time
+from collections import Counter
 from dataclasses import dataclass, field
 
 from shadow_core.record import Record
+from shadow_store.canary_effects import CanaryEffects
+from shadowlane.canary import _discards, _examples
 from shadowlane.canary._running import still_served
 from shadowlane.canary.records import Progress, Rollout, Transition
 from shadowlane.canary.store import Canary
@@ -18,6 +21,13 @@ _UNCONFIGURED = (
 
 
 @dataclass(slots=True)
+class ReadOnlyResult(Record):
+    result: str  # `served`, or why the primary answered
+    requests: int
+    meaning: str
+
+
+@dataclass(slots=True)
 class CanaryStatus(Record):
     rollout: Rollout | None = None
     stage: str | None = None
@@ -26,6 +36,12 @@ class CanaryStatus(Record):
     transitions: list[Transition] = field(default_factory=list)  # the newest first
     summary: str = ""  # what is happening, in a sentence
     problem: str = ""  # how that differs from what `rollout.status` implies
+    read_only_share: float = 0.0  # of conversations, which the candidate may answer
+    read_only: list[ReadOnlyResult] = field(default_factory=list)  # the commonest first
+    writes: int = 0  # that the canary has attempted
+    gaps: list[str] = field(default_factory=list)  # how the kept writes may fall short of them
+    # By `ROLLOUT:DIGEST`, the example of each conversation that is named above, if it is kept.
+    examples: dict[str, str] = field(default_factory=dict)
 
 
 async def canary_status(store: Store, transitions: int = 50) -> CanaryStatus:
@@ -58,7 +74,28 @@ async def canary_status(store: Store, transitions: int = 50) -> CanaryStatus:
     status.summary = f"{rollout.version} {_standing(rollout, status.problem, config is not None)}"
     if rollout.is_under_way and config and progress and progress.primary:
         status.summary += f"; the primary now runs {progress.primary}, not {rollout.primary}"
+    if rollout.current.kind == "read_only" and rollout.is_under_way and config:
+        status.read_only_share = 0 if progress and progress.is_down else rollout.current.share
+    await _add_kept(store, rollout, status)
     return status
+
+
+async def _add_kept(store: Store, rollout: Rollout, status: CanaryStatus) -> None:
+    effects, results = CanaryEffects(store.link), Counter[str]()
+    for name, count in (await effects.counts(rollout.id, _discards.COUNTED)).items():
+        results[name.partition("|")[2]] += count
+    status.read_only = [
+        ReadOnlyResult(result, count, _discards.explain(result))
+        for result, count in results.most_common()
+    ]
+    tally = await effects.tally(rollout.id)
+    status.writes, status.gaps = tally.writes, tally.gaps()
+    told = [(each.rollout, each.reason, each.checks) for each in status.transitions]
+    told.append((rollout.id, rollout.reason, []))
+    if progress := status.progress:
+        told.append((rollout.id, f"{progress.waiting_for} {progress.problem}", progress.checks))
+    named = [(id, each) for id, text, checks in told for each in _examples.named_in(text, checks)]
+    status.examples = await _examples.kept_ids(store.link, named)
 
 
 def _standing(rollout: Rollout, problem: str, is_configured: bool) -> str:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
+from dataclasses import replace
 
 from fastapi import HTTPException, Request
 from fastapi.responses import Response
@@ -13,6 +14,7 @@ from shadowlane.config import Store
 from shadowlane.console import _audit, _charts
 from shadowlane.console._effects import Wanted
 from shadowlane.console.web import PAGE_SIZE, Offset, about_pair, page, page_router, panels_for
+from shadowlane.examples.store import Examples
 from shadowlane.hub.comparisons import stored_comparisons
 from shadowlane.hub.context import HubStore
 from shadowlane.verdict.api import PairId, assess_known
@@ -67,13 +69,18 @@ async def effects(
     request: Request, store: HubStore, wanted: Wanted, offset: Offset = 0
 ) -> Response:
     assessment = await assess_known(store, wanted.pair)
+    if not request.query_params.get("side"):  # so that it shows what its CSV holds
+        wanted = replace(wanted, side="candidate")
     found = [effect async for effect in _audit.matching(store, wanted, offset, PAGE_SIZE + 1)]
-    names = ("tool", "side", "pair", "since", "until")
+    names = ("tool", "side", "pair", "since", "until", "rollout")
+    shown = [effect for _, effect in found[:PAGE_SIZE]]
     return await page(
         request,
         "effects",
         **about_pair(assessment),
-        effects=[effect for _, effect in found[:PAGE_SIZE]],
+        effects=shown,
+        gaps=await _audit.gaps(store, wanted),
+        kept=await Examples(store.link).kept(effect.comparison for effect in shown),
         by_tool=_effects_by_tool(assessment.evidence.sums),
         query={name: request.query_params.get(name, "") for name in names},
         paging={
