@@ -8,6 +8,7 @@ import structlog
 from shadow_core.errors import MovedOn, ShadowlaneError
 from shadow_core.replay import Handshake
 from shadow_worker.tool_kinds import write_tools
+from shadowlane.canary._allowing import allowed_by
 from shadowlane.canary._deciding import runs_new_version
 from shadowlane.canary._discards import LATE_ADVICE, writes_late
 from shadowlane.canary._running import (
@@ -86,6 +87,7 @@ async def start(store: Store, by: str, note: str = "", force: bool = False) -> N
         stage_started_at=now,
         forced=bool(objection),
         compared_before=assessment.verdict.compared,
+        allowed=await allowed_by(store, assessment, {}),
     )
     reason = f"forced, although {against}" if against else passed
     started, transition = rollout.after("start", now, by, _with_note(reason, note), [])

@@ -204,7 +204,7 @@ class RolloutFollower:
         if found and self._tripped:
             # Done here rather than by the next step, so that it needs no job runner.
             progress = await self._store.progress(found)
-            checks = progress.checks if progress else []
+            checks = [c for c in progress.checks if c.state != "unknown"] if progress else []
             rolled_back = found.after("rollback", time.time(), "gateway", self._tripped, checks)
             await self._store.move(found, *rolled_back)
 

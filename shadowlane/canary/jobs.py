@@ -8,10 +8,10 @@ import structlog
 
 from shadow_core.errors import RecordError
 from shadow_worker.door import why_no_replays
-from shadowlane.canary import _deciding as deciding
+from shadowlane.canary import _deciding as deciding, _examples
 from shadowlane.canary._allowing import allowed_by
 from shadowlane.canary._judging import conversation_values
-from shadowlane.canary._running import canary_health, primary_handshake
+from shadowlane.canary._running import canary_health, primary_handshake, stage_health
 from shadowlane.canary._traits import trait_values
 from shadowlane.canary.config import CanaryConfig
 from shadowlane.canary.records import Action, CanaryCheck, Progress, Rollout
@@ -42,6 +42,8 @@ async def step(store: Store, config: CanaryConfig | None) -> None:
     decide = _decide_under_way if rollout.is_under_way else _decide_afterwards
     progress, action, reason = await decide(store, config, rollout)
     await canary.set_progress(progress)
+    named = _examples.named_in(reason or rollout.reason, progress.checks)
+    await _examples.pin(store.link, rollout.id, named)
     if action:
         await _move(canary, rollout, action, reason, progress.checks)
 
@@ -72,7 +74,7 @@ async def _decide_under_way(
     if decision.action:
         return decision
     health, primary = await asyncio.gather(
-        canary_health(config, rollout), primary_handshake(store.config.primary)
+        stage_health(store, config, rollout), primary_handshake(store.config.primary)
     )
     why = await why_no_replays(store, shadow.state)
     seen = deciding.Surroundings(shadow.verdict, shadow.evidence.pair.build, health, primary, why)

@@ -1,6 +1,7 @@
 """An agent whose one write appends to the file LEDGER. A request says what to do, and the file
 MISCHIEF, read on every request, how this process misbehaves."""
 
+import asyncio
 import json
 import os
 from pathlib import Path
@@ -8,6 +9,7 @@ from pathlib import Path
 import dryrun
 
 VERSION = os.environ["SHADOWLANE_VERSION"]
+TASKS = []
 
 
 @dryrun.read
@@ -39,6 +41,10 @@ async def api(scope, receive, send):
         refund(asked["order"])
     if asked.get("remember"):
         remember(asked["order"])
+    if mischief == "saves late" and asked.get("late"):
+        asyncio.get_running_loop().call_later(0.2, remember, asked["order"])
+    if asked.get("background"):
+        TASKS.append(asyncio.create_task(asyncio.Event().wait()))
     if mischief == "crashes":
         raise RuntimeError("after the write")
     answer = {"version": VERSION, "shadow": dryrun.is_shadow()}

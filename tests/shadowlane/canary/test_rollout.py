@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 from harness.processes import clean_environment, wait_for
+from shadow_core.traffic import conversation_digest
 from shadow_store import Store
 from shadowlane.canary.store import Canary
 from shadowlane.config import load_config
@@ -27,20 +28,33 @@ def actions(deployment):
     return [(each["action"], each["stage"]) for each in reversed(own)]
 
 
-def start_live(deployment):
-    """Straight to the first live stage."""
-
+def start_at(deployment, kind):
     async def skip_ahead():
         async with Store(load_config(deployment.config_path)) as store:
             canary = Canary(store.link)
-            while (rollout := await canary.rollout()).current.kind != "live":
+            while (rollout := await canary.rollout()).current.kind != kind:
                 await canary.move(rollout, *rollout.after("advance", time.time(), "", "", []))
 
     deployment.act("start", force=True).raise_for_status()
     asyncio.run(skip_ahead())
+
+
+def start_live(deployment):
+    """Straight to the first live stage."""
+    start_at(deployment, "live")
     for admin in ("admin", "second_admin"):
         url = deployment.url(admin) + "/metrics"
         wait_for(lambda url=url: re.search(r"share_ratio\S+ 0.25", deployment.hub.get(url).text))
+
+
+def kept_if(deployment, digest, *parts):
+    """The conversation's example, once it has all of the parts."""
+    kept = deployment.hub.get(f"/v1/examples/{digest}").text
+    return kept if all(part in kept for part in parts) else None
+
+
+def named_by(reason):
+    return re.findall("[0-9a-f]{24}", reason)
 
 
 def versions(deployment):
@@ -100,9 +114,19 @@ def test_a_read_only_stage_serves_only_answers_that_changed_nothing(deployment):
     assert served == {"version": "v2", "shadow": True, "user": "the user's"}
     assert deployment.ask(key, refund=True).json()["version"] == "v1"
     assert deployment.ask(key, remember=True).json()["version"] == "v1"
+    secret = "k9Xw2mQ7vT4pLr8Zs1"
+    headers = {"x-conversation-id": key, "authorization": secret}
+    echoed = deployment.client.post("/chat", json={"order": "echo", "who": True}, headers=headers)
+    assert echoed.json()["user"] == secret
+    assert deployment.ask(key, background=True).json()["version"] == "v1"
     deployment.misbehave("candidate", "crashes")
     assert deployment.ask(key).json()["version"] == "v1"
     deployment.misbehave("candidate", "")
+    results = {"served", "wrote", "unfinished", "error"}
+    wait_for(lambda: {each["result"] for each in deployment.canary()["read_only"]} >= results)
+    assert "the candidate gets 50% of conversations" in deployment.cli("canary", "status").stdout
+    kept = wait_for(lambda: kept_if(deployment, conversation_digest(key), "echo"))
+    assert secret not in kept
 
 
 def test_a_good_canary_reaches_everyone_and_no_stage_is_taken_twice(deployment):
@@ -144,6 +168,15 @@ def test_a_canary_that_refunds_too_often_is_rolled_back_with_its_evidence(deploy
     assert {c["name"] for c in rollback["checks"] if c["state"] == "harm"} == {"write:refund"}
     wait_for(lambda: versions(deployment) == {"v1"})
     wait_for(lambda: rollback["reason"] in json.dumps(deployment.get("/v1/alerts")["firing"]))
+    wait_for(lambda: kept_if(deployment, named_by(rollback["reason"])[0], "/chat", "refund"))
+
+    def exported():
+        found = deployment.get("/v1/effects", side="canary")
+        return sorted(each["arguments"]["order"] for each in found["effects"]), found["gaps"]
+
+    rows = [line.split() for line in deployment.writes.read_text().splitlines()]
+    made = sorted(order for _, version, order in rows if version == "v2")
+    wait_for(lambda: exported() == (made, []))
     deployment.assert_each_write_was_live_and_single()
 
 
@@ -155,6 +188,9 @@ def test_a_canary_that_crashes_after_writing_trips_and_nothing_is_retried(deploy
     assert rollback["by"] == "gateway"
     assert rollback["reason"].startswith("a burst of failures")
     assert {response.status_code for response in responses} == {200, 500}
+    assert "unknown" not in {check["state"] for check in rollback["checks"]}
+    for digest in named_by(rollback["reason"]):
+        wait_for(lambda d=digest: kept_if(deployment, d, "/chat", "status 500", "look_up"))
     deployment.assert_each_write_was_live_and_single()
     deployment.misbehave("canary", "")
 
@@ -197,6 +233,36 @@ def test_a_redeployed_canary_is_rolled_back_and_inherits_no_pass(deployment):
     wait_for(lambda: deployment.status() == "rolled_back")
     assert "in shadow mode" in deployment.act("start", force=True).json()["detail"]
     deployment.deploy("canary").wait_for_port(port)
+
+
+def test_a_read_only_stage_pays_for_its_tokens_and_ends_at_a_late_write(deployment):
+    def ask(key, **body):
+        return deployment.ask(key, **body).json()["shadow"]
+
+    def spent():
+        return asyncio.run(state()).tokens_today
+
+    async def state():
+        async with Store(load_config(deployment.config_path)) as store:
+            return await store.status.read()
+
+    start_at(deployment, "read_only")
+    key = wait_for(lambda: ask(key := f"late-{next(deployment.orders)}") and key)
+    before = spent()
+    assert all(ask(key) for _ in range(30))
+    wait_for(lambda: spent() >= before + 30 * 110)
+    deployment.misbehave("candidate", "saves late")
+    ask(key, late=True)
+    wait_for(lambda: deployment.status() == "rolled_back")
+    reason = deployment.canary()["rollout"]["reason"]
+    assert "may tell of writes that never happened" in reason
+    assert conversation_digest(key) in named_by(reason)
+    wait_for(lambda: "after its response" in deployment.act("start").json()["detail"])
+    start_at(deployment, "read_only")
+    assert not any(ask(f"later-{number}") for number in range(20))
+    wait_for(lambda: deployment.status() == "rolled_back")
+    assert "None of its answers was served" in deployment.canary()["rollout"]["reason"]
+    deployment.deploy("candidate").wait_for_port(deployment.ports["candidate"])
 
 
 def test_rollout_tools_roll_back_on_fail(deployment):

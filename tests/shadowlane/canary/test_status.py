@@ -22,10 +22,10 @@ from shadowlane.canary.store import Canary
 from shadowlane.config import Config
 
 
-def deploy(upstream, version):
-    body = Handshake("live", version, "build").to_json()
-    head = b"HTTP/1.1 200 OK\r\nx-shadowlane-mode: live\r\nContent-Length: %d\r\n\r\n"
-    upstream.reply = reply_with(head % len(body) + body)
+def deploy(upstream, version, mode="live"):
+    body = Handshake(mode, version, "build").to_json()
+    head = b"HTTP/1.1 200 OK\r\nx-shadowlane-mode: %b\r\nContent-Length: %d\r\n\r\n"
+    upstream.reply = reply_with(head % (mode.encode(), len(body)) + body)
 
 
 class Rig:
@@ -242,3 +242,32 @@ async def test_a_rollback_names_the_rule_that_only_the_canary_breaks(rig):
     reason = (await rig.look())[0].rollout.reason
     assert "the commonest cause is broken rule: `wipe` is called" in reason
     assert set(reason.partition("as in conversations ")[2].split(", ")) < wipers
+
+
+async def test_a_read_only_stage_watches_the_candidate(rig):
+    async def look(candidate_url, canary_url=rig.canary.url):
+        config = rig.store.config
+        changed = {
+            "candidate": config.candidate.model_copy(update={"url": candidate_url}),
+            "canary": config.canary.model_copy(update={"url": canary_url}),
+        }
+        async with Store(config.model_copy(update=changed)) as store:
+            return (await Rig(store, None, None).look())[0]
+
+    canary, nobody = Canary(rig.store.link), f"http://127.0.0.1:{free_port()}"
+    before, rollout = await canary.rollout(), await canary.rollout()
+    rollout.stages[0].kind = "read_only"
+    await canary.move(before, *rollout.after("start", time.time(), "", "", []))
+    status = await look(nobody)
+    assert status.problem.startswith("the candidate is not ready")
+    assert status.progress.waiting_for == "a handshake with the candidate"
+    assert status.read_only_share == 0
+    with RawUpstream() as candidate:
+        deploy(candidate, "v3", "shadow")
+        assert "the candidate is now v3" in (await look(candidate.url)).problem
+        deploy(candidate, "v2", "shadow")
+        status = await look(candidate.url, nobody)
+        assert (status.read_only_share, "next stage needs it" in status.problem) == (0.6, True)
+        assert (await look(candidate.url)).problem == ""
+        await rig.store.status.set_paused(True, "ann")
+        assert (await look(candidate.url)).read_only_share == 0
