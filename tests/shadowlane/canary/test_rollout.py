@@ -168,7 +168,7 @@ def test_a_canary_that_refunds_too_often_is_rolled_back_with_its_evidence(deploy
     assert {c["name"] for c in rollback["checks"] if c["state"] == "harm"} == {"write:refund"}
     wait_for(lambda: versions(deployment) == {"v1"})
     wait_for(lambda: rollback["reason"] in json.dumps(deployment.get("/v1/alerts")["firing"]))
-    wait_for(lambda: kept_if(deployment, named_by(rollback["reason"])[0], "/chat", "refund"))
+    wait_for(lambda: kept_if(deployment, named_by(rollback["reason"])[0], "refund"))
 
     def exported():
         found = deployment.get("/v1/effects", side="canary")

@@ -2,7 +2,6 @@
 
 import csv
 import json
-import os
 import time
 
 import pytest
@@ -47,8 +46,6 @@ def roll_back(scene, checks):
 
 
 def fits(page):
-    if folder := os.environ.get("SHOTS"):
-        page.screenshot(path=f"{folder}/{time.time()}.png", full_page=True)
     return page.evaluate("document.documentElement.scrollWidth <= innerWidth")
 
 
