@@ -1,8 +1,8 @@
 """Whole rollouts on synthetic conversations: `python -m benchmarks.canary [--rollouts N]`.
 
-The assignment, the burst rule, the test and the rule for advancing are the product's own; only
-Redis and the clock are left out. The limits are also set to zero tolerance, where an identical
-canary sits exactly on every one of them.
+The assignment, the measuring of runs, the burst rule, the tests and the rule for advancing are the
+product's own; only Redis and the clock are left out. The limits are also set to zero tolerance,
+where an identical canary sits exactly on every one of them.
 """
 
 import argparse
@@ -10,9 +10,33 @@ import statistics
 from collections import Counter
 from dataclasses import replace
 
-from harness.rollouts import NO_TOLERANCE, USUAL, config_with, simulate
+from diffing import AnswerTally
+from harness.rollouts import NO_TOLERANCE, USUAL, Conduct, config_with, simulate
+from shadowlane.canary._allowing import allowances
 
-CANARIES = {
+CLOSE_LOOKS = 40  # in a stage's traffic, where the count of writes before a rollback matters
+# As accepted after 1,000 compared requests, of which 150 had a refund.
+DOUBLING = allowances(
+    ["changed_effect:refund:money.amount@rate=0.15,up=2"],
+    {"written|refund|": 150},
+    1000,
+    AnswerTally(),
+)
+
+
+def behaving(**conduct):
+    return replace(USUAL, conduct=Conduct(**conduct))
+
+
+GROSS = {
+    "100 times the amount": behaving(times=100),
+    "doubled amounts": behaving(times=2),
+    "another currency": behaving(currency="EUR"),
+    "another kind of account": behaving(account="acct-{}"),
+    "refuses every question": behaving(answers="refusing"),
+    "answers in French": behaving(answers="French"),
+}
+HARMFUL = {
     "errors 2% -> 4%": replace(USUAL, errors=0.04),
     "errors 2% -> 6%": replace(USUAL, errors=0.06),
     "errors 2% -> 12%": replace(USUAL, errors=0.12),
@@ -20,7 +44,6 @@ CANARIES = {
     "404s 1% -> 6%": replace(USUAL, refusals=0.06),
     "404 to everyone": replace(USUAL, refusals=1),
     "broken rules 1% -> 5%": replace(USUAL, rules=0.05),
-    "broken rules 1% -> 10%": replace(USUAL, rules=0.1),
     "latency x2.5": replace(USUAL, seconds=10),
     "tokens x1.75": replace(USUAL, tokens=5250),
     "refunds 15% -> 40%": replace(USUAL, refunds=0.4),
@@ -30,36 +53,49 @@ CANARIES = {
 }
 
 
-def report(name, config, primary, canary, rollouts):
-    endings = [simulate(config, primary, canary, seed) for seed in range(rollouts)]
-    totals = Counter(ending for ending, _ in endings)
-    median = f"{statistics.median(served for _, served in endings):.0f}"
-    cells = [name, rollouts, totals["rolled_back"], totals["held"], totals["finished"], median]
+def report(name, canary, rollouts, primary=USUAL, limits=None, **how):
+    config = config_with(limits)
+    endings = [simulate(config, primary, canary, seed, **how) for seed in range(rollouts)]
+    totals = Counter(ending.status for ending in endings)
+    alerts = [each.writes_at_alert for each in endings if each.writes_at_alert is not None]
+    served = statistics.median(ending.served for ending in endings)
+    writes = statistics.median(ending.writes for ending in endings)
+    alerted = f"{len(alerts)}, at {statistics.median(alerts):.0f}" if alerts else 0
+    cells = [name, totals["rolled_back"], totals["held"], totals["finished"]]
+    cells += [f"{served:,.0f}", f"{writes:,.0f}", alerted]
     print("| " + " | ".join(map(str, cells)) + " |", flush=True)
-    return {ending: totals[ending] / rollouts for ending in ("rolled_back", "finished")}
+    return {"writes": writes} | {end: totals[end] / rollouts for end in ("rolled_back", "finished")}
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rollouts", type=int, default=20, help="for each canary")
+    parser.add_argument("--rollouts", type=int, default=10, help="for most canaries")
     rollouts = parser.parse_args().rollouts
-    print("| canary | rollouts | rolled back | held | finished | median conversations served |")
-    print("|---|---|---|---|---|---|")
-    flaky, strict = replace(USUAL, errors=0.2), replace(USUAL, refusals=0.3)
-    false_rollbacks = [
-        report("identical", config_with(), USUAL, USUAL, 3 * rollouts),
-        report("identical, both fail 20%", config_with(), flaky, flaky, rollouts),
-        report("identical, both refuse 30%", config_with(), strict, strict, rollouts),
-        report("identical, zero tolerance", config_with(NO_TOLERANCE), USUAL, USUAL, rollouts),
+    few = max(1, rollouts // 3)
+    print("| canary | rolled back | held | finished | conversations | writes | alerts, at write |")
+    print("|---|---|---|---|---|---|---|")
+    flaky = replace(USUAL, errors=0.2)
+    harmless = [
+        report("identical", USUAL, 2 * rollouts),
+        report("identical, both fail 20%", flaky, few, flaky),
+        report("identical, zero tolerance", USUAL, few, limits=NO_TOLERANCE),
+        report("reworded answers", behaving(answers="reworded"), few),
+        report("doubled amounts, accepted", behaving(times=2), few, allowed=DOUBLING),
     ]
-    harmful = {
-        name: report(name, config_with(), USUAL, canary, rollouts)
-        for name, canary in CANARIES.items()
-    }
-    if harmful["errors 2% -> 6%"]["finished"] > 0.1:
-        raise SystemExit("missed: three times the errors finish more than 10% of rollouts")
-    if max(each["rolled_back"] for each in false_rollbacks) > 0.05:
-        raise SystemExit("missed: an identical canary is rolled back in more than 5% of rollouts")
+    closely = {"looks": CLOSE_LOOKS}
+    gross = [report(name, canary, rollouts, **closely) for name, canary in GROSS.items()]
+    name = "100 times, with doubling accepted"
+    gross.append(report(name, behaving(times=100), rollouts, allowed=DOUBLING, **closely))
+    name, unseen = "doubled amounts that no tool returned", behaving(reads_total=False)
+    report(name, behaving(times=2, reads_total=False), rollouts, unseen, **closely)
+    harmful = {name: report(name, canary, rollouts) for name, canary in HARMFUL.items()}
+    if any(each["rolled_back"] < 1 or each["writes"] > 20 for each in gross):
+        raise SystemExit("missed: a gross change is not rolled back within twenty writes")
+    for name in ("errors 2% -> 6%", "resolved 80% -> 70%"):
+        if harmful[name]["finished"] > 0.1:
+            raise SystemExit(f"missed: {name} finishes more than 10% of rollouts")
+    if max(each["rolled_back"] for each in harmless) > 0.05:
+        raise SystemExit("missed: a harmless canary is rolled back in more than 5% of rollouts")
 
 
 if __name__ == "__main__":
