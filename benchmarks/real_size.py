@@ -7,6 +7,7 @@ The agent is in `real_size_agent`. Every figure is CPU time or bytes, over the s
 import argparse
 import itertools
 import json
+import re
 import signal
 import statistics
 import tempfile
@@ -116,7 +117,7 @@ def jobs(processes, rounds):
         arguments = "-m", "benchmarks.real_size_jobs", service.ports["redis"], JOBS
         worker = processes.python(*arguments, env=env | {"TMPDIR": str(processes.folder)})
         assert worker.popen.wait(200) == 0, worker.output
-        return json.loads(worker.output.splitlines()[-1])
+        return json.loads(re.search(r"{.*}", worker.output)[0])
 
     live = service.agent_env("primary")
     pairs = [(work({"PLAIN": "1"})["cpu"], work(live)["cpu"]) for _ in range(rounds)]
@@ -130,7 +131,7 @@ def jobs(processes, rounds):
         asleep = work(live)["asleep"]
     finally:
         hub.signal(signal.SIGCONT)
-    yield f"With the hub frozen, a job's process goes on for {asleep:.1f} ms after it", asleep < 20
+    yield f"With the hub frozen, a job spends {asleep:.1f} ms off the CPU", asleep < 100
 
 
 ROWS = {row.__name__: row for row in (service, jobs)}

@@ -39,6 +39,11 @@ def task(order: int):
     return "done"
 
 
+class Worker(rq.Worker):
+    def subscribe(self):
+        """rq's thread for commands can hold up the end of a burst for a minute."""
+
+
 def cpu_ms():
     usages = map(resource.getrusage, (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
     return sum(usage.ru_utime + usage.ru_stime for usage in usages) * 1000
@@ -52,7 +57,7 @@ def main(port, count):
         for order in range(jobs):
             queue.enqueue("__main__.task", order)
         before, began = cpu_ms(), time.monotonic()
-        rq.Worker([queue], connection=connection).work(burst=True, logging_level="ERROR")
+        Worker([queue], connection=connection).work(burst=True, logging_level="ERROR")
         assert not queue.failed_job_registry.count
         return (cpu_ms() - before) / jobs, (time.monotonic() - began) / jobs * 1000
 

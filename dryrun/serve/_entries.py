@@ -35,6 +35,7 @@ from shadow_core.traffic import conversation_digest
 
 if TYPE_CHECKING:
     from dryrun.serve._mirror import OpenCapture
+    from dryrun.serve._rq_jobs import JobInlet
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -155,7 +156,7 @@ def answer_with(result: Any, recorder: Recorder) -> bytes:
 
 @functools.cache
 def _prepare(module: str) -> tuple[str, str]:
-    """The version and the build. rq does this again for each job, in a process of its own."""
+    """The version and the build."""
     from dryrun.serve._mirror_sender import sender
 
     sender.prepare()
@@ -163,10 +164,52 @@ def _prepare(module: str) -> tuple[str, str]:
     _flush_before_sudden_exit()
     version = process.settings.version
     build = os.environ.get("SHADOWLANE_BUILD", "") if version else fingerprint(module)
-    if "RQ_JOB_ID" not in os.environ:  # or every job would pay for it
+    if not (_rq_worker.is_forking or "RQ_JOB_ID" in os.environ):  # a job may import more code
         tool_code.start(module, in_request=True)
     sender.describe = sender.describe or functools.partial(handshake_of, version or build, build)
     return version or build, build
+
+
+class _RqWorker:
+    """Hooks into an rq worker whose process has entries before it forks."""
+
+    def __init__(self) -> None:
+        self.is_forking = False
+        self._inlet: JobInlet | None = None
+
+    def install(self, rq: Any) -> None:
+        if worker := getattr(rq, "Worker", None):
+            with process.guard("entry"):
+                _threads.patcher.patch(worker, "main_work_horse", self._in_job)
+                _threads.patcher.patch(worker, "execute_job", self._in_worker)
+
+    def _in_worker(self, original: Any, /, *args: Any, **kwargs: Any) -> Any:
+        with process.guard("entry"):
+            if process.settings.mirrors_entries:
+                self._get_ready()
+        execute_job = functools.partial(original, *args, **kwargs)
+        return self._inlet.execute(execute_job) if self._inlet else execute_job()
+
+    def _get_ready(self) -> None:
+        from dryrun.serve import _mirror  # noqa: F401 (or each job would import it)
+        from dryrun.serve._mirror_sender import sender
+        from dryrun.serve._rq_jobs import JobInlet
+
+        self.is_forking = True
+        for module in dict.fromkeys(each.function.__module__ for each in entries.values()):
+            _prepare(module)
+        if self._inlet is None and sender.describe:
+            self._inlet = JobInlet(sender.describe)
+            sender.describe = self._inlet.describe
+
+    def _in_job(self, original: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if self._inlet:
+            with process.guard("entry"):
+                self._inlet.enter_job()
+        return original(*args, **kwargs)
+
+
+_rq_worker = _RqWorker()
 
 
 @functools.cache
@@ -312,6 +355,8 @@ def _register(own: EntryFunction) -> None:
             "give one of them another, with @dryrun.entry(name=...)"
         )
     entries[own.name] = own
+    if not process.has_entries:
+        _threads.patcher.when_imported("rq", _rq_worker.install)
     process.has_entries = True
 
 

@@ -7,7 +7,7 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 from dryrun.runtime._process import process
 from dryrun.serve._exporter import OBJECT_FACTOR
@@ -128,6 +128,14 @@ class _Posting:
     skipped: Counter[str]
 
 
+class Outlet(Protocol):
+    """Another process that sends for this one. Methods say whether it took what they were given."""
+
+    def capture(self, capture: RawCapture, run: bytes) -> bool: ...
+    def skip(self, reason: str, count: int) -> bool: ...
+    def flush(self) -> None: ...
+
+
 class CaptureSender(Sender[RawCapture]):
     """A batch is sent until the hub takes it, so every request is counted there exactly once."""
 
@@ -146,6 +154,8 @@ class CaptureSender(Sender[RawCapture]):
 
     def _reset(self) -> None:
         super()._reset()
+        self.outlet: Outlet | None = None
+        self.collect: Callable[[], None] | None = None  # what other processes have left for it
         self._open_bytes = 0
         self._skipped: Counter[str] = Counter()  # until the hub has taken these counts
         self._id, self._sequence = os.urandom(16).hex(), 0
@@ -164,8 +174,12 @@ class CaptureSender(Sender[RawCapture]):
 
     def current_rules(self) -> Rules | None:
         """None until the hub has replied. The first call starts asking it."""
-        self.start()
+        if self.outlet is None:
+            self.start()
         return self.rules
+
+    def introduce_again(self) -> None:
+        self._handshake_due = 0.0
 
     def new_id(self) -> str:
         return self._random.randbytes(16).hex()
@@ -180,21 +194,32 @@ class CaptureSender(Sender[RawCapture]):
 
     def skip(self, reason: str, count: int = 1) -> None:
         with self._lock:
+            if self.outlet and self.outlet.skip(reason, count):
+                return
             self._skipped[reason] += count
+        if self.outlet:  # which is full, so this process must send for itself
+            self.start()
 
     def submit(self, capture: RawCapture, run: Run, run_size: int) -> None:
         capture.id, capture.version, capture.run = run.id, run.version, run
         size = OBJECT_FACTOR * run_size + _CAPTURE_OVERHEAD * (len(run.turns) + len(run.calls))
         try:
             # A small run is cheaper to write along with others. A large one is smaller as JSON.
-            if size > _SMALL_RUN or run.opening:
+            if size > _SMALL_RUN or run.opening or self.outlet:
                 capture.run = run.to_json()
                 size = len(capture.run)
         except RecordError:
             process.fault(self.name)
             self.skip("mirror_error")
             return
-        size += len(capture.request_body) + len(capture.response_body)
+        if self.outlet and isinstance(capture.run, bytes):
+            with self._lock:
+                if self.outlet.capture(capture, capture.run):
+                    return
+        self.queue(capture, size)
+
+    def queue(self, capture: RawCapture, run_size: int) -> None:
+        size = run_size + len(capture.request_body) + len(capture.response_body)
         size += len(capture.target) + _CAPTURE_OVERHEAD
         for field in capture.fields:
             size += len(field[-1]) + _FIELD_OVERHEAD
@@ -204,6 +229,9 @@ class CaptureSender(Sender[RawCapture]):
         return bool(self._items or self._skipped)
 
     def flush(self) -> None:
+        if self.outlet:
+            with self._lock:
+                self.outlet.flush()
         super().flush()
         self._note_unsent()
 
@@ -245,6 +273,8 @@ class CaptureSender(Sender[RawCapture]):
             self._send([])
             if self.rules is None:
                 time.sleep(LONGEST_PAUSE)
+        if self.collect:
+            self.collect()
         now = time.monotonic()
         if self._left_behind.has_note:
             self._note_unsent()
@@ -328,7 +358,7 @@ class CaptureSender(Sender[RawCapture]):
         return False
 
     def _follow(self, reply: bytes) -> None:
-        if reply != self._rules_text:
+        if self.rules is None or reply != self._rules_text:
             given = json.loads(reply)["mirror"]  # a newer hub may add keys
             known = {key: given[key] for key in MirrorConfig.model_fields if key in given}
             rules = Rules(MirrorConfig(**known))
