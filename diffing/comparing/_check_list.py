@@ -31,6 +31,11 @@ def _failed(run: Run) -> bool:
     return bool(run.error or (run.received and run.received.error))
 
 
+def _shows_work(seen: ComparedRequest) -> bool:
+    """Two failures of one request, as in an outage of the model, show nothing of the candidate."""
+    return seen.found or not (_failed(seen.primary) and _failed(seen.candidate))
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class GateCheck:
     family: str
@@ -101,6 +106,8 @@ class GateCheck:
         if self.is_ratio or not self.has_findings:
             return False
         if self.needs_primary_write and not request.primary_wrote:
+            return False
+        if self.effect and not (request.primary_wrote or _shows_work(request)):
             return False
         if self.runaways_of and not request.found:
             return self.runaways_of.ratio(request.candidate, request.primary) is not None
@@ -179,8 +186,7 @@ CHECKS = (
         family="errors",
         promise="works as often as the primary",
         setting="errors",
-        # Two failures of one request do not show that the candidate works.
-        applies=lambda seen: seen.found or not (_failed(seen.primary) and _failed(seen.candidate)),
+        applies=_shows_work,
         counts_failures=True,
     ),
     GateCheck(

@@ -111,6 +111,7 @@ def decide(
         *stale,
         *(failing if causes else ()),
         *map(as_reason, causes),
+        *(_outage(verdict) if undecided else ()),
         *_missing_evidence(status, not_evidence, policy),
         *(check.reason for check in undecided),
         *(
@@ -223,6 +224,15 @@ def _coverage_gaps(
         f"only {seen.compared:,} of {sampled:,} sampled requests were compared, "
         f"and gate.min_coverage is {percent(policy.gate.min_coverage)}"
     )
+
+
+def _outage(verdict: Verdict) -> Iterator[str]:
+    worked = _grounds.that_worked(verdict)
+    if (failed := verdict.conversations - worked) > worked:
+        yield (
+            f"the primary and the candidate both failed in {failed:,} of "
+            f"{verdict.conversations:,} conversations, so those show nothing"
+        )
 
 
 def _long_conversations(seen: TrafficStatus, counted: int, policy: Policy) -> Iterator[str]:

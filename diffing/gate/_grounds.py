@@ -42,10 +42,10 @@ def unseen(
     policy: Policy,
 ) -> Iterator[str]:
     yield from status.unseen
-    if not verdict.conversations:
+    if not (worked := that_worked(verdict)):
         return
-    rare = f"A change in under {_missable(verdict.conversations)} of conversations"
-    if 0 < (writes := _with_a_write(verdict)) < verdict.conversations:
+    rare = f"A change in under {_missable(worked)} of conversations"
+    if 0 < (writes := _with_a_write(verdict)) < worked:
         rare += f", or {_missable(writes)} of those with a write,"
     is_noisy = any(total.control for total in totals.values())
     yield f"{rare} may not have shown itself{', and noise can hide a commoner one' * is_noisy}."
@@ -79,6 +79,11 @@ def unseen(
                 f"The candidate waited {stalled:.1f}s a request for a CPU. That is left out of its "
                 "latency, and may hide a slowdown of that size."
             )
+
+
+def that_worked(verdict: Verdict) -> int:
+    """Conversations in which the primary or the candidate got through a request."""
+    return next((c.n for c in verdict.checks if c.name == "errors"), verdict.conversations)
 
 
 def _with_a_write(verdict: Verdict) -> int:

@@ -87,6 +87,14 @@ def test_unused_write_tools_wait_and_having_none_is_said_aloud():
     assert "nothing to measure for missing_effects" in none.reason
 
 
+def test_conversations_that_fail_on_both_sides_are_named_and_are_no_evidence():
+    outage = gate((240, (CRASHED,) * 3)).verdict()
+    assert "both failed in 240 of 240 conversations" in outage.reason
+    diluted, alone = gate((1000, (CRASHED,) * 3), (300, SAME)), gate((300, SAME))
+    assert diluted.verdict().unseen == alone.verdict().unseen
+    assert check(diluted.verdict(), "extra_effects").n == 300
+
+
 def test_an_undeclared_write_counts_for_an_agent_said_to_have_none():
     assert gate((300, (IDLE, USUAL, IDLE)), config=Policy()).verdict().verdict == "fail"
 
