@@ -12,6 +12,8 @@ from shadow_core.replay import Handshake
 from shadow_core.run import Call, Raised, RunError
 from shadow_core.traffic import conversation_digest
 from shadow_store.status import AgentStatus
+from shadowlane.canary.records import Rollout
+from shadowlane.canary.store import Canary
 from shadowlane.cases.store import CaseResults
 from shadowlane.cli import build_app
 from shadowlane.drills.store import DrillExample, DrillFinding, Drills
@@ -49,7 +51,7 @@ def running(module_processes):
         "runaways",
     )
     limits = dict.fromkeys(shares, 0.6) | dict.fromkeys(("tokens", "turns", "cost", "latency"), 2.5)
-    gate = {"min_compared": 1, "min_duration": 0, "limits": limits}
+    gate = {"min_compared": 1, "min_duration": 0, "limits": limits | {"cost": 1.6}}
     return Scene(module_processes, gate=gate, smoke={"cases": ["cases"]})
 
 
@@ -174,7 +176,7 @@ def test_an_empty_search_gives_only_true_causes(page, scene):
     expect(page.locator("#problem")).to_contain_text("was paced")
 
 
-@pytest.mark.parametrize("path", ["/comparisons"])
+@pytest.mark.parametrize("path", ["/comparisons", "/effects"])
 def test_a_time_that_cannot_be_read_keeps_the_form(page, scene, path):
     scene.record(extra_refunds(1))
     page.goto(f"{path}?tool=refund&since=last+tuesday")
@@ -186,9 +188,70 @@ def test_a_time_that_cannot_be_read_keeps_the_form(page, scene, path):
     expect(page.locator("tbody a code[title]")).to_have_count(1)
 
 
+def passing(scene, version="v2", primary="v1"):
+    trios = [[run(write()) for _ in range(3)] for _ in range(40)]
+    return scene.record(trios, version, primary=primary)[0]
+
+
+def roll_out(scene, *actions, version="v2", why="errors rose"):
+    """Takes the latest rollout through `actions`."""
+
+    async def work(store):
+        canary, now = Canary(store.link), time.time()
+        for action in actions:
+            before = rollout = await canary.rollout()
+            if action == "start":
+                id, stages = f"{len(await canary.transitions(99)):08}", store.config.canary.plan()
+                rollout = Rollout(id, version, "build", "v1", stages, started_at=now)
+            assert await canary.move(before, *rollout.after(action, now, "", why, []))
+
+    scene.with_store(work)
+
+
 def standing(page, path):
     page.goto(path)
     return page.locator("#verdict > strong").text_content()
+
+
+def test_a_build_that_was_rolled_back_is_never_told_to_go_ahead(page, scene, check, tmp_path):
+    pair = passing(scene)
+    assert standing(page, "/") == "pass"
+    roll_out(scene, "start")
+    assert (check().exit_code, "Go ahead" in check().output) == (0, False)
+    roll_out(scene, "rollback")
+    refresh_until(page, "#verdict.fail")
+    expect(page.locator("#verdict")).to_contain_text("v2 was rolled back: errors rose")
+    result = check("--candidate", "v2", "--html", tmp_path / "report.html")
+    assert (result.exit_code, result.output[:12]) == (1, "ROLLED BACK:")
+    assert "Shadowlane: rolled back" in check("--format", "markdown").output
+    assert standing(page, (tmp_path / "report.html").as_uri()) == "rolled back"
+    status = CliRunner().invoke(build_app(), ["canary", "status", "--hub", scene.url("hub")])
+    assert "Do not ship v2" in status.output
+    passing(scene, "v3")
+    roll_out(scene, "start", version="v3")
+    assert standing(page, f"/?pair={pair}") == "rolled back"
+    page.goto("/pairs")
+    expect(page.locator("tbody .last .badge")).to_have_text(["pass", "rolled back"])
+
+
+def test_a_version_that_shipped_says_so_whatever_its_evidence_was(page, scene):
+    first, _ = scene.record(same())
+    roll_out(scene, "start", "rollback")
+    roll_out(scene, "start", why="forced, although this build of v2 was rolled back (errors rose)")
+    assert standing(page, "/") == "wait"
+    roll_out(scene, "approve", "approve")
+    assert standing(page, "/") == "rolled out"
+    roll_out(scene, "hand_over")
+    scene.record([], version="v2", primary="v2")
+    assert standing(page, "/") == "shipped"
+    scene.record(same(), version="v3", primary="v2")
+    roll_out(scene, "start", "rollback", version="v3")
+    passing(scene, "v4", primary="v2")
+    scene.record(same(), version="v5", primary="v4")  # deployed with no canary
+    page.goto("/pairs")
+    words = ["wait", "shipped", "rolled back", "shipped"]
+    expect(page.locator("tbody .last .badge")).to_have_text(words)
+    assert scene.get("/v1/verdict", pair=first)["verdict"] == "wait"  # no script may ship on it
 
 
 def test_an_open_overview_gains_and_loses_cards_with_its_pair(page, scene):
@@ -203,6 +266,16 @@ def test_an_open_overview_gains_and_loses_cards_with_its_pair(page, scene):
     scene.record(same(), version="v4")
     refresh_until(page, "#verdict b:text('v4')")
     expect(page.locator(".what-changed")).to_have_count(0)
+
+
+def test_a_fail_with_no_finding_names_its_check(page, scene):
+    trios = same(40)
+    for _, candidate, _ in trios:
+        candidate.turns[0].cost = 0.029
+    scene.record(trios)
+    assert standing(page, "/") == "fail"
+    assert scene.get("/v1/findings")["findings"] == []
+    expect(page.locator("#findings")).to_contain_text("See the check cost")
 
 
 def test_a_wait_gives_a_time_only_if_traffic_can_end_it(page, scene):
