@@ -39,14 +39,25 @@ def status(
     hub: HubUrl = None,
 ) -> None:
     """Show the stage, what it waits for, its checks and the transitions so far."""
+    from diffing import Verdict
     from shadowlane.canary.report import show_canary
     from shadowlane.cli.hub_client import HubClient
+    from shadowlane.cli.printing import say
+    from shadowlane.verdict.reports.content import printable, word
 
-    found = HubClient(hub).get("/v1/canary")
+    client = HubClient(hub)
+    found = client.get("/v1/canary")
     if as_json:
         print(json.dumps(found, indent=2))
-    else:
-        show_canary(found)
+        return
+    show_canary(found)
+    verdict = Verdict.from_dict(client.get("/v1/verdict"))
+    if verdict.candidate and verdict.standing != "rolling_out":  # which is all said above
+        step = verdict.next_step or verdict.reason
+        say(
+            printable(f"The candidate, {verdict.candidate}: {word(verdict).upper()}. {step}."),
+            "bold",
+        )
 
 
 def pause(note: Note = "", hub: HubUrl = None) -> None:

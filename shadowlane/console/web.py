@@ -20,6 +20,7 @@ from shadowlane.config import Store
 from shadowlane.console._render import PAGE_POLICY, render
 from shadowlane.console.links import HubLinks, local_path
 from shadowlane.features import parts
+from shadowlane.hub.times import UnreadableTime
 from shadowlane.verdict.live import Assessment
 
 PAGE_SIZE = 50
@@ -113,7 +114,10 @@ async def problem_page(request: Request, error: Exception) -> Response:
         first = error.errors()[0]
         problem = f"`{first['loc'][-1]}`: {first['msg']}"
     retries = status == 503 and request.method == "GET"
-    return await page(request, "problem", status, problem=problem, code=status, live=retries)
+    typed = dict(request.query_params) if isinstance(error, UnreadableTime) else {}
+    return await page(
+        request, "problem", status, problem=problem, code=status, live=retries, typed=typed
+    )
 
 
 class _PageRoute(APIRoute):

@@ -19,7 +19,7 @@ async def notes_on(store: Store, query: str, kept: int, is_empty: bool) -> list[
     paced = dict.fromkeys(names[name] for name in await Paces(store.link).left_out(pair_ids, names))
     notes = [
         f"The conversation {key} was paced: the verdict did not need it, so those requests were "
-        "not replayed or kept. Set `mirror.sample: 1` to keep every request."
+        "not compared, and no search finds them. Set `mirror.sample: 1` to compare every request."
         for key in paced
     ]
     if paced or not is_empty:
@@ -30,7 +30,7 @@ async def notes_on(store: Store, query: str, kept: int, is_empty: bool) -> list[
     skipped = sorted(ledger.skipped.items(), key=lambda each: (each[0] != "paced", -each[1]))
     for reason, count in skipped[:_MOST_REASONS]:
         how = "paced" if reason == "paced" else f"skipped as `{reason}`"
-        notes.append(f"{_were(count)} {how}, and so not kept: {explain_skip(reason)}.")
+        notes.append(f"{_were(count)} {how}, and so cannot be found: {explain_skip(reason)}.")
     if others := sum(count for _, count in skipped[_MOST_REASONS:]):
         notes.append(f"{_were(others)} skipped for other reasons.")
     if ledger.pending:
