@@ -43,7 +43,7 @@ def status(
     from shadowlane.canary.report import show_canary
     from shadowlane.cli.hub_client import HubClient
     from shadowlane.cli.printing import say
-    from shadowlane.verdict.reports.content import printable, word
+    from shadowlane.verdict.reports.content import word
 
     client = HubClient(hub)
     found = client.get("/v1/canary")
@@ -54,10 +54,7 @@ def status(
     verdict = Verdict.from_dict(client.get("/v1/verdict"))
     if verdict.candidate and verdict.standing != "rolling_out":  # which is all said above
         step = verdict.next_step or verdict.reason
-        say(
-            printable(f"The candidate, {verdict.candidate}: {word(verdict).upper()}. {step}."),
-            "bold",
-        )
+        say(f"The candidate, {verdict.candidate}: {word(verdict).upper()}. {step}.", "bold")
 
 
 def pause(note: Note = "", hub: HubUrl = None) -> None:
