@@ -1,6 +1,6 @@
 """A staged rollout: some users get the new version, which is judged against the primary."""
 
-from shadowlane.features import Commands, Doctor, Eraser, Feature, Gateway, Hub, Jobs
+from shadowlane.features import Commands, Doctor, Eraser, Feature, Gateway, Hub, Jobs, Rollouts
 
 
 class CanaryFeature(Feature):
@@ -34,6 +34,11 @@ class CanaryFeature(Feature):
         from shadowlane.canary import gateway
 
         return gateway
+
+    def rollouts(self) -> Rollouts:
+        from shadowlane.canary import standing
+
+        return standing
 
     def eraser(self) -> Eraser:
         from shadowlane.canary import erasing

@@ -48,7 +48,7 @@ async def start(store: Store, by: str, note: str = "", force: bool = False) -> N
             f"{earlier.version} is already being rolled out: see `shadowlane canary status`"
         )
     handshake = await live_handshake("canary", config)
-    assessment = await assess(store, candidate=handshake.version)
+    assessment = await assess(store, candidate=handshake.version, shadow_only=True)
     objection = _objection(handshake, assessment)
     running = assessment.state.agents.get("primary")
     primary = assessment.state.primary_version or ""

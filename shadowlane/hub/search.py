@@ -96,7 +96,7 @@ class ComparisonIndex:
         values = [*(value for _, given in conditions for value in given), limit, offset]
         return await self._run(lambda: [id for (id,) in self._database.execute(query, values)])
 
-    async def conversation(self, key: str, differing: bool = False) -> list[str]:
+    async def conversation(self, key: str, *, differing: bool = False) -> list[str]:
         """Ids, from its start to its end, whichever versions ran meanwhile."""
         return (await self.find(None, Search(key, differing=differing), limit=-1))[::-1]
 

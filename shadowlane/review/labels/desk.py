@@ -86,7 +86,7 @@ class Desk:
 
     async def _shown(self, label: Label, stored: StoredComparison) -> BlindPair:
         key = stored.conversation
-        ids = await self._index.conversation(label.pair, key) if key else []
+        ids = await self._index.conversation(key) if key else []
         ids = ids[: ids.index(stored.id)] if stored.id in ids else []
         earlier = await stored_comparisons(self._store, ids[-MOST_EARLIER:])
         return blind(label, stored, self._store.config, earlier)
