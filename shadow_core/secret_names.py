@@ -70,9 +70,7 @@ _CODE = re.compile(r"[\w.~+/=%|:*!$#-]{8,}")
 _RANDOM = re.compile(r"(?=.*[a-z])(?=.*\d|(?:[^A-Z]*[A-Z]){6}).{12}")
 _UNBROKEN = re.compile(r"[A-Za-z\d]{20}|^4(?:/|%2F)0")  # the second is Google's
 # Text that each known form of key holds.
-_KEY_HINTS = (
-    r"\bsk-|k_(?:live|test)_|A[KS]IA|AIza|gh[pos]_|github_pat_|xox.-|whsec_|eyJ|earer |E KEY-"
-)
+_KEY_HINTS = r"sk-[\w-]{20}|k_(?:live|test)_|A[KS]IA|AIza|gh[pos]_|github_pat_|xox.-|whsec_|eyJ|earer |E KEY-"
 
 
 def plain_name(name: str) -> str:
@@ -156,26 +154,27 @@ def may_hold_secret(text: str | bytes, is_json: bool = False) -> bool:
     """
     text = _as_ascii(text)
     anywhere, in_keys, in_other_json, in_parameters, in_userinfo, _ = _searches()
-    if _AT in text and in_userinfo(text):
+    if "@" in text and in_userinfo(text):
         return True
     if is_json and not (in_keys(text) or in_other_json(text)):
-        return _EQUALS in text and in_parameters(text)
+        return "=" in text and in_parameters(text)
     return anywhere(text)
 
 
 def output_may_hold_secret(text: bytes) -> bool:
     """Like `may_hold_secret`, and also true for a known form of key inside other text."""
-    text = _as_ascii(text)
-    return may_hold_secret(text) or _searches()[-1](text)
+    plain = _as_ascii(text)
+    return may_hold_secret(plain) or _searches()[-1](plain)
 
 
-def _as_ascii(text: str | bytes) -> bytes:
-    data = text.encode(errors="replace") if isinstance(text, str) else text
-    return data if data.isascii() else data.translate(_ASCII)
+def _as_ascii(text: str | bytes) -> str:
+    """As a `str`, which the searches read without a copy."""
+    if not text.isascii():
+        text = (text.encode(errors="replace") if isinstance(text, str) else text).translate(_ASCII)
+    return text if isinstance(text, str) else text.decode("latin-1")
 
 
 _ASCII = bytes(range(128)) + b"?" * 128
-_AT, _EQUALS = b"@="  # as numbers, which `in` finds fastest
 
 
 @functools.cache
