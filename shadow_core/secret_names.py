@@ -70,7 +70,10 @@ _CODE = re.compile(r"[\w.~+/=%|:*!$#-]{8,}")
 _RANDOM = re.compile(r"(?=.*[a-z])(?=.*\d|(?:[^A-Z]*[A-Z]){6}).{12}")
 _UNBROKEN = re.compile(r"[A-Za-z\d]{20}|^4(?:/|%2F)0")  # the second is Google's
 # Text that each known form of key holds.
-_KEY_HINTS = r"sk-[\w-]{20}|k_(?:live|test)_|A[KS]IA|AIza|gh[pos]_|github_pat_|xox.-|whsec_|eyJ|earer |E KEY-"
+_KEY_HINTS = (
+    r"sk-[\w-]{20}|k_(?:live|test)_|A[KS]IA|AIza|gh[pos]_|github_pat_"
+    r"|xox.-|whsec_|eyJ|earer |E KEY-"
+)
 
 
 def plain_name(name: str) -> str:
