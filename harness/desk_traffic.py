@@ -9,6 +9,7 @@ from diffing import EvidenceTally, TrafficStatus, Verdict
 from harness.processes import free_port
 from shadow_core.capture import Captured
 from shadow_core.replay import Envelope
+from shadow_core.run import Run
 from shadow_core.traffic import Mirrored, Request, Response, conversation_digest
 from shadow_store.config import AgentConfig, ServiceConfig
 from shadow_store.status import Spend
@@ -39,7 +40,7 @@ async def _capture(primary: Lane, order: str) -> Captured:
     body = json.dumps({"order": order}).encode()
     request = Request("POST", "/chat", [("content-type", "application/json")], body)
     mirrored = Mirrored(order, 0, request, Response(200), 1, conversation_digest(order))
-    run = await primary.run(Captured(mirrored, None), Envelope(order, request), 30, Spend())
+    run = await primary.run(Captured(mirrored, Run(order)), Envelope(order, request), 30, Spend())
     return Captured(mirrored, run)
 
 
