@@ -9,12 +9,13 @@ from markupsafe import Markup
 
 from diffing import Comparison, is_major
 from shadow_core.arguments import unwrapped
+from shadow_core.follow_ups import follow_up_of
 from shadow_core.record import Json
 from shadow_core.text import unescaped
 from shadow_core.wire.shapes import obj, objects, string, text_of
 from shadow_store.stored import StoredRequest
 from shadowlane.console._markdown import rendered_pair
-from shadowlane.console._side_by_side import Cell
+from shadowlane.console._side_by_side import Cell, ShownFollowUp, follow_ups_of
 
 # By side: each of the user's messages, and how many turns came before it.
 Said = Mapping[str, Sequence[tuple[int, str]]]
@@ -41,6 +42,7 @@ _MESSAGE_KEYS = (
 class ChatSide:
     said: str = ""
     items: list[Cell | str] = field(default_factory=list)  # calls and replies, in their order
+    follow_ups: list[ShownFollowUp] = field(default_factory=list)
 
     @property
     def replies(self) -> list[str]:
@@ -56,7 +58,9 @@ class ChatRow:
     @property
     def parted(self) -> bool:
         cells = (i for i in (*self.primary.items, *self.candidate.items) if isinstance(i, Cell))
-        return self.weighty or any(cell.status != "same" for cell in cells)
+        if self.weighty or self.candidate.follow_ups:
+            return True
+        return any(cell.status != "same" for cell in cells)
 
     @property
     def difference(self) -> int:
@@ -120,7 +124,7 @@ def _is_history(value: Json) -> bool:
 def chat_rows(comparison: Comparison, said: Said | str) -> list[ChatRow]:
     """One row for a request. A transcript has one for each of the user's messages."""
     sides = [
-        [ChatSide(said, _request_items(comparison, side))]
+        [ChatSide(said, _request_items(comparison, side), follow_ups_of(getattr(comparison, side)))]
         if isinstance(said, str)
         else _segments(comparison, side, said.get(side, ()))
         for side in ("primary", "candidate")
@@ -143,7 +147,8 @@ def _cells(comparison: Comparison, side: str) -> Iterator[Cell]:
         for step in comparison.candidate_diff.steps
     }
     for index, call in enumerate(run.calls):
-        if step := steps.get(index):  # the others keep the agent's own state
+        # The others keep the agent's own state, or are shown with their follow-up.
+        if (step := steps.get(index)) and not follow_up_of(run, index):
             is_write = comparison.is_write(call)
             yield Cell(call, index, is_write, step, step.changed)
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from markupsafe import Markup
 
 from diffing import Comparison, Diff, Finding, Step, is_major
+from shadow_core.follow_ups import FOLLOW_UP_PROBLEMS, follow_up_of
 from shadow_core.run import Call, Run
 from shadow_core.text import unescaped
 from shadow_worker.recordings import diffs_by_side, runs_by_side
@@ -22,6 +23,7 @@ class Cell:
     write: bool = False
     step: Step | None = None  # how it differs from the primary's
     changed: list[str] = field(default_factory=list)
+    follow_up: int = 0  # the one in which the call was made, from 1
 
     @property
     def status(self) -> str:
@@ -44,6 +46,34 @@ class SideBySide:
     unscored: dict[str, list[Cell]]  # calls of `state` tools
     answers: dict[str, Markup]
 
+    @property
+    def follow_ups(self) -> dict[str, list["ShownFollowUp"]]:
+        return {side: follow_ups_of(run) for side, run in self.runs.items()}
+
+
+@dataclass
+class ShownFollowUp:
+    said: str
+    by_model: bool
+    calls: list[Call]
+    answer: str
+    problem: str | None
+
+
+def follow_ups_of(run: Run) -> list[ShownFollowUp]:
+    """The primary's are those that the control had in its place."""
+    run = run.continued or run
+    return [
+        ShownFollowUp(
+            each.said,
+            each.by_model,
+            [run.calls[index] for index in each.calls[:MAX_ROWS]],
+            unescaped(each.answer or ""),
+            each.problem and FOLLOW_UP_PROBLEMS.get(each.problem, each.problem),
+        )
+        for each in run.follow_ups
+    ]
+
 
 def side_by_side(comparison: Comparison) -> SideBySide:
     runs, diffs = runs_by_side(comparison), diffs_by_side(comparison)
@@ -52,7 +82,9 @@ def side_by_side(comparison: Comparison) -> SideBySide:
         if index is None:
             return Cell(step=step)
         call = runs[side].calls[index]
-        return Cell(call, index, comparison.is_write(call), step, changed)
+        return Cell(
+            call, index, comparison.is_write(call), step, changed, follow_up_of(runs[side], index)
+        )
 
     rows = []
     for steps in _merged(diffs):

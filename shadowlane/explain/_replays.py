@@ -182,6 +182,10 @@ class ExampleReplays:
         except Skip:
             return None
         keys = {each.key for each in evidence.comparison.candidate_diff.findings}
+        # These replays get no follow-ups, and what makes a write later makes it missing here.
+        for seen, meant in (("missing", "later"), ("extra", "earlier")):
+            if self._key.replace(f"{meant}_effect:", f"{seen}_effect:", 1) in keys:
+                keys.add(self._key)
         if self._key.partition(":")[0] == ANSWERS:
             keys |= {self._key} & {key for each in evidence.answers for key in each.theme_keys()}
         return keys

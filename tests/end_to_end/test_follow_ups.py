@@ -1,5 +1,6 @@
 """A candidate that asks before it refunds, behind the whole service, with scripted models."""
 
+import html
 import json
 import re
 import sqlite3
@@ -161,3 +162,18 @@ def test_follow_ups_are_counted_and_paid_for(shop):
     assert shop.metric("shadowlane_shadow_tokens_total", side="simulated_user") > 0
     everyones = shop.metric("shadowlane_shadow_tokens_total")
     assert shop.metric("shadowlane_budget_spent_tokens") == everyones
+
+
+@pytest.mark.parametrize(
+    ("name", "shown"),
+    [
+        (20, "Follow-up 1. No user said this: a model wrote it."),
+        (23, "on the control in the primary"),
+        ("in_a_header", "No follow-up could be sent"),
+    ],
+)
+def test_the_console_marks_follow_ups_as_simulated(shop, name, shown):
+    page = shop.hub.get(f"/comparisons/{shop.of[name]['id']}").raise_for_status().text
+    assert shown in page
+    for link in re.findall(r'href="(/conversations/[^"#]+)', page):
+        assert shown in shop.hub.get(html.unescape(link)).raise_for_status().text
