@@ -214,8 +214,11 @@ class Run(Record):
     process: str | None = None  # likewise
     stalled: float | None = None  # of a replay's seconds, those in which its process lacked a CPU
     earlier_thinking: bool = False  # a replay's history held thinking that Claude had signed
-    # The ids of the calls, asked for in an earlier run, whose results its first turn was given.
+    pauses: list[str] = field(default_factory=list)  # the ids of the interrupts that it saved
+    # The ids of what waited since an earlier run: the interrupts that it loaded, and the calls
+    # whose results its first turn was given.
     resumes: list[str] = field(default_factory=list)
+    own_pause: bool = False  # the worker had it resume this side's pause, and not the primary's
     # With `Envelope.keep_memory`, for a later replay to go on from. Neither is stored.
     memory: Json = None  # private to the SDK
     response: Response | None = None  # the worker adds it

@@ -13,6 +13,7 @@ from shadow_store.backlog import Backlog
 from shadow_store.evidence import StoredEvidence
 from shadow_store.link import AnyConfig, Link, StoreError as StoreError
 from shadow_store.migrations import migrate
+from shadow_store.pauses import StoredPauses
 from shadow_store.recording import Committer
 from shadow_store.status import Status
 
@@ -30,6 +31,7 @@ class Store(Generic[AnyConfig]):
             self.link.before_first_call(migrate)
         self.backlog = Backlog(self.link)
         self.runs = Runs(self.link)
+        self.pauses = StoredPauses(self.link)
         self.record = Committer(self.link)
         self.evidence = StoredEvidence(self.link)
         self.answers = StoredAnswers(self.link)

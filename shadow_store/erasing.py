@@ -151,10 +151,11 @@ class StoreEraser:
                 await link.call(link.redis.xdel(link.key("set-aside"), place))
                 self._note_queued(Entry(place, fields).run_id)
         drop = link.script(_DROP_QUEUED)
-        async for id, blob in self._fields("archive:queue"):
-            if digest in blob.partition(b"\n")[0]:
-                await drop("archive:queue", "archive:due", id)
-                self._note_queued(id)
+        for queue, order in (("archive:queue", "archive:due"), ("pauses", "pauses:order")):
+            async for id, blob in self._fields(queue):
+                if digest in blob.partition(b"\n")[0]:
+                    await drop(queue, order, id)
+                    self._note_queued(id)
         # A run does not name its conversation. Those whose request has gone serve nobody.
         before = time.time() - self._store.config.worker.run_wait
         for id in await link.call(link.redis.zrangebyscore(link.key("runs:order"), 0, before)):

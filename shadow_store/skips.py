@@ -22,6 +22,9 @@ _CHOSEN = {
     "client_left": "the client left before the response ended, as when a user presses Stop",
     "no_agent": "a GET, HEAD or OPTIONS for which no version ran the agent, such as a status poll",
     "opens_session": "a request that only opens a session, for which no version ran the agent",
+    "no_own_pause": (
+        "they resume a pause that a shadow did not make, which counts at the request that paused"
+    ),
     "not_a_turn": "a request to the model's API that is no turn, such as for embeddings",
     "other_model": "a request for another model than primary.model",
 }
@@ -75,6 +78,11 @@ _MISSED = {
     "not_replayable": "the request cannot be put to the candidate model",
     "envelope_too_large": "the request and its tape were too large for the middleware",
     "no_reference": "in a backtest, the control failed where it stood in for an earlier primary",
+    "pause_missing": (
+        "they resume a pause, the candidate could not go on from the primary's, and its own was "
+        "not to be had; set mirror.conversation so that both requests are sampled, and "
+        "worker.max_age to as long as approvals take"
+    ),
     "uncovered_tool": "a tool that dryrun does not cover would have run for real; declare it",
     "unlisted_model": "the primary asked an endpoint that is no known model; see model_endpoints",
     "too_large_to_diff": "the primary's run was past diff.max_calls or diff.max_values",

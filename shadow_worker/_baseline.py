@@ -12,6 +12,7 @@ from shadow_store.config import ServiceConfig
 from shadow_store.skips import explain_skip
 from shadow_store.status import Spend
 from shadow_worker._lane import Lane, fails_unlike
+from shadow_worker.pauses import OwnPauses
 from shadow_worker.reuse import offering, with_waits
 from shadow_worker.targets import Skip
 from shadow_worker.thinking import ThinkingRefused, may_be_for_its_thinking
@@ -29,6 +30,7 @@ class Baseline:
         spend: Spend,
         is_reference: bool,
         measure_noise: bool,
+        own_pauses: OwnPauses | None = None,
     ) -> None:
         if config.worker.follow_ups and (is_reference or _may_write(capture.primary, envelope)):
             envelope = replace(envelope, keep_memory=True)
@@ -38,6 +40,7 @@ class Baseline:
         self.is_reference = is_reference and control is not None
         self._config = config
         self._control = control
+        self._run_on = own_pauses.run if own_pauses else Lane.run
         self._measures_noise = control is not None and (measure_noise or not is_reference)
         self._runs: dict[tuple[int, tuple[int, ...]], asyncio.Task[Run]] = {}
 
@@ -47,6 +50,10 @@ class Baseline:
             self._started(0, self.envelope, [])
         elif self._measures_noise:
             self._started(trial, self.envelope, [])
+
+    async def replay(self, lane: Lane, sent: Envelope, patience: float, trial: int) -> Run | None:
+        """Like `Lane.run`, and from that side's own pause if the request resumes one."""
+        return await self._run_on(lane, self.capture, sent, patience, self.spend, trial)
 
     def cancel(self) -> None:
         for task in (*self._runs.values(), *self.follow_ups.values()):
@@ -97,7 +104,7 @@ class Baseline:
         watch, wait = self._control.watch, self._config.worker.control_wait
         away = 0 if watch.ready.is_set() else time.monotonic() - watch.unready_since
         try:
-            run = await self._control.run(self.capture, envelope, wait - away, self.spend, trial)
+            run = await self.replay(self._control, envelope, wait - away, trial)
         except Skip as skip:
             run, problem = None, explain_skip(skip.reason)
         else:

@@ -6,16 +6,24 @@ from shadow_core.asks import open_asks
 from shadow_core.replay import Handshake, KnownTools, ToolPolicy
 from shadow_core.run import MAX_OFFERED, Run
 
+_MOST_VERSIONS = 20
+
 
 class PrimaryTools:
     def __init__(self) -> None:
         self._version: str | None = None
         self._offered: set[str] = set()
         self._may_ask: set[str] = set()
+        # Both sets, by version. A backtest's captures, or those of a rolling deploy, alternate.
+        self._of: dict[str, tuple[set[str], set[str]]] = {}
 
     def learn(self, run: Run, tools: Mapping[str, ToolPolicy]) -> None:
         if run.version != self._version:
-            self._version, self._offered, self._may_ask = run.version, set(), set()
+            self._version = run.version
+            self._of[run.version] = self._of.pop(run.version, (set(), set()))
+            self._offered, self._may_ask = self._of[run.version]
+            if len(self._of) > _MOST_VERSIONS:
+                del self._of[next(iter(self._of))]
         if len(self._offered) < MAX_OFFERED:
             self._offered.update(run.offered)
         bare = {each.tool for turn in run.turns for each in turn.asked if each.cover is None}

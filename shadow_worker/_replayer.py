@@ -20,6 +20,7 @@ from shadow_worker._archiver import Archiver
 from shadow_worker.door import Door
 from shadow_worker.follow_up import Chooser, Compared, FollowUp, InPlaceOfReplays
 from shadow_worker.pair_keeper import PairKeeper
+from shadow_worker.pauses import marks_of
 from shadow_worker.recordings import Recordings
 from shadow_worker.replaying import Lane, ReplayStep, complete, is_cut_short
 from shadow_worker.targets import Skip, Targets
@@ -41,7 +42,7 @@ class Replayer:
         door.add_primary(targets.primary)
         sides = {"candidate": targets.candidate, "control": targets.control}
         self._lanes = {side: Lane(side, to, store.config, door) for side, to in sides.items() if to}
-        self._step = ReplayStep(store.config, self._lanes.get("control"), door)
+        self._step = ReplayStep(store.config, self._lanes.get("control"), door, store.pauses)
         archive = store.config.archive
         self.archiver = Archiver(store, archive, targets.primary) if archive else None
         self._recordings = Recordings(store.config)
@@ -97,7 +98,7 @@ class Replayer:
     async def _compare(self, entry: Entry, spend: Spend) -> None:
         capture = await self._read(entry)
         mirrored, primary = capture.mirrored, capture.primary
-        self._step.note_primary(primary)
+        await self._note(capture)
         if self._in_place_of_replays:
             if is_cut_short(primary):
                 raise Skip("primary_run_cut_short")
@@ -160,7 +161,13 @@ class Replayer:
                 primary = (await self.archiver.capture(entry, mirrored)).primary
             else:
                 primary = await keep_trying(lambda: self._targets.primary.run_of(mirrored))
-            self._step.note_primary(primary)
+            await self._note(Captured(mirrored, primary))
+
+    async def _note(self, capture: Captured) -> None:
+        """A pause is kept even if it is not replayed, since the request that resumes it may be."""
+        self._step.note_primary(capture.primary)
+        if "candidate" in self._lanes and (marks := marks_of(capture)):
+            await keep_trying(lambda: self._store.pauses.put(capture, marks))
 
     async def _capture(self, entry: Entry, mirrored: Mirrored) -> Captured:
         if self.archiver:

@@ -103,8 +103,7 @@ class Trials:
         return True
 
     async def _run(self, envelope: Envelope, trial: int) -> Run:
-        lane, baseline = self._lane, self._baseline
-        run = await lane.run(baseline.capture, envelope, self._patience, baseline.spend, trial)
+        run = await self._baseline.replay(self._lane, envelope, self._patience, trial)
         if run is None:
             raise Skip("too_old")
         return run

@@ -18,6 +18,7 @@ from shadow_worker._comparing import live_evidence
 from shadow_worker._lane import KeptRuns, Lane, complete, fails_unlike
 from shadow_worker._trials import Trials, Weighed
 from shadow_worker.door import Door, Refused
+from shadow_worker.pauses import OwnPauses, PauseIndex, Pauses, Resuming
 from shadow_worker.targets import Skip
 from shadow_worker.thinking import without_thinking_if_refused
 from shadow_worker.tool_kinds import with_writes
@@ -35,11 +36,14 @@ __all__ = [
 
 
 class ReplayStep:
-    def __init__(self, config: ServiceConfig, control: Lane | None, door: Door):
+    def __init__(
+        self, config: ServiceConfig, control: Lane | None, door: Door, pauses: Pauses | None = None
+    ):
         self._config = config
         self._control = control
         self._door = door
         self._code = CodeStep(config, control, door)
+        self._resuming = Resuming(config, pauses or PauseIndex(lambda _: None), self.envelope)
         self._handshakes: list[Handshake] = []
         self._tools = config.tool_policies()
 
@@ -73,20 +77,26 @@ class ReplayStep:
         if len(capture.primary.turns) > envelope.max_turns:
             return [Skip("too_many_turns") for _ in candidates]
         config = self._config
-        # By the reads that run for real, and whether earlier thinking is dropped.
-        baselines: dict[tuple[frozenset[str], bool], Baseline] = {}
+        # By the reads that run for real, whether earlier thinking is dropped, and the pauses.
+        baselines: dict[tuple[frozenset[str], bool, OwnPauses | None], Baseline] = {}
 
-        async def attempt(lane: Lane, reads: frozenset[str], drops: bool) -> Weighed:
-            if (reads, drops) not in baselines:
+        async def attempt(
+            lane: Lane, reads: frozenset[str], own: OwnPauses | None, drops: bool
+        ) -> Weighed:
+            if (key := (reads, drops, own)) not in baselines:
                 sent = replace(run_for_real(envelope, reads), without_thinking=drops)
-                baselines[reads, drops] = Baseline(
-                    config, self._control, capture, sent, spend, control_is_reference, measure_noise
-                )
-            return await Trials(config, lane, baselines[reads, drops], patience).weigh()
+                roles = control_is_reference, measure_noise
+                baselines[key] = Baseline(config, self._control, capture, sent, spend, *roles, own)
+            return await Trials(config, lane, baselines[key], patience).weigh()
 
         async def replay(lane: Lane, reads: frozenset[str]) -> Weighed:
-            both = functools.partial(attempt, lane, reads)
-            return await without_thinking_if_refused(lane, both, lambda each: each.candidate)
+            async def from_pause(own: OwnPauses | None) -> Weighed:
+                both = functools.partial(attempt, lane, reads, own)
+                return await without_thinking_if_refused(lane, both, lambda each: each.candidate)
+
+            if config.kind != "agent":
+                return await from_pause(None)
+            return await self._resuming.weigh(capture, lane, from_pause)
 
         async def weigh_one(lane: Lane) -> Weighed | Skip:
             try:
@@ -114,6 +124,11 @@ class ReplayStep:
 
     def note_primary(self, run: Run) -> None:
         self._door.note("primary", run, self._tool_policies())
+
+    def preview(self, primary: Run) -> None:
+        """Learn which tools wait for the client, before a candidate is the first to ask for one."""
+        if not uncovered_in(primary, "primary", self._tool_policies()):
+            self.note_primary(primary)
 
     def _are_declared(self, tools: list[str]) -> bool:
         watches = self._door.watches.values()

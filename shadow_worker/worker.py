@@ -171,6 +171,7 @@ class Worker:
         if await store.status.lease("retention", _RETENTION_SECONDS):
             await store.retention.enforce()
             await store.runs.put([])
+            await store.pauses.trim()
             for each in self._tidiers:
                 await each.tidy()
         await store.answers.fold()

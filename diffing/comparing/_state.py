@@ -84,6 +84,8 @@ def state_findings(primary: RunState, shadow: RunState) -> Iterator[Finding]:
         return
     for tool in sorted(primary.uses.keys() | shadow.uses.keys()):
         ours, theirs = primary.uses.get(tool), shadow.uses.get(tool)
+        if shadow.run.own_pause and not any(use and use.saves for use in (ours, theirs)):
+            continue  # it loaded its own saves, which a framework's adapter does not record
         if ours and theirs:
             yield from list(_changed(tool, ours, theirs))[:_MAX_FIELDS]
             if ours.saves and (lost := _lost(tool, primary, shadow)):
@@ -112,7 +114,8 @@ def _changed(tool: str, ours: _Use, theirs: _Use) -> Iterator[Finding]:
 
 def _lost(tool: str, primary: RunState, shadow: RunState) -> str | None:
     if absent := primary.uses[tool].texts - shadow.uses[tool].texts:
-        if dropped := (absent & primary.loaded()) - {primary.run.system_prompt}:
+        loaded = primary.loaded() & shadow.loaded() if shadow.run.own_pause else primary.loaded()
+        if dropped := (absent & loaded) - {primary.run.system_prompt}:
             return f"it lacks {len(dropped)} of the texts that the primary loaded and saved again"
         has_answer = shadow.run.turns and shadow.run.turns[-1].text.strip()
         if has_answer and primary.has_saved_its_answer(tool) > shadow.has_saved_its_answer(tool):

@@ -18,6 +18,7 @@ from shadow_store.status import Spend
 from shadow_worker.agent_target import client_session
 from shadow_worker.door import Door
 from shadow_worker.model_runs import changes_the_prompt, tools_offered_in
+from shadow_worker.pauses import PauseIndex
 from shadow_worker.replaying import Lane, ReplayStep, Weighed
 from shadow_worker.targets import Skip
 from shadow_worker.tool_kinds import write_tools
@@ -125,7 +126,12 @@ class Backtest:
         about = self._control and self._control.watch.last
         recorded = ", ".join(sorted(facts.versions))
         self.reference = about.version if about and not self._replays_as_recorded() else recorded
-        self._step = ReplayStep(config, self._control, self._door)
+        pauses = PauseIndex(lambda id: filed.capture() if (filed := self.window.get(id)) else None)
+        self._step = ReplayStep(config, self._control, self._door, pauses)
+        for each, _ in self.window if config.kind == "agent" else ():
+            with contextlib.suppress(RecordError):  # it is skipped when its turn comes
+                pauses.add(capture := each.capture())
+                self._step.preview(capture.primary)
         self.spending = Spending(options.budget, lanes, self.window.volume)
         for contender, lane in zip(self._contenders, lanes, strict=False):
             assert lane.watch.last is not None

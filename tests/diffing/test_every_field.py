@@ -214,6 +214,8 @@ NO_EVIDENCE = {
     "Run.unlisted_models": "the door refuses such a run, and the verdict names the endpoint",
     "Run.earlier_thinking": "it only tells the worker why a model may have refused a request",
     "Run.resumes": "it only leads the worker to the request that paused",
+    "Run.pauses": "likewise",
+    "Run.own_pause": "it only says that the run loaded its own saves, and not the tape's",
     "Run.memory": "a later replay begins with it; the saves themselves are among the calls",
     "Run.response": "it only leads to the next request; Run.received is what is compared",
     "FollowUp.said": "it is simulated, and no work of the agent's",

@@ -18,6 +18,8 @@ from dryrun.integrations.frameworks._state import (
 )
 from dryrun.runtime._recorder import current
 
+_MOST_INTERRUPTS = 50
+
 
 @dataclass
 class _Thread:
@@ -56,6 +58,30 @@ def _checkpoint_key(saver: Any, /, config: Any, *_: Any, **__: Any) -> Key:
         "checkpoint_ns": place.get("checkpoint_ns", ""),
         "checkpoint_id": place.get("checkpoint_id"),
     }
+
+
+def _interrupt_ids(writes: Any) -> list[str]:
+    raised = (write[-1] for write in writes or () if write[-2] == "__interrupt__")
+    each = (one for some in raised for one in (some if isinstance(some, list | tuple) else [some]))
+    return [str(one.id) for one in each if hasattr(one, "id")]
+
+
+def _writes_key(saver: Any, /, config: Any, writes: Any, *_: Any, **__: Any) -> Key:
+    """Also notes a pause, which need not be about any call of the model's."""
+    if (recorder := current()) and (ids := _interrupt_ids(writes)):
+        with recorder.lock:
+            recorder.run.pauses = [*dict.fromkeys(recorder.run.pauses + ids)][:_MOST_INTERRUPTS]
+    return _thread_key(saver, config)
+
+
+def _taped_checkpoint(loaded: Any) -> Any:
+    """Also notes the pause that the run begins from."""
+    if (recorder := current()) and (ids := _interrupt_ids(loaded and loaded.pending_writes)):
+        with recorder.lock:
+            run = recorder.run
+            earlier = [each for each in ids if each not in (*run.pauses, *run.resumes)]
+            run.resumes = (run.resumes + earlier)[:_MOST_INTERRUPTS]
+    return portable(loaded)
 
 
 def _thread(call: BackendCall, config: Any) -> _Thread:
@@ -142,8 +168,8 @@ async def _delta_history(call: BackendCall, /, *, config: Any, channels: Any) ->
     return history
 
 
-def _load(name: str, key: Any, in_shadow: Any = from_tape) -> Operation:
-    return Operation(f"checkpointer.{name}", key, in_shadow, encode=portable, restore=restored)
+def _load(name: str, key: Any, in_shadow: Any = from_tape, encode: Any = portable) -> Operation:
+    return Operation(f"checkpointer.{name}", key, in_shadow, encode=encode, restore=restored)
 
 
 def _save(name: str, in_shadow: Any = nothing, key: Any = lambda *_, **__: {}) -> Operation:
@@ -151,11 +177,11 @@ def _save(name: str, in_shadow: Any = nothing, key: Any = lambda *_, **__: {}) -
 
 
 _OPERATIONS = with_async(
-    get_tuple=_load("get_tuple", _checkpoint_key, _get_tuple),
+    get_tuple=_load("get_tuple", _checkpoint_key, _get_tuple, _taped_checkpoint),
     get_delta_channel_history=_load("delta_history", _checkpoint_key, _delta_history),
     get_transcript=_load("get_transcript", lambda _, config, ref: {"ref": list(ref)}),
     put=_save("put", _put, _thread_key),
-    put_writes=_save("put_writes", _put_writes, _thread_key),
+    put_writes=_save("put_writes", _put_writes, _writes_key),
     delete_thread=_save("delete_thread", _delete_thread),
     delete_for_runs=_save("delete_for_runs"),
     copy_thread=_save("copy_thread"),

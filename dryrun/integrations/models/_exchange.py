@@ -271,7 +271,8 @@ class ModelExchange:
             if not self._recorder.closed and all(turn.seconds is None for turn in run.turns):
                 lines = conversation_lines(self._call.body)
                 run.opening = max(run.opening or [], lines, key=lambda each: (len(each), each))
-                run.resumes = run.resumes or last_results(self._call.body)[:_MAX_RESUMED]
+                answered = run.resumes + last_results(self._call.body)
+                run.resumes = [*dict.fromkeys(answered)][:_MAX_RESUMED]
             self._sent = self._recorder.part(RequestLog).add(
                 self._turn, self._call, self._to, len(self._request.body)
             )

@@ -1,0 +1,124 @@
+"""A request that resumes a pause is replayed from each side's own."""
+
+import json
+from dataclasses import replace
+
+import pytest
+
+from harness.catalogue.approvals import APPROVALS, Desk, config_with, conversation, verdict_of
+from harness.catalogue.shapes import visit
+from shadow_core.traffic import Request, Response
+from shadow_store.status import Spend
+from shadow_worker.door import Door
+from shadow_worker.pauses import PauseIndex
+from shadow_worker.pauses._requests import Copies
+from shadow_worker.replaying import Lane, ReplayStep
+
+ALIASED = {"refund": {"aliases": ["issue_refund"]}}
+RENAMED = Desk("v2", "issue_refund")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("entry", APPROVALS, ids=lambda entry: entry.name)
+async def test_one_visit_passes_the_good_change_and_not_its_twin(entry):
+    tools, accepts = visit(entry, (await verdict_of(entry, entry.tools, size=20)).review)
+    good = await verdict_of(entry, tools, accepts)
+    assert good.verdict == "pass", good.reason
+    twin = await verdict_of(entry, tools, accepts, wrong_in=0.03)
+    assert twin.verdict != "pass"
+    assert any(item.key.startswith("changed_effect") for item in twin.review)
+
+
+@pytest.mark.parametrize("entry", [APPROVALS[0], APPROVALS[2]], ids=lambda entry: entry.name)
+async def test_without_the_pauses_a_change_neither_fails_nor_passes(entry):
+    verdict = await verdict_of(entry, entry.tools, size=30, pauses_are_lost=True)
+    assert verdict.verdict == "wait", verdict.reason
+    assert any("pause_missing" in item.key for item in verdict.review)
+    assert not any(item.key.startswith(("error", "missing")) for item in verdict.review)
+
+
+async def resumed(candidate, control=Desk(), pauses=None, has_pause=True):  # noqa: B008
+    config, door = config_with(ALIASED), Door(False)
+    pause, resume = await conversation(Desk(), 1001, config)
+    index = PauseIndex(lambda _: pause)
+    if has_pause:
+        index.add(pause)
+    lanes = Lane("candidate", candidate, config, door), Lane("control", control, config, door)
+    await door.shake_hands()
+    step = ReplayStep(config, lanes[1], door, pauses(index, pause) if pauses else index)
+    return (await step.weigh(resume, lanes[:1], 5, Spend()))[0]
+
+
+async def test_a_candidate_that_can_read_the_primarys_pause_needs_none_of_its_own():
+    weighed = await resumed(Desk("v2"), has_pause=False)
+    assert weighed.evidence.comparison.candidate_diff.findings == []
+    assert not weighed.candidate.own_pause
+
+
+async def test_a_pause_that_another_worker_keeps_a_moment_later_is_found():
+    class Late:
+        may_grow = True
+
+        def __init__(self, index, pause):
+            self.index, self.pause, self.get = index, pause, index.get
+
+        async def marked(self, marks):
+            found = await self.index.marked(marks)
+            self.index.add(self.pause)
+            return found
+
+    weighed = await resumed(RENAMED, pauses=Late, has_pause=False)
+    assert weighed.candidate.own_pause and weighed.evidence.comparison.candidate_diff.effects_match
+
+
+@pytest.mark.parametrize("side", ["candidate", "control"])
+async def test_a_side_that_did_not_pause_has_nothing_to_resume(side):
+    sides = {"candidate": RENAMED, "control": Desk()}
+    sides[side] = replace(sides[side], asks=False)
+    assert (await resumed(**sides)).reason == "no_own_pause"
+
+
+async def test_a_candidate_that_cannot_resume_its_own_pause_is_blamed():
+    class Broken(Desk):
+        def _decide(self, run, sent, kept):
+            raise KeyError("pending")
+
+    assert (await resumed(Broken("v2"))).candidate.error.kind == "crash"
+
+
+def sent_after(primary, own, sent, ids=None, target="/"):
+    bodies = (each if isinstance(each, str) else json.dumps(each) for each in (primary, own, sent))
+    theirs, ours, body = (each.encode() for each in bodies)
+    copies = Copies(Response(200, [], theirs), Response(200, [], ours), ids or {}, 2**20)
+    return copies.request(Request("POST", target, [], body))
+
+
+ASK, OWN = {"name": "pay", "cents": 50}, {"name": "send", "cents": 5000}
+
+
+@pytest.mark.parametrize(
+    ("primary", "own", "sent", "expected"),
+    [
+        ({"call": ASK}, {"call": OWN}, {"approve": ASK}, {"approve": OWN}),
+        ({"log": [1, ASK]}, {"log": [OWN]}, {"log": [1, ASK, "yes"]}, {"log": [OWN, "yes"]}),
+        (ASK, OWN, ASK | {"cents": 40, "page": 50}, {"name": "send", "cents": 40, "page": 50}),
+        ({"s": json.dumps(ASK)}, {"s": json.dumps(OWN)}, {"state": ASK}, None),
+        ({"ok": True}, {"ok": False}, {"ok": True}, {"ok": True}),
+        (
+            'data: {"t": "a"}\n\ndata: {"t": "b"}\n\ndata: {"id": "run-0001"}\n\n',
+            'data: {"t": "c"}\n\ndata: {"id": "run-0002"}\n\n',
+            {"run-0001": True},
+            {"run-0002": True},
+        ),
+    ],
+)
+def test_what_the_client_copied_is_the_shadows_and_what_it_decided_stays(
+    primary, own, sent, expected
+):
+    assert json.loads(sent_after(primary, own, sent).body) == (expected or {"state": OWN})
+
+
+def test_ids_are_swapped_whole_and_at_once_in_a_path_and_a_form():
+    ids = {"call_1": "call_2", "call_2": "call_1"}
+    sent = sent_after("", "", "yes=call_1&no=call_2&old=call_12", ids, "/calls/call_1?x=1")
+    assert (sent.target, sent.body) == ("/calls/call_2?x=1", b"yes=call_2&no=call_1&old=call_12")
