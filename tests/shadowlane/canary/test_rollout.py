@@ -88,9 +88,8 @@ def test_no_traffic_never_advances_a_stage(deployment):
     wait_for(judged_thrice)
     assert deployment.canary()["progress"]["waiting_for"].startswith("traffic: 0 of 5")
     assert deployment.act("approve").status_code == 400
-    for action, status in [("pause", "paused"), ("resume", "running"), ("rollback", "rolled_back")]:
+    for action, status in [("pause", "paused"), ("resume", "running"), ("pause", "paused")]:
         assert deployment.act(action).json()["rollout"]["status"] == status
-    assert deployment.act("rollback").status_code == 200
 
 
 def test_rollout_tools_promote_only_the_version_that_passed(deployment):
@@ -102,6 +101,13 @@ def test_rollout_tools_promote_only_the_version_that_passed(deployment):
     assert rollout_tools.flagger(hub, TOKEN, "v2") == ("Succeeded", True)
     for token, version in [(TOKEN, "v3"), (TOKEN, ""), ("wrong", "v2"), ("", "v2")]:
         assert rollout_tools.flagger(hub, token, version) == ("Waiting", False)
+
+
+def test_rollout_tools_do_not_promote_a_build_that_was_rolled_back(deployment):
+    assert deployment.act("rollback").json()["rollout"]["status"] == "rolled_back"
+    assert deployment.act("rollback").status_code == 200
+    assert rollout_tools.argo(deployment.url("hub"), TOKEN, "v2") == "Failed"
+    assert rollout_tools.flagger(deployment.url("hub"), TOKEN, "v2")[0] == "Failed"
 
 
 def test_a_read_only_stage_serves_only_answers_that_changed_nothing(deployment):
