@@ -167,7 +167,7 @@ def test_an_earlier_pair_stays_viewable(page, scene):
     scene.record(extra_refunds(40, every=1), version="v2")
     scene.record([(run(read()), run(read()), run(read()))], version="v3")
     page.goto("/pairs")
-    expect(page.locator("tbody tr")).to_contain_text(["v3 current", "fail extra refund"])
+    expect(page.locator("tbody tr")).to_contain_text(["v3 current", "failed extra refund"])
     page.get_by_role("link", name="v2").click()
     page.get_by_role("link", name="Findings", exact=True).click()
     expect(page.locator("#earlier")).to_be_visible()
