@@ -9,6 +9,7 @@ from shadowlane.examples.routes import GONE, Group, Source, Tag, heads
 from shadowlane.examples.store import Examples
 from shadowlane.hub.comparisons import stored_comparisons
 from shadowlane.hub.context import HubStore
+from shadowlane.hub.search_text import key_in
 
 router = page_router()
 
@@ -41,8 +42,16 @@ async def example(request: Request, store: HubStore, id: str) -> Response:
         links = FileLinks(set(), set())
         shadowed = await stored_comparisons(store, [each.id for each in found.exchanges[:1]])
         live = shadowed[0].id if shadowed else None
+        requests = (each.request.to_dict() for each in found.exchanges if each.request)
+        key = next(filter(None, (key_in(each, found.conversation) for each in requests)), None)
         return await page(
-            request, "example", example=found, compared=compared, links=links, comparison=live
+            request,
+            "example",
+            example=found,
+            compared=compared,
+            comparison=live,
+            key=key,
+            links=links,
         )
     for stored in await stored_comparisons(store, [id]):
         links_to, key = HubLinks(stored.pair.id), stored.conversation

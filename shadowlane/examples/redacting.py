@@ -47,12 +47,21 @@ def packed(example: Example, rules: Rules) -> Packed:
     if not source_of(example.id) or not (example.exchanges or example.left_out):
         raise RecordError("an example has an id such as case-3fa2c1d09e7b, and a request")
     kept = redacted(example, rules)
-    messages = (e.said or (e.request and user_message(e.request)) for e in kept.exchanges)
+    messages = (e.said or (user_message(e.request) if e.request else "") for e in kept.exchanges)
     at = example.exchanges[0].at if example.exchanges else time.time()
     said = next(filter(None, messages), "")
     head = ExampleHead(
-        *(kept.id, at, kept.title, said[:200], [each.id for each in kept.exchanges]),
-        *(kept.group, kept.tags, kept.notes[:3], kept.conversation, kept.side, kept.case),
+        kept.id,
+        at,
+        kept.title,
+        said[:200],
+        [each.id for each in kept.exchanges],
+        kept.group,
+        kept.tags,
+        kept.notes[:3],
+        kept.conversation,
+        kept.side,
+        kept.case,
     )
     return Packed(head, gzip.compress(kept.to_json() + b"\n", 3))
 

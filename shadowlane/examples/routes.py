@@ -59,7 +59,7 @@ async def _live(store: Store, index: ComparisonIndex, id: str) -> Example | None
     if not (found := await stored_comparisons(store, [id])):
         return None
     stored, pair = found[0], found[0].pair
-    ids = await index.conversation(pair.id, stored.conversation) if stored.conversation else []
+    ids = await index.conversation(stored.conversation) if stored.conversation else []
     ids = ids if id in ids else [id]
     start = max(0, ids.index(id) - MAX_EXCHANGES // 2)
     shown = await stored_comparisons(store, ids[start : start + MAX_EXCHANGES])

@@ -9,18 +9,20 @@ from playwright.sync_api import expect
 from dryrun.testing import ScriptedModel
 from harness.order_traffic import order_batch
 from harness.processes import run_cli
-from shadow_core.replay import Envelope
-from shadow_core.traffic import Mirrored, Request, Response
+from shadow_core.replay import Envelope, RunBatch
+from shadow_core.traffic import Mirrored, Request, Response, conversation_digest
 from shadow_store.archive import open_archive
 from shadow_worker.agent_target import AgentTarget, client_session
 from shadow_worker.door import Door
 from shadow_worker.follow_up import Compared
+from shadowlane.canary.records import Assignment
 from shadowlane.cases._smoke import run_smoke
 from shadowlane.drills.worker import DrillRunner
 from shadowlane.judge._judging import judge_due
 from shadowlane.judge.worker import JudgeSampler
 from tests.shadowlane.cases.support import refund_case, shop_environment
-from tests.shadowlane.console.scene import MARKUP, TOKEN, Scene, extra_refunds, read, run
+from tests.shadowlane.console import features
+from tests.shadowlane.console.scene import MARKUP, TOKEN, Scene, extra_refunds, read, run, write
 from tests.shadowlane.judge.judges import fair
 
 pytestmark = pytest.mark.slow
@@ -69,8 +71,8 @@ def report(scene, *command):
 
 
 def mirrored(id, message):
-    request = Request("POST", "/chat", [], json.dumps({"message": message}).encode())
-    return Mirrored(id, time.time(), request, Response(200), 0.1)
+    request = Request("POST", "/chat", [], json.dumps({"message": message, "chat": "c-7"}).encode())
+    return Mirrored(id, time.time(), request, Response(200), 0.1, conversation_digest("c-7"))
 
 
 def follow(page, start, *links):
@@ -86,7 +88,7 @@ def follow(page, start, *links):
             with page.expect_navigation():
                 link.press("Enter") if by_keys else link.click()
             assert page.evaluate("document.documentElement.scrollWidth") <= size["width"]
-        expect(page.locator(".chat .said").first).to_be_visible()
+        expect(page.locator(".chat .bubble").first).to_be_visible()
     return page.locator(".chat")
 
 
@@ -123,9 +125,10 @@ def test_a_drills_count_leads_to_the_run_with_the_fault(page, scene):
     scene.with_store(drill)
     chat = follow(page, "/cases", "#drills td.num a", "#examples tbody a")
     expect(chat.locator(".said")).to_contain_text(MARKUP)
-    expect(chat.locator(".did.write")).to_contain_text(
-        ["refund write fault: timeout", "refund write"]
+    expect(chat.locator(".did.write .badge")).to_have_text(
+        ["write", "fault: timeout", "raised", "write"]
     )
+    expect(page.locator(".heading")).to_contain_text("conversation c-7")
     page.get_by_role("link", name="Without the fault").click()
     assert id in page.url
 
@@ -141,6 +144,15 @@ def test_a_failed_case_and_its_fix_both_lead_to_their_trials(page, scene, tmp_pa
     expect(page.locator("#notes")).to_contain_text("39 became 40")
     follow(page, "/cases", ".report a:text('1 example')", "#examples tbody a")
     expect(page.locator("#notes")).to_have_text("It passed.")
+
+
+def test_a_rollout_leads_to_what_the_canary_did(page, scene):
+    scene.with_store(features.rollout_awaiting_approval)
+    id = Assignment("0123abcd", 0, "canary", conversation_digest("c-7")).new_run_id()
+    served = run(write(source="live"), id=id, version="v2")
+    scene.hub.post("/v1/runs", content=RunBatch([served]).to_json()).raise_for_status()
+    chat = follow(page, "/canary", "a:text('its latest conversations')", "#examples tbody a")
+    expect(chat.locator(".did.write")).to_contain_text("52")
 
 
 def test_a_failed_smoke_run_leads_to_its_conversation(page, scene):
