@@ -187,7 +187,7 @@ async def test_low_scores_and_a_spent_judge_budget_fire(pipeline):
     assert await judgements.finish("s", Judgement(scored={"candidate": scored}))
     (alert,) = await shadowing.firing("low_quality")
     assert alert.title == "The candidate, v8, scores low on task_completion"
-    assert alert.link == f"/comparisons/{example}"
+    assert alert.link == f"/examples/{example}"
     assert await judgements.reserve(100)
     assert not await judgements.reserve(1)
     assert [alert.key for alert in await shadowing.firing("budget_spent")] == ["judge"]
