@@ -156,7 +156,7 @@ class Exchange:
 
     def _outgoing(self, piece: bytes) -> bytes:
         if self.capture:
-            self.capture.add(self.capture.request_body, piece)
+            self.capture.add_request_piece(piece)
         if self.on_request_body:
             self.on_request_body(piece)
         return self.body.as_chunk(piece) if self.request.length == CHUNKED else piece
@@ -208,7 +208,7 @@ class Exchange:
         while True:
             client.write(head + (body.as_chunk(piece) if is_chunked else piece))
             if capture:
-                capture.add(capture.response_body, piece)
+                capture.add_response_piece(piece)
             if self.watcher:
                 self.watcher.add(piece)
             if body.done:

@@ -30,6 +30,8 @@ _ENTRY_OVERHEAD = 1024
 _FIELD_OVERHEAD = 200
 _CACHED_FIELDS, _CACHED_HEAD_BYTES = 1024, 4096
 
+Collected = bytes | bytearray  # most bodies come in one piece, which is then never copied
+
 
 class Budget:
     """Bytes that many requests share."""
@@ -52,8 +54,8 @@ class Capture:
 
     def __init__(self, budget: Budget, max_body: int, request: RequestHead) -> None:
         self.request = request
-        self.request_body = bytearray()
-        self.response_body = bytearray()
+        self.request_body: Collected = b""
+        self.response_body: Collected = b""
         self.skipped: str | None = None
         self.size = 0
         self.run_id = ""
@@ -69,11 +71,22 @@ class Capture:
         self.response = response
         self._add_head(response, 0)
 
-    def add(self, body: bytearray, piece: bytes) -> None:
+    def add_request_piece(self, piece: bytes) -> None:
+        self.request_body = self._with(self.request_body, piece)
+
+    def add_response_piece(self, piece: bytes) -> None:
+        self.response_body = self._with(self.response_body, piece)
+
+    def _with(self, body: Collected, piece: bytes) -> Collected:
         if len(body) + len(piece) > self._max_body:
             self.abandon("body_too_large")
-        elif self._charge(len(piece)):
-            body += piece
+        if not self._charge(len(piece)):
+            return b""
+        if not (body and piece):
+            return body or piece
+        body = bytearray(body) if isinstance(body, bytes) else body
+        body += piece
+        return body
 
     def abandon(self, reason: str) -> None:
         self.skipped = self.skipped or reason
@@ -82,8 +95,7 @@ class Capture:
     def release(self) -> None:
         self._budget.used -= self.size
         self.size = 0
-        self.request_body.clear()
-        self.response_body.clear()
+        self.request_body = self.response_body = b""
 
     def move_to(self, budget: Budget) -> bool:
         if fits := budget.reserve(self.size):
@@ -115,6 +127,7 @@ class Mirror:
         self._kept_names = config.kept_names
         self._clean_field = functools.lru_cache(_CACHED_FIELDS)(self._without_credentials)
         self.sampler = Sampler(config)
+        self._queue_bytes, self._queue_entries = config.queue_bytes, config.queue_entries
         self._open_budget = Budget(store.config.gateway.max_captured)
         self._queue_budget = Budget(config.queue_bytes)
         self._queue: deque[Capture] = deque()  # a batch stays here until Redis has it
@@ -134,14 +147,15 @@ class Mirror:
     def capture(self, request: RequestHead) -> Capture:
         capture = Capture(self._open_budget, self._config.max_body, request)
         needed = self._queued_bytes + capture.size + max(0, request.length or 0)
-        if needed > self._config.queue_bytes or len(self._queue) >= self._config.queue_entries:
+        if needed > self._queue_bytes or len(self._queue) >= self._queue_entries:
             capture.abandon("queue_full")
         return capture
 
     def submit(self, capture: Capture, seconds: float) -> None:
-        if len(self._queue) >= self._config.queue_entries:
+        if len(self._queue) >= self._queue_entries:
             capture.abandon("queue_full")
-        if not (capture.skipped or self._is_sampled(capture)):
+        # One that was not searched is sampled whatever its key. That is cheaper to find in a batch.
+        if capture.is_searched and not (capture.skipped or self._is_sampled(capture)):
             capture.abandon("not_sampled")
         # Many long requests may end at once. A full queue drops them only if Redis is away.
         if not capture.skipped and not capture.move_to(self._queue_budget) and not self._redis_up:
@@ -155,14 +169,17 @@ class Mirror:
             self._queued_bytes += capture.size
 
     def _is_sampled(self, capture: Capture) -> bool:
+        """Also finds its conversation."""
         request, body = capture.request, bytes(capture.request_body)
+        capture.request_body, capture.response_body = body, bytes(capture.response_body)
         if not capture.is_searched:
+            capture.is_searched = True
             capture.conversation = self.sampler.conversation(request.fields, request.target, body)
         capture.conversation, is_sampled = self.sampler.after_response(
             capture.conversation,
             (request.target, body),
             capture.response.fields,
-            bytes(capture.response_body),
+            capture.response_body,
         )
         return is_sampled
 
@@ -221,6 +238,11 @@ class Mirror:
 
     def _mirrored(self, capture: Capture) -> Mirrored:
         request, response, clean = capture.request, capture.response, self._credentials
+        if not capture.is_searched:
+            try:
+                self._is_sampled(capture)
+            except Exception:  # or this one request would hold up the queue for ever
+                log.exception("conversation_not_found", run_id=capture.run_id)
         version = response.withheld.get(VERSION_HEADER.encode())
         asked = Request(
             request.method.decode(),

@@ -68,6 +68,7 @@ class Proxy:
         self._keep_line = f"{GATEWAY_HEADER}: keep={kept}\r\n".encode() if is_told else b""
         self._mirror = Mirror(config.mirror, store, metrics)
         self._sampler = self._mirror.sampler
+        self._samples_all = config.mirror.share >= 1
         self._budget = Budget(config.gateway.max_buffered)
         primary = config.primary
         self.primary = Upstream("primary", primary.url, primary.ca_file, config.gateway)
@@ -129,8 +130,8 @@ class Proxy:
         is_included = self._sampler.is_included(request.method, request.path)
         if request.is_websocket or not is_included:
             exchange.skip("websocket" if request.is_websocket else "excluded")
-        is_routed = any(router.is_active for router in self._routers)
-        if not is_routed and (not is_included or self._config.mirror.share >= 1):
+        is_routed = self._routers and any(router.is_active for router in self._routers)
+        if not is_routed and (not is_included or self._samples_all):
             # Nothing turns on the conversation yet, so it is found after the user has an answer.
             self.sample(exchange, None, is_searched=False)
             await self.forward(exchange, self.primary)
@@ -159,7 +160,7 @@ class Proxy:
     ) -> None:
         if exchange.skipped:
             return
-        if not self._sampler.may_be_sampled(conversation):
+        if not (self._samples_all or self._sampler.may_be_sampled(conversation)):
             exchange.skip("not_sampled")
             return
         capture = self._mirror.capture(exchange.request)
