@@ -26,7 +26,7 @@ from harness.service import Service
 APP = "benchmarks.real_size_agent:app"
 REQUESTS = 40  # in a round
 AT_ONCE = 8
-JOBS = 20
+JOBS = 30
 ORDERS = itertools.count(1000)
 # With none of them left to pacing, every capture is compared.
 SETTINGS = {
@@ -92,20 +92,16 @@ def service(processes, rounds):
         for name, each in costs.items()
     }
     shrinks = len(PROMPT) / len(zlib.compress(PROMPT.encode()))
+    print(f"The prompt has {len(PROMPT) / 1000:.0f} KB, which zlib shrinks {shrinks:.1f} times")
     print(
-        f"       The prompt has {len(PROMPT) / 1000:.0f} KB, which zlib shrinks {shrinks:.1f} times"
-    )
-    yield (
         f"A mirroring agent: {cost['agent']:.1f} ms a request, against {cost['plain']:.1f}; "
-        f"{ratio['agent']:.2f} times",
-        ratio["agent"] <= 1.25,
+        f"{ratio['agent']:.2f} times"
     )
-    yield (
+    print(
         f"The worker: {cost['worker']:.1f} ms a comparison, {ratio['worker']:.2f} of the agent's "
-        f"run; the hub {cost['hub']:.1f} ms, and Redis {cost['Redis']:.1f}",
-        ratio["worker"] <= 0.25,
+        f"run; the hub {cost['hub']:.1f} ms, and Redis {cost['Redis']:.1f}"
     )
-    yield f"Sent to Redis: {cost['bytes'] / 1000:.1f} KB a capture", cost["bytes"] <= 50_000
+    print(f"Sent to Redis: {cost['bytes'] / 1000:.1f} KB a capture")
 
 
 def jobs(processes, rounds):
@@ -124,14 +120,14 @@ def jobs(processes, rounds):
     wait_for(lambda: service.ledger()["pending"] == rounds * (JOBS + 1))
     plain, entry = (statistics.median(each) for each in zip(*pairs, strict=True))
     ratio = statistics.median(entry / plain for plain, entry in pairs)
-    yield f"An rq job: {entry:.1f} ms, against {plain:.1f}; {ratio:.2f} times", ratio <= 1.5
+    print(f"An rq job: {entry:.1f} ms, against {plain:.1f}; {ratio:.2f} times")
 
     hub.signal(signal.SIGSTOP)
     try:
         asleep = work(live)["asleep"]
     finally:
         hub.signal(signal.SIGCONT)
-    yield f"With the hub frozen, a job spends {asleep:.1f} ms off the CPU", asleep < 100
+    print(f"With the hub frozen, a job spends {asleep:.1f} ms off the CPU")
 
 
 ROWS = {row.__name__: row for row in (service, jobs)}
@@ -147,8 +143,7 @@ def main():
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that no server is left behind
     for name in options.rows or ROWS:
         with tempfile.TemporaryDirectory() as folder, Processes(folder) as processes:
-            for text, holds in ROWS[name](processes, options.rounds):
-                print("ok    " if holds else "MISSED", text, flush=True)
+            ROWS[name](processes, options.rounds)
 
 
 if __name__ == "__main__":

@@ -156,12 +156,25 @@ def may_hold_secret(text: str | bytes, is_json: bool = False) -> bool:
     With `is_json` it is faster still, and passes over what is not a field of JSON.
     """
     text = _as_ascii(text)
-    anywhere, in_keys, in_other_json, in_parameters, in_userinfo, _ = _searches()
+    anywhere, in_keys, in_other_json, in_parameters, in_userinfo, *_ = _searches()
     if "@" in text and in_userinfo(text):
         return True
     if is_json and not (in_keys(text) or in_other_json(text)):
-        return "=" in text and in_parameters(text)
-    return anywhere(text)
+        return "=" in text and in_parameters(text.replace("=", "=" + _STOP))
+    return (len(text) < _LONG_TEXT or _is_worth_reading(text)) and anywhere(text)
+
+
+def _is_worth_reading(text: str) -> bool:
+    """False only where `anywhere` would find nothing. In prose, it looks back from each mark."""
+    *_, before_a_mark, escapes, values, cards, codes, _ = _searches()
+    most = len(text) + len(text) // _SPARSE
+    marked = text
+    for mark in "\\\"'<>:=":
+        if mark in text:
+            marked = marked.replace(mark, "\1" + _STOP, most - len(marked))
+            if len(marked) >= most:
+                return True
+    return before_a_mark(marked) or escapes(text) or values(text) or cards(text) or codes(text)
 
 
 def output_may_hold_secret(text: bytes) -> bool:
@@ -177,6 +190,10 @@ def _as_ascii(text: str | bytes) -> str:
     return text if isinstance(text, str) else text.decode("latin-1")
 
 
+# A search that looks back from each mark starts over, twenty times slower, if it comes to the mark
+# before. This is put after each, and ends the look.
+_STOP = "\0"
+_LONG_TEXT, _SPARSE = 1500, 60  # characters; and characters for each mark
 _ASCII = bytes(range(128)) + b"?" * 128
 
 
@@ -200,6 +217,11 @@ def _searches() -> list[Callable[[str | bytes], bool]]:
         r'"(?:sk-|eyJ|[Bb]earer |[Bb]asic | :)|\\u0022|\[(?:\s|\\n)*\[(?:\s|\\n)*\\*"',
         rf"(?:{name}|[?&#;]code|u0026code)=",
         r'//[^\s/"]+@|/\\/[^\s/"]+@',
+        rf"{name}(?:\s+[A-Za-z]*)?\x01",
+        r"%(?:22|3[ADad]|5[B-Db-d])",
+        r"sk-|eyJ|(?i:bearer|basic)[ +]",
+        card,
+        code,
         _KEY_HINTS,
     )
     schemas = (core_schema.str_schema(pattern=p.replace(r"\s", "[[:space:]]")) for p in patterns)
