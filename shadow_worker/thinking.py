@@ -27,7 +27,7 @@ async def without_thinking_if_refused(
 ) -> Result:
     """`attempt` is told whether to go without it. If that helps once, the build always does."""
     about = candidate.watch.last
-    build = about and (about.version, about.build)
+    build = (about.version, about.build) if about else None
     if build and candidate.refuses_thinking == build:
         return await attempt(True)
     try:

@@ -106,7 +106,7 @@ def _own_ids(primary: Run, own: Run, tools: Mapping[str, ToolPolicy]) -> dict[st
 
     def likeness(theirs: AskedCall, ours: AskedCall) -> int:
         names = theirs.tool, *tools.get(theirs.tool, ToolPolicy()).aliases
-        return 2 * (ours.tool in names) + (ours.arguments == theirs.arguments)
+        return 2 * (ours.tool in names) + int(ours.arguments == theirs.arguments)
 
     asks, own_asks = unanswered(primary), unanswered(own)
     pairs = [(theirs, ours) for theirs in asks for ours in own_asks]

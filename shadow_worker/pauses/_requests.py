@@ -119,7 +119,7 @@ def _by_place(response: Response, limit: int) -> dict[_Path, list[Json]]:
     except RecordError:
         return {}
     lines = (_parsed(line.removeprefix("data:")) for line in text.split("\n"))
-    found = defaultdict(list)
+    found: dict[_Path, list[Json]] = defaultdict(list)
     for document in [whole] if (whole := _parsed(text)) else filter(None, lines):
         for path, value in _walk((), document):
             if value not in found[path][-1:]:  # a stream repeats an id in each event

@@ -1,6 +1,7 @@
 """A request that resumes a pause is replayed from each side's own."""
 
 import json
+import time
 from dataclasses import replace
 
 import pytest
@@ -8,9 +9,11 @@ import pytest
 from harness.catalogue.approvals import APPROVALS, Desk, config_with, conversation, verdict_of
 from harness.catalogue.shapes import visit
 from shadow_core.traffic import Request, Response
+from shadow_store import Store
+from shadow_store.erasing import Erasure, StoreEraser
 from shadow_store.status import Spend
 from shadow_worker.door import Door
-from shadow_worker.pauses import PauseIndex
+from shadow_worker.pauses import PauseIndex, marks_of
 from shadow_worker.pauses._requests import Copies
 from shadow_worker.replaying import Lane, ReplayStep
 
@@ -122,3 +125,35 @@ def test_ids_are_swapped_whole_and_at_once_in_a_path_and_a_form():
     ids = {"call_1": "call_2", "call_2": "call_1"}
     sent = sent_after("", "", "yes=call_1&no=call_2&old=call_12", ids, "/calls/call_1?x=1")
     assert (sent.target, sent.body) == ("/calls/call_2?x=1", b"yes=call_2&no=call_1&old=call_12")
+
+
+async def test_a_kept_pause_goes_with_its_age_or_its_conversation(redis_url, agent_name):
+    config = config_with({}).model_copy(update={"redis_url": redis_url, "name": agent_name})
+    old, erased, kept = [(await conversation(Desk(), order, config))[0] for order in (1, 2, 3)]
+    erased.mirrored.at = kept.mirrored.at = time.time()
+    async with Store(config) as store:
+        for each in (old, erased, kept):
+            await store.pauses.put(each, marks_of(each))
+        await StoreEraser(store, Erasure(erased.mirrored.conversation)).find()
+        left = [await store.pauses.get(each.mirrored.id) for each in (old, erased, kept)]
+        assert [each and each.mirrored.id for each in left] == [None, None, "3-0"]
+        assert {id for id, _ in await store.pauses.marked(marks_of(kept))} == {"3-0"}
+
+
+async def test_a_clients_tool_is_known_from_a_preview_whatever_versions_come_between():
+    class Watching(Desk):
+        async def replay(self, envelope, has_room=None):
+            may_ask.append(envelope.known_tools.may_ask)
+            return await super().replay(envelope)
+
+    config, door, may_ask = config_with({}), Door(False), []
+    waits, _ = await conversation(Desk(tool="open_checkout"), 1, config)
+    waits.primary.turns[0].asked[0].cover = None
+    (other,) = await conversation(Desk(asks=False), 2, config)
+    lane = Lane("candidate", Watching("v2"), config, door)
+    await door.shake_hands()
+    step = ReplayStep(config, None, door)
+    for run in (waits.primary, replace(other.primary, version="v0")):
+        step.preview(run)
+    await step.weigh(other, [lane], 5, Spend())
+    assert may_ask[0] == ["open_checkout"]
