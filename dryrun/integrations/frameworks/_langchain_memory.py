@@ -28,7 +28,7 @@ async def _messages(call: BackendCall, /) -> list[Any]:
     # Histories in memory have no id to tell them apart, so only an earlier request's is trusted.
     if session not in held or not (call.recorder and call.recorder.memory.is_carried):
         held[session] = list(await call.load())
-    return copy.deepcopy(held[session])
+    return list(copy.deepcopy(held[session]))
 
 
 async def _add(call: BackendCall, /, *args: Any, **kwargs: Any) -> None:
