@@ -7,7 +7,7 @@ TEST := $(VENV)/.installed-test
 DEV := $(VENV)/.installed-dev
 INSTALL_WHEELS := $(BIN)/python -m pip install --quiet --only-binary :all: -c constraints.txt
 
-BENCHMARKS ?= labels gateway worker recording guards model_calls diff_accuracy diff_speed answers \
+BENCHMARKS ?= real_size labels gateway worker recording guards model_calls diff_accuracy diff_speed answers \
 	gate_recorded gate_simulated gate_live canary explain
 
 # The tests start hundreds of processes, and each would otherwise compile the source again.

@@ -174,7 +174,12 @@ def _is_worth_reading(text: str) -> bool:
             marked = marked.replace(mark, "\1" + _STOP, most - len(marked))
             if len(marked) >= most:
                 return True
-    return before_a_mark(marked) or escapes(text) or values(text) or cards(text) or codes(text)
+    has_marks = len(marked) > len(text)  # looking for one character is faster than any search
+    return (
+        (has_marks and (before_a_mark(marked) or cards(text) or codes(text)))
+        or ((has_marks or "\n" in text) and values(text))
+        or ("%" in text and escapes(text))
+    )
 
 
 def output_may_hold_secret(text: bytes) -> bool:

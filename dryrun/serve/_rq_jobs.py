@@ -32,8 +32,9 @@ class JobOutlet:
         if self._loaded != _loaded() and sender.describe:  # the worker lacks what the job imported
             self._write(b"handshake", sender.describe().to_json())
             self._loaded = _loaded()
-        about = [capture.status, capture.conversation, capture.at, capture.seconds, capture.id]
-        about += [capture.version, _as_text(capture.fields), _as_text(capture.response_fields)]
+        fields = _as_text(capture.fields), _as_text(capture.response_fields)
+        times = capture.at, capture.seconds
+        about = capture.status, capture.conversation, *times, capture.id, capture.version, *fields
         raw = capture.method, capture.target, capture.request_body, capture.response_body
         return self._write(b"capture", json.dumps(about).encode(), *raw, run)
 
