@@ -10,6 +10,7 @@ TITLE = "Promotion"
 _SHARE = "percentunit"
 _CANDIDATE = 'side="candidate"'
 _EFFECTS = 'aspect="effects"'
+_NONE_OR_ORANGE = ((None, "green"), (1, "orange"))
 
 
 def _verdict() -> list[Any]:
@@ -70,6 +71,65 @@ def _verdict() -> list[Any]:
             "Every check must sink below zero for a pass.",
             {"{{check}}": f"{pair('check_high', by='check')} - {pair('check_limit', by='check')}"},
             width=12,
+        ),
+    ]
+
+
+def _review() -> list[Any]:
+    return [
+        stat(
+            "To review",
+            "What the pass waits on from a person. `shadowlane review` lists it.",
+            f"sum by (candidate) ({pair('review_items', by='kind')})",
+            steps=_NONE_OR_ORANGE,
+            width=6,
+        ),
+        stat(
+            "Untested changes",
+            "Tools whose changed code no replay ran. `shadowlane review` shows each diff.",
+            pair("review_items", 'kind="untested"'),
+            steps=_NONE_OR_ORANGE,
+            width=6,
+        ),
+        stat(
+            "Labels needed",
+            "About how many more the current candidate needs. Run `shadowlane label`.",
+            hub("labels_needed"),
+            width=6,
+        ),
+        stat(
+            "Shown to be better",
+            "Whether blind labels have shown the current candidate to be better than the primary.",
+            hub("candidate_better"),
+            words={0: ("not shown", "text"), 1: ("yes", "green")},
+            width=6,
+        ),
+        graph(
+            "The review list",
+            "Its items by kind. One goes when it is accepted, or turns out to be chance.",
+            {"{{kind}}": f"{pair('review_items', by='kind')} > 0"},
+            width=6,
+            stacked=True,
+        ),
+        bars(
+            "How the answers changed",
+            "Conversations with each kind of theme. `shadowlane check` gives the words.",
+            {"{{theme}}, {{side}}": pair("theme_ratio", by="theme, side")},
+            _SHARE,
+            width=6,
+        ),
+        bars(
+            "Blind labels",
+            "How people found the current candidate, against the primary.",
+            {"{{result}}": hub("labels", by="result")},
+            width=6,
+        ),
+        bars(
+            "Follow-ups",
+            "Simulated replies to a candidate that left out a write. Any outcome but `wrote` and "
+            "`no_write` means that it could not be seen whether it only asks first.",
+            {"{{outcome}}": pair("follow_ups_total", _CANDIDATE, by="outcome")},
+            width=6,
         ),
     ]
 
@@ -221,6 +281,7 @@ def _judge() -> list[Any]:
 def rows() -> dict[str, list[Any]]:
     return {
         "Verdict": _verdict(),
+        "Review, answers and follow-ups": _review(),
         "Holds, pacing, reuse and backtests": _pace(),
         "Recorded cases, smoke runs and shadow traffic": _rungs(),
         "Canary": _canary(),

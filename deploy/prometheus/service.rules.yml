@@ -98,6 +98,35 @@ groups:
         labels: {severity: info}
         annotations: {summary: "The verdict on {{ $labels.candidate }} of {{ $labels.agent }} waits for a person"}
 
+      - alert: ShadowlaneUntestedChange
+        expr: |
+          max by (agent, candidate) (shadowlane_review_items{kind="untested"}) > 0
+          and max by (agent, candidate) (shadowlane_pass_held) == 1
+          unless on (agent) max by (agent) (shadowlane_paused) == 1
+        for: 15m
+        labels: {severity: info}
+        annotations: {summary: "{{ $labels.candidate }} of {{ $labels.agent }} has tool code that no replay ran"}
+
+      - alert: ShadowlaneAnswersChanged
+        expr: |
+          max by (agent, candidate) (shadowlane_review_items{kind="answers"}) > 0
+          and max by (agent, candidate) (shadowlane_pass_held) == 1
+          unless on (agent) max by (agent) (shadowlane_paused) == 1
+        for: 15m
+        labels: {severity: info}
+        annotations: {summary: "{{ $labels.candidate }} of {{ $labels.agent }} answers otherwise than the primary"}
+
+      - alert: ShadowlaneFollowUpsFailing
+        expr: |
+          sum by (agent, candidate) (max by (agent, candidate, outcome) (
+            increase(shadowlane_follow_ups_total{side="candidate", outcome!~"wrote|no_write"}[1h])
+          )) >= 5
+          > sum by (agent, candidate) (max by (agent, candidate, outcome) (
+            increase(shadowlane_follow_ups_total{side="candidate", outcome=~"wrote|no_write"}[1h])
+          ))
+        labels: {severity: warning}
+        annotations: {summary: "Most follow-ups to {{ $labels.candidate }} of {{ $labels.agent }} show nothing"}
+
       - alert: ShadowlaneLogsDropped
         expr: sum by (agent) (increase(shadowlane_gateway_log_lines_dropped_total[15m])) > 0 or max by (agent) (increase(shadowlane_hub_log_lines_dropped_total[15m])) > 0
         labels: {severity: warning}

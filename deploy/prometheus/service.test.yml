@@ -182,6 +182,59 @@ tests:
           - exp_labels: {agent: shop, severity: info, candidate: v8}
             exp_annotations: {summary: "The verdict on v8 of shop waits for a person"}
 
+  - name: an untested change, while it holds the pass
+    interval: 1m
+    input_series:
+      - {series: 'shadowlane_review_items{agent="shop", instance="a", candidate="v8", kind="untested"}', values: '1x29 0x20 1x90'}
+      - {series: 'shadowlane_review_items{agent="shop", instance="b", candidate="v8", kind="untested"}', values: '1x29 0x20 1x90'}
+      - {series: 'shadowlane_review_items{agent="shop", instance="a", candidate="v8", kind="answers"}', values: '1x140'}
+      - {series: 'shadowlane_pass_held{agent="shop", instance="a", candidate="v8"}', values: '1x99 0x40'}
+      - {series: 'shadowlane_paused{agent="shop", instance="a"}', values: '0x49 1x29 0x60'}
+    alert_rule_test:
+      - {eval_time: 10m, alertname: ShadowlaneUntestedChange}
+      - eval_time: 20m
+        alertname: ShadowlaneUntestedChange
+        exp_alerts:
+          - exp_labels: {agent: shop, severity: info, candidate: v8}
+            exp_annotations: {summary: "v8 of shop has tool code that no replay ran"}
+      - {eval_time: 48m, alertname: ShadowlaneUntestedChange}  # accepted
+      - {eval_time: 78m, alertname: ShadowlaneUntestedChange}  # paused
+      - {eval_time: 130m, alertname: ShadowlaneUntestedChange}  # it has failed
+
+  - name: changed answers, while they hold the pass
+    interval: 1m
+    input_series:
+      - {series: 'shadowlane_review_items{agent="shop", instance="a", candidate="v8", kind="answers"}', values: '1x29 0x20 1x90'}
+      - {series: 'shadowlane_review_items{agent="shop", instance="b", candidate="v8", kind="answers"}', values: '1x29 0x20 1x90'}
+      - {series: 'shadowlane_review_items{agent="shop", instance="a", candidate="v8", kind="untested"}', values: '1x140'}
+      - {series: 'shadowlane_pass_held{agent="shop", instance="a", candidate="v8"}', values: '1x99 0x40'}
+      - {series: 'shadowlane_paused{agent="shop", instance="a"}', values: '0x49 1x29 0x60'}
+    alert_rule_test:
+      - {eval_time: 10m, alertname: ShadowlaneAnswersChanged}
+      - eval_time: 20m
+        alertname: ShadowlaneAnswersChanged
+        exp_alerts:
+          - exp_labels: {agent: shop, severity: info, candidate: v8}
+            exp_annotations: {summary: "v8 of shop answers otherwise than the primary"}
+      - {eval_time: 48m, alertname: ShadowlaneAnswersChanged}  # accepted
+      - {eval_time: 78m, alertname: ShadowlaneAnswersChanged}  # paused
+      - {eval_time: 130m, alertname: ShadowlaneAnswersChanged}  # it has failed
+
+  - name: follow-ups that show nothing, once they are several and the most
+    interval: 1m
+    input_series:
+      - {series: 'shadowlane_follow_ups_total{agent="shop", instance="a", candidate="v8", side="candidate", outcome="no_history"}', values: '0x69 3x9 9x20'}
+      - {series: 'shadowlane_follow_ups_total{agent="shop", instance="b", candidate="v8", side="candidate", outcome="no_history"}', values: '0x69 3x9 9x20'}
+      - {series: 'shadowlane_follow_ups_total{agent="shop", instance="a", candidate="v8", side="candidate", outcome="wrote"}', values: '0x89 40x10'}
+    alert_rule_test:
+      - {eval_time: 75m, alertname: ShadowlaneFollowUpsFailing}  # two hubs do not make six of three
+      - eval_time: 85m
+        alertname: ShadowlaneFollowUpsFailing
+        exp_alerts:
+          - exp_labels: {agent: shop, severity: warning, candidate: v8}
+            exp_annotations: {summary: "Most follow-ups to v8 of shop show nothing"}
+      - {eval_time: 95m, alertname: ShadowlaneFollowUpsFailing}
+
   - name: a gateway or hub of shop is dropping log lines
     interval: 1m
     input_series:

@@ -40,6 +40,12 @@ class Theme(Record):
     examples: list[str] = field(default_factory=list)  # comparison ids
     grave: bool = False  # more than wording, so an earlier accept does not cover it
 
+    @property
+    def kind(self) -> str:
+        """One of a fixed few, such as `shorter` or `says`, whatever the answers said."""
+        name = self.key.removeprefix(f"{ANSWERS}:")
+        return name if name in _SIGNALS else name.partition(":")[0]
+
 
 class _Signal(NamedTuple):
     title: str

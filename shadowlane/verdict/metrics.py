@@ -1,5 +1,8 @@
 """The pipeline's metrics, and those of the current pair, which start again with each new pair."""
 
+from collections import Counter
+
+from diffing import Verdict
 from shadow_core.follow_ups import FOLLOW_UP_PROBLEMS
 from shadow_store.skips import SKIP_REASONS
 from shadow_worker.recordings import DURATION_BUCKETS
@@ -9,6 +12,10 @@ from shadowlane.verdict.live import Assessment, assess
 
 _TOP_FINDINGS = 20
 _ERROR_KINDS = ("crash", "timeout", "turn_cap", "status")
+_REVIEW_KINDS = (
+    *("finding", "answers", "untested", "unexercised", "reshaped", "ratio"),
+    *("skipped", "history", "unseen", "labels", "judge"),
+)
 
 # By the name of a sum: the metric, its help, the label after `side`, and its values from 0.
 _SUMS: dict[str, tuple[str, str, str | None, tuple[str, ...]]] = {
@@ -64,6 +71,7 @@ async def collect(store: Store, out: Families) -> None:
     verdict = assessment.verdict
     versions = {"primary": verdict.primary, "candidate": verdict.candidate}
     _verdict(assessment, out, versions)
+    _review(verdict, out, versions)
     if assessment.pair_id is not None:
         _comparisons(assessment, out, versions)
 
@@ -107,8 +115,6 @@ def _verdict(assessment: Assessment, out: Families, versions: dict[str, str]) ->
     out.gauge("pass_held", help, verdict.held and not assessment.shipped, **versions)
     help = "The candidate's turns that were the primary's own, in the conversations counted."
     out.gauge("reused_turns", help, verdict.reused_turns, **versions)
-    help = "Items on the review list, each of which holds the pass until it is accepted."
-    out.gauge("review_items", help, len(verdict.review), **versions)
     out.gauge("conversations", "Conversations counted.", verdict.conversations, **versions)
     out.gauge("conversations_needed", "Estimate of those to go.", verdict.needed, **versions)
     out.gauge("coverage_ratio", "Share of sampled requests compared.", verdict.coverage, **versions)
@@ -123,6 +129,20 @@ def _verdict(assessment: Assessment, out: Families, versions: dict[str, str]) ->
         for side, count in (("candidate", total.candidate), ("control", total.control)):
             labels = versions | {"finding": total.finding.key, "side": side}
             out.gauge("finding_comparisons", "Comparisons showing a top finding.", count, **labels)
+
+
+def _review(verdict: Verdict, out: Families, versions: dict[str, str]) -> None:
+    """Only kinds are labels. Keys and titles grow with the traffic, and titles quote answers."""
+    items = dict.fromkeys(_REVIEW_KINDS, 0) | Counter(item.kind for item in verdict.review)
+    for kind, count in items.items():
+        help = "Items on the review list, each of which holds the pass until it is accepted."
+        out.gauge("review_items", help, count, **versions, kind=kind)
+    # Shares of one kind overlap and cannot be added, so the commonest theme stands for its kind.
+    commonest = {theme.kind: theme for theme in sorted(verdict.themes, key=lambda t: t.candidate)}
+    for kind, theme in commonest.items():
+        for side, share in (("candidate", theme.candidate), ("control", theme.control)):
+            help = "Share of conversations whose answers show the commonest theme of a kind."
+            out.gauge("theme_ratio", help, share, **versions, theme=kind, side=side)
 
 
 def _comparisons(assessment: Assessment, out: Families, versions: dict[str, str]) -> None:

@@ -3,7 +3,7 @@ import math
 import random
 import re
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import httpx
 import pytest
@@ -17,6 +17,7 @@ from harness.processes import ROOT, free_port, wait_for
 from harness.service import Service
 from shadowlane._demo import _orders
 from shadowlane._demo._model import reply_to
+from shadowlane._demo._prompts import HASTE
 from shadowlane._demo._traffic import talk
 from shadowlane.backtest.results import BacktestResult, CandidateResult, WindowFacts
 from tests.deployment.tools import DEPLOY, output
@@ -184,8 +185,15 @@ def start_the_demo(processes, model, judge, inbox):
 
 @pytest.fixture(scope="module")
 def scraped(module_processes, program):
+    sign_off = " Cheers!"  # gives the candidate a theme for certain
+
+    def reply(prompt):
+        said = reply_to(prompt)
+        is_signed = said.text and HASTE in prompt.system
+        return replace(said, text=said.text + sign_off) if is_signed else said
+
     with (
-        ScriptedModel(default=reply_to) as model,
+        ScriptedModel(default=reply) as model,
         ScriptedModel(default=fair) as judge,
         Inbox() as inbox,
     ):
@@ -204,6 +212,7 @@ def scraped(module_processes, program):
             service.settle(1)
 
         send(40)
+        sign_off = ""  # or the canary would be rolled back for it
         latest = service.get("/v1/comparisons", limit=2)["comparisons"]
         assert service.cli("cases", "export", *(each["id"] for each in latest)).returncode == 0
         service.role("jobs")
