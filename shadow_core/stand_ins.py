@@ -63,7 +63,7 @@ class StandIns:
     def __init__(self, request: Request, response: Response, keep: Collection[str] = ()) -> None:
         self._keep = keep
         self._finder = SecretFinder(keep)
-        self._messages = request, response
+        self._messages: tuple[Request | Response, ...] = request, response
         self._target = ""
         self._other_headers: list[bytes] = []
         self._in_place: dict[str, str] = {}  # secrets, by the text around them

@@ -242,9 +242,14 @@ class Backtest:
         return [each for each in self.standings if each.is_active]
 
     def _has_room(self, in_flight: int) -> bool:
-        """Few at first, so that an early verdict or a costly candidate wastes little."""
-        most = _AHEAD * self._options.concurrency
-        return not self.stopped and in_flight < min(most, 1 + self.done // 2)
+        """Few at first, so that a broken or a costly candidate wastes little.
+
+        Each round takes as long as a run, so only a budget is worth creeping up for.
+        """
+        at_once = self._options.concurrency
+        fewest = at_once if self.done and not self._options.budget else 1
+        allowed = min(_AHEAD * at_once, max(fewest, 1 + self.done // 2))
+        return not self.stopped and in_flight < allowed
 
     def _read(self, filed: Filed) -> Captured | Skip:
         try:
