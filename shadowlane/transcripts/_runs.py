@@ -6,9 +6,10 @@ import re
 
 from shadow_core import RecordError
 from shadow_core.record import Json
-from shadow_core.run import Call, Run, RunError, Turn
+from shadow_core.run import MAX_OFFERED, Call, Run, RunError, Turn
+from shadow_core.wire import offered_tools
 from shadow_core.wire.shapes import obj
-from shadowlane.transcripts._forms import ChatMessage, Fields, ToolResult, Transcript
+from shadowlane.transcripts._forms import ChatMessage, Fields, ToolResult, Transcript, composed
 from shadowlane.transcripts._rejections import says_it_failed
 
 _INPUT_TOKENS = (
@@ -34,7 +35,7 @@ def run_of(run_id: str, transcript: Transcript, error_pattern: re.Pattern[str]) 
     if not run.calls:
         _refuse_lost_calls(transcript.messages)
     run.system_prompt = "\n".join(dict.fromkeys(filter(None, builder.instructions))) or None
-    run.seconds = transcript.seconds
+    run.seconds, run.offered = transcript.seconds, _offered(transcript)
     if transcript.error is not None:
         run.error = RunError("crash", transcript.error)
     for turn in run.turns:
@@ -44,6 +45,13 @@ def run_of(run_id: str, transcript: Transcript, error_pattern: re.Pattern[str]) 
             turn.input_tokens = turn.output_tokens = 0
         _read_usage(run.turns[-1], transcript.usage)
     return run
+
+
+def _offered(transcript: Transcript) -> list[str]:
+    """They tell a tool that was renamed from one that was only not used."""
+    tools = [*transcript.tools, *(t for each in transcript.messages for t in each.tools or ())]
+    names = offered_tools({"tools": tools, "toolConfig": {"tools": tools}})
+    return [*dict.fromkeys(map(composed, names))][:MAX_OFFERED]
 
 
 def _refuse_lost_calls(messages: list[ChatMessage]) -> None:

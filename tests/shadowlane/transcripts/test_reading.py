@@ -239,3 +239,34 @@ def test_a_turn_is_not_replayed_without_the_tools_or_the_history_that_it_had(sav
     assert "(refund)" in recorded_turns(save(FORMS["gen_ai spans"]), Policy())[-1].missing
     continued = FORMS["responses"] | TOOLS | {"previous_response_id": "r"}
     assert all("earlier turns" in t.missing for t in recorded_turns(save(continued), Policy()))
+
+
+@pytest.mark.parametrize(
+    "definition",
+    [
+        lambda name: {"type": "function", "function": {"name": name}},
+        lambda name: {"name": name, "input_schema": {}},
+        lambda name: {"toolSpec": {"name": name}},
+        lambda name: {"functionDeclarations": [{"name": name}]},
+    ],
+)
+def test_the_listed_tools_tell_a_renamed_tool_from_a_wrong_one(save, definition):
+    def record(called, *listed):
+        call = {"id": "c", "function": {"name": called, "arguments": json.dumps(ARGUMENTS)}}
+        messages = [
+            USER,
+            {"role": "assistant", "tool_calls": [call]},
+            {"role": "tool", "tool_call_id": "c", "content": "ok"},
+            {"role": "assistant", "content": DONE},
+        ]
+        return {"id": 1, "messages": messages, "tools": [*map(definition, listed)]}
+
+    def keys(old, new):
+        (compared,) = compare(save(old, name="a.json"), save(new, name="b.json"))["comparisons"]
+        return json.dumps(compared["findings"])
+
+    renamed = keys(record("refund", "refund"), record("pay_back", "pay_back"))
+    assert "reshaped:pay_back" in renamed
+    assert "missing_effect" not in renamed
+    both = "refund", "pay_back"
+    assert "missing_effect:refund" in keys(record("refund", *both), record("pay_back", *both))
