@@ -16,7 +16,7 @@ from diffing.answers._signals import (
     signals_of as signals_of,
     words_and_facts as words_and_facts,
 )
-from diffing.answers._tally import AnswerTally as AnswerTally
+from diffing.answers._tally import AnswerTally as AnswerTally, Seen as Seen
 from diffing.answers._themes import NAMED_THEME as NAMED_THEME, Theme as Theme
 from diffing.answers._told import continuations_differ as continuations_differ, told as told
 from diffing.comparing._calls import (

@@ -41,6 +41,7 @@ if TYPE_CHECKING:
     from shadowlane.hub.families import Families
     from shadowlane.jobs.define import Job
     from shadowlane.verdict.live import Assessment
+    from shadowlane.verdict.settled import Settled
     from shadowlane.verdict.standing import RolledOut
 
 FEATURES = (
@@ -110,8 +111,9 @@ class Hub:
     metrics: Callable[[Store, Families], Awaitable[None]] | None = None
     # Is given the runs that live agents send, and returns those to keep as tapes.
     observe_runs: Callable[[Store, list[Run]], Awaitable[list[Run]]] | None = None
-    # Says where a build has passed against a primary, which lets its canary start.
-    passing: Callable[[Store, Handshake, str], Awaitable[str | None]] | None = None
+    # Says where a build has passed against a primary, which lets its canary start, and what
+    # that pass settled.
+    passing: Callable[[Store, Handshake, str], Awaitable[tuple[str, Settled] | None]] | None = None
 
 
 @dataclass

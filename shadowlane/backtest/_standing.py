@@ -35,6 +35,7 @@ from shadowlane.backtest.results import CandidateResult, RunAverages, Spent
 from shadowlane.review.labels.offline import Sitting
 from shadowlane.review.labels.sent import SentEvidence
 from shadowlane.verdict.changes import Sightings
+from shadowlane.verdict.settled import Settled
 
 _RECHECK_GROWTH = 1.02  # a verdict takes milliseconds, so it is not read after every conversation
 
@@ -205,4 +206,5 @@ class Standing:
             dict(self._skipped),
             [result for group in self._groups for result in group.results(counts)],
             self._sightings.result(),
+            settled=Settled.of(self._accepts, counts, self.status.compared, self._tally.answers),
         )

@@ -8,6 +8,7 @@ from shadow_core.config.policy import Policy
 from shadow_core.replay import Handshake
 from shadowlane.backtest.store import SentBacktests
 from shadowlane.config import Store
+from shadowlane.verdict.settled import Settled
 
 
 def rules_of(policy: Policy) -> str:
@@ -16,18 +17,21 @@ def rules_of(policy: Policy) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:12]
 
 
-async def passing(store: Store, agent: Handshake, primary: str | None) -> str | None:
+async def passing(
+    store: Store, agent: Handshake, primary: str | None
+) -> tuple[str, Settled] | None:
     """The latest backtest of this build against `primary`, if it passed and the config allows."""
     settings = store.config.backtest
     for result in await SentBacktests(store.link).latest() if settings.starts_canary else ():
         if (result.reference, result.rules) != (primary, rules_of(store.config)):
             continue
-        verdicts = {
-            each.verdict.verdict
+        own = [
+            each
             for each in result.candidates
             if (each.verdict.candidate, each.build) == (agent.version, agent.build)
-        }
-        if verdicts:
+        ]
+        if own:
             is_recent = time.time() - result.at <= settings.pass_lasts
-            return f"backtest {result.id}" if verdicts == {"pass"} and is_recent else None
+            has_passed = all(each.verdict.verdict == "pass" for each in own)
+            return (f"backtest {result.id}", own[0].settled) if has_passed and is_recent else None
     return None

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from diffing import FindingTotal, Suggestion, Verdict
 from shadow_core.record import Record
 from shadowlane.verdict.causes import WhatChanged
+from shadowlane.verdict.settled import Settled
 
 
 @dataclass(slots=True)
@@ -69,6 +70,7 @@ class CandidateResult(Record):
     changed: WhatChanged | None = None
     # The ids of those that were kept, by the key of a finding, a theme or a review item.
     examples: dict[str, list[str]] = field(default_factory=dict)
+    settled: Settled = field(default_factory=Settled)  # if it passes
 
     @property
     def off_tape_share(self) -> float | None:

@@ -8,7 +8,7 @@ import structlog
 from shadow_core.errors import MovedOn, ShadowlaneError
 from shadow_core.replay import Handshake
 from shadow_worker.tool_kinds import write_tools
-from shadowlane.canary._allowing import allowed_by
+from shadowlane.canary._allowing import allowances, allowed_by
 from shadowlane.canary._deciding import runs_new_version
 from shadowlane.canary._discards import LATE_ADVICE, writes_late
 from shadowlane.canary._running import (
@@ -56,9 +56,12 @@ async def start(store: Store, by: str, note: str = "", force: bool = False) -> N
     if not primary and (asked := await primary_handshake(store.config.primary)):
         primary = asked.version  # or a canary of the same name would be handed over at once
     passed = f"pass: {assessment.verdict.reason}"
+    allowed: dict[str, float] = {}
     may_stand_in = objection and assessment.verdict.verdict != "fail"
     for part in parts(lambda feature: feature.hub()) if may_stand_in else ():
-        if part.passing and (place := await part.passing(store, handshake, primary)):
+        if part.passing and (found := await part.passing(store, handshake, primary)):
+            place, meant = found
+            allowed = allowances(meant.accepts, meant.written, meant.compared, meant.answers)
             objection, passed = None, f"pass in {place}"
     objections = [objection] if objection else []
     if (why := await canary.why_rolled_back(handshake.version, handshake.build)) is not None:
@@ -87,7 +90,7 @@ async def start(store: Store, by: str, note: str = "", force: bool = False) -> N
         stage_started_at=now,
         forced=bool(objection),
         compared_before=assessment.verdict.compared,
-        allowed=await allowed_by(store, assessment, {}),
+        allowed=await allowed_by(store, assessment, allowed),
     )
     reason = f"forced, although {against}" if against else passed
     started, transition = rollout.after("start", now, by, _with_note(reason, note), [])

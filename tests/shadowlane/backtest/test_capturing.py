@@ -114,10 +114,13 @@ def test_a_pass_starts_a_canary_only_if_the_config_says_so(processes, allowed):
     changes = {"canary": {"url": service.url("canary")}, "backtest": {"starts_canary": allowed}}
     service.write_config(**changes).rename(service.config_path)
     service.agent("canary", APP, {"SHADOWLANE_MODE": "live", "SHADOWLANE_VERSION": "v2"})
-    service.agents(APP).start().wait_for_reason("compared")
+    service.agents(APP, candidate={"FLAW": "de"}).start().wait_for_reason("compared")
     with mock.patch.dict(os.environ, service.env), contextlib.chdir(processes.folder):
         open_archive(load_config(service.config_path)).add(order_batch(range(300)))
-    assert service.cli("backtest", "--report").returncode == 0
+    meant = "changed_effect:refund:amount@rate=0.5,up=2"
+    assert service.cli("backtest", "--report", "--accept", meant).returncode == 0
     started = service.hub.post("/v1/canary/start", json={})
     assert started.is_success == allowed, started.text
     assert ("pass in backtest" in started.text) == allowed
+    if allowed:
+        assert started.json()["rollout"]["allowed"]["argument:refund:amount|up"] >= 2
