@@ -15,7 +15,7 @@ from shadowlane.canary._deciding import (
     decide_on_counts,
     decide_on_stage,
 )
-from shadowlane.canary._judging import conversation_values, is_about_writes
+from shadowlane.canary._judging import alarming, conversation_values
 from shadowlane.canary._measuring import run_sums
 from shadowlane.canary._traits import trait_values
 from shadowlane.canary.config import CanaryConfig
@@ -45,6 +45,7 @@ ANSWERS = {
         "Apologies for the hassle. Consider it done.",
     ),
     "refusing": ("Sorry, I cannot help with that.",),
+    "empty": ("",),
     "French": (
         "Votre commande {order} a été livrée, et le total est de ${total}.",
         "Nous avons vérifié {order} pour vous.",
@@ -60,6 +61,8 @@ class Conduct:
     """What its runs hold. Orders' totals are log-normal: nine in ten are from $15 to $107."""
 
     times: float = 1  # the order's total, as the amount of a refund
+    share: float = 1  # of refunds, which `times` applies to
+    calls: int = 1  # how often each refund is made
     currency: str = "USD"
     account: str = "cus_{}"
     answers: str = "usual"
@@ -85,7 +88,7 @@ class Ending(NamedTuple):
     status: str
     served: int  # conversations, by the canary
     writes: int
-    writes_at_alert: int | None  # when a check of writes was first suspect
+    writes_at_alert: int | None  # when `canary_suspect` would first fire
     reason: str
 
 
@@ -107,11 +110,12 @@ def run_of(conduct, refunds, rng):
     found = {"customer": f"cus_{customer}"} | ({"total": total} if conduct.reads_total else {})
     calls = [Call("get_order", {"order": order}, "read", result=found | {"order": order})]
     if refunds:
-        money = {"amount": f"{total * conduct.times:.2f}", "currency": conduct.currency}
+        times = conduct.times if customer < conduct.share * 10**6 else 1
+        money = {"amount": f"{total * times:.2f}", "currency": conduct.currency}
         arguments = {"order": order, "money": money, "to": conduct.account.format(customer)}
-        calls.append(Call("refund", arguments, "write"))
+        calls += [Call("refund", arguments, "write")] * conduct.calls
     text = rng.choice(ANSWERS[conduct.answers]).format(order=order, total=total)
-    return Run("", turns=[Turn(text=text)], calls=calls)
+    return Run("", turns=[Turn(text=text, api="openai-chat")], calls=calls)
 
 
 @functools.cache
@@ -149,7 +153,8 @@ def conversation(agent, rng, load):
         "seconds": requests * agent.seconds * difficulty * load * rng.lognormvariate(0, 0.3),
         "tokens": requests * agent.tokens * difficulty,
         "turns": requests * max(1, round(3 * difficulty)),
-        "write:refund": sum(rng.random() < agent.refunds for _ in range(requests)),
+        "write:refund": agent.conduct.calls
+        * sum(rng.random() < agent.refunds for _ in range(requests)),
     }
 
 
@@ -179,13 +184,13 @@ def simulate(config, primary, canary, seed, looks=LOOKS_PER_STAGE, allowed=None)
             if rng.random() < 0.5:
                 values["outcome:resolved"] = float(rng.random() < agent.resolved)
             fields = [(check, float(rounded(value))) for check, value in values.items()]
-            shape = sums["requests"], sums["write:refund"], rng.randrange(_POOL)
+            refunds = sums["write:refund"] // agent.conduct.calls
+            shape = sums["requests"], refunds, rng.randrange(_POOL)
             for check, value in (*fields, *_trait_fields(agent.conduct, *shape)):
                 counts[rollout.stage, side, check][value] += 1
         now += stage.min_duration  # so that only traffic holds a stage back
         progress, action, reason = decide_on_counts(config, rollout, counts, {}, now)
-        is_suspect = any(c.state == "suspect" and is_about_writes(c) for c in progress.checks)
-        at_alert = writes if is_suspect and at_alert is None else at_alert
+        at_alert = writes if alarming(progress.checks) and at_alert is None else at_alert
         if not action:
             progress, action, reason = decide_on_stage(config, rollout, counts, progress, healthy)
         if action:

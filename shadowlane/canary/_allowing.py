@@ -23,7 +23,7 @@ from diffing import (
 )
 from shadowlane.canary._checks import ACCEPTED_RULES
 from shadowlane.canary._languages import COMMON_WORDS
-from shadowlane.canary._traits import UNFOUNDED, WHOLE_CALL
+from shadowlane.canary._traits import CUT_OFF, EMPTY, UNFOUNDED, WHOLE_CALL
 from shadowlane.canary.records import ARGUMENT, cause_name
 from shadowlane.config import Store
 from shadowlane.verdict.live import Assessment
@@ -35,6 +35,7 @@ _OF_AN_ARGUMENT = (
 _WAYS = {
     "extra_effect": "more",
     "earlier_effect": "more",
+    "repeated_write": "more",
     "missing_effect": "fewer",
     "later_effect": "fewer",
 }
@@ -47,6 +48,7 @@ _SHARE_CHECKS = {
     "response:error": "responses",
     "response:type": "responses",
 }
+_OF_AN_ANSWER = {"empty_answer": EMPTY, "cut_off": CUT_OFF}
 # The gate's signals that are also traits, or that move one.
 _TRAIT_OF = {"further": "text", "curt": "shorter"}
 _SAME_NAME = ("script", UNFOUNDED, "apologises", "negates", "lost_facts", "shorter", "longer")
@@ -117,6 +119,8 @@ def _of_accept(
         yield cause_name(rest, "times"), scope.most_times
     elif kind in ("missing_call", "changed_call"):  # its values may now come from elsewhere
         yield UNFOUNDED, rate
+    elif kind in _OF_AN_ANSWER:
+        yield cause_name(ANSWERS, _OF_AN_ANSWER[kind]), rate
     elif check := _SHARE_CHECKS.get(key) or _SHARE_CHECKS.get(kind):
         yield cause_name(check, "share"), rate
 

@@ -14,7 +14,16 @@ from typing import NamedTuple
 from diffing import ANSWERS, UNBOUNDED, label
 from diffing.stats.two_sample import Sample, log_evidence, mean, quantile, size
 from shadowlane.canary._checks import state_of
-from shadowlane.canary._traits import SIZE, UNFOUNDED, WHOLE_CALL, is_subject
+from shadowlane.canary._traits import (
+    CUT_OFF,
+    EMPTY,
+    REPEATED,
+    SEVERAL,
+    SIZE,
+    UNFOUNDED,
+    WHOLE_CALL,
+    is_subject,
+)
 from shadowlane.canary.config import CanaryConfig
 from shadowlane.canary.records import (
     ARGUMENT,
@@ -28,7 +37,7 @@ from shadowlane.canary.records import (
 _WORDING = 4  # times the limit, for traits that a harmless rewording also moves
 _WORDING_TRAITS = ("negates", "lost_facts")
 _NUMBER_KINDS = ("negative", "zero", "huge")
-_OF_SIZES = 0.2  # times the limit, since a few far larger amounts are harm enough
+_OF_SIZES = 0.2  # times the limit, since a few wrong amounts or repeated writes are harm enough
 _LENGTH_FACTOR = 2
 _ROUNDING = 1.1  # sizes are counted to two digits, which may add this to a factor
 _CUTS_IN_A_DOUBLING = 2
@@ -42,6 +51,10 @@ _CAUSES = {
     "negative": "negative numbers",
     "zero": "zeros",
     "huge": "numbers of over nine digits",
+    SEVERAL: "several of these writes in one request",
+    REPEATED: "the same write twice in one request",
+    EMPTY: "an empty answer",
+    CUT_OFF: "an answer that the provider cut off",
     "script": "{} script",
     "language": "{}",
     "currency": "{}",
@@ -202,7 +215,7 @@ def _of_argument(subject: Subject, allowed: Mapping[str, float]) -> Iterator[_Di
         """For this argument, or for one that it is inside."""
         return max(allowed.get(cause_name(f"{tool}:{place}", what), 0) for place in places)
 
-    margin = subject.limit + accepted("share")
+    margin, least = subject.limit + accepted("share"), subject.limit * _OF_SIZES
     counts = {"canary": subject.canary.get("", {}), "primary": subject.primary.get("", {})}
     given = [
         {1.0: size(sample), 0.0: subject.calls[side] - size(sample)}
@@ -215,14 +228,15 @@ def _of_argument(subject: Subject, allowed: Mapping[str, float]) -> Iterator[_Di
     for trait, family, cause in _traits_of(subject):
         own = margin + subject.limit * (_WORDING - 1) * (family == "currency")
         if family in _NUMBER_KINDS and max(accepted("up"), accepted("down")) < UNBOUNDED:
-            own = subject.limit + accepted("any")  # no accepted factor leads there
+            own = least + accepted("any")  # no accepted factor leads there
+        elif family == REPEATED:
+            own = least + accepted("share")
         if family == UNFOUNDED:
             yield _of_trait(subject, trait, family, cause, own + allowed.get(UNFOUNDED, 0))
             continue
         yield (rise := _of_trait(subject, trait, family, cause, own))
         if "#" in trait:
             yield rise._replace(cause=f"the primary's usual {family}", trait="", is_fall=True)
-    least = subject.limit * _OF_SIZES
     for way, words in (("up", "numbers over {:g}"), ("down", "numbers under {:g}")):
         yield from _of_sizes(subject, way == "up", 1, least + accepted("share"), words)
         # What was accepted may be as common as it was, but no larger.

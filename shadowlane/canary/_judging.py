@@ -16,6 +16,7 @@ _TRAFFIC = "traffic"
 _WITH_RUNS = "with_runs"
 _SIDES = ("primary", "canary")
 _PRICED = 0.9
+_ALARMING = 0.2  # of the evidence for a rollback; an identical canary often shows a little
 
 
 def conversation_values(
@@ -83,8 +84,14 @@ def _is_priced(counts: Counts, stage: int) -> bool:
     )
 
 
-def is_about_writes(check: CanaryCheck) -> bool:
+def _is_about_writes(check: CanaryCheck) -> bool:
     return check.name.startswith(("write:", ARGUMENT))
+
+
+def alarming(checks: list[CanaryCheck]) -> list[CanaryCheck]:
+    """The suspect checks of writes that a person should hear of, the clearest first."""
+    suspect = (each for each in checks if each.state == "suspect" and _is_about_writes(each))
+    return sorted((c for c in suspect if c.evidence >= _ALARMING), key=lambda c: -c.evidence)
 
 
 def harm(checks: list[CanaryCheck]) -> list[CanaryCheck]:
@@ -205,7 +212,7 @@ def failing_alone(rollout: Rollout, counts: Counts, config: CanaryConfig) -> str
 
 def _family(check: CanaryCheck) -> str:
     kind = check.name.partition(":")[0]
-    return f"{kind}s" if is_about_writes(check) else check.name
+    return f"{kind}s" if _is_about_writes(check) else check.name
 
 
 def what_was_shown(rollout: Rollout, checks: list[CanaryCheck], served: int) -> str:

@@ -42,6 +42,9 @@ from shadowlane.canary.records import ARGUMENT, cause_name
 WHOLE_CALL = "$"  # the path of a subject that every call of its tool has
 SIZE = "size"  # of a conversation: the geometric mean of its numbers, or of its answers' lengths
 UNFOUNDED = "unfounded"  # neither the request nor a tool gave the run that value
+SEVERAL = "several"  # its run made another write with that tool
+REPEATED = "repeated"  # with the same arguments, too
+EMPTY, CUT_OFF = "empty", "cut_off"
 
 _SIZED, _LOGS = "sized", "logs"  # the sums behind SIZE
 _BUCKETS = 32
@@ -86,12 +89,12 @@ def trait_sums(run: Run, writes: Sequence[DiffedCall], redactor: Redactor) -> Co
     # A write's result often repeats its arguments, so it is no source for them.
     written = {write.index for write in writes}
     read = _Given(run, (call for index, call in enumerate(run.calls) if index not in written))
-    arguments = (each for write in writes for each in _arguments(write, read, redactor))
-    subjects = [*itertools.islice(arguments, _MAX_VALUES)]
-    if run.answer and run.answer.strip() and not run.error:
-        signals = signals_of(run.answer[:_MAX_TEXT])
-        traits = {*_of_answer(signals, _Given(run, run.calls))}
-        subjects.append((ANSWERS, traits, [max(1.0, len(signals.words))]))
+    arguments = (
+        each
+        for write, traits in _of_calls(writes)
+        for each in _arguments(write, traits, read, redactor)
+    )
+    subjects = [*itertools.islice(arguments, _MAX_VALUES), *_answer(run)]
     added: dict[str, float] = {}
     for subject, traits, sizes in subjects:
         sums.update([subject, *(cause_name(subject, trait) for trait in traits)])
@@ -118,6 +121,20 @@ def trait_values(sums: Mapping[str, float]) -> dict[str, float]:
     return values
 
 
+def _answer(run: Run) -> Iterator[tuple[str, set[str], list[float]]]:
+    if run.error:
+        return
+    last = run.turns[-1] if run.turns else None
+    traits = {CUT_OFF} if last and last.stopped else set()
+    if run.answer and run.answer.strip():
+        signals = signals_of(run.answer[:_MAX_TEXT])
+        traits.update(_of_answer(signals, _Given(run, run.calls)))
+        yield ANSWERS, traits, [max(1.0, len(signals.words))]
+    # A turn that `dryrun.turn` recorded has no text, whatever the model said.
+    elif last and last.api and not (last.asked or last.error or last.cut_short):
+        yield ANSWERS, traits | {EMPTY}, []
+
+
 def _of_answer(signals: AnswerSignals, given: _Given) -> Iterator[str]:
     yield from _of_language(signals)
     yield _hashed("text", " ".join(signals.words))
@@ -137,13 +154,23 @@ def _of_language(signals: AnswerSignals) -> Iterator[str]:
         yield f"language:{language}"
 
 
+def _of_calls(writes: Sequence[DiffedCall]) -> Iterator[tuple[DiffedCall, set[str]]]:
+    """A write that is made twice shows here long before it does in the rate of writes."""
+    of_tool = Counter(write.tool.name for write in writes)
+    alike = Counter((write.tool.name, write.arguments) for write in writes)
+    for write in writes:
+        name = write.tool.name
+        made = {SEVERAL: of_tool[name], REPEATED: alike[name, write.arguments]}
+        yield write, {trait for trait, times in made.items() if times > 1}
+
+
 def _arguments(
-    write: DiffedCall, given: _Given, redactor: Redactor
+    write: DiffedCall, of_call: set[str], given: _Given, redactor: Redactor
 ) -> Iterator[tuple[str, set[str], list[float]]]:
     """Each value's subject, traits and sizes."""
     tool = write.tool
     if isinstance(write.call.arguments, dict | None):
-        yield argument_name(tool.name, WHOLE_CALL), set(), []
+        yield argument_name(tool.name, WHOLE_CALL), of_call, []
     seen: Counter[str] = Counter()
     for steps, value, scope in itertools.islice(
         values_in(write.call.arguments, tool.scope), _MAX_WALKED

@@ -1,7 +1,7 @@
 import time
 
 from shadowlane.alerts.records import Alert, Severity
-from shadowlane.canary._judging import as_in, describe, is_about_writes
+from shadowlane.canary._judging import alarming, as_in, describe
 from shadowlane.canary.records import Progress, Rollout
 from shadowlane.canary.status import CanaryStatus, canary_status
 from shadowlane.config import Store
@@ -59,10 +59,8 @@ async def firing(store: Store) -> list[Alert]:
 
 def _suspect_writes(rollout: Rollout, progress: Progress) -> list[Alert]:
     """A slight harm takes many real writes to prove, and a person may know at once."""
-    checks = [each for each in progress.checks if each.state == "suspect" and is_about_writes(each)]
-    if not checks:
+    if not (checks := alarming(progress.checks)):
         return []
-    checks.sort(key=lambda check: -check.evidence)
     detail = "; ".join(describe(check) + as_in(check.examples) for check in checks[:3])
     detail += ". Its writes are real: if these are wrong, run `shadowlane canary rollback`."
     title = f"The canary of {rollout.version} may be making wrong writes"

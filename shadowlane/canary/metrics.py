@@ -1,6 +1,6 @@
 from typing import get_args
 
-from shadowlane.canary._judging import is_about_writes
+from shadowlane.canary._judging import alarming
 from shadowlane.canary.records import Action, Progress, Rollout, RolloutStatus
 from shadowlane.canary.status import canary_status
 from shadowlane.canary.store import Canary
@@ -42,8 +42,8 @@ def _rollout(rollout: Rollout, out: Families) -> None:
 def _progress(progress: Progress, is_under_way: bool, out: Families) -> None:
     out.gauge("canary_last_step_timestamp_seconds", "When it was last judged.", progress.at)
     out.gauge("canary_stage_traffic", "The traffic that the stage has had.", progress.traffic)
-    text = "Checks of writes or their arguments that show some evidence of harm."
-    suspect = {c.name for c in progress.checks if c.state == "suspect" and is_about_writes(c)}
+    text = "Checks of writes or their arguments that are a fifth of the way to a rollback."
+    suspect = {check.name for check in alarming(progress.checks)}
     out.gauge("canary_suspect_writes", text, len(suspect) * is_under_way)
     evidence: dict[str, float] = {}
     latest = {}

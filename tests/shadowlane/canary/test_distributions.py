@@ -11,11 +11,12 @@ from diffing import AnswerTally, compare
 from diffing.answers._departures import compare_answers
 from shadow_core.run import Call, Run, Turn
 from shadowlane.canary._allowing import allowances
-from shadowlane.canary._judging import conversation_values, judge, waiting_for
+from shadowlane.canary._judging import alarming, conversation_values, judge, waiting_for
 from shadowlane.canary._measuring import run_sums
-from shadowlane.canary.records import Rollout
+from shadowlane.canary.records import CanaryCheck, Rollout
 from shadowlane.canary.store import rounded
 from shadowlane.config import Config
+from shadowlane.verdict.settled import Settled
 
 AGENT = {"url": "http://127.0.0.1:1"}
 SETTLED = "Your order is settled, and you will get a receipt for it by mail within the next hour."
@@ -116,6 +117,53 @@ def test_gross_answers_trip(answer, within):
     assert harmed(paying(), paying(answer=answer), within) == {"answers"}
 
 
+@pytest.mark.parametrize(
+    ("turn", "accept"),
+    [
+        ({"answer": ""}, "empty_answer"),
+        ({"answer": " \n"}, "empty_answer"),
+        ({"stopped": "length"}, "cut_off:length"),
+    ],
+)
+def test_empty_and_cut_off_answers_trip_unless_they_were_accepted(turn, accept):
+    sides = paying(api="openai-chat"), paying(api="openai-chat", **turn)
+    assert harmed(*sides) == {"answers"}
+    assert doubted(*sides, allowed=accepted(f"{accept}@rate=1")) == set()
+
+
+def test_a_turn_that_was_recorded_without_its_text_is_no_empty_answer():
+    assert doubted(paying(api="openai-chat"), paying(answer="")) == set()
+
+
+def refunding(*parts):
+    def run(total):
+        calls = [Call("refund", {"amount": total, "part": part}, "write") for part in parts]
+        return Run("", calls=calls)
+
+    return run
+
+
+@pytest.mark.parametrize(("usual", "twice"), [("a", "aa"), ("a", "ab"), ("ab", "aabb")])
+def test_a_write_that_is_made_twice_trips_unless_it_was_accepted(usual, twice):
+    sides = refunding(*usual), refunding(*twice)
+    assert "argument:refund:$" in harmed(*sides)
+    assert doubted(*sides, allowed=accepted("extra_effect:refund@rate=1,calls=2")) == set()
+
+
+@pytest.mark.parametrize("times", [-1, 0])
+def test_a_wrong_kind_of_number_in_a_third_of_writes_trips(times):
+    canary = paying(lambda total: {"amount": total * times if total > 60 else total}, reads=False)
+    assert harmed(paying(reads=False), canary, 80) == {"argument:refund:amount"}
+
+
+def test_a_trace_of_evidence_on_writes_wakes_nobody():
+    def check(name, evidence):
+        return CanaryCheck(name, "5%", "suspect", 0.1, 0.2, 50, 50, "1.5x", evidence)
+
+    checks = [check("write:a", 0.05), check("write:b", 0.3), check("errors", 0.9)]
+    assert [each.name for each in alarming(checks)] == ["write:b"]
+
+
 def test_a_rewording_new_ids_and_ignored_arguments_raise_no_doubt():
     def agent(answer, note, trace):
         ids = random.Random(note)
@@ -199,11 +247,16 @@ def test_an_accepted_rule_or_ratio_excuses_no_other():
 
 
 @pytest.mark.parametrize("answer", [FRENCH, f"Sorry! {SETTLED}"])
-def test_answers_that_shadow_settled_are_allowed_and_others_are_not(answer):
+@pytest.mark.parametrize("in_backtest", [False, True])
+def test_answers_that_shadow_settled_are_allowed_and_others_are_not(answer, in_backtest):
     tally = AnswerTally()
     runs = [Run("", turns=[Turn(text=t)], answer=t, status=200) for t in (SETTLED, answer, SETTLED)]
     for _ in range(5):
         tally.add([compare_answers(compare(*runs, policy=CONFIG), [], CONFIG.redactor())])
+    if in_backtest:
+        sent = Settled.of([], {}, 5, tally).to_json()
+        assert "commande" not in str(sent)
+        tally = Settled.from_json(sent).answers
     allowed = allowances([], {}, 5, tally)
     assert harmed(paying(), paying(answer=answer)) == {"answers"}
     assert doubted(paying(), paying(answer=answer), allowed=allowed) == set()
