@@ -140,6 +140,10 @@ class TimedSet(_Key):
     async def has(self, member: str) -> bool:
         return await self._call(self._redis.zscore(self._key, member)) is not None
 
+    async def has_each(self, members: list[str]) -> list[bool]:
+        found = await self._call(self._redis.zmscore(self._key, members)) if members else []
+        return [at is not None for at in found]
+
     async def size(self) -> int:
         return int(await self._call(self._redis.zcard(self._key)))
 

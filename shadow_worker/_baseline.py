@@ -51,7 +51,7 @@ class Baseline:
         elif self._measures_noise:
             self._started(trial, self.envelope, [])
 
-    async def replay(self, lane: Lane, sent: Envelope, patience: float, trial: int) -> Run | None:
+    async def run_on(self, lane: Lane, sent: Envelope, patience: float, trial: int) -> Run | None:
         """Like `Lane.run`, and from that side's own pause if the request resumes one."""
         return await self._run_on(lane, self.capture, sent, patience, self.spend, trial)
 
@@ -104,7 +104,7 @@ class Baseline:
         watch, wait = self._control.watch, self._config.worker.control_wait
         away = 0 if watch.ready.is_set() else time.monotonic() - watch.unready_since
         try:
-            run = await self.replay(self._control, envelope, wait - away, trial)
+            run = await self.run_on(self._control, envelope, wait - away, trial)
         except Skip as skip:
             run, problem = None, explain_skip(skip.reason)
         else:

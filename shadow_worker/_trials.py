@@ -103,7 +103,7 @@ class Trials:
         return True
 
     async def _run(self, envelope: Envelope, trial: int) -> Run:
-        run = await self._baseline.replay(self._lane, envelope, self._patience, trial)
+        run = await self._baseline.run_on(self._lane, envelope, self._patience, trial)
         if run is None:
             raise Skip("too_old")
         return run

@@ -111,13 +111,9 @@ class Paces:
 
     async def left_out(self, pair_ids: list[str], conversations: Collection[str]) -> list[str]:
         """Those of `conversations` that one of these pairs is remembered to have paced."""
-        if not conversations:
-            return []
-        link, names = self._link, [*map(_name, conversations)]
-        pipeline = link.redis.pipeline(transaction=False)
-        for pair_id in pair_ids:
-            pipeline.zmscore(link.key("pair", pair_id, "pace", "out"), names)
-        found = await link.call(pipeline.execute())
+        names = [*map(_name, conversations)]
+        paced = (TimedSet(self._link, "pair", pair_id, "pace", "out") for pair_id in pair_ids)
+        found = [await each.has_each(names) for each in paced]
         return [each for at, each in enumerate(conversations) if any(row[at] for row in found)]
 
     async def set_rate(self, pair_id: str, rate: float) -> None:
