@@ -18,8 +18,8 @@ from shadow_store.status import Spend, State
 from shadow_store.stored import redactor_of
 from shadow_worker._archiver import Archiver
 from shadow_worker.door import Door
-from shadow_worker.follow_up import Chooser, Compared, FollowUp, InPlaceOfReplays
 from shadow_worker.pair_keeper import PairKeeper
+from shadow_worker.participants import Chooser, Compared, InPlaceOfReplays, Participant
 from shadow_worker.pauses import marks_of
 from shadow_worker.recordings import Recordings
 from shadow_worker.replaying import Lane, ReplayStep, complete, is_cut_short
@@ -32,7 +32,7 @@ _MOST_SAID = 300  # characters of a refusal
 
 
 class Replayer:
-    def __init__(self, store: Store, targets: Targets, follow_ups: Sequence[FollowUp]) -> None:
+    def __init__(self, store: Store, targets: Targets, participants: Sequence[Participant]) -> None:
         self._epoch: int | None = None
         self._next_said = 0.0
         self._store = store
@@ -47,14 +47,14 @@ class Replayer:
         self.archiver = Archiver(store, archive, targets.primary) if archive else None
         self._recordings = Recordings(store.config)
         self._pairs = PairKeeper(store)
-        self._follow_ups = follow_ups
+        self._participants = participants
         self._in_place_of_replays = [
             each
-            for each in follow_ups
+            for each in participants
             if isinstance(each, InPlaceOfReplays) and each.replaces_replays
         ]
         replays = "candidate" in self._lanes and not self._in_place_of_replays
-        self._choosers = [each for each in follow_ups if replays and isinstance(each, Chooser)]
+        self._choosers = [each for each in participants if replays and isinstance(each, Chooser)]
 
     def can_take(self) -> bool:
         """Entries stay in the stream while the candidate is away, so that none is lost to that."""
@@ -128,8 +128,8 @@ class Replayer:
             runs = primary, weighed.candidate, weighed.control
             kept = weighed.evidence, recording.record
             compared = Compared(mirrored, weighed.envelope, *runs, pair.id, self.door, *kept)
-            for follow_up in self._follow_ups:
-                await follow_up.after_comparison(compared)
+            for participant in self._participants:
+                await participant.after_comparison(compared)
 
     async def _read(self, entry: Entry) -> Captured:
         attempts = self._config.worker.max_attempts

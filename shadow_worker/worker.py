@@ -19,8 +19,8 @@ from shadow_worker import _housekeeping
 from shadow_worker._model_target import model_targets
 from shadow_worker._replayer import Replayer
 from shadow_worker.agent_target import AgentPrimary, AgentTarget, client_session
-from shadow_worker.follow_up import FollowUp, FollowUps, Tidier
 from shadow_worker.lifecycle import mark_alive, sleep_unless, stop_on_signals
+from shadow_worker.participants import Participant, Participants, Tidier
 from shadow_worker.targets import Targets
 
 log = structlog.get_logger()
@@ -40,23 +40,25 @@ def targets_of(store: Store, session: aiohttp.ClientSession) -> Targets:
     )
 
 
-async def consume(store: Store, follow_ups: FollowUps) -> None:
+async def consume(store: Store, participants: Participants) -> None:
     # Records hold no cycles, and the collector would walk all those in flight again and again.
     gc.freeze()
     gc.set_threshold(50_000)
     async with store, client_session() as session:
         stop = stop_on_signals()
         mark_alive()
-        await Worker(store, targets_of(store, session), follow_ups()).run(stop)
+        await Worker(store, targets_of(store, session), participants()).run(stop)
 
 
 class Worker:
-    def __init__(self, store: Store, targets: Targets, follow_ups: Sequence[FollowUp] = ()) -> None:
+    def __init__(
+        self, store: Store, targets: Targets, participants: Sequence[Participant] = ()
+    ) -> None:
         self.name = f"{socket.gethostname()}-{os.getpid()}-{uuid.uuid4().hex[:6]}"
         self._store = store
         self._settings = store.config.worker
-        self._replayer = Replayer(store, targets, follow_ups)
-        self._tidiers = [each for each in follow_ups if isinstance(each, Tidier)]
+        self._replayer = Replayer(store, targets, participants)
+        self._tidiers = [each for each in participants if isinstance(each, Tidier)]
         self._in_flight: dict[str, tuple[Entry, asyncio.Task[None]]] = {}
         self._slot_freed = asyncio.Event()
         self._reclaim_due = True

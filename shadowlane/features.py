@@ -34,7 +34,7 @@ if TYPE_CHECKING:
     from shadow_store.config import AgentConfig
     from shadow_store.erasing import Erasure
     from shadow_store.status import Pair, State
-    from shadow_worker.follow_up import FollowUp
+    from shadow_worker.participants import Participant
     from shadowlane.alerts.records import Alert
     from shadowlane.config import Config, Store
     from shadowlane.console.web import NavigationLink, Panel
@@ -67,7 +67,7 @@ class Commands(Protocol):
 
 
 class Worker(Protocol):
-    def follow_up(self, store: Store) -> FollowUp: ...
+    def participant(self, store: Store) -> Participant: ...
 
 
 class Gateway(Protocol):

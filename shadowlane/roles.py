@@ -31,4 +31,4 @@ def run_worker(config: Config) -> None:
 
     store = Store(config, migrating=True)
     workers = parts(lambda feature: feature.worker())
-    run_async(consume(store, lambda: [each.follow_up(store) for each in workers]))
+    run_async(consume(store, lambda: [each.participant(store) for each in workers]))

@@ -14,7 +14,7 @@ from shadow_store import StoreError
 from shadow_store.status import Spend, add_spend_now
 from shadow_store.stored import redactor_of
 from shadow_worker.door import Refused
-from shadow_worker.follow_up import Compared, FollowUp
+from shadow_worker.participants import Compared, Participant
 from shadow_worker.replaying import complete
 from shadow_worker.targets import Interrupted, NotReady, Skip
 from shadowlane.config import Store
@@ -137,5 +137,5 @@ class DrillRunner:
         )
 
 
-def follow_up(store: Store) -> FollowUp:
+def participant(store: Store) -> Participant:
     return DrillRunner(store)

@@ -1,6 +1,6 @@
 """Drops the examples that are past retention."""
 
-from shadow_worker.follow_up import Compared, FollowUp
+from shadow_worker.participants import Compared, Participant
 from shadowlane.config import Store
 from shadowlane.examples.store import Examples
 
@@ -16,5 +16,5 @@ class _Tidier:
         await self._examples.expire()
 
 
-def follow_up(store: Store) -> FollowUp:
+def participant(store: Store) -> Participant:
     return _Tidier(store)

@@ -8,7 +8,7 @@ import structlog
 
 from shadow_store import StoreError
 from shadow_store.stored import redactor_of
-from shadow_worker.follow_up import Compared, FollowUp
+from shadow_worker.participants import Compared, Participant
 from shadowlane.config import Store
 from shadowlane.explain.store import Explanations
 from shadowlane.verdict.changes import sighting_of, variant_of
@@ -44,5 +44,5 @@ class ChangeWatch:
             log.warning("changes_not_noted", error=str(error), exc_info=not expected)
 
 
-def follow_up(store: Store) -> FollowUp:
+def participant(store: Store) -> Participant:
     return ChangeWatch(store)

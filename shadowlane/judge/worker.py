@@ -12,7 +12,7 @@ from shadow_core.redact import Redactor
 from shadow_core.run import Run
 from shadow_core.traffic import Mirrored
 from shadow_store import StoreError
-from shadow_worker.follow_up import Compared, FollowUp
+from shadow_worker.participants import Compared, Participant
 from shadowlane.config import Store
 from shadowlane.examples.making import exchange_of
 from shadowlane.examples.records import Example, example_id
@@ -100,5 +100,5 @@ def _has_answer(run: Run) -> bool:
     return run.error is None and run.answer is not None and (run.status or 0) < 400
 
 
-def follow_up(store: Store) -> FollowUp:
+def participant(store: Store) -> Participant:
     return JudgeSampler(store)

@@ -7,7 +7,7 @@ import structlog
 from shadow_core.errors import ShadowlaneError
 from shadow_core.traffic import Mirrored
 from shadow_store.link import keep_trying
-from shadow_worker.follow_up import Compared, FollowUp
+from shadow_worker.participants import Compared, Participant
 from shadowlane.config import Store
 from shadowlane.pacing.plan import planned_rate
 from shadowlane.pacing.store import Paces
@@ -50,5 +50,5 @@ class Pacer:
             await self._paces.set_rate(pair_id, rate)
 
 
-def follow_up(store: Store) -> FollowUp:
+def participant(store: Store) -> Participant:
     return Pacer(store)

@@ -17,7 +17,7 @@ from shadow_core.traffic import Mirrored, Request, Response
 from shadow_store.uncovered import UncoveredTools
 from shadow_worker.agent_target import AgentTarget, client_session
 from shadow_worker.door import Door
-from shadow_worker.follow_up import Compared
+from shadow_worker.participants import Compared
 from shadowlane._doctor._results import Results
 from shadowlane._doctor._safety import check_safety
 from shadowlane.backtest.config import parse_budget

@@ -7,7 +7,7 @@ import structlog
 from diffing import CaptureEvidence
 from shadow_core.errors import RecordError
 from shadow_store import StoreError
-from shadow_worker.follow_up import Compared, FollowUp
+from shadow_worker.participants import Compared, Participant
 from shadowlane.config import Store
 from shadowlane.review.labels.pools import Pools
 from shadowlane.review.labels.sampling import offers_of
@@ -40,5 +40,5 @@ class PairKeeper:
         await self._pools.tidy()
 
 
-def follow_up(store: Store) -> FollowUp:
+def participant(store: Store) -> Participant:
     return PairKeeper(store)

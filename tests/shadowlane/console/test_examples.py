@@ -14,7 +14,7 @@ from shadow_core.traffic import Mirrored, Request, Response, conversation_digest
 from shadow_store.archive import open_archive
 from shadow_worker.agent_target import AgentTarget, client_session
 from shadow_worker.door import Door
-from shadow_worker.follow_up import Compared
+from shadow_worker.participants import Compared
 from shadowlane.canary.records import Assignment
 from shadowlane.cases._smoke import run_smoke
 from shadowlane.drills.worker import DrillRunner

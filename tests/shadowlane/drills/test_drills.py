@@ -5,7 +5,7 @@ from shadow_core.run import Call, Run, Turn
 from shadow_core.traffic import Mirrored, Request, Response
 from shadow_store import Store
 from shadow_worker.door import Door
-from shadow_worker.follow_up import Compared
+from shadow_worker.participants import Compared
 from shadow_worker.targets import NotReady
 from shadowlane.config import Config
 from shadowlane.drills.store import Drills

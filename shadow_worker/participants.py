@@ -26,14 +26,14 @@ class Compared:
     stored: bytes = b""  # the redacted comparison, as it was recorded
 
 
-class FollowUp(Protocol):
+class Participant(Protocol):
     async def after_comparison(self, compared: Compared) -> None:
         """Never raises: the comparison is recorded, and must not be tried again."""
 
 
 @runtime_checkable
 class InPlaceOfReplays(Protocol):
-    """A follow-up that can take the primary's run by itself."""
+    """A participant that can take the primary's run by itself."""
 
     @property
     def replaces_replays(self) -> bool: ...
@@ -43,16 +43,16 @@ class InPlaceOfReplays(Protocol):
 
 @runtime_checkable
 class Chooser(Protocol):
-    """A follow-up that says which requests are replayed."""
+    """A participant that says which requests are replayed."""
 
     async def chooses(self, mirrored: Mirrored) -> bool: ...
 
 
 @runtime_checkable
 class Tidier(Protocol):
-    """A follow-up that keeps users' data, and drops it when retention is enforced."""
+    """A participant that keeps users' data, and drops it when retention is enforced."""
 
     async def tidy(self) -> None: ...
 
 
-FollowUps = Callable[[], Sequence[FollowUp]]
+Participants = Callable[[], Sequence[Participant]]
