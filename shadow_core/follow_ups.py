@@ -3,6 +3,7 @@
 import re
 from dataclasses import replace
 
+from shadow_core.received import Received
 from shadow_core.run import FollowUp, Run
 
 FOLLOW_UP_PROBLEMS = {
@@ -28,7 +29,11 @@ def with_follow_up(run: Run, follow_up: FollowUp, replayed: Run) -> Run:
         for call in map(replayed.calls.__getitem__, kept)
     ]
     told = replace(
-        follow_up, answer=replayed.answer, calls=[*places.values()], tokens=replayed.tokens
+        follow_up,
+        answer=replayed.answer,
+        calls=[*places.values()],
+        tokens=replayed.tokens,
+        received=replayed.received,
     )
     return replace(
         run,
@@ -37,6 +42,24 @@ def with_follow_up(run: Run, follow_up: FollowUp, replayed: Run) -> Run:
         tainted=run.tainted or replayed.tainted,
         follow_ups=[*run.follow_ups, told],
     )
+
+
+def received_in_all(run: Run, first: Received, usual: Received) -> Received:
+    """Its first response, with what its follow-ups then gave of the usual one.
+
+    A response cannot tell of a write that is yet to be made. Its type and errors are its own.
+    """
+    for each in run.follow_ups:
+        if (later := each.received) and not each.problem:
+            as_usual = {path: on for path, on in later.flags.items() if usual.flags.get(path) == on}
+            first = replace(
+                first,
+                status=later.status if later.status == usual.status else first.status,
+                events=sorted({*first.events, *later.events}),
+                shape=later.shape | first.shape,
+                flags=later.flags | first.flags | as_usual,
+            )
+    return first
 
 
 def without_follow_ups(run: Run) -> Run:

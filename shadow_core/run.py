@@ -182,6 +182,7 @@ class FollowUp(Record):
     calls: list[int] = field(default_factory=list)  # indices into Run.calls
     tokens: int | None = None
     problem: str | None = None  # why it shows less than it should: one of FOLLOW_UP_PROBLEMS
+    received: Received | None = None
 
 
 @dataclass(slots=True)

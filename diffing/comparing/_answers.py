@@ -7,6 +7,7 @@ from diffing.comparing._findings import Finding, label
 from shadow_core.answers import is_whole_body
 from shadow_core.arguments import unwrapped
 from shadow_core.config.policy import Policy
+from shadow_core.follow_ups import received_in_all
 from shadow_core.received import FLIPPED, departures, reports_error
 from shadow_core.redact import find_secrets
 from shadow_core.run import Run
@@ -24,7 +25,8 @@ def form_findings(run: Run, primary: Run, policy: Policy) -> Iterator[Finding]:
     if run.error:
         return
     if primary.received and run.received and run.received.status < 400:
-        found = departures(primary.received, run.received)[:_MAX_DEPARTURES]
+        received = received_in_all(run, run.received, primary.received)
+        found = departures(primary.received, received)[:_MAX_DEPARTURES]
         for key, title, detail in found:
             check = "errors" if key == ERROR_RESPONSE else "answers"
             # A flag such as `cached` may flip in every replay, so it holds a pass and has no limit.

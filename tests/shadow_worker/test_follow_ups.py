@@ -150,8 +150,9 @@ def test_cookies_are_taken_over_and_ids_of_one_use_are_not():
 class Scripted:
     """An agent that refunds at once, or else answers as `first` does and refunds on a yes."""
 
-    def __init__(self, version, first, crashes=False):
+    def __init__(self, version, first, crashes=False, asking=None, done=None):
         self.version, self.first, self.crashes = version, first, crashes
+        self.asking, self.done = asking or {}, done or {}  # more fields of each response
 
     async def handshake(self):
         return Handshake("shadow", self.version, self.version)
@@ -164,8 +165,8 @@ class Scripted:
         run.opening = [f"{each['role']}: {each['content']}" for each in messages]
         run.calls = [] if answer else [Call("refund", {"id": 7}, "write")]
         run.error = RunError("crash", "KeyError") if self.crashes and not answer else None
-        body = json.dumps({"answer": answer or "Done."}).encode()
-        return Replayed(run, Response(200, JSON, body))
+        body = {"answer": answer or "Done."} | (self.asking if answer else self.done)
+        return Replayed(run, Response(body.pop("http", 200), JSON, json.dumps(body).encode()))
 
 
 def judged(primary, candidate, control, size=1, **worker):
@@ -205,6 +206,26 @@ def test_a_follow_up_is_paid_for_and_can_be_turned_off():
     assert "simulated user" in tally.verdict().notes[-1]
     tally, tokens = judged(AT_ONCE, ASKS, AT_ONCE, follow_ups=0)
     assert (counts(tally), tokens) == ({"missing_effect:refund": (1, 0)}, [100, 100])
+
+
+RECEIPT = {"http": 201, "refund": {"id": 1, "cents": 5}, "refunded": True}
+
+
+@pytest.mark.parametrize(
+    ("asking", "done", "found"),
+    [
+        ({}, RECEIPT, set()),
+        ({"refund": None, "refunded": False}, RECEIPT, set()),
+        ({}, RECEIPT | {"refund": {"id": 1}}, {"response:field:refund.cents"}),
+        ({}, RECEIPT | {"refunded": False}, {"response:flag:refunded:false"}),
+        ({}, RECEIPT | {"http": 200}, {"response:status"}),
+        ({"refund": "soon"}, RECEIPT, {"response:retyped:refund"}),
+    ],
+)
+def test_what_tells_of_the_write_may_come_with_the_write(asking, done, found):
+    at_once = Scripted("v1", lambda: None, done=RECEIPT)
+    tally, _ = judged(at_once, Scripted("v2", lambda: ASKED, asking=asking, done=done), at_once)
+    assert {key for key in tally.totals if key.startswith("response:")} == found
 
 
 def test_a_write_that_ends_in_a_crash_is_still_missing():
