@@ -49,10 +49,18 @@ def reshaped(
 ) -> Reshaped:
     """Both sides' calls, with each guess applied."""
     old, new = _only_in(primary, ours, shadow, theirs), _only_in(shadow, theirs, primary, ours)
-    if not 0 < len(old) * len(new) <= _MAX_PAIRS:
+    if not (old or new):
         return Reshaped(ours, theirs, [])
+    wholes = _wholes(old, new) if len(old) * len(new) <= _MAX_PAIRS else []
+    paired = {id(call) for whole in wholes for call in (whole.call, *(p for p, _ in whole.parts))}
+    for only, own, others in ((old, ours, theirs), (new, theirs, ours)):
+        done = {*map(_job, own)}
+        left = [call for call in others if id(call) not in paired and _job(call) not in done]
+        if len(only) * len(left) <= _MAX_PAIRS:
+            wholes += _taken_over([call for call in only if id(call) not in paired], left, policy)
+            paired |= {id(call) for whole in wholes for call in (whole.call, whole.parts[0][0])}
     findings, replaced = [], {}
-    for whole in _wholes(old, new):
+    for whole in wholes:
         same_as = [*_entries(whole)]
         replaced[id(whole.call)] = as_other_calls(whole.call, same_as, policy)
         findings.append(_finding(whole.call, same_as))
@@ -76,10 +84,48 @@ def _only_in(
     return [
         call
         for call in calls
-        if call.call.tool in lacking and call.tool.name not in used and not call.call.handoff
-        if isinstance(call.call.arguments, dict)
-        if all(map(_NAME.fullmatch, (call.call.tool, *call.call.arguments)))
+        if call.call.tool in lacking and call.tool.name not in used and _can_be_mapped(call)
     ]
+
+
+def _can_be_mapped(call: DiffedCall) -> bool:
+    made = call.call
+    if made.handoff or not isinstance(made.arguments, dict):
+        return False
+    return all(map(_NAME.fullmatch, (made.tool, *made.arguments)))
+
+
+def _job(call: DiffedCall) -> Hashable:
+    """What tells apart the uses of a tool that has several."""
+    given = _values(call) if _can_be_mapped(call) else {}
+    return call.tool.name, call.write, *(given.get(name) for name in sorted(_SELECTORS))
+
+
+def _taken_over(calls: list[DiffedCall], left: list[DiffedCall], policy: Policy) -> list[_Whole]:
+    """Calls that do one job of a tool with several, which both versions may still have."""
+    wholes, left = [], [*filter(_can_be_mapped, left)]
+    for call in calls:
+        fitting = [other for other in left if _does_job_of(call, other, policy)]
+        if fitting:
+            part = max(fitting, key=lambda other: _likeness(other, call))
+            left = [other for other in left if other is not part]
+            wholes.append(_Whole(call, [(part, _names(part, call))]))
+    return wholes
+
+
+def _does_job_of(call: DiffedCall, other: DiffedCall, policy: Policy) -> bool:
+    """A shared id is not enough, or any new tool would stand for the one that it displaces."""
+    if call.write != other.write:
+        return False
+    if (config := policy.tools.get(other.tool.name)) and config.sql:
+        verb = _first_word(other.call.arguments.get(config.sql))
+        return bool(verb) and verb in map(_first_word, call.call.arguments.values())
+    selected = " ".join(_selectors(other, call, _names(other, call)).values())
+    return bool(_words(selected) & _words(call.call.tool) and _likeness(other, call))
+
+
+def _first_word(value: Json) -> list[str]:
+    return value[:100].lower().split()[:1] if isinstance(value, str) else []
 
 
 def _wholes(old: list[DiffedCall], new: list[DiffedCall]) -> list[_Whole]:

@@ -36,7 +36,7 @@ def mapping_items(totals: Iterable[FindingTotal], policy: Policy) -> Iterator[Re
             f"{RESHAPED}:{label(tool)}",
             f"`{label(tool)}` seems to stand for {' and '.join(f'`{label(e)}`' for e in others)}",
             RESHAPED,
-            "Only one version has each of these tools, and their calls have the same values. They "
+            "One version calls one tool where the other calls another, with like values. They "
             "are compared as if this is right, but the tape does not answer them yet.",
             f"If that is right, put `{line}` under `tools:` in the config",
             [*dict.fromkeys(each for total in own for each in total.examples)][:_MOST_EXAMPLES],

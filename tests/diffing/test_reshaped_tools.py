@@ -85,6 +85,54 @@ def test_another_tool_that_both_versions_have_is_no_rename():
     assert keys(found) == {"missing_effect:refund", "extra_effect:email"}
 
 
+UPDATE = "UPDATE t SET paid = {} WHERE id = 7"
+
+
+@pytest.mark.parametrize("merges", [False, True])
+@pytest.mark.parametrize(
+    ("both", "general", "special", "tools", "changed"),
+    [
+        (
+            call("db", q="SELECT 1"),
+            call("db", q=UPDATE.format(5)),
+            lambda paid: call("change", statement=UPDATE.format(paid).lower()),
+            SQL,
+            "changed_effect:db:q.set.paid",
+        ),
+        (
+            call("order", action="note", id=7),
+            call("order", action="refund", id=7, paid=5),
+            lambda paid: call("refund", id=7, paid=paid),
+            {},
+            "changed_effect:order:paid",
+        ),
+    ],
+)
+def test_one_job_may_move_while_its_tool_stays(both, general, special, tools, changed, merges):
+    def found(paid):
+        one = run(both, general, offered=[both.tool])
+        two = run(both, special(paid), offered=[both.tool, special(paid).tool])
+        return diff(*((two, one) if merges else (one, two)), tools)
+
+    (offer,) = found(5).findings
+    assert (offer.kind, offer.tool) == ("reshaped", special(5).tool)
+    assert keys(found(50)) == {offer.key, changed}
+
+
+@pytest.mark.parametrize(
+    "old",
+    [
+        call("freeze", id=7),
+        call("card", action="freeze", id=7),
+        call("db", q=UPDATE.format(5), id=7),
+    ],
+)
+def test_a_new_tool_does_not_stand_for_any_that_it_displaces(old):
+    new = run(call("delete", id=7), offered=[old.tool, "delete"])
+    found = diff(run(old, offered=[old.tool]), new, SQL)
+    assert {f"missing_effect:{old.tool}", "extra_effect:delete"} <= keys(found)
+
+
 def test_a_dropped_write_is_not_taken_for_part_of_a_merge():
     old = run(call("refund", id=7, amount=5), call("email", id=7), offered=["refund", "email"])
     found = diff(old, run(call("pay", id=7, amount=5), offered=["pay"]))
