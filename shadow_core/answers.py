@@ -29,7 +29,9 @@ _BOOKKEEPING = re.compile(
     r"(?:request|run|trace|span|session|conversation|thread|message|invocation|call)_?id"
     r"|(?:creat|updat|start|finish|complet|end|generat|process|receiv|respond|answer)ed_?at"
     r"|.*(?:_ms|_tokens|timestamp|version|metadata|_duration|eval_count|fingerprint|_index)"
-    r"|(?:elapsed|latency|took).{0,12}|(?:response|processing)_?time|(?:finish|stop|done)_?reason"
+    r"|(?:elapsed|latency|took).{0,12}|time_?taken.{0,12}|(?:finish|stop|done)_?reason"
+    r"|(?:response|processing|exec(?:ution)?|generation|inference|query)_?(?:time|duration)"
+    r"(?:_?(?:in_?)?(?:m?s|secs?|seconds|millis))?"
     r"|created|build|usage|tokens|cost_usd|service_tier|sequence_number|seq|meta|trace|debug"
     r"|(?:tool|function)_?(?:call|response|result)?s?|reasoning|thinking|thoughts?",
     re.IGNORECASE,

@@ -1,8 +1,9 @@
 import gzip
+import json
 
 import pytest
 
-from shadow_core.answers import answer_of
+from shadow_core.answers import answer_of, read_response
 from shadow_core.run import Run, Turn
 from shadow_core.traffic import Response
 
@@ -31,3 +32,21 @@ def test_the_answer_is_what_the_user_was_told(content_type, body, path, answer):
     response = Response(200, headers, gzip.compress(body.encode()))
     run = Run("1", turns=[Turn(text="The model's words.")])
     assert answer_of(run, response, path, 1000) == answer
+
+
+@pytest.mark.parametrize(
+    ("name", "is_told"),
+    [
+        ("execution_time_sec", False),
+        ("processingTimeSeconds", False),
+        ("query_duration", False),
+        ("time_taken", False),
+        ("cook_time_seconds", True),
+        ("delivery_time", True),
+    ],
+)
+def test_how_long_the_run_took_is_not_told_to_the_user(name, is_told):
+    body = json.dumps({"answer": "Soon.", name: 1.25}).encode()
+    run = Run("1")
+    read_response(run, Response(200, [("content-type", "application/json")], body), None, 1000)
+    assert (name in run.told) == is_told
