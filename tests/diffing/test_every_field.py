@@ -124,6 +124,13 @@ def following(scene):
     scene.Run.follow_ups = [scene.FollowUp] * (scene.side == "candidate")
 
 
+def told_of_it_later(scene):
+    following(scene)
+    if scene.side == "candidate":
+        scene.FollowUp.received = scene.Received
+        scene.Run.received = dataclasses.replace(scene.Received, shape={})
+
+
 def asking_first(scene):
     if scene.side != "candidate":
         scene.Run.calls.clear()
@@ -133,6 +140,7 @@ FEEDS = {
     "Run.follow_ups": Feeds([FollowUp("Yes.", calls=[0])]),
     "FollowUp.calls": Feeds([], following),
     "FollowUp.problem": Feeds("failed", following),
+    "FollowUp.received": Feeds(None, told_of_it_later),
     "Run.continued": Feeds(
         Run("1", calls=[Scene("primary").Call], follow_ups=[FollowUp("Yes.", calls=[0])]),
         asking_first,
