@@ -1,6 +1,5 @@
 """From the checks and the traffic's status to one verdict."""
 
-import math
 from collections.abc import Iterator, Mapping, Sequence, Set
 
 from diffing.comparing._check_list import GateCheck, checks_of
@@ -13,13 +12,14 @@ from diffing.gate._evidence import CountsByCheck
 from diffing.gate._excess import Findings
 from diffing.gate._follow_ups import follow_up_notes
 from diffing.gate._labels import hear
+from diffing.gate._noise import noise_note, slowest_noise
 from diffing.gate._reuse import ReuseTally
 from diffing.gate._review import Review, as_reason
-from diffing.gate._trials import share_with_more_trials, trials_note
 from diffing.gate._verdict import SKIPPED, Check, TrafficStatus, Verdict, percent, unaccepted
 from shadow_core.config.policy import Policy
 
 _ALPHA_SHARE_APART = 0.1  # of the error rate, for a fail on requests that are counted apart
+_LONG_WAIT = 1.5  # times gate.min_compared
 _LIMITS = {
     "error:turn_cap": ("the turn cap", "worker.max_turns"),
     "error:timeout": ("the deadline", "worker.deadline"),
@@ -129,6 +129,14 @@ def decide(
     verdict.waiting_for = list(dict.fromkeys(reasons))
     requests = compared - sum(not_evidence.values())
     verdict.needed = _needed(undecided, verdict, requests, policy)
+    noise = slowest_noise(undecided, counted.counts, accepted, verdict.conversations, alpha)
+    least = policy.gate.min_compared
+    if noise and noise.conversations > max(_LONG_WAIT * least, verdict.conversations):
+        in_all, fewer = _rounded_up(noise.conversations), _rounded_up(noise.with_more_trials)
+        verdict.noise = noise_note(noise.check, in_all, max(fewer, least), reuse.trials)
+        verdict.notes.append(verdict.noise)
+        if verdict.needed and not failing:  # early on, a lucky lead promises too short a wait
+            verdict.needed = max(verdict.needed, _rounded_up(in_all - verdict.conversations))
     verdict.reason = reasons[0]
     if verdict.needed and not (faults or stale) and (failing or not causes):
         verdict.reason += f"; about {verdict.needed:,} more conversations are needed"
@@ -150,14 +158,6 @@ def decide(
         verdict.next_step = _next_steps.work_through(verdict.review[0], verdict.review, status)
     elif stuck and stuck.reason == reasons[0]:
         verdict.next_step, verdict.stalled = _next_steps.MEND, True
-    is_noise = verdict.needed and status.has_control and not (verdict.stalled or failing or causes)
-    if is_noise and (share := share_with_more_trials(undecided, counted.counts, accepted)):
-        slowest = max(check.needed or 0 for check in undecided)
-        # Other checks, and gate.min_compared, need their conversations all the same.
-        quiet = [check for check in undecided if not check.control]
-        floor = _needed(quiet, verdict, requests, policy) or 0
-        if (fewer := max(_rounded_up(math.ceil(slowest * share)), floor)) < (verdict.needed or 0):
-            verdict.notes.append(trials_note(reuse.trials, verdict.needed or 0, fewer))
     return verdict
 
 

@@ -114,6 +114,7 @@ class Verdict(Record):
     accepted: list[str] = field(default_factory=list)
     reused_turns: int = 0  # the candidate's, in the conversations counted
     notes: list[str] = field(default_factory=list)  # none holds a pass back
+    noise: str = ""  # the note that the agent's noise makes the wait long, if it does
     # What a live `wait` still takes, at the present rate.
     seconds_needed: float | None = None
     tokens_needed: int | None = None

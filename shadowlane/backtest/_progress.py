@@ -65,16 +65,26 @@ async def run_with_progress(backtest: Backtest) -> BacktestResult:
         backtest.interrupt()
         tell("Waiting for the replays under way, which are paid for. Ctrl-C again drops them.")
 
+    has_warned = False
+
+    def progress() -> str:
+        """Also says, once, that the wait will be long: Ctrl-C can still save its cost."""
+        nonlocal has_warned
+        if not has_warned and (noise := next((s.noise for s in backtest.standings if s.noise), "")):
+            has_warned = True
+            tell(f"Note: {noise}.")
+        return _progress(backtest)
+
     for number in (signal.SIGINT, signal.SIGTERM):
         loop.add_signal_handler(number, interrupt)
     try:
         if console.is_terminal:
             with Live(console=console, transient=True, auto_refresh=False) as line:
                 while not (await asyncio.wait([running], timeout=0.2))[0]:
-                    line.update(Text(_progress(backtest)), refresh=True)
+                    line.update(Text(progress()), refresh=True)
         else:
             while not (await asyncio.wait([running], timeout=_LOG_SECONDS))[0]:
-                tell(_progress(backtest))
+                tell(progress())
         tell(_progress(backtest))
         return await running
     finally:

@@ -79,6 +79,7 @@ class Standing:
         self.build = lane.watch.last.build
         self.sitting = sitting
         self.decided = False
+        self.noise = ""  # what the latest verdict said of it
         self.trouble: str | None = None  # why it cannot be replayed on any more
         self.has_differed = False
         self.is_mixed = False  # its replays are of two prompts or models, so none may be resumed
@@ -146,7 +147,8 @@ class Standing:
         self.differing.end_conversation()
         if may_decide and self.status.compared >= self._next_check:
             self._next_check = self.status.compared * _RECHECK_GROWTH
-            self.decided = self.verdict().verdict != "wait"
+            verdict = self.verdict()
+            self.decided, self.noise = verdict.verdict != "wait", verdict.noise
 
     def verdict(self) -> Verdict:
         with self._as_it_stands():
