@@ -117,9 +117,10 @@ def _gen_ai(attributes: Fields, events: list[Fields]) -> ChatMessage | None:
         said = [{"role": "assistant"} | each for each in listed]
     elif said in _HIDDEN and choice:
         said = choice.get("message")
-    elif said in _HIDDEN and first(attributes, "ai.response.text", "ai.response.toolCalls"):
-        text, calls = attributes.get("ai.response.text"), attributes.get("ai.response.toolCalls")
-        said = {"role": "assistant", "content": text, "tool_calls": calls}
+    elif said in _HIDDEN:  # Vercel's SDK leaves out the text of a turn that only calls
+        text = first(attributes, "ai.response.text", "ai.response.object")
+        if (calls := decoded(attributes.get("ai.response.toolCalls"))) or text:
+            said = {"role": "assistant", "content": text or "", "tool_calls": calls}
     if (said := said or attributes.get("gen_ai.completion")) in _HIDDEN or _is_bare(said):
         return None
     request = first(attributes, *_REQUESTS) or _listed(attributes, "gen_ai.prompt")

@@ -11,6 +11,8 @@ from shadow_core.run import AskedCall
 from shadow_core.wire.shapes import obj
 from shadowlane.transcripts._forms import ChatMessage, Fields, ToolResult, Transcript
 
+_SAME_TIME = 0.9  # of the longer span
+
 
 @dataclass(slots=True)
 class TraceSpan:
@@ -136,7 +138,8 @@ def _once(steps: list[TraceSpan]) -> list[TraceSpan]:
 
     def fullness(span: TraceSpan) -> tuple[object, ...]:
         has_usage = bool(span.reply and span.reply.usage)
-        return span.error is not None, span.result is not None, has_usage, span.start
+        has_content = span.result is not None or span.reply is not None
+        return span.error is not None, has_content, has_usage, span.start
 
     kept = {id(max(call, key=fullness)) for call in calls}
     return [span for span in steps if id(span) in kept]
@@ -153,7 +156,11 @@ def _are_twins(one: TraceSpan, other: TraceSpan) -> bool:
         is_bare = not (one.has_arguments and other.has_arguments)
         return _is_one_call(one.call, other.call, is_bare)
     if not (one.reply and other.reply):
-        return bool(one.error and other.error)
+        if one.error or other.error:
+            return bool(one.error and other.error)
+        # Some record no content unless told to, and then only the times tell.
+        both = min(one.end, other.end) - max(one.start, other.start)
+        return both > _SAME_TIME * (longer.end - longer.start)
     ours, theirs = one.reply, other.reply
     short, long = sorted((each.model or "" for each in (ours, theirs)), key=len)
     asked = {_last_question(ours), _last_question(theirs)} - {""}

@@ -256,6 +256,29 @@ def test_two_calls_that_are_alike_stay_two(tmp_path, instrumentors):
     assert calls(read(tmp_path, exported(*instrumentors))) == REFUNDED * 2
 
 
+def test_an_instrumentor_without_content_counts_only_beside_one_with_it(tmp_path):
+    def beside(lag):
+        bare = [(100 + lag, 200, {"gen_ai.operation.name": "chat"})]
+        return read(tmp_path, exported(("langchain", "", refunding()), ("openai", "", bare)))
+
+    assert (calls(beside(4)), len(beside(4).runs["t"].run.turns)) == (REFUNDED, 2)
+    with pytest.raises(ShadowlaneError, match="without what the model answered"):
+        beside(40)
+
+
+@pytest.mark.parametrize("arguments", [{"args": '{"amount": 20}'}, {"input": {"amount": 20}}])
+def test_vercels_turn_may_have_only_calls_or_only_an_object(tmp_path, arguments):
+    model = {"gen_ai.request.model": "gpt-4o"}
+    asked = json.dumps([{"toolCallId": "c", "toolName": "refund"} | arguments])
+    spans = [
+        span("a", model | {"ai.response.toolCalls": asked}),
+        span("b", VERCEL | {"ai.toolCall.id": "c", "ai.toolCall.result": "ok"}),
+        span("c", model | {"ai.response.object": '{"done": true}'}),
+    ]
+    file = read(tmp_path, spans)
+    assert (calls(file), file.runs["t"].run.answer) == (REFUNDED, '{"done": true}')
+
+
 def test_an_answer_that_quotes_a_call_is_no_output_that_was_cut_short(tmp_path):
     text = 'The response has "tool_calls": [{"name": ...}] in it.'
     file = read(tmp_path, [observed("chat", "GENERATION", output=text)])
