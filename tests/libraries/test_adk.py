@@ -88,6 +88,18 @@ def test_a_replay_starts_from_the_primarys_session_and_leaves_it_alone(lab, kind
     assert lab.live("adk.stored", **where).result == [6, True]
 
 
+@pytest.mark.parametrize("before", [[], ["first", "one"]])
+@pytest.mark.parametrize("creates_first", [False, True])
+def test_a_follow_up_has_the_shadows_own_session(lab, creates_first, before):
+    where = {"session_id": f"asks{creates_first}{len(before)}", "creates_first": creates_first}
+    if before:
+        lab.live("adk.chat", "one", says=["first"], **where)
+    primary = lab.live("adk.chat", "two", says=["second"], **where)
+    asks = ("own", {}), ("sure?", {"says": ["yes"]}), ("done", {"says": ["do"]})
+    seen = texts(lab.followed_up(primary, *asks).seen[0])
+    assert seen == [*before, "second", "own", "yes", "sure?", "do"]
+
+
 def test_a_new_session_has_the_users_state_as_the_primary_saw_it(lab):
     lab.live("adk.chat", "one", session_id="a", says=["hi"], state={"user:plan": "gold"})
     primary = lab.live("adk.chat", "one", session_id="b", says=["hi"])

@@ -12,6 +12,7 @@ import dryrun
 from dryrun.runtime._errors import RunStopped
 from dryrun.runtime._process import process
 from dryrun.runtime._recorder import Recorder, recording
+from dryrun.serve._carried import begin_with, memory_of
 from shadow_core.replay import Envelope
 from tests.dryrun.frameworks.scenarios import ledger
 
@@ -39,6 +40,8 @@ async def run(request):
     envelope = asked["envelope"] and Envelope.from_dict(asked["envelope"])
     ledger.clear()
     with recording(Recorder("run", envelope)) as recorder:
+        if envelope and envelope.memory:
+            begin_with(recorder, envelope.memory)
         try:
             answer = {"result": await getattr(MODULES[module], name)(**asked["arguments"])}
         except (Exception, RunStopped):
@@ -46,6 +49,7 @@ async def run(request):
     faults = {name: n for name, n in process.counters.items() if "fault" in name or "tape" in name}
     process.counters.clear()
     recorded = recorder.close().to_dict()
+    recorded["memory"] = memory_of(recorder) if envelope and envelope.keep_memory else None
     return JSONResponse(answer | {"ledger": ledger, "run": recorded, "faults": faults})
 
 

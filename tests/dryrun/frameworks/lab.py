@@ -128,5 +128,20 @@ class Lab:
             "shadow", primary.scenario, arguments, replies or primary.replies, envelope.to_dict()
         )
 
+    def followed_up(self, primary, *requests):
+        """The last of these replays, each of which begins with what the one before it saved.
+
+        A request is the model's reply, and the arguments that differ from the primary's.
+        """
+        memory = None
+        for reply, arguments in requests:
+            envelope = Envelope("run", Request("POST", "/"), primary.run.calls, memory=memory)
+            envelope.keep_memory = True
+            arguments = primary.arguments | arguments
+            last = self._run("shadow", primary.scenario, arguments, [reply], envelope.to_dict())
+            memory = last.run.memory
+            assert (memory is not None, last.ledger, last.run.tainted) == (True, [], False)
+        return last
+
     def handshake(self, side):
         return self.client.get(f"http://127.0.0.1:{self.ports[side]}").json()

@@ -253,6 +253,17 @@ class TestPydanticAi:
         assert (primary.ledger, shadow.ledger) == (["saved", "saved"], [])
         assert not shadow.run.tainted
 
+    @pytest.mark.parametrize("before", [[], ["first", "one"]])
+    @pytest.mark.parametrize("way", ["chat", "chat_in_a_dict"], ids=["conversation_store", "dict"])
+    def test_a_follow_up_has_the_shadows_own_history(self, lab, way, before):
+        chat, where = f"pydantic_agents.{way}", {"conversation_id": f"asks{len(before)}"}
+        if before:
+            lab.live(chat, "one", says=["first"], **where)
+        primary = lab.live(chat, "two", says=["second"], **where)
+        asks = ("own", {}), ("sure?", {"says": ["yes"]}), ("done", {"says": ["do"]})
+        seen = [text for _, text in lab.followed_up(primary, *asks).seen[0]]
+        assert seen == [*before, "second", "own", "yes", "sure?", "do"]
+
     def test_a_replay_renames_and_deletes_a_conversation_within_the_run(self, lab):
         lab.live("pydantic_agents.chat", "one", conversation_id="old", says=["first"])
         primary = lab.live("pydantic_agents.tidy", conversation_id="old")
@@ -328,6 +339,13 @@ class TestLangChain:
         primary = lab.live("graphs.old_style_chat", "two", say="second", sync=sync)
         shadow = lab.shadow(primary)
         assert (shadow.seen, shadow.result) == (primary.seen, 0)
+
+    @pytest.mark.parametrize("sync", [False, True])
+    def test_a_follow_up_has_the_shadows_own_message_history(self, lab, sync):
+        primary = lab.live("graphs.old_style_chat", "two", say="second", sync=sync)
+        asks = ("own", {}), ("sure?", {"say": "yes"}), ("done", {"say": "do"})
+        seen = [text for _, text in lab.followed_up(primary, *asks).seen[0]]
+        assert seen == [*(text for _, text in primary.seen[0]), "own", "yes", "sure?", "do"]
 
     def test_the_to_do_list_runs_since_it_is_only_graph_state(self, lab):
         todos = [{"content": "refund", "status": "pending"}]

@@ -119,6 +119,15 @@ async def chat(conversation_id, says):
         await store.save(await desk.run(text, **given))
 
 
+histories = dryrun.state.store({})
+
+
+async def chat_in_a_dict(conversation_id, says):
+    for text in says:
+        result = await desk.run(text, message_history=histories.get(conversation_id))
+        histories[conversation_id] = result.all_messages()
+
+
 async def tidy(conversation_id):
     title = (await store.update(conversation_id, title="Refund")).title
     await store.delete(conversation_id)
