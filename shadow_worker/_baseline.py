@@ -42,7 +42,7 @@ class Baseline:
         self._control = control
         self._run_on = own_pauses.run if own_pauses else Lane.run
         self._measures_noise = control is not None and (measure_noise or not is_reference)
-        self._runs: dict[tuple[int, tuple[int, ...]], asyncio.Task[Run]] = {}
+        self._runs: dict[tuple[int, tuple[int, ...], bool], asyncio.Task[Run]] = {}
 
     def begin(self, trial: int) -> None:
         """Start the control's replay now, so that it runs at the same time as the candidate's."""
@@ -51,9 +51,11 @@ class Baseline:
         elif self._measures_noise:
             self._started(trial, self.envelope, [])
 
-    async def run_on(self, lane: Lane, sent: Envelope, patience: float, trial: int) -> Run | None:
+    async def run_on(
+        self, lane: Lane, sent: Envelope, patience: float, trial: int, afresh: bool = False
+    ) -> Run | None:
         """Like `Lane.run`, and from that side's own pause if the request resumes one."""
-        return await self._run_on(lane, self.capture, sent, patience, self.spend, trial)
+        return await self._run_on(lane, self.capture, sent, patience, self.spend, trial, afresh)
 
     def cancel(self) -> None:
         for task in (*self._runs.values(), *self.follow_ups.values()):
@@ -76,12 +78,10 @@ class Baseline:
         envelope = offering(self.envelope, reference, self._config.worker, turns)
         trial += self.is_reference
         run = await self._started(trial, envelope, turns)
-        if self._control and self._control.kept and fails_unlike(candidate, reference):
+        fails_alone = fails_unlike(candidate, reference) and not fails_unlike(run, reference)
+        if fails_alone and self._control and self._control.kept:
             # It may be an outage, which a run kept from before did not meet.
-            worked = not fails_unlike(run, reference)
-            if worked and self._control.kept.forget_earlier(envelope, trial):
-                del self._runs[trial, tuple(turns)]
-            run = await self._started(trial, envelope, turns)
+            run = await self._started(trial, envelope, turns, afresh=True)
         control = replace(with_waits(run, reference))  # weighing may mark it as failed
         agent = self._config.control
         is_same = control.version == reference.version
@@ -93,18 +93,20 @@ class Baseline:
             )
         return control
 
-    def _started(self, trial: int, envelope: Envelope, turns: list[int]) -> "asyncio.Task[Run]":
-        if (key := (trial, tuple(turns))) not in self._runs:
-            self._runs[key] = asyncio.create_task(self._run(trial, envelope))
+    def _started(
+        self, trial: int, envelope: Envelope, turns: list[int], afresh: bool = False
+    ) -> "asyncio.Task[Run]":
+        if (key := (trial, tuple(turns), afresh)) not in self._runs:
+            self._runs[key] = asyncio.create_task(self._run(trial, envelope, afresh))
         return self._runs[key]
 
-    async def _run(self, trial: int, envelope: Envelope) -> Run:
+    async def _run(self, trial: int, envelope: Envelope, afresh: bool) -> Run:
         """A control in trouble gives an unusable run, since it may never hold up a `fail`."""
         assert self._control is not None
         watch, wait = self._control.watch, self._config.worker.control_wait
         away = 0 if watch.ready.is_set() else time.monotonic() - watch.unready_since
         try:
-            run = await self.run_on(self._control, envelope, wait - away, trial)
+            run = await self.run_on(self._control, envelope, wait - away, trial, afresh)
         except Skip as skip:
             run, problem = None, explain_skip(skip.reason)
         else:

@@ -28,8 +28,8 @@ class KeptRuns(Protocol):
 
     def put(self, capture: Captured, envelope: Envelope, trial: int, run: Run) -> None: ...
 
-    def forget_earlier(self, envelope: Envelope, trial: int) -> bool:
-        """Forget the run if it was kept before this backtest began, and say whether it was."""
+    def forget_earlier(self, envelope: Envelope, trial: int) -> None:
+        """Forget the run if it was kept before this backtest began."""
 
 
 class Lane:
@@ -48,9 +48,20 @@ class Lane:
         self._config = config
 
     async def run(
-        self, capture: Captured, envelope: Envelope, patience: float, spend: Spend, trial: int = 0
+        self,
+        capture: Captured,
+        envelope: Envelope,
+        patience: float,
+        spend: Spend,
+        trial: int = 0,
+        afresh: bool = False,
     ) -> Run | None:
-        """None if the agent was not ready within `patience` seconds. Raises Skip or Refused."""
+        """None if the agent was not ready within `patience` seconds. Raises Skip or Refused.
+
+        With `afresh`, a run that an earlier backtest kept will not do.
+        """
+        if self.kept and afresh:
+            self.kept.forget_earlier(envelope, trial)
         if self.kept and (run := self.kept.get(capture, envelope, trial)):
             self._door.check_after(self.side, envelope, run)
             return run

@@ -53,7 +53,7 @@ class Replayer:
             for each in participants
             if isinstance(each, InPlaceOfReplays) and each.replaces_replays
         ]
-        replays = "candidate" in self._lanes and not self._in_place_of_replays
+        self._replays = replays = "candidate" in self._lanes and not self._in_place_of_replays
         self._choosers = [each for each in participants if replays and isinstance(each, Chooser)]
 
     def can_take(self) -> bool:
@@ -166,7 +166,7 @@ class Replayer:
     async def _note(self, capture: Captured) -> None:
         """A pause is kept even if it is not replayed, since the request that resumes it may be."""
         self._step.note_primary(capture.primary)
-        if "candidate" in self._lanes and (marks := marks_of(capture)):
+        if self._replays and (marks := marks_of(capture)):
             await keep_trying(lambda: self._store.pauses.put(capture, marks))
 
     async def _capture(self, entry: Entry, mirrored: Mirrored) -> Captured:

@@ -50,6 +50,7 @@ class OwnPauses:
         patience: float,
         spend: Spend,
         trial: int,
+        afresh: bool = False,
     ) -> Run | None:
         """Like `Lane.run`."""
         paused = None
@@ -67,7 +68,7 @@ class OwnPauses:
             copies.ids = (paused.copies.ids if paused else {}) | copies.ids
             paused = _Paused(run, copies)
         assert paused is not None
-        run = await lane.run(capture, _after(paused, envelope), patience, spend, trial)
+        run = await lane.run(capture, _after(paused, envelope), patience, spend, trial, afresh)
         return run and _as_compared(run, paused.copies.ids)
 
     def _to_pause(self, lane: Lane, place: int, resuming: Envelope) -> Envelope:

@@ -103,9 +103,9 @@ class KeptReplays:
             self._db.execute("DELETE FROM unfinished WHERE backtest = ?", (backtest,))
         self.drop(backtest)
 
-    def forget(self, key: bytes) -> bool:
+    def forget(self, key: bytes) -> None:
         with self._errors():
-            return self._db.execute("DELETE FROM runs WHERE key = ?", (key,)).rowcount > 0
+            self._db.execute("DELETE FROM runs WHERE key = ?", (key,))
 
     def erase(self, erased: Mapping[str, float]) -> int:
         """`erased` gives the time up to which each conversation is erased. Returns a count."""
@@ -148,7 +148,8 @@ class KeptByLane:
         """
         config, about = replays.config, lane.watch.last
         assert about is not None
-        self.used = 0
+        self.used = 0  # runs that this process did not pay for, each counted once
+        self._met: set[bytes] = set()
         self._replays = replays
         self._fresh = fresh
         self._backtest = secrets.token_bytes(16)
@@ -173,7 +174,8 @@ class KeptByLane:
         key = self._key(envelope, trial)
         may_use = not self._fresh or self._replays.has_made(self._backtest, key, fresh=True)
         run = self._replays.get(key) if may_use else None
-        self.used += run is not None
+        self.used += run is not None and key not in self._met
+        self._met.add(key)
         return run
 
     def put(self, capture: Captured, envelope: Envelope, trial: int, run: Run) -> None:
@@ -185,9 +187,10 @@ class KeptByLane:
             self._replays.put(key, None if lasts else self._owner, capture.mirrored, run)
             self._replays.note_made(self._backtest, key, self._fresh)
 
-    def forget_earlier(self, envelope: Envelope, trial: int) -> bool:
+    def forget_earlier(self, envelope: Envelope, trial: int) -> None:
         key = self._key(envelope, trial)
-        return not self._replays.has_made(self._backtest, key) and self._replays.forget(key)
+        if not self._replays.has_made(self._backtest, key):
+            self._replays.forget(key)
 
     def finish(self) -> None:
         """Drop what was only kept for resuming."""

@@ -2,6 +2,7 @@
 
 import json
 import time
+from contextlib import closing
 from dataclasses import replace
 
 import pytest
@@ -10,12 +11,16 @@ from harness.catalogue.approvals import APPROVALS, Desk, config_with, conversati
 from harness.catalogue.shapes import visit
 from shadow_core.traffic import Request, Response
 from shadow_store import Store
+from shadow_store.config import AgentConfig
 from shadow_store.erasing import Erasure, StoreEraser
 from shadow_store.status import Spend
+from shadow_worker._replayer import Replayer
 from shadow_worker.door import Door
 from shadow_worker.pauses import PauseIndex, marks_of
 from shadow_worker.pauses._requests import Copies
 from shadow_worker.replaying import Lane, ReplayStep
+from shadow_worker.targets import Targets
+from shadowlane.backtest.kept import KeptByLane, KeptReplays
 
 ALIASED = {"refund": {"aliases": ["issue_refund"]}}
 RENAMED = Desk("v2", "issue_refund")
@@ -89,6 +94,34 @@ async def test_a_candidate_that_cannot_resume_its_own_pause_is_blamed():
     assert (await resumed(Broken("v2"))).candidate.error.kind == "crash"
 
 
+async def test_an_outage_meets_the_resume_of_a_kept_control_too(tmp_path):
+    class Down(Desk):
+        def _answer(self, run):
+            raise KeyError("the model is down")
+
+    config = config_with({}).model_copy(update={"data_dir": str(tmp_path)})
+    pause, resume = await conversation(Desk(), 1001, config)
+    index, replays = PauseIndex(lambda _: pause), KeptReplays(config)
+    index.add(pause)
+
+    async def backtest(desk):
+        door = Door(False)
+        lanes = Lane("candidate", desk("v2"), config, door), Lane("control", desk(), config, door)
+        await door.shake_hands()
+        for lane in lanes:
+            lane.kept = KeptByLane(replays, lane, lane.side, AgentConfig(url=config.primary.url))
+        step = ReplayStep(config, lanes[1], door, index)
+        (weighed,) = await step.weigh(resume, lanes[:1], 5, Spend())
+        for lane in lanes:
+            lane.kept.finish()
+        return bool(weighed.candidate.error), bool(weighed.control.error), lanes[1].replays
+
+    with closing(replays):
+        assert await backtest(Desk) == (False, False, 2)
+        assert await backtest(Desk) == (False, False, 0)
+        assert (await backtest(Down))[:2] == (True, True)
+
+
 def sent_after(primary, own, sent, ids=None, target="/"):
     bodies = (each if isinstance(each, str) else json.dumps(each) for each in (primary, own, sent))
     theirs, ours, body = (each.encode() for each in bodies)
@@ -138,6 +171,36 @@ async def test_a_kept_pause_goes_with_its_age_or_its_conversation(redis_url, age
         left = [await store.pauses.get(each.mirrored.id) for each in (old, erased, kept)]
         assert [each and each.mirrored.id for each in left] == [None, None, "3-0"]
         assert {id for id, _ in await store.pauses.marked(marks_of(kept))} == {"3-0"}
+
+
+@pytest.mark.parametrize("is_replayed", [True, False])
+async def test_a_pause_that_pacing_passes_over_is_kept_unless_nothing_is_replayed(
+    redis_url, agent_name, is_replayed
+):
+    class Primary(Desk):
+        async def run_of(self, mirrored):
+            return pause.primary
+
+    class Participant:
+        replaces_replays = not is_replayed
+
+        async def chooses(self, mirrored):
+            return False
+
+        async def offer(self, mirrored, primary): ...
+
+    config = config_with({}).model_copy(update={"redis_url": redis_url, "name": agent_name})
+    pause, _ = await conversation(Desk(), 1, config)
+    async with Store(config) as store:
+        await store.backlog.ensure_group()
+        await store.backlog.publish("gateway", 1, [pause.mirrored], {})
+        replayer = Replayer(store, Targets(Primary(), Desk("v2"), Desk()), [Participant()])
+        await replayer.refresh()
+        await replayer.handle(*await store.backlog.take("worker", 1, 0))
+        skipped = (await store.backlog.ledger()).skipped
+        assert skipped == {"paced" if is_replayed else "primary_only": 1}
+        assert bool(await store.pauses.marked(marks_of(pause))) == is_replayed
+        assert bool(await store.pauses.get(pause.mirrored.id)) == is_replayed
 
 
 async def test_a_clients_tool_is_known_from_a_preview_whatever_versions_come_between():
