@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from urllib.parse import quote, quote_plus
 
 SHORTEST_ANYWHERE = 8  # a shorter value recurs by chance
+STAND_IN = re.compile(r"Stand-?in\d|00000000-0000-4000-8000-\d{12}")  # those of digits have no mark
 
 _LONGEST = 64  # of a stand-in
 _MOST_BITS = 20

@@ -70,6 +70,10 @@ _MISSED = {
         "something that the primary had, such as a session in its memory or a request's signature; "
         "the worker's log has their answer; declare a store with dryrun.state.store"
     ),
+    "stand_in_refused": (
+        "a read missed the tape and ran for real, and its service refused the stand-in for a "
+        "secret; let the read fetch its own credentials, or add `mirror: {keep_fields: [NAME]}`"
+    ),
     "hosted_tool": "they would write through a provider's own tools or stored conversations",
     "rate_limited": "the model's API refused the replay with 429; set worker.rate",
     "primary_failed": "the primary model answered with a 5xx",

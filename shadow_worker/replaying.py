@@ -16,6 +16,7 @@ from shadow_worker._baseline import Baseline
 from shadow_worker._code_step import CodeStep, run_for_real
 from shadow_worker._comparing import live_evidence
 from shadow_worker._lane import KeptRuns, Lane, complete, fails_unlike
+from shadow_worker._refused_reads import is_spoilt_by_a_stand_in
 from shadow_worker._trials import Trials, Weighed
 from shadow_worker.door import Door, Refused
 from shadow_worker.pauses import OwnPauses, PauseIndex, Pauses, Resuming
@@ -104,9 +105,13 @@ class ReplayStep:
                 primary = None if control_is_reference else capture.primary
                 reads = self._code.changed_reads(lane, primary, envelope)
                 weighed = await replay(lane, reads)
+                if reads and is_spoilt_by_a_stand_in(weighed):  # so their code stays untested
+                    weighed = await replay(lane, reads := frozenset())
                 facts = await self._code.facts(lane, weighed)
                 if reads and self._code.needs_the_tape(capture.primary, weighed, reads):
                     weighed = await replay(lane, frozenset())
+                if is_spoilt_by_a_stand_in(weighed):
+                    return Skip("stand_in_refused")
                 weighed.code = facts
                 return weighed
             except Refused as refused:
