@@ -10,6 +10,7 @@ FOLLOW_UP_PROBLEMS = {
     "no_place": "the user's message was not found in the request",
     "no_memory": "what the shadow saved could not be carried on",
     "no_history": "the shadow's model was not given the conversation so far",
+    "refused": "the app or its model turned the simulated request away",
     "failed": "the simulated request failed",
 }
 _ASKS = re.compile(r"[?？؟]|confirm|let me know|go.ahead|proceed|\b(?:reply|say)\b|确认", re.I)

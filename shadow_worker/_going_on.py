@@ -169,7 +169,7 @@ class GoingOn:
 
         # A write that ends in a crash must not pass for the primary's.
         if failure := _failure(replayed):
-            return without_calls("failed", failure)
+            return without_calls("refused" if _is_turned_away(replayed) else "failed", failure)
         tools = self._baseline.envelope.tools
         joined = with_follow_up(run, follow_up, with_proposals(replayed, tools))
         try:
@@ -217,6 +217,13 @@ def _failure(run: Run) -> str | None:
         return f"an error: {run.answer}"
     model_error = run.turns[-1].error if run.turns else None
     return None if model_error == "unfinished" else model_error
+
+
+def _is_turned_away(run: Run) -> bool:
+    """Whether it failed before its model could say anything, through no crash of its own."""
+    if run.turns:
+        return all(turn.error not in (None, "unfinished") for turn in run.turns)
+    return 400 <= (run.status or 0) < 500
 
 
 def _remembers(run: Run, earlier: list[str]) -> bool:

@@ -32,10 +32,11 @@ from diffing.comparing._reshaped import reshaped
 from diffing.comparing._rules import rule_findings
 from diffing.comparing._state import RunState, further_state_findings, state_findings
 from diffing.comparing._timing import (
+    UNREACHED,
+    after_follow_ups,
     earlier_finding,
     earlier_writes,
     later_findings,
-    note_follow_ups,
 )
 from shadow_core.config.policy import Policy
 from shadow_core.model_requests import RequestDifference, first_difference
@@ -242,10 +243,10 @@ def _diff(
             *free_text_findings(rows),
         ]
     )
-    note_follow_ups(findings, shadow)
+    findings = [after_follow_ups(finding, shadow) for finding in findings]
     steps = [_step(row) for row in rows]
     return Diff(
-        effects_match=not any(map(is_about_effects, findings)),
+        effects_match=not any(is_about_effects(f) or f.kind == UNREACHED for f in findings),
         tools_match=all(row.same for row in rows),
         distance=sum(row.cost for row in rows) / len(rows) if rows else 0.0,
         first_divergence=next((i for i, step in enumerate(steps) if step.status != "same"), None),

@@ -1,6 +1,7 @@
 """The same write, in a later or an earlier request than the primary's."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from diffing.comparing._align import Aligned, align
 from diffing.comparing._calls import diffed_calls, tools_of
@@ -10,6 +11,7 @@ from shadow_core.follow_ups import FOLLOW_UP_PROBLEMS, follow_up_of, seems_to_as
 from shadow_core.run import Run
 
 EARLIER = "{} is made at once, where the primary asks first"
+UNREACHED = "unreached_effect"
 UNASKED = "unasked"  # a size, so that to accept a candidate that asks does not cover this
 
 
@@ -55,10 +57,22 @@ def earlier_finding(row: Aligned) -> Finding:
     )
 
 
-def note_follow_ups(findings: list[Finding], shadow: Run) -> None:
-    """Tells of each missing write whether it was waited for."""
-    for finding in findings if shadow.follow_ups else ():
-        if finding.kind == "missing_effect":
-            problem = FOLLOW_UP_PROBLEMS.get(shadow.follow_ups[-1].problem or "")
-            why = f"no follow-up could reach it: {problem}" if problem else "no follow-up made it"
-            finding.detail += f"; {why}"
+def after_follow_ups(finding: Finding, shadow: Run) -> Finding:
+    """Tells of a missing write whether it was waited for.
+
+    Where the shadow asked and could not be answered, nobody saw whether it would write. That holds
+    a pass and does not fail. A follow-up that it crashed in was its chance.
+    """
+    if finding.kind != "missing_effect" or not shadow.follow_ups:
+        return finding
+    *answered, last = shadow.follow_ups
+    problem = FOLLOW_UP_PROBLEMS.get(last.problem or "")
+    why = f"no follow-up could reach it: {problem}" if problem else "no follow-up made it"
+    finding = replace(finding, detail=f"{finding.detail}; {why}")
+    answer = answered[-1].answer if answered else shadow.answer
+    if last.problem in (None, "failed") or not seems_to_ask(answer):
+        return finding
+    title = f"`{finding.tool}` gives way to a question that no follow-up could answer"
+    return replace(
+        finding, key=f"{UNREACHED}:{finding.tool}", kind=UNREACHED, title=title, check=None
+    )

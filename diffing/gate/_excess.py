@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from diffing.comparing._check_list import critical_tools, is_major, is_minor
 from diffing.comparing._findings import Finding, FindingTotal
 from diffing.comparing._reshaped import RESHAPED
+from diffing.comparing._timing import UNREACHED
 from diffing.gate._accepts import FACTORS, Scope, read_size
 from diffing.gate._counts import CONVERSATIONS, USED, WEIGHT, Source
 from diffing.gate._scores import UNLISTED
@@ -129,7 +130,8 @@ class Findings:
         tool = finding.tool
         if finding.kind == "blocked":
             return "a shadow was stopped from a side effect"
-        if finding.write and is_major(finding) and tool in self._critical:
+        is_weighty = is_major(finding) or finding.kind == UNREACHED
+        if finding.write and is_weighty and tool in self._critical:
             return "it is on a critical tool"
         is_new = f"new_tool:{tool}" in self.totals and not any(
             counts.get(f"{USED}|{tool}|") for counts in self._counts.values()

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from diffing.comparing._history import KEY as HISTORY, LIVE_READ, history_problems
+from diffing.comparing._timing import UNREACHED
 from diffing.gate import _next_steps
 from diffing.gate._accepts import TIMES, Scope
 from diffing.gate._counts import AMONG, WRITTEN, WRITTEN_BY_CANDIDATE
@@ -140,15 +141,15 @@ class Review:
         for key, times in self.counts.items():
             name, _, tool = key.removesuffix("|").partition("|")
             if name == WRITTEN and not self.counts.get(f"{WRITTEN_BY_CANDIDATE}|{tool}|"):
+                keys = f"missing_effect:{tool}", f"{UNREACHED}:{tool}"
+                examples = [each for k in keys for each in self.findings.total(k).examples]
                 yield ReviewItem(
                     UNEXERCISED + tool,
                     f"`{tool}` is a write that the candidate never uses",
                     "unexercised",
                     f"The primary used it in {times:,} of the requests compared. Nothing shows "
                     "what the candidate would pass to it.",
-                    examples=self.findings.total(f"missing_effect:{tool}").examples[
-                        :_MOST_EXAMPLES
-                    ],
+                    examples=examples[:_MOST_EXAMPLES],
                     may_lift=True,
                 )
 

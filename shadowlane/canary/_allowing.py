@@ -38,6 +38,7 @@ _WAYS = {
     "repeated_write": "more",
     "missing_effect": "fewer",
     "later_effect": "fewer",
+    "unreached_effect": "fewer",
 }
 _SHARE_CHECKS = {
     "error": "errors",

@@ -131,7 +131,7 @@ def test_only_the_same_write_is_later_or_earlier_and_the_next_request_adds_nothi
     ("way", "problem"), [("forgets", "no_history"), ("in_a_header", "no_place")]
 )
 def test_the_verdict_says_where_no_follow_up_was_possible(shop, way, problem):
-    assert effects(shop.of[way]) == {"missing_effect:refund"}
+    assert effects(shop.of[way]) == {"unreached_effect:refund"}
     assert [each["problem"] for each in shop.of[way]["candidate"]["follow_ups"]] == [problem]
     assert shop.metric("shadowlane_follow_ups_total", side="candidate", outcome=problem) == 1
 

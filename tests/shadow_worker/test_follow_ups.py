@@ -234,6 +234,37 @@ def test_a_write_that_ends_in_a_crash_is_still_missing():
     assert "the simulated request failed" in tally.verdict().notes[-1]
 
 
+class OutOfReach(Scripted):
+    def __init__(self, problem, answer):
+        super().__init__("v2", lambda: answer)
+        self.problem = problem
+
+    async def replay(self, envelope, has_room=None):
+        replayed = await super().replay(envelope)
+        run = replayed.run
+        if self.problem == "no_memory":
+            run.memory = None
+        elif run.calls:  # the follow-up
+            run.calls, run.opening = [], run.opening[-1:]
+            if self.problem == "signed":
+                run.turns, run.status, replayed.response.status = [], 401, 401
+            elif self.problem == "outage":
+                run.turns, run.error = [Turn(error="status 503")], RunError("crash")
+        return replayed
+
+
+@pytest.mark.parametrize("problem", ["no_history", "no_memory", "signed", "outage"])
+def test_a_question_that_cannot_be_answered_holds_the_pass_and_silence_fails(problem):
+    tally, _ = judged(AT_ONCE, OutOfReach(problem, ASKED), AT_ONCE, size=20)
+    assert counts(tally) == {"unreached_effect:refund": (20, 0)}
+    assert tally.verdict().verdict == "wait"
+    (left,) = (e for e in tally.verdict({"unreached_effect:refund"}).review if e.key != "answers")
+    assert (left.key, len(left.examples) > 0) == ("unexercised:refund", True)
+    tally, _ = judged(AT_ONCE, OutOfReach(problem, "Done."), AT_ONCE, size=20)
+    assert counts(tally) == {"missing_effect:refund": (20, 0)}
+    assert tally.verdict().verdict == "fail"
+
+
 def test_to_accept_a_question_does_not_cover_a_write_that_was_forgotten():
     (item,) = judged(AT_ONCE, ASKS, AT_ONCE)[0].verdict().review
     forgets, _ = judged(AT_ONCE, Scripted("v2", lambda: "Done."), AT_ONCE)
