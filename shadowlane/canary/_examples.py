@@ -9,6 +9,7 @@ from shadowlane.examples.records import Example, Exchange, example_id
 from shadowlane.examples.store import Examples
 
 DIGEST = re.compile(r"\b([0-9a-f]{24})\b")
+_AS_IN = re.compile(r", as in conversations [0-9a-f]{24}(?:, [0-9a-f]{24})*")
 
 _SIDES = ("candidate", "canary")  # in a read-only stage, and in a live one
 
@@ -39,6 +40,11 @@ def example_of(
 def named_in(reason: str, checks: Iterable[CanaryCheck]) -> list[str]:
     """The digests of conversations."""
     return [*DIGEST.findall(reason), *(digest for check in checks for digest in check.examples)]
+
+
+def without_digests(reason: str) -> str:
+    """For where they would lead nowhere."""
+    return _AS_IN.sub("", reason)
 
 
 async def kept_ids(link: Link, named: Iterable[tuple[str, str]]) -> dict[str, str]:

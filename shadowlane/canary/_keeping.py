@@ -13,7 +13,7 @@ from shadow_core.credentials import Credentials
 from shadow_core.replay import Replayed
 from shadow_core.run import Call, Run
 from shadow_core.stand_ins import StandIns
-from shadow_core.traffic import Headers, Request, Response
+from shadow_core.traffic import Headers, Request, Response, conversation_digest
 from shadow_store import StoreError
 from shadow_store.canary_effects import CanaryEffects
 from shadowlane.canary._examples import example_of
@@ -149,10 +149,15 @@ class Keeper:
         config, head, copy = self._config, seen.head, seen.copy
         target = head.target.decode("latin-1")
         lines = b"".join(b"%b: %b\r\n" % (name, value) for name, _, value in head.fields)
+        key = [
+            (name, value)
+            for name, value in self._credentials.headers(head.fields)
+            if conversation_digest(value) == seen.assignment.conversation
+        ]
         request = Request(
             head.method.decode(),
             self._credentials.target(target),
-            _body_headers(lines),
+            [*_body_headers(lines), *key],
             bytes(copy.asked),
         )
         run, response = seen.run or Run(seen.id, seen.version), seen.response or Response(0)
@@ -171,6 +176,6 @@ class Keeper:
 
 
 def _body_headers(lines: bytes) -> Headers:
-    """No other header is kept, since any may hold a credential."""
+    """Only the conversation's key is kept besides, since any other may hold a credential."""
     found = _BODY_HEADER.findall(lines)
     return [(name.lower().decode(), value.decode("latin-1")) for name, value in found]

@@ -2,6 +2,7 @@
 
 from shadow_core.errors import RecordError
 from shadow_store.status import Pair
+from shadowlane.canary._examples import without_digests
 from shadowlane.canary.store import MAX_TRANSITIONS, Canary
 from shadowlane.config import Store
 from shadowlane.verdict.standing import RolledOut
@@ -15,7 +16,7 @@ async def rolled_out(store: Store, pair: Pair) -> RolledOut | None:
         latest = None
     if latest and (latest.version, latest.build) == (pair.candidate, pair.build):
         if latest.status == "rolled_back":
-            return RolledOut("rolled_back", latest.reason)
+            return RolledOut("rolled_back", without_digests(latest.reason))
         if latest.status == "handed_over":
             return RolledOut("handed_over", latest.current.name)
         return RolledOut("under_way" if latest.is_under_way else "finished", latest.current.name)
@@ -29,4 +30,4 @@ async def rolled_out(store: Store, pair: Pair) -> RolledOut | None:
         start = next((t for t in own if t.rollout == last.rollout and t.action == "start"), None)
         if start and f"was rolled back ({why})" in start.reason:
             return RolledOut("handed_over", last.stage)
-    return RolledOut("rolled_back", why)
+    return RolledOut("rolled_back", without_digests(why))

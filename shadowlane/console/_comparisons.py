@@ -55,6 +55,7 @@ async def comparisons(
         **about_pair(assessment),
         listed=found.comparisons,
         notes=found.notes,
+        canary=found.canary,
         problem=problem,
         query=query | {"pair": pair, "differing": differing and 1},
         tools=sorted(set(called)),

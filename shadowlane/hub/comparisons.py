@@ -1,4 +1,4 @@
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Annotated
 
 from fastapi import APIRouter, Depends, HTTPException, Query
@@ -6,8 +6,10 @@ from fastapi import APIRouter, Depends, HTTPException, Query
 from shadow_core.record import Json
 from shadow_store.stored import StoredComparison
 from shadowlane.config import Store
+from shadowlane.examples.records import ExampleHead
 from shadowlane.hub.context import HubIndex, HubStore
 from shadowlane.hub.search import ComparisonIndex, Search, cursor
+from shadowlane.hub.search_canary import served_by_canary
 from shadowlane.hub.search_notes import notes_on
 from shadowlane.hub.times import Time, parse_time
 from shadowlane.verdict.api import PairId, assess_known
@@ -44,12 +46,14 @@ async def comparisons(
 ) -> dict[str, Json]:
     """A line for each comparison, the latest first. `next` is null on the last page.
 
-    A search covers every version, unless `pair` is given. `notes` say what it could not find.
+    A search covers every version, unless `pair` is given. `notes` say what it could not find,
+    and `canary` lists the conversations that match among those that a canary served.
     """
     assessment = await assess_known(store, pair)
     found = await one_page(store, index, assessment, search, limit, offset, pair is not None)
     listed = [_summary(each) for each in found.comparisons]
-    return {"comparisons": listed, "next": found.older, "notes": found.notes}
+    canary = [each.to_dict() for each in found.canary]
+    return {"comparisons": listed, "next": found.older, "notes": found.notes, "canary": canary}
 
 
 @dataclass
@@ -57,6 +61,7 @@ class Found:
     comparisons: list[StoredComparison]
     older: str | None  # where the next page goes on
     notes: list[str]
+    canary: list[ExampleHead] = field(default_factory=list)
 
 
 async def one_page(
@@ -74,13 +79,15 @@ async def one_page(
     ids = await index.find(pair, search, size + 1, offset)
     found = await stored_comparisons(store, ids[:size])
     older = cursor(found[-1].at, found[-1].id) if found and len(ids) > size else None
-    notes = []
+    notes, canary = [], []
     if search.has_filter and not (offset or search.before):
+        canary = [] if only_this_pair else await served_by_canary(store.link, search)
         if pair is not None and not found and await index.find(None, search, 1):
             notes = ["Comparisons of other versions match."]
         else:
-            notes = await notes_on(store, search.q or search.conversation, index.size, not found)
-    return Found(found, older, notes)
+            is_empty = not (found or canary)
+            notes = await notes_on(store, search.q or search.conversation, index.size, is_empty)
+    return Found(found, older, notes, canary)
 
 
 @router.get("/comparisons/{id}")

@@ -29,6 +29,9 @@ async def notes_on(store: Store, query: str, kept: int, is_empty: bool) -> list[
     ledger = await store.backlog.ledger()
     skipped = sorted(ledger.skipped.items(), key=lambda each: (each[0] != "paced", -each[1]))
     for reason, count in skipped[:_MOST_REASONS]:
+        if reason == "canary":
+            notes.append(f"{_were(count)} served by a canary, and only the latest are kept.")
+            continue
         how = "paced" if reason == "paced" else f"skipped as `{reason}`"
         notes.append(f"{_were(count)} {how}, and so cannot be found: {explain_skip(reason)}.")
     if others := sum(count for _, count in skipped[_MOST_REASONS:]):

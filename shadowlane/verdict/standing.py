@@ -76,6 +76,8 @@ def _standing(verdict: Verdict, history: History) -> tuple[str, str, str] | None
     shadow = _in_shadow(verdict)
     if history.has_shipped and not history.was_shadowed_again:
         step = f"{name} is now the primary" if is_primary else f"{name} has been the primary"
+        if history.pair.candidate == history.pair.primary and verdict.verdict == "wait":
+            shadow = "it is on both sides of this pair"
         return (
             "shipped",
             NEXT_CANDIDATE if history.is_current else step,

@@ -196,7 +196,10 @@ def test_a_canary_that_crashes_after_writing_trips_and_nothing_is_retried(deploy
     assert {response.status_code for response in responses} == {200, 500}
     assert "unknown" not in {check["state"] for check in rollback["checks"]}
     for digest in named_by(rollback["reason"]):
-        wait_for(lambda d=digest: kept_if(deployment, d, "/chat", "status 500", "look_up"))
+        kept = wait_for(lambda d=digest: kept_if(deployment, d, "/chat", "status 500", "look_up"))
+        key = re.search(r'"x-conversation-id", ?"(\w+)"', kept)[1]
+        assert conversation_digest(key) == digest
+        assert "the user's" not in kept
     deployment.assert_each_write_was_live_and_single()
     deployment.misbehave("canary", "")
 

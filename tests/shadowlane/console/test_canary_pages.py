@@ -62,6 +62,34 @@ def test_a_burst_leads_by_keyboard_to_a_conversation_and_shows_no_unknown_rows(p
     expect(page.locator("main")).to_contain_text("Refunded.")
 
 
+def test_no_page_names_a_conversation_by_a_digest_that_leads_nowhere(page, scene):
+    scene.record([(run(), run(), run())])
+    start(scene)
+    roll_back(scene, [])
+    for path in ("/", "/review", "/pairs"):
+        page.goto(path)
+        expect(page.locator("main")).to_contain_text("v2 was rolled back: a burst")
+        assert KEPT not in page.locator("main").inner_text()
+
+
+def test_a_search_finds_what_the_canary_served(page, scene):
+    start(scene)
+    roll_back(scene, [])
+
+    def found(**query):
+        return len(scene.get("/v1/comparisons", **query)["canary"])
+
+    assert found(q="REFUNDED 5200") == found(q=KEPT[:8]) == found(conversation=KEPT) == 1
+    assert found(q="5200", tool="refund", since="1h") == 1
+    assert found(q="5200 lamp") == found(q="5200", until="1h") == found(conversation=GONE) == 0
+    assert found(q="5200", tool="email") == found(q="5200", differing=True) == 0
+    page.set_viewport_size({"width": 360, "height": 700})
+    page.goto("/comparisons?q=5200")
+    assert fits(page)
+    page.locator("#canary a").press("Enter")
+    expect(page.locator("main")).to_contain_text("Refunded.")
+
+
 def test_a_check_leads_to_its_examples(page, scene):
     start(scene)
     harm = CanaryCheck("write:refund", "5%", "harm", 0.2, 1, 200, 20, "1.5x", 1, examples=[KEPT])
