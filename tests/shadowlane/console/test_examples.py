@@ -2,6 +2,7 @@
 
 import json
 import time
+from dataclasses import replace
 
 import pytest
 from playwright.sync_api import expect
@@ -166,7 +167,9 @@ def test_a_score_leads_to_what_was_scored_though_nothing_was_compared(page, scen
 
     async def score(store):
         for id, answer in (("a", "It is **right**."), ("b", "It is wrong.")):
-            await JudgeSampler(store).offer(mirrored(id, f"Ask {id}"), run(answer=answer, id=id))
+            # A conversation is scored only once, and not before it is idle.
+            asked = replace(mirrored(id, f"Ask {id}"), conversation=None)
+            await JudgeSampler(store).offer(asked, run(answer=answer, id=id))
         await judge_due(store, 60)
 
     scene.with_store(score)
