@@ -8,6 +8,7 @@ import pytest
 from harness.desk_traffic import start_desk
 from shadow_core.capture import Captured
 from shadow_core.replay import Envelope
+from shadow_core.run import Run
 from shadow_core.traffic import Mirrored, Request, Response
 from shadow_store.config import AgentConfig, ServiceConfig
 from shadow_store.status import Spend
@@ -50,7 +51,8 @@ async def test_each_candidate_gets_a_control_that_reused_its_own_turns(desks, tm
         body = json.dumps({"order": order}).encode()
         request = Request("POST", "/chat", [("content-type", "application/json")], body)
         seen = Mirrored(order, 0, request, Response(200), 1)
-        run = await recorder.run(Captured(seen, None), Envelope(order, request), 30, Spend())
+        unrun = Captured(seen, Run(order))
+        run = await recorder.run(unrun, Envelope(order, request), 30, Spend())
         return Captured(seen, run)
 
     async def backtest(*versions):
