@@ -22,8 +22,9 @@ async def served_by_canary(link: Link, search: Search) -> list[ExampleHead]:
     for head in await examples.listed("canary"):
         if search.conversation and head.conversation not in keys:
             continue
-        example = await examples.get(head.id)
-        if example and await asyncio.to_thread(_matches, example, search):
+        if (example := await examples.get(head.id)) is None:
+            continue
+        if await asyncio.to_thread(_matches, example, search):
             found.append(head)
         if len(found) == _MOST:
             break
