@@ -45,10 +45,13 @@ _MAX_DEPTH = 8
 
 
 def read_response(run: Run, response: Response | None, path: str | None, limit: int) -> None:
-    """Fill in what the user received, unless the run's source has already given its answer."""
+    """Fill in what the user received, unless the run's source has already given its answer.
+
+    An answer that was read before is read again, since the rules or the `path` may have changed.
+    """
     if response is None:
         return
-    if run.answer is None:
+    if run.answer is None or run.received:
         run.answer = answer_of(run, response, path, limit)
         run.received = received_of(response, limit)
         run.told = _told(run, response, limit) if path is None else None

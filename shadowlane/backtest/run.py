@@ -19,7 +19,7 @@ from shadow_worker.agent_target import client_session
 from shadow_worker.door import Door
 from shadow_worker.model_runs import changes_the_prompt, tools_offered_in
 from shadow_worker.pauses import PauseIndex
-from shadow_worker.replaying import Lane, ReplayStep, Weighed
+from shadow_worker.replaying import Lane, ReplayStep, Weighed, complete
 from shadow_worker.targets import Skip
 from shadow_worker.tool_kinds import write_tools
 from shadowlane.backtest._examples import examples_of
@@ -256,6 +256,8 @@ class Backtest:
             capture = filed.capture()
         except RecordError as error:
             return Skip("newer_format" if isinstance(error, NewerFormatError) else "corrupt")
+        if capture.primary.received:  # read it again, as the replays' responses will be
+            complete(capture.primary, capture.mirrored.response, self._config)
         if self._config.kind == "model":
             self._offered.update(tools_offered_in(capture.mirrored.request, self._config))
         if self._control and self._control.watch.last and self._replays_as_recorded():

@@ -8,8 +8,9 @@ from xml.etree import ElementTree
 
 import pytest
 
-from harness.order_traffic import order_batch
+from harness.order_traffic import order_batch, order_capture
 from harness.processes import free_port, wait_for
+from shadow_store.archive import Batch, Filed
 from shadowlane.backtest.config import parse_budget
 from shadowlane.backtest.window import Window
 from tests.shadowlane.backtest.conftest import COMMAND
@@ -58,6 +59,17 @@ def test_a_good_candidate_passes_and_a_bad_one_stops_early(project):
     assert double["findings"][0]["key"] == "changed_effect:refund:amount"
     assert "A-" not in json.dumps(result)  # nothing of a user's
     assert result["said"].startswith("Estimate: up to 1,800 replays, 198,000 tokens, $")
+
+
+@slow
+def test_an_archived_answer_is_read_by_the_rules_of_the_day(project):
+    captures = [order_capture(number) for number in range(220)]
+    for each in captures:
+        each.primary.answer = '{"answer": "as other rules read it", "took": 17}'
+    project.configure().archive.add(Batch([*map(Filed.of, captures)]))
+    result = project.backtest("good", flags=["--html", "report.html"])
+    assert result["verdicts"] == ["pass"]
+    assert "other rules" not in (project.folder / "report.html").read_text()
 
 
 @slow
