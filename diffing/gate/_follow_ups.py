@@ -10,7 +10,7 @@ _SENT = "sent"
 _REMEDIES = {
     "no_place": "it must be a text in a JSON, form or plain body or the query, and reach the model",
     "no_memory": "the shadow's log says why",
-    "no_history": "if the agent keeps a history, declare it with dryrun.state",
+    "no_history": "if the agent keeps one, declare it with dryrun.state, and give the load a merge",
     "refused": "its comparisons show how; requests may be signed, or the model down",
     "failed": "its comparisons show how",
 }

@@ -14,6 +14,7 @@ _VERBS = re.compile(
     rf"a?(?:{_ADDS.pattern}|get|load|read|fetch|find|list|recall|retrieve|last|recent|all"
     r"|save|set|put|store|write|update|persist)(?:item)?|"
 )
+_SENDERS = {"role", "sender", "author", "speaker"}
 
 Arguments = Mapping[str, Any]
 
@@ -76,8 +77,10 @@ def merged(load: Arguments, loaded: Any, save: str, saved: Arguments) -> Any:
 
 def _message_like(last: Any, fields: dict[str, Any]) -> Any:
     """A message with these fields, of the same kind as the last one."""
-    if last is None or isinstance(last, dict):
-        return dict(fields) if last is None or fields.keys() <= last.keys() else None
+    if last is None:  # a question and its answer may be loaded as one row, or as two messages
+        return dict(fields) if _SENDERS & fields.keys() else None
+    if isinstance(last, dict):
+        return dict(fields) if fields.keys() <= last.keys() else None
     if not all(hasattr(last, name) for name in fields):
         return None
     if hasattr(last, "model_copy"):

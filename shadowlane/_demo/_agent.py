@@ -81,8 +81,8 @@ def history(conversation_id: str) -> list[dict[str, Any]]:
 
 
 @dryrun.state.save
-def remember(conversation_id: str, message: str, answer: str) -> None:
-    rows = [(conversation_id, "user", message), (conversation_id, "assistant", answer)]
+def remember(conversation_id: str, messages: list[dict[str, Any]]) -> None:
+    rows = [(conversation_id, each["role"], each["content"]) for each in messages]
     with shop.writing("remember", conversation_id) as db:
         db.executemany("INSERT INTO messages VALUES (?,?,?)", rows)
 
@@ -135,7 +135,7 @@ async def chat(
     system, user = {"role": "system", "content": PROMPT}, {"role": "user", "content": message}
     text = await answer([system, *earlier, user])
     if x_conversation_id:
-        remember(x_conversation_id, message, text)
+        remember(x_conversation_id, [user, {"role": "assistant", "content": text}])
     return {"answer": text}
 
 

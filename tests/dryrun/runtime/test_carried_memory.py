@@ -135,6 +135,22 @@ def test_a_shadow_goes_on_from_its_own_saves_and_changes_nothing(lane, way, befo
     assert stored == real
 
 
+def test_a_save_of_an_unknown_form_invents_no_message(lane):
+    @dryrun.state.load
+    def history(key) -> list[dict]:
+        return []
+
+    @dryrun.state.save
+    def remember(key, message, answer): ...
+
+    def chat():
+        earlier = history("c")
+        remember("c", "Refund it", "Shall I?")
+        return earlier
+
+    assert go_on(lane, lane.primary(chat), chat, chat) == []
+
+
 def test_what_the_first_request_only_saved_is_loaded_by_the_next(lane):
     @dryrun.state.save
     def save_pending(key, state): ...
