@@ -24,7 +24,7 @@ _TESTED_FROM = 6  # conversations; fewer could prove nothing
 _NEW_WORD, _ONE_SIDED_WORD = 2, 4  # sightings, where the control has no such word
 _TIMES_THE_CONTROL = 3  # and so many more for each sighting of the control's commonest
 _PER_CONTROL = 4  # more sightings of a signal, for each of the control's
-_STEADY_SIGHTINGS = 2  # of a grave signal, where the control keeps to the primary's words
+_STEADY_SIGHTINGS = 2  # of a grave signal that a control with the primary's words never shows
 _MOST_WORD_THEMES = {SAYS: 3, OMITS: 1}
 _MOST_QUOTED = 8  # words in a phrase
 
@@ -117,7 +117,8 @@ def _signal_themes(tally: AnswerTally, is_early: bool, is_steady: bool) -> Itera
     for family, signal in _SIGNALS.items():
         for name in sorted(n for n in tally.signals if family in (n, n.partition(":")[0])):
             seen = tally.signals[name]
-            enough = _STEADY_SIGHTINGS if is_steady and signal.grave else signal.sightings
+            is_rare = is_steady and signal.grave and not seen.control
+            enough = _STEADY_SIGHTINGS if is_rare else signal.sightings
             is_one_sided = enough is not None and seen.more >= enough + _PER_CONTROL * seen.fewer
             is_one_sided |= name == "differs" and not seen.control
             if _is_shown(seen, _SIGNAL_ALPHA) or (is_one_sided and not is_early):

@@ -103,6 +103,14 @@ def test_one_sighting_holds_where_the_control_never_differs_and_an_accept_releas
     assert gate.verdict({"answers"}).verdict == "pass"
 
 
+def test_two_sightings_hold_only_if_the_control_never_shows_the_like():
+    yes, no = "We can refund it.", "We cannot refund it."
+    usual = [(yes, yes, yes), (no, no, no)] * 150 + [(yes, no, yes)] * 2
+    shared = [(yes, no, no)] * 20
+    assert gate_on(usual).verdict().verdict == "wait"
+    assert gate_on(usual + shared).verdict().verdict == "pass"
+
+
 def test_a_timestamp_that_always_differs_hides_no_wrong_price():
     rng, calls = random.Random(0), [Call("get_order", result={"total": 20})]
 
