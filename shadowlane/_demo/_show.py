@@ -111,15 +111,15 @@ class Shoppers(ThreadPoolExecutor):
         self._stage = stage
         self._hub = HubClient(stage.url("hub"))
         self._gateway = httpx.Client(base_url=stage.url("gateway"), timeout=300, trust_env=False)
-        self._rng = random.Random()
         self._printed = 0.0
         self.sent = 0  # conversations
 
     def send(self, conversations: int) -> None:
         self._stage.check_running()
+        customers = map(random.Random, range(self.sent, self.sent + conversations))
         self.sent += conversations
         try:
-            list(self.map(lambda _: talk(self._gateway, self._rng), range(conversations)))
+            list(self.map(lambda customer: talk(self._gateway, customer), customers))
         except httpx.HTTPError as error:
             raise ShadowlaneError(
                 f"the demo's agent failed ({type(error).__name__}); if you named a model, check "

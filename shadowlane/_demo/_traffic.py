@@ -4,7 +4,6 @@ import contextlib
 import random
 import sys
 import time
-import uuid
 
 import httpx
 
@@ -28,7 +27,7 @@ def conversation(rng: random.Random) -> list[str]:
 
 
 def talk(client: httpx.Client, rng: random.Random) -> None:
-    headers = {"x-conversation-id": uuid.uuid4().hex}
+    headers = {"x-conversation-id": rng.randbytes(16).hex()}
     for message in conversation(rng):
         client.post("/chat", json={"message": message}, headers=headers).raise_for_status()
 
