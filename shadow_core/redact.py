@@ -7,8 +7,6 @@ import re
 import sys
 from collections.abc import Iterable
 
-import pydantic_core
-
 from shadow_core.markup import with_elements, with_parts
 from shadow_core.record import Json
 from shadow_core.secret_names import (
@@ -226,6 +224,8 @@ def _unsigned(parameter: re.Match[str]) -> str:
 
 def _json(value: Json) -> str:
     """As ASCII, which is several times faster to search, and is all that a built-in hint holds."""
+    import pydantic_core  # late, since the wall's launcher has only the standard library
+
     try:
         return pydantic_core.to_json(value).translate(_ASCII_ONLY).decode()
     except ValueError:  # half a surrogate pair, or not JSON
