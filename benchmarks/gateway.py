@@ -253,6 +253,7 @@ def rollback(processes, rounds):
             delays.append(delay)
         for load in loads:
             load.result()
+    wait_for(lambda: not any(gateway.metric("in_flight_requests") for gateway in gateways))
     served = sum(gateway.metric("requests_total") for gateway in gateways)
     wait_for(lambda: gateways[0].ledger().seen >= served)
     seen = gateways[0].ledger().seen
