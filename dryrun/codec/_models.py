@@ -127,8 +127,10 @@ class Detacher:
         stored = attributes_of(value)
         if not is_model(cls) and not names <= stored.keys():  # a descriptor gives the rest
             return self._withheld(value)
-        safe = {k: self.detached(v) if k in names else v for k, v in stored.items()}
         extra = extra_of(value) if is_model(cls) else None
+        if not extra and _SCALARS.issuperset(map(type, stored.values())):
+            return value
+        safe = {k: self.detached(v) if k in names else v for k, v in stored.items()}
         safe_extra = self.detached(extra)
         if safe_extra is extra and _same(stored.values(), safe.values()):
             return value

@@ -1,12 +1,11 @@
 """What holds for the whole process: its settings, its tools and its counters."""
 
-import contextlib
 import functools
 import logging
 import os
 import threading
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, fields
 from typing import Any
 
@@ -170,12 +169,26 @@ class Process:
         if self.count(f"own_faults_{where}") == 1:
             log.warning("dryrun failed in %s; the agent is unaffected", where, exc_info=True)
 
-    @contextlib.contextmanager
-    def guard(self, where: str) -> Iterator[None]:
-        try:
-            yield
-        except Exception:
-            self.fault(where)
+    def guard(self, where: str) -> "_Guard":
+        """An exception inside is counted as a fault, and goes no further."""
+        return _Guard(self, where)
+
+
+class _Guard:
+    # A class, since each turn enters several and a generator costs three times as much.
+    __slots__ = ("_process", "_where")
+
+    def __init__(self, process: Process, where: str) -> None:
+        self._process, self._where = process, where
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> bool:
+        if not isinstance(error, Exception):
+            return False
+        self._process.fault(self._where)
+        return True
 
 
 process = Process()

@@ -17,7 +17,7 @@ from shadow_core.replay import ToolPolicy
 from shadow_core.run import MAX_OFFERED, AskedCall, Cover, Turn, agreed_kind
 from shadow_core.wire import ModelCall, offered_tools
 from shadow_core.wire.shapes import objects
-from shadow_core.wire.tool_results import messages_of, tool_results
+from shadow_core.wire.tool_results import ReturnedResult, messages_of, tool_results
 
 _MAX_NAMES = 5000
 _OWN_TYPES = (None, "function", "custom", "namespace")  # a tool of any other is the provider's
@@ -65,6 +65,7 @@ def _cover_of(name: str) -> Cover | None:
 class _Request:
     turn: Turn
     body: dict[str, Any]
+    results: list[ReturnedResult]
     inside_write: bool  # so no shadow process makes it, and its calls are part of that write
 
 
@@ -77,15 +78,18 @@ class Coverage:
         self._open: list[_Request] = []  # whose asks are not all answered yet
 
     def note_request(self, turn: Turn, call: ModelCall) -> None:
-        run, offered = self._run, offered_tools(call.body)
+        run = self._run
+        is_known = any(each.body is call.earlier for each in self._open)
+        offered = [] if is_known else offered_tools(call.body)
         run.offered = list(dict.fromkeys([*run.offered, *offered]))[:MAX_OFFERED]
+        latest = _Request(turn, call.body, [*tool_results(call.body)], _is_inside_a_write())
         waiting = self._recorder.part(_Waiting).calls
         for request in self._open:
             for asked in request.turn.asked:
                 if not (asked.answered or (asked.tool, asked.arguments) in waiting):
-                    asked.answered = _answers(call.body, asked, request.body)
+                    asked.answered = _answers(latest, asked, request)
         self._open = [each for each in self._open if not _is_settled(each.turn)]
-        self._open.append(_Request(turn, call.body, _is_inside_a_write()))
+        self._open.append(latest)
         if self._known and self._known.may_offer is not None:
             tools = objects(call.body.get("tools"))
             hosted = [each.get("name") for each in tools if each.get("type") not in _OWN_TYPES]
@@ -133,13 +137,13 @@ def _is_settled(turn: Turn) -> bool:
     return is_over and all(asked.answered for asked in turn.asked)
 
 
-def _answers(later: dict[str, Any], asked: AskedCall, earlier: dict[str, Any]) -> bool:
+def _answers(later: _Request, asked: AskedCall, earlier: _Request) -> bool:
     """Whether the later request tells the model what came of its call in the earlier one."""
 
-    def results(body: dict[str, Any]) -> list[Any]:
+    def results(request: _Request) -> list[ReturnedResult]:
         return [
             each
-            for each in tool_results(body)
+            for each in request.results
             if (each.id == asked.id if each.id and asked.id else each.tool in ("", asked.tool))
         ]
 
@@ -147,7 +151,7 @@ def _answers(later: dict[str, Any], asked: AskedCall, earlier: dict[str, Any]) -
     if (now := results(later)) and now != results(earlier):
         return True
     # A loop of its own may hand the result back in any form, such as the user's words.
-    return asked.cover != "adapter" and _goes_on_from(later, earlier)
+    return asked.cover != "adapter" and _goes_on_from(later.body, earlier.body)
 
 
 def _goes_on_from(later: dict[str, Any], earlier: dict[str, Any]) -> bool:

@@ -5,6 +5,7 @@ from shadow_core.wire._event_stream import (
     EventStreamDecoder,
     as_event_stream,
 )
+from shadow_core.wire._growing import GrowingRequests as GrowingRequests
 from shadow_core.wire._hosted import hosted_writes, without_storing
 from shadow_core.wire._opening import conversation_lines as conversation_lines
 from shadow_core.wire._reader import MAX_BYTES, TurnReader, read_turn

@@ -1,7 +1,8 @@
 """Which requests are model calls, and what they ask."""
 
+import functools
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 from urllib.parse import unquote
 
@@ -78,8 +79,12 @@ class ModelCall:
     model_in_path: bool = False
     # Bedrock streams in Amazon's binary form, in which InvokeModel wraps the model's own events.
     event_stream: Literal["converse", "invoke"] | None = None
+    # Where the body is known to be an earlier one with more messages: that one, and those.
+    earlier: dict[str, Any] | None = field(default=None, compare=False, repr=False)
+    added: list[Any] = field(default_factory=list, compare=False, repr=False)
 
 
+@functools.lru_cache(maxsize=128)
 def is_model_path(target: str) -> bool:
     """A cheap first test, which spares reading the body of any other request."""
     path = _path(target)

@@ -38,11 +38,11 @@ from shadow_core.wire import (
     EVENT_STREAM,
     MAX_BYTES,
     EventStreamDecoder,
+    GrowingRequests,
     ModelCall,
     TurnReader,
     as_event_stream,
     conversation_lines,
-    model_call,
     system_prompt,
 )
 from shadow_core.wire.tool_results import last_results
@@ -121,8 +121,9 @@ def _is_recording() -> bool:
 
 def find_exchange(to: Destination, body: bytes) -> "ModelExchange | None":
     """The exchange that a POST begins, if it is a model call."""
-    parts = urlsplit(to.url)
-    call = model_call("POST", parts.path, body)
+    parts, recorder = urlsplit(to.url), current()
+    requests = recorder.part(_ModelCalls).requests if recorder else GrowingRequests()
+    call = requests.read(parts.path, body)
     if call is None:
         return None
     if save := current_save.get():
@@ -149,6 +150,7 @@ class _ModelCalls:
     def __init__(self, recorder: Recorder) -> None:
         self.failed: dict[int, Turn] = {}  # by the hash of the request, which a retry repeats
         self.ids = _ProviderIds()
+        self.requests = GrowingRequests()
         self.coverage = Coverage(recorder)
 
 
@@ -255,7 +257,7 @@ class ModelExchange:
             return
         with process.guard("model request"):
             calls = self._recorder.part(_ModelCalls)
-            failed = calls.failed.pop(hash(self._request.body), None)
+            failed = calls.failed.pop(hash(self._request.body), None) if calls.failed else None
             if failed is not None and failed.retries < _MAX_RETRIES:
                 self._turn, self._retries = failed, failed.retries + 1
                 failed.seconds = None
@@ -264,9 +266,9 @@ class ModelExchange:
                 with self._recorder.lock:
                     if not self._recorder.closed:
                         calls.coverage.note_request(self._turn, self._call)
-            if text := system_prompt(self._call.api, self._call.body):
-                self._recorder.note_system_prompt(text)
             run = self._recorder.run
+            if run.system_prompt is None:
+                self._recorder.note_system_prompt(system_prompt(self._call.api, self._call.body))
             # Several may be the first, if they are made at once. Their order is then chance.
             if not self._recorder.closed and all(turn.seconds is None for turn in run.turns):
                 lines = conversation_lines(self._call.body)

@@ -104,6 +104,7 @@ class RequestLog:
         self._messages: dict[str, int] = {}
         # A request mostly repeats the last one, and comparing is far cheaper than digesting.
         self._last: list[tuple[Json, int]] = []
+        self._last_body: Json = None
         self._way: _Way | None = None
 
     def add(self, turn: Turn, call: ModelCall, to: Destination, size: int) -> SentRequest | None:
@@ -117,10 +118,15 @@ class RequestLog:
                 return None
             if index in self._by_turn:  # another attempt at it
                 return self._by_turn[index]
-            parts, way = split_request(call), self._way_to(to)
-            if not self._reserve(_ENTRY_BYTES + _INDEX_BYTES * len(parts.messages) + way.size):
+            last_way, way = self._way, self._way_to(to)
+            goes_on = self._last and call.earlier is self._last_body and way is last_way
+            parts = None if goes_on and call.earlier else split_request(call)
+            given = parts.messages if parts else [each for each, _ in self._last] + call.added
+            self._last_body = None
+            if not self._reserve(_ENTRY_BYTES + _INDEX_BYTES * len(given) + way.size):
                 return None
-            setup, messages = self._setup(call, way.endpoint, parts), self._indices(parts.messages)
+            setup = self._setup(call, way.endpoint, parts) if parts else requests.sent[-1].setup
+            messages, self._last_body = self._indices(given), call.body
             digests = [
                 requests.setups[setup].digest,
                 *(requests.messages[i].digest for i in messages),
@@ -144,13 +150,15 @@ class RequestLog:
     def keep_response(self, sent: SentRequest, response: Response, body: bytearray) -> None:
         if not self._is_small_enough(len(body)):
             return
-        deflated = zlib.compress(body, 1)  # a stream repeats itself in every event
+        # A stream repeats itself in every event. Clearing zlib's usual tables would take longer.
+        deflater = zlib.compressobj(1, wbits=12, memLevel=4)
+        deflated = deflater.compress(body) + deflater.flush()
         headers = [
             (name, value)
             for name, value in response.headers
             if name not in _NOT_KEPT and not looks_secret(value)
         ]
-        size = len(deflated) * 4 // 3 + len(as_text(headers))
+        size = len(deflated) * 4 // 3 + sum(len(name) + len(value) + 8 for name, value in headers)
         with self._recorder.lock:
             if not self._recorder.closed and self._reserve(size):
                 sent.response, sent.headers = deflated, headers
