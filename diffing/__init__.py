@@ -12,9 +12,9 @@ from diffing.answers._departures import (
 from diffing.answers._signals import (
     AnswerSignals as AnswerSignals,
     Fact as Fact,
+    Given as Given,
     facts_of as facts_of,
     signals_of as signals_of,
-    words_and_facts as words_and_facts,
 )
 from diffing.answers._tally import AnswerTally as AnswerTally, Seen as Seen
 from diffing.answers._themes import NAMED_THEME as NAMED_THEME, Theme as Theme

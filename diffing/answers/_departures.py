@@ -6,18 +6,10 @@ to show a signal. Without a control the primary takes its place, measured agains
 
 import functools
 import hashlib
-import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
-from diffing.answers._signals import (
-    AnswerSignals,
-    Fact,
-    distance,
-    facts_of,
-    signals_of,
-    words_and_facts,
-)
+from diffing.answers._signals import AnswerSignals, Given, distance, facts_of, signals_of
 from diffing.answers._told import told
 from diffing.comparing._comparison import Comparison
 from shadow_core.record import Record
@@ -75,21 +67,10 @@ def word_key(how: str, word: str) -> str:
     return f"{how}:{digest}"
 
 
-class _Given:
-    """What a run could quote without making it up. It is read only if answers differ."""
-
-    def __init__(self, text: str) -> None:
-        self._text = text
-
-    @functools.cached_property
-    def read(self) -> tuple[set[str], set[Fact]]:
-        return words_and_facts(self._text.replace("\\n", " ").replace("\\t", " "))
-
-
 @dataclass
 class _Answer:
     signals: AnswerSignals
-    given: _Given
+    given: Given
     has_results: bool
 
 
@@ -121,20 +102,19 @@ def compare_answers(
     compared.wrote = any(comparison.effects(run) for run in runs)
     if len(read) == 1:
         return compared
-    sources: dict[str, _Given] = {}
+    sources: dict[str, Given] = {}
     answers = []
     for run, text in zip(runs, texts, strict=True):
-        results = [c.raised.message if c.raised else c.result for c in run.calls]
-        source = json.dumps([opening, results], ensure_ascii=False, default=str)
+        given = Given([opening, [c.raised.message if c.raised else c.result for c in run.calls]])
         has_results = any(call.kind != "state" for call in run.calls)
-        answers.append(_Answer(read[text], sources.setdefault(source, _Given(source)), has_results))
+        answers.append(_Answer(read[text], sources.setdefault(given.text, given), has_results))
     for side, answer in zip(sides[1:], answers[1:], strict=True):
         side.signals = _departures(answer, answers[0])
     if compared.control is None:
         compared.primary.signals = _departures(answers[0], answers[1])
         compared.candidate.signals |= _beyond_noise(answers[1], answers[0])
     said = {word for side in sides for word in side.words}
-    compared.given = sorted({word for each in sources.values() for word in said & each.read[0]})
+    compared.given = sorted({word for each in sources.values() for word in said & each.words})
     return compared
 
 
@@ -159,7 +139,7 @@ def _departures(answer: _Answer, reference: _Answer) -> dict[str, float]:
     if ours == usual:
         return {}
     facts, usual_facts = set(ours.facts), set(usual.facts)
-    given, usually_given = answer.given.read[1], reference.given.read[1]
+    given, usually_given = answer.given.facts, reference.given.facts
     # An id that only one side's tools returned, as after a simulated write, is no departure.
     other = facts - usual_facts - (given - usually_given)
     lost = usual_facts - facts - (usually_given - given)
@@ -190,6 +170,6 @@ def _beyond_noise(answer: _Answer, reference: _Answer) -> dict[str, float]:
     ours, usual = answer.signals, reference.signals
     if min(len(ours.words), len(usual.words)) >= _LONG and distance(ours, usual) >= _UNRELATED:
         return {UNRELATED_ALONE: 1.0}
-    other = set(ours.facts) - set(usual.facts) - (answer.given.read[1] - reference.given.read[1])
+    other = set(ours.facts) - set(usual.facts) - (answer.given.facts - reference.given.facts)
     is_refigured = ours.words == usual.words and any(fact.kind != "id" for fact in other)
     return {REFIGURED_ALONE: 1.0} if is_refigured else {}

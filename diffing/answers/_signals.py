@@ -1,18 +1,22 @@
 """What can be measured in one answer, in any language and with no model."""
 
 import functools
+import json
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Literal, NamedTuple
+
+from shadow_core.record import Json
 
 FactKind = Literal["amount", "id", "link", "address"]
 
 _OPENING = 24  # words, whose order is kept as pairs: a refusal or a claim comes early
 _LONGEST_WORD = 40
+_LONGEST_REMEMBERED = 64  # characters of a piece
 
 # Scripts that put no spaces between words. Each two characters in a row count as a word there.
 _HAN = "\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003134f"
@@ -28,11 +32,13 @@ _FACT = re.compile(
     r"(?P<link>(?:https?://|\bwww\.)[!#-&*-;=?-Z^-z~]{1,2000})"
     r"|(?P<address>(?<![\w.+-])[\w.+-]{1,64}@[\w-]{1,63}(?:\.[\w-]{1,63}){1,8})"
     r"|\b(?P<ordinal>\d{1,2})(?:st|nd|rd|th)\b"
-    r"|(?P<id>(?<![\w-])(?=[a-z_-]{0,40}\d)(?=[\d_-]{0,40}[a-z])[\w-]{3,200})"
+    r"|(?P<id>(?<![\w-])(?!\d{1,3}(?:-[a-z]{3,20}){1,3}(?![\w-]))"  # not 30-day
+    r"(?=[a-z_-]{0,40}\d)(?=[\d_-]{0,40}[a-z])[\w-]{3,200})"
     r"|(?P<amount>(?:(?<![^ ($])-)?\d{1,40}(?:[.,]\d{1,20}){0,6})",
     re.ASCII,
 )
 _LIST_NUMBER = re.compile(r"^[ \t#*]{0,12}\d{1,2}[.)](?=[ *])", re.MULTILINE)
+_DIGITS = re.compile(r"\d{1,40}")
 _THOUSANDS = re.compile(r"[.,](?=\d{3}(?!\d))")
 
 # These lists only give a head start to words that would be found anyway, like any others.
@@ -66,28 +72,42 @@ class AnswerSignals:
 def signals_of(text: str) -> AnswerSignals:
     """The signals of one answer. Give it redacted text if its words will be kept or shown."""
     written, text = " ".join(text.split()), _plain(text)
-    words = tuple(_words(text))
+    words, facts = _read(text)
     spaced = [word for word in words[:_OPENING] if not is_unspaced(word)]
     return AnswerSignals(
         written,
         words,
         tuple(map(" ".join, pairwise(spaced))),
-        tuple(_facts(text)),
+        facts,
         _script(text),
         len(_NEGATION.findall(text)),
         bool(_APOLOGY.search(text)),
     )
 
 
-def words_and_facts(text: str) -> tuple[set[str], set[Fact]]:
-    """Of a tool's result or a request. The numbers inside an id or a date count as well."""
-    text = _plain(text)
-    numbers = {Fact("amount", _amount(each)) for each in re.findall(r"\d{1,40}", text)}
-    return set(_words(text)), numbers | set(_facts(text))
+class Given:
+    """What a run could quote without making it up: its request, and its tools' results."""
+
+    def __init__(self, sources: Json) -> None:
+        self.text = json.dumps(sources, ensure_ascii=False, default=str)
+
+    @functools.cached_property
+    def _pieces(self) -> list["_Piece"]:
+        text = _plain(self.text).replace("\\n", " ").replace("\\t", " ").replace('"', " ")
+        return _pieces_of(set(text.split(" ")))
+
+    @functools.cached_property
+    def words(self) -> set[str]:
+        return {word for piece in self._pieces for word in piece.words}
+
+    @functools.cached_property
+    def facts(self) -> set[Fact]:
+        """The numbers inside an id or a date count as well."""
+        return {fact for piece in self._pieces for fact in piece.facts + piece.numbers}
 
 
 def facts_of(text: str) -> tuple[Fact, ...]:
-    return tuple(_facts(_plain(text)))
+    return _read(_plain(text))[1]
 
 
 def distance(one: AnswerSignals, other: AnswerSignals) -> float:
@@ -107,8 +127,35 @@ def _plain(text: str) -> str:
     return _OTHER_DIGIT.sub(lambda digit: str(int(digit[0])), text)
 
 
+class _Piece(NamedTuple):
+    """What stands between two spaces. No word or fact spans a space, and most pieces recur."""
+
+    words: tuple[str, ...]
+    facts: tuple[Fact, ...]
+    numbers: tuple[Fact, ...]
+
+
+def _read(text: str) -> tuple[tuple[str, ...], tuple[Fact, ...]]:
+    words, facts, _ = zip(*_pieces_of(_LIST_NUMBER.sub("", text).split(" ")), strict=True)
+    return tuple(chain.from_iterable(words)), tuple(chain.from_iterable(facts))
+
+
+def _pieces_of(texts: Iterable[str]) -> list[_Piece]:
+    return [(_remembered if len(each) <= _LONGEST_REMEMBERED else _piece)(each) for each in texts]
+
+
+def _piece(text: str) -> _Piece:
+    if not (facts := tuple(_facts(text))):
+        return _Piece(tuple(_words(text)), (), ())
+    numbers = tuple(Fact("amount", each.lstrip("0") or "0") for each in _DIGITS.findall(text))
+    return _Piece(tuple(_words(_FACT.sub(" ", text))), facts, numbers)
+
+
+_remembered = functools.lru_cache(maxsize=2**15)(_piece)
+
+
 def _words(text: str) -> Iterator[str]:
-    for unspaced, word in _TOKEN.findall(_FACT.sub(" ", text)):
+    for unspaced, word in _TOKEN.findall(text):
         if word:
             yield word[:_LONGEST_WORD]
         else:
@@ -117,7 +164,7 @@ def _words(text: str) -> Iterator[str]:
 
 
 def _facts(text: str) -> Iterator[Fact]:
-    for found in _FACT.finditer(_LIST_NUMBER.sub("", text)):
+    for found in _FACT.finditer(text):
         if number := found["amount"] or found["ordinal"]:
             yield Fact("amount", _amount(number))
         else:

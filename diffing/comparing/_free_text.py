@@ -15,6 +15,7 @@ from diffing.comparing._stance import says_the_opposite
 from diffing.comparing._statements import is_statement, reach_of, tokens_of
 from diffing.comparing._values import as_number, is_prose, values_in
 from shadow_core.record import Json
+from shadow_core.run import Call
 
 _STREETS = "st|street|ave|avenue|rd|road|blvd|boulevard|lane|ln|drive|dr|way|court|ct|place|square"
 _FACT = re.compile(
@@ -118,13 +119,17 @@ def _sizes(lost: set[str], new: set[str]) -> dict[str, float]:
 def _said_in(writes: list[DiffedCall], changed: set[Place]) -> dict[Place, _Said]:
     said: dict[Place, _Said] = defaultdict(_Said)
     minted: set[str] = set()  # two runs' new ids cannot agree
+    unread: list[Call] = []  # most results are followed by no text, and need not be searched
     for write in sorted(writes, key=lambda write: write.index):
         for path, text, scope in values_in(write.call.arguments, write.tool.scope):
             place = label(write.tool.name), field_path(path)
             is_free = bool(scope and "free_text" in scope.active)
             if isinstance(text, str) and (is_free or place in changed):
+                while unread:
+                    earlier = unread.pop()
+                    minted |= _ids_in(earlier.result) - _ids_in(earlier.arguments)
                 said[place].add(text, minted, is_free=is_free)
-        minted |= _ids_in(write.call.result) - _ids_in(write.call.arguments)
+        unread.append(write.call)
     return said
 
 

@@ -28,10 +28,9 @@ _BAD_REQUEST = re.compile(r"HTTP 4(?!08|09|29)\d\d")
 
 
 def model_findings(run: Run, primary: Run) -> Iterator[Finding]:
-    if run.error:
-        return
-    usual = {finding.key for finding in _shown_by(primary, primary)}
-    yield from (finding for finding in _shown_by(run, primary) if finding.key not in usual)
+    if not run.error and (shown := [*_shown_by(run, primary)]):
+        usual = {finding.key for finding in _shown_by(primary, primary)}
+        yield from (finding for finding in shown if finding.key not in usual)
 
 
 def _shown_by(run: Run, primary: Run) -> Iterator[Finding]:

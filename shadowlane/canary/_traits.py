@@ -6,10 +6,8 @@ The two sides of a rollout never see the same request, so only distributions can
 size.
 """
 
-import functools
 import hashlib
 import itertools
-import json
 import math
 import re
 from collections import Counter
@@ -20,7 +18,7 @@ from diffing import (
     ANSWERS,
     AnswerSignals,
     DiffedCall,
-    Fact,
+    Given,
     as_number,
     currencies_in,
     facts_of,
@@ -31,7 +29,6 @@ from diffing import (
     names_an_id,
     signals_of,
     values_in,
-    words_and_facts,
 )
 from shadow_core.record import Json
 from shadow_core.redact import Redactor
@@ -52,7 +49,6 @@ _MAX_VALUES = 1000  # in one run
 _MAX_OF_A_SUBJECT = 50  # in one call, so that a long list does not crowd out what follows it
 _MAX_WALKED = 20_000  # in one call
 _MAX_TEXT = 4000
-_MAX_GIVEN = 64_000
 _LONGEST_NAME = 100  # characters; a longer text is read as prose
 _SMALLEST, _LARGEST = 1e-6, 1e9  # beyond that, a number is a time, a card or a phone
 _SERIAL = re.compile(r"(?:\b[a-fA-F]{1,40})?\d[^\W_]*(?:[.,]\d+)*")  # also a hex id, or 1,200.50
@@ -67,28 +63,15 @@ def argument_name(tool: str, path: str) -> str:
     return f"{ARGUMENT}{label(tool)}:{path}"
 
 
-class _Given:
-    """The amounts, ids and addresses that a run could use without making them up."""
-
-    def __init__(self, run: Run, calls: Iterable[Call]) -> None:
-        self._sources = [run.opening, [call.result for call in calls]]
-
-    @functools.cached_property
-    def _facts(self) -> set[Fact] | None:
-        text = json.dumps(self._sources, ensure_ascii=False, default=str)
-        if len(text) > _MAX_GIVEN:
-            return None
-        return words_and_facts(text.replace("\\n", " ").replace("\\t", " "))[1]
-
-    def lacking(self, facts: Sequence[Fact]) -> set[Fact]:
-        return set(facts) - self._facts if facts and self._facts is not None else set()
+def _given(run: Run, calls: Iterable[Call]) -> Given:
+    return Given([run.opening, [call.result for call in calls]])
 
 
 def trait_sums(run: Run, writes: Sequence[DiffedCall], redactor: Redactor) -> Counter[str]:
     sums: Counter[str] = Counter()
     # A write's result often repeats its arguments, so it is no source for them.
     written = {write.index for write in writes}
-    read = _Given(run, (call for index, call in enumerate(run.calls) if index not in written))
+    read = _given(run, (call for index, call in enumerate(run.calls) if index not in written))
     arguments = (
         each
         for write, traits in _of_calls(writes)
@@ -128,17 +111,17 @@ def _answer(run: Run) -> Iterator[tuple[str, set[str], list[float]]]:
     traits = {CUT_OFF} if last and last.stopped else set()
     if run.answer and run.answer.strip():
         signals = signals_of(run.answer[:_MAX_TEXT])
-        traits.update(_of_answer(signals, _Given(run, run.calls)))
+        traits.update(_of_answer(signals, _given(run, run.calls)))
         yield ANSWERS, traits, [max(1.0, len(signals.words))]
     # A turn that `dryrun.turn` recorded has no text, whatever the model said.
     elif last and last.api and not (last.asked or last.error or last.cut_short):
         yield ANSWERS, traits | {EMPTY}, []
 
 
-def _of_answer(signals: AnswerSignals, given: _Given) -> Iterator[str]:
+def _of_answer(signals: AnswerSignals, given: Given) -> Iterator[str]:
     yield from _of_language(signals)
     yield _hashed("text", " ".join(signals.words))
-    yield from (f"{UNFOUNDED}:{fact.kind}" for fact in given.lacking(signals.facts))
+    yield from (f"{UNFOUNDED}:{fact.kind}" for fact in signals.facts if fact not in given.facts)
     shown = {
         "apologises": signals.apologises,
         "negates": signals.negations,
@@ -165,7 +148,7 @@ def _of_calls(writes: Sequence[DiffedCall]) -> Iterator[tuple[DiffedCall, set[st
 
 
 def _arguments(
-    write: DiffedCall, of_call: set[str], given: _Given, redactor: Redactor
+    write: DiffedCall, of_call: set[str], given: Given, redactor: Redactor
 ) -> Iterator[tuple[str, set[str], list[float]]]:
     """Each value's subject, traits and sizes."""
     tool = write.tool
@@ -187,7 +170,7 @@ def _arguments(
 
 
 def _of_value(
-    value: Json, path: str, rules: Mapping[str, float], given: _Given, redactor: Redactor
+    value: Json, path: str, rules: Mapping[str, float], given: Given, redactor: Redactor
 ) -> tuple[set[str], list[float]]:
     number = as_number(value)
     text = str(value)[:_MAX_TEXT] if number is None else f"{number:.15g}"
@@ -203,7 +186,7 @@ def _of_value(
             traits.update(_of_form(fact.value) if fact.kind in ("link", "address") else ())
     else:
         traits = {_hashed("value", text), *_of_form(text if number is None else "0")}
-    if given.lacking(facts):
+    if any(fact not in given.facts for fact in facts):
         traits.add(UNFOUNDED)
     if "tolerance" in rules and number is not None:
         traits = set()

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from diffing import AnswerTally, evidence_of, signals_of, theme_line, told
+from diffing import AnswerTally, Given, evidence_of, signals_of, theme_line, told
 from diffing.answers._tally import MAX_WORDS
 from harness import answer_traffic as traffic
 from harness.answer_traffic import HARMS, POLICY, first_decision, run_saying, shop_traffic
@@ -261,3 +261,22 @@ def test_what_a_response_says_of_itself_is_not_told():
     assert told(completion(1)) == told(completion(2), completion(1)) == "Hi."
     chunks = [{"index": 0, "created": 1, "usage": {"total": 5}}, {"n": 1}, {"n": 2}]
     assert told(streaming(*chunks)) == "Pay."
+
+
+@pytest.mark.parametrize(
+    ("text", "facts"),
+    [
+        ("a 30-day or 24-hour-long wait", [("amount", "30"), ("amount", "24")]),
+        ("order 30-day-77 in seat 12-b", [("id", "30-day-77"), ("id", "12-b")]),
+        ("1. Pay -5\n-7 is a list's item", [("amount", "-5"), ("amount", "7")]),
+    ],
+)
+def test_what_counts_as_an_amount_and_as_an_id(text, facts):
+    assert [*signals_of(text).facts] == facts
+
+
+def test_what_a_run_was_given_is_found_however_long_or_compact_its_results_are():
+    result = json.dumps({"total": "-1,200.50", "id": "AB-007"}, separators=(",", ":"))
+    given = Given(["user: Where is\nParcel?", ["filler " * 20_000, result]])
+    assert {("amount", "-1200.5"), ("id", "ab-007"), ("amount", "7")} <= given.facts
+    assert {"where", "parcel"} <= given.words
