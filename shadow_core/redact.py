@@ -9,6 +9,7 @@ from collections.abc import Iterable
 
 from shadow_core.markup import with_elements, with_parts
 from shadow_core.record import Json
+from shadow_core.searching import as_ascii, ascii_search
 from shadow_core.secret_names import (
     is_pair,
     is_secret_field,
@@ -42,12 +43,11 @@ _SECRETS = [
         (("PRIVATE KEY",), r"-----BEGIN [A-Z ]*PRIVATE KEY-----[^-]*(?:-----END [A-Z ]*-----)?"),
     ]
 ]
+_ANY_HINT = "|".join(hint for hints, _ in _SECRETS for hint in hints)
 _AT_SIGN = re.compile("@|%40")
 _LONGEST_MAILBOX, _LONGEST_DOMAIN = 64, 255
 _EMAIL = re.compile(r"[\w.+-]{1,64}(?:@|%40)[\w-]{1,63}(?:\.[\w-]{1,63}){1,8}")
 _DIGIT_GROUPS = re.compile(r"(?<![\w.])\d(?:[ -]?\d){12,}(?!\w)")
-_ASCII_ONLY = bytes(range(128)) + b"?" * 128
-_DIGITS_AS_ZEROS = bytes.maketrans(b"123456789", b"000000000")
 # `name: value` and `name=value` inside text, such as JSON that a tool returned as a string.
 _ASSIGNMENT = re.compile(
     r"""(?<![\w-])([\w-]{1,64}(?:(?:\[|%5[Bb])[\w-]{0,64}(?:\]|%5[Dd])){0,4})(\\?["']?\s{0,4}[:=]\s{0,4})(?=("(?:[^"\\]|\\.)*"|'[^']*'|[^\s,&;}\]]+))"""
@@ -76,7 +76,7 @@ class Redactor:
         self._max_text = max_text
         self._field_hints = [*self._fields]
         self._looks_for_fields = True
-        self._secret_hints = [(hint, pattern) for hints, pattern in _SECRETS for hint in hints]
+        self._looks_for_keys = True
         self._looks_for_cards = True
         self._must_walk = bool(self._patterns) or not all(map(str.isascii, self._fields))
         self.cuts = 0
@@ -91,7 +91,7 @@ class Redactor:
         plain = _plain(text) if self._field_hints else ""
         narrow._field_hints = [h for h in self._field_hints if h in plain or not h.isascii()]
         narrow._looks_for_fields = may_hold_secret(text)
-        narrow._secret_hints = [pair for pair in self._secret_hints if pair[0] in text]
+        narrow._looks_for_keys = _may_hold_key(text)
         narrow._looks_for_cards = _may_hold_card(text)
         return narrow
 
@@ -106,8 +106,8 @@ class Redactor:
             text, is_long = self._without_fields(text, searched)
         else:
             text, is_long = text[:searched], len(text) > searched
-        for hint, pattern in self._secret_hints:
-            if hint in text:
+        for hints, pattern in _SECRETS if self._looks_for_keys and _may_hold_key(text) else ():
+            if any(hint in text for hint in hints):
                 text = pattern.sub("[secret]", text)
         if "://" in text and "=" in text:
             text = _URL_QUERY.sub(lambda url: url[1] + _PARAMETER.sub(_unsigned, url[2]), text)
@@ -177,7 +177,7 @@ class Redactor:
             or "%40" in text
             or (self._looks_for_cards and _may_hold_card(text))
             or self._may_hold_field(text)
-            or (self._secret_hints and any(hint in text for hint, _ in self._secret_hints))
+            or (self._looks_for_keys and _may_hold_key(text))
         )
 
     def _may_hold_field(self, text: str) -> bool:
@@ -227,7 +227,7 @@ def _json(value: Json) -> str:
     import pydantic_core  # late, since the wall's launcher has only the standard library
 
     try:
-        return pydantic_core.to_json(value).translate(_ASCII_ONLY).decode()
+        return as_ascii(pydantic_core.to_json(value))
     except ValueError:  # half a surrogate pair, or not JSON
         return json.dumps(value, default=str)
 
@@ -256,8 +256,12 @@ def _email_label(found: re.Match[str]) -> str:
     return f"[email-{digest[:4]}]"
 
 
+def _may_hold_key(text: str) -> bool:
+    return ascii_search(_ANY_HINT)(as_ascii(text))
+
+
 def _may_hold_card(text: str) -> bool:
-    return b"0" * 13 in text.encode(errors="replace").translate(_DIGITS_AS_ZEROS, b" -")
+    return ascii_search("[0-9](?:[ -]*[0-9]){12}")(as_ascii(text))
 
 
 def _without_cards(found: re.Match[str]) -> str:

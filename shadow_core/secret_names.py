@@ -3,8 +3,10 @@
 import enum
 import functools
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from urllib.parse import unquote_plus
+
+from shadow_core.searching import Search, as_ascii, ascii_search
 
 PLACEHOLDER = "shadowlane-placeholder"  # in a replay, for a credential of a header or a query
 
@@ -155,7 +157,7 @@ def may_hold_secret(text: str | bytes, is_json: bool = False) -> bool:
 
     With `is_json` it is faster still, and passes over what is not a field of JSON.
     """
-    text = _as_ascii(text)
+    text = as_ascii(text)
     anywhere, in_keys, in_other_json, in_parameters, in_userinfo, *_ = _searches()
     if "@" in text and in_userinfo(text):
         return True
@@ -184,30 +186,19 @@ def _is_worth_reading(text: str) -> bool:
 
 def output_may_hold_secret(text: bytes) -> bool:
     """Like `may_hold_secret`, and also true for a known form of key inside other text."""
-    plain = _as_ascii(text)
+    plain = as_ascii(text)
     return may_hold_secret(plain) or _searches()[-1](plain)
-
-
-def _as_ascii(text: str | bytes) -> str:
-    """As a `str`, which the searches read without a copy."""
-    if not text.isascii():
-        text = (text.encode(errors="replace") if isinstance(text, str) else text).translate(_ASCII)
-    return text if isinstance(text, str) else text.decode("latin-1")
 
 
 # A search that looks back from each mark starts over, twenty times slower, if it comes to the mark
 # before. This is put after each, and ends the look.
 _STOP = "\0"
 _LONG_TEXT, _SPARSE = 1500, 60  # characters; and characters for each mark
-_ASCII = bytes(range(128)) + b"?" * 128
 
 
 @functools.cache
-def _searches() -> list[Callable[[str | bytes], bool]]:
-    """pydantic's engine never backtracks, and skips to a pattern's fixed start or end with SIMD."""
-    from pydantic_core import SchemaValidator, core_schema
-
-    # It can skip to each `":` only while a name cannot hold one.
+def _searches() -> list[Search]:
+    # A search can skip to each `":` only while a name cannot hold one.
     gap = r"(?:[0-9_.+/ \[\]-]|%5[BDbd]){0,3}"
     names = f"{_CERTAIN}|{_MAYBE}|{_CERTAIN_WORDS}|{_MAYBE_WORDS}|t?otp code".replace(" ", gap)
     name = rf"(?i:{names})(?:{gap}(?i:{_SUFFIXES}))*(?:[0-9_\]?* -]|%5[Dd])*"
@@ -229,5 +220,4 @@ def _searches() -> list[Callable[[str | bytes], bool]]:
         code,
         _KEY_HINTS,
     )
-    schemas = (core_schema.str_schema(pattern=p.replace(r"\s", "[[:space:]]")) for p in patterns)
-    return [SchemaValidator(schema).isinstance_python for schema in schemas]
+    return [ascii_search(each.replace(r"\s", "[[:space:]]")) for each in patterns]
