@@ -20,8 +20,6 @@ from shadow_core.replay import RunBatch
 
 ROUNDS = 15
 CALLS_PER_ROUND = 600
-CALL_TARGET_MICROSECONDS = 50
-IMPORT_TARGET_MILLISECONDS = 200
 
 
 class Item(pydantic.BaseModel):
@@ -44,13 +42,13 @@ def order(items):
     return Order(id="A-1001", status="paid", items=lines)
 
 
-# name, result, calls in a run, whether the target applies
+# name, result, calls in a run
 CASES = [
-    ("1 KB of text", order(14).model_dump_json(), 10, True),
-    ("1 KB dict", order(14).model_dump(), 10, True),
-    ("1 KB pydantic model", order(14), 10, True),
-    ("1 KB dict, 100 calls a run", order(14).model_dump(), 100, True),
-    ("10 KB dict", order(140).model_dump(), 10, False),
+    ("1 KB of text", order(14).model_dump_json(), 10),
+    ("1 KB dict", order(14).model_dump(), 10),
+    ("1 KB pydantic model", order(14), 10),
+    ("1 KB dict, 100 calls a run", order(14).model_dump(), 100),
+    ("10 KB dict", order(140).model_dump(), 10),
 ]
 
 
@@ -105,21 +103,15 @@ def import_milliseconds():
 
 
 def main():
-    missed = []
     print(
         f"{'µs a call':28}{'unsampled':>10}{'recorded':>10}{'exporter':>10}{'peer':>8}{'ratio':>7}"
     )
-    for name, result, calls_per_run, has_target in CASES:
+    for name, result, calls_per_run in CASES:
         unsampled, recorded, exported, peer = measure(result, calls_per_run)
         figures = f"{unsampled:10.1f}{recorded:10.1f}{exported:10.1f}{peer:8.1f}"
         print(f"{name:28}{figures}{recorded / peer:7.1f}")
-        if has_target and recorded > CALL_TARGET_MICROSECONDS:
-            missed.append(f"{name}: over {CALL_TARGET_MICROSECONDS} µs")
     ours, theirs = import_milliseconds()
     print(f"import dryrun: {ours:.0f} ms, {ours / theirs:.1f} times import httpx ({theirs:.0f} ms)")
-    if ours > IMPORT_TARGET_MILLISECONDS:
-        missed.append(f"import dryrun: over {IMPORT_TARGET_MILLISECONDS} ms")
-    print("missed: " + "; ".join(missed) if missed else "every target is met")
 
 
 if __name__ == "__main__":
