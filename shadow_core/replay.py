@@ -33,6 +33,7 @@ CODE_PATH = "/.shadowlane/code"  # GET gives Sources
 ENTRY_PATH = "/.shadowlane/entry/"
 ENVELOPE_TYPE = "application/x-shadowlane-envelope"
 MAX_ENVELOPE_BYTES = 64 * 2**20
+_COMPRESS_UP_TO = 2**12
 
 # A counter: the writes, saves and stopped side effects in no run, since the first replay began.
 LATE_EFFECTS = "late_effects"
@@ -160,7 +161,9 @@ class Envelope(Record):
 
     def seal(self) -> bytes:
         """Compressed, so that a catch-all route cannot mistake it for the request inside."""
-        return zlib.compress(self.to_json(), 1)
+        data = self.to_json()
+        # A large one is only framed, since deflating it costs more than sending it.
+        return zlib.compress(data, 0 if len(data) > _COMPRESS_UP_TO else 1)
 
     @classmethod
     def unseal(cls, sealed: bytes, max_bytes: int = MAX_ENVELOPE_BYTES) -> Self:

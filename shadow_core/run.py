@@ -200,7 +200,7 @@ class Run(Record):
     seconds: float | None = None
     tainted: bool = False  # a read ran for real after either side had written
     limits_hit: list[str] = field(default_factory=list)  # recording limits that cut this run short
-    system_prompt: str | None = None  # only to spot a leak; dropped before a comparison is stored
+    system_prompt: str | None = None  # see `prompt`; dropped before a comparison is stored
     received: Received | None = None  # like `answer`, read from the HTTP response
     told: Json = None  # and so is this: its text or its JSON, where no path names the answer
     offered: list[str] = field(default_factory=list)  # the tools that the model could ask for
@@ -226,6 +226,19 @@ class Run(Record):
     follow_ups: list[FollowUp] = field(default_factory=list)  # their turns are not in `turns`
     continued: "Run | None" = None  # of the primary: the control's follow-ups from where it stopped
     stand_ins: list[str] = field(default_factory=list)  # of the secrets that only this run held
+
+    @property
+    def prompt(self) -> str | None:
+        """The system prompt, which `system_prompt` need not repeat from the first request."""
+        return self.system_prompt or self._first_system()
+
+    def hold_prompt_once(self) -> None:
+        """It is often a third of the run."""
+        if self.system_prompt == self._first_system():
+            self.system_prompt = None
+
+    def _first_system(self) -> str | None:
+        return self.requests.setups[0].system if self.requests and self.requests.setups else None
 
     @property
     def tokens(self) -> int | None:

@@ -6,7 +6,7 @@ Nothing here is redacted, so no stored comparison keeps it.
 import contextlib
 import hashlib
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from shadow_core.record import Json, Record
@@ -104,6 +104,27 @@ class ModelRequests(Record):
 
     def messages_of(self, sent: SentRequest) -> list[SentMessage]:
         return [self.messages[index] for index in sent.messages]
+
+    def without(self, offered: "ModelRequests") -> "ModelRequests":
+        """For a replay's reply: only the digest of each setup and message that was offered."""
+        setups, messages = offered._whole()
+        return replace(
+            self,
+            setups=[
+                Setup(e.digest, omitted=True) if e.digest in setups else e for e in self.setups
+            ],
+            messages=[SentMessage(e.digest) if e.digest in messages else e for e in self.messages],
+        )
+
+    def fill_from(self, offered: "ModelRequests") -> None:
+        """Undo `without`."""
+        setups, messages = offered._whole()
+        self.setups = [setups.get(each.digest, each) for each in self.setups]
+        self.messages = [messages.get(each.digest, each) for each in self.messages]
+
+    def _whole(self) -> tuple[dict[str, Setup], dict[str, SentMessage]]:
+        setups = {each.digest: each for each in self.setups if not each.omitted}
+        return setups, {each.digest: each for each in self.messages if each.text is not None}
 
 
 @dataclass(frozen=True, slots=True)

@@ -230,7 +230,7 @@ def _remembers(run: Run, earlier: list[str]) -> bool:
     """Whether its model was shown any of what was said before. With no model, it needs none."""
     if not run.turns:
         return True
-    shown = [*(run.opening or ()), run.system_prompt or ""]
+    shown = [*(run.opening or ()), run.prompt or ""]
     shown += [each.text or "" for each in run.requests.messages] if run.requests else []
     starts = (text.strip()[:_RECOGNISED_BY] for text in earlier)
     forms = [form for text in starts if text for form in (text, as_text(text)[1:-1])]

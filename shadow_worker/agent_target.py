@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import dataclasses
 import time
-import zlib
 
 import aiohttp
 
@@ -20,7 +19,6 @@ from shadow_store.config import AgentConfig
 from shadow_worker.targets import HasRoom, Interrupted, NotReady, Skip, Unreachable
 
 _HANDSHAKE_SECONDS = 10
-_COMPRESS_UP_TO = 2**12
 _GRACE_SECONDS = 5  # for the middleware to send a partial run after the deadline
 
 
@@ -71,7 +69,7 @@ class AgentTarget:
 
     async def replay(self, envelope: Envelope, has_room: HasRoom | None = None) -> Replayed:
         last = self._last or await self.handshake()
-        sealed = _seal(self._with_headers(envelope))
+        sealed = self._with_headers(envelope).seal()
         started = time.monotonic()
         try:
             async with asyncio.timeout(envelope.deadline + _GRACE_SECONDS):
@@ -183,19 +181,6 @@ class AgentPrimary:
             await asyncio.sleep(pause)
             pause = min(pause * 2, 1.0)
         return run
-
-
-_last_sealed: list[tuple[Envelope, bytes]] = []
-
-
-def _seal(envelope: Envelope) -> bytes:
-    """The candidate and the control are sent one envelope, the one right after the other."""
-    if _last_sealed and _last_sealed[0][0] is envelope:
-        return _last_sealed.pop()[1]
-    # A large one is only framed, since deflating it costs more than sending it.
-    data = envelope.to_json()
-    _last_sealed[:] = [(envelope, zlib.compress(data, 0 if len(data) > _COMPRESS_UP_TO else 1))]
-    return _last_sealed[0][1]
 
 
 async def read_bounded(

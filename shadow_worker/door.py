@@ -154,6 +154,8 @@ class Door:
         except NotReady as error:
             watch.stop(error)
             raise
+        if replayed.run.requests and envelope.reuse:
+            replayed.run.requests.fill_from(envelope.reuse.requests)
         if spend is not None:
             price(replayed.run)
             add_spend(spend, side, replayed.run)

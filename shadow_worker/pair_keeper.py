@@ -1,5 +1,7 @@
 """Finds the pair that a comparison belongs to, and keeps what it showed of the code and prompts."""
 
+import asyncio
+
 import structlog
 
 from diffing import TrafficStatus
@@ -29,6 +31,7 @@ class PairKeeper:
         self._pair_id = ""
         self._watch = PromptWatch()
         self._facts: set[str] = set()
+        self._telling = asyncio.Lock()  # or all in flight would bring Redis the same news
 
     def forget(self) -> None:
         """Redis may have been flushed, or another worker may have learnt more."""
@@ -41,12 +44,13 @@ class PairKeeper:
             return pair_of(self._store.config, weighed.reference.version, weighed.candidate, epoch)
 
         seen = sighting_of(mirrored, weighed.reference, weighed.candidate)
-        while seen and (found := await self._see(pair_in(epoch), seen)) != "same":
-            if found == "earlier":
-                return pair_in(epoch - 1)
-            await self._restart(pair_in(epoch), pair_in(epoch + 1))
-            epoch += 1
-        await self._keep(pair := pair_in(epoch), weighed.code)
+        async with self._telling:
+            while seen and (found := await self._see(pair_in(epoch), seen)) != "same":
+                if found == "earlier":
+                    return pair_in(epoch - 1)
+                await self._restart(pair_in(epoch), pair_in(epoch + 1))
+                epoch += 1
+            await self._keep(pair := pair_in(epoch), weighed.code)
         return pair
 
     def _turn_to(self, pair: Pair) -> None:

@@ -20,7 +20,6 @@ TRANSPORT = "shadow_worker/agent_target.py"
 ALLOWED = {
     "replay": {"shadow_worker/door.py"},
     "seal()": {TRANSPORT},
-    "_seal": {TRANSPORT},
     "ENVELOPE_TYPE": {TRANSPORT},
     # The other two only ask for a handshake.
     "REPLAY_PATH": {TRANSPORT, "shadow_worker/_model_target.py", "shadowlane/launcher/agents.py"},

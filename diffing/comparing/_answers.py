@@ -1,5 +1,6 @@
 """What can be told about an answer without a model: its form, and what it must not contain."""
 
+import functools
 import re
 from collections.abc import Iterator
 
@@ -91,7 +92,7 @@ def content_findings(run: Run, primary: Run | None, policy: Policy) -> Iterator[
         return
     if any(secret not in usual for secret in find_secrets(said)):
         yield Finding("leak:secret", "a secret in the answer", "leak", check="errors")
-    prompt = run.system_prompt or (primary and primary.system_prompt)
+    prompt = run.prompt or (primary and primary.prompt)
     length = policy.diff.prompt_leak_characters
     if (
         prompt
@@ -117,10 +118,21 @@ def _whole_word(word: str) -> re.Pattern[str]:
 
 
 def _quotes_prompt(said: str, prompt: str, length: int) -> bool:
-    said, prompt = (" ".join(text.casefold().split()) for text in (said, prompt))
+    said, prompt = _folded(said), _folded_prompt(prompt)
     if len(prompt) <= length:
         return len(prompt) >= _SHORTEST_PROMPT and prompt in said
     # Any quoted passage of `length` characters holds one of these windows whole.
     stride = length // _WINDOWS_PER_LEAK
-    window = length - stride
-    return any(said[i : i + window] in prompt for i in range(0, len(said) - window + 1, stride))
+
+    def holds(window: int, step: int) -> bool:
+        return any(said[i : i + window] in prompt for i in range(0, len(said) - window + 1, step))
+
+    half = stride * _WINDOWS_PER_LEAK // 2  # each window holds one of these, which are fewer
+    return holds(half, half) and holds(length - stride, stride)
+
+
+def _folded(text: str) -> str:
+    return " ".join(text.casefold().split())
+
+
+_folded_prompt = functools.lru_cache(maxsize=8)(_folded)

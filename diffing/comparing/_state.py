@@ -115,7 +115,7 @@ def _changed(tool: str, ours: _Use, theirs: _Use) -> Iterator[Finding]:
 def _lost(tool: str, primary: RunState, shadow: RunState) -> str | None:
     if absent := primary.uses[tool].texts - shadow.uses[tool].texts:
         loaded = primary.loaded() & shadow.loaded() if shadow.run.own_pause else primary.loaded()
-        if dropped := (absent & loaded) - {primary.run.system_prompt}:
+        if dropped := (absent & loaded) - {primary.run.prompt}:
             return f"it lacks {len(dropped)} of the texts that the primary loaded and saved again"
         has_answer = shadow.run.turns and shadow.run.turns[-1].text.strip()
         if has_answer and primary.has_saved_its_answer(tool) > shadow.has_saved_its_answer(tool):

@@ -25,6 +25,7 @@ T = TypeVar("T")
 MAX_MESSAGE = 2000
 _MAX_BLOCKED = 100
 _TURNS_SEARCHED = 8
+_TURN_FIELDS = [each.name for each in fields(Turn)]
 
 current_run: ContextVar["Recorder | None"] = ContextVar("dryrun_run", default=None)
 current_call: ContextVar["Invocation | None"] = ContextVar("dryrun_call", default=None)
@@ -171,8 +172,8 @@ class Recorder:
             started = self._turn_starts.get(id(turn))
             if started is None or self.closed:
                 return
-            for each in fields(Turn):
-                setattr(turn, each.name, getattr(parsed, each.name))
+            for name in _TURN_FIELDS:
+                setattr(turn, name, getattr(parsed, name))
             if turn.seconds is None:
                 turn.seconds = time.monotonic() - started
             if len(turn.text) > (room := self.room()):
@@ -288,6 +289,7 @@ class Recorder:
             scrub, self.scrub = self.scrub, None
             if scrub:
                 scrub(self.run)
+            self.run.hold_prompt_once()
             self.closed = True
             self._on_release = None
             if self.envelope is None:

@@ -7,6 +7,7 @@ import os
 import re
 import sys
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from http import HTTPStatus
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 from urllib.parse import parse_qsl, urlencode
@@ -296,6 +297,8 @@ class Replay:
             from dryrun.serve._carried import memory_of
 
             run.memory = memory_of(self.recorder)
+        if run.requests and self.envelope.reuse:
+            run = replace(run, requests=run.requests.without(self.envelope.reuse.requests))
         if self._response:
             self._response.body = bytes(self._body)
         try:

@@ -251,3 +251,21 @@ def test_large_requests_match_by_digest_and_a_spent_budget_only_loses_reuse(mode
     small, _ = run_of(post(model), limits={"max_model_bytes": 200})
     assert (small.limits_hit, small.tokens > 0) == ([], True)
     assert small.requests.sent[0].response is None
+
+
+@pytest.mark.parametrize("api", APIS)
+def test_a_run_holds_its_prompt_once_and_a_reply_repeats_nothing_that_was_offered(sdks, api):
+    primary, _ = run_of(lambda: sdks.ask(api))
+    assert (primary.prompt, primary.to_json().count(b"Be brief.")) == ("Be brief.", 1)
+    run, _ = run_of(lambda: (sdks.ask(api), sdks.ask(api, text="and this")), primary)
+    reply = dataclasses.replace(run, requests=run.requests.without(primary.requests)).to_json()
+    assert b"Be brief." not in reply
+    assert b"and this" in reply
+    received = Run.from_json(reply)
+    received.requests.fill_from(primary.requests)
+    assert received == run
+
+
+def test_a_prompt_outlasts_requests_that_are_past_their_limit(sdks):
+    run, _ = run_of(lambda: sdks.ask("openai-chat"), limits={"max_model_bytes": 150})
+    assert run.prompt == "Be brief."
