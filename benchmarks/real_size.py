@@ -69,6 +69,7 @@ def service(processes, rounds):
     watched = service.roles | {"agent": service.agent_processes["primary"], "plain": plain}
     watched["Redis"] = service.valkey
     costs = {name: [] for name in (*watched, "bytes")}
+    ports = [plain_port, service.ports["primary"]]
 
     def used():
         sent = store.info("stats")["total_net_input_bytes"]
@@ -77,8 +78,9 @@ def service(processes, rounds):
     for number in range(1, rounds + 2):  # the first warms up
         before = used()
         for _ in range(REQUESTS // AT_ONCE):  # in turns, so that other load weighs on both alike
-            ask(client, plain_port, AT_ONCE)
-            ask(client, service.ports["primary"], AT_ONCE)
+            ports.reverse()
+            for port in ports:
+                ask(client, port, AT_ONCE)
         total = number * REQUESTS
         ledger = service.settle(total)
         assert ledger["compared"] == total, ledger
