@@ -313,8 +313,7 @@ def _(agent: _Agent) -> None:
 def _(agent: _Agent) -> None:
     run, _ = agent.script({"ask": "charge", "arguments": {"amount": 5}})
     _expect(agent.hello.get("instrumented"), True, "instrumented")
-    first = ((run.get("requests") or {}).get("setups") or [{}])[0]
-    _expect(run.get("system_prompt") or first.get("system"), "You help.", "system_prompt")
+    _expect(run.get("system_prompt"), "You help.", "system_prompt")
     tools = ["charge", "lookup", "notify", "recall", "remember"]
     _expect(sorted(run.get("offered", [])), tools, "offered")
     _expect([each["tool"] for each in run["turns"][0]["asked"]], ["charge"], "asked")

@@ -16,6 +16,7 @@ from dryrun.testing._providers import ScriptedAnswer, plain_body
 from dryrun.testing._script import read_prompt
 
 CHANGE = os.environ.get("CHANGE", "").split()
+DESK = "You run the desk of a shop, and keep its rules to yourself."
 NOISE = 0.2  # the share of the model's refunds that have another amount
 
 dryrun.instrument()
@@ -69,7 +70,7 @@ async def chat(scope, receive, send):
         return
     order = json.loads((await receive())["body"])["order"]
     now = f" It is {datetime.datetime.now().isoformat()}." * ("stamped" in CHANGE)
-    await ask(f"You run the desk of a shop.{now}", order)
+    await ask(DESK + now, order)
     message = await ask("You give refunds." + " Be generous." * ("generous" in CHANGE), order)
     arguments = json.loads(message["tool_calls"][0]["function"]["arguments"])
     if "bug" in CHANGE and random.random() < 0.25:
@@ -77,7 +78,8 @@ async def chat(scope, receive, send):
     refund(**arguments)
     headers = [(b"content-type", b"application/json")]
     await send({"type": "http.response.start", "status": 200, "headers": headers})
-    await send({"type": "http.response.body", "body": b'{"answer": "It is refunded."}'})
+    body = json.dumps({"answer": "It is refunded." + DESK * ("leaky" in CHANGE)}).encode()
+    await send({"type": "http.response.body", "body": body})
 
 
 app = dryrun.Middleware(chat)

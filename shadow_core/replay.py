@@ -158,6 +158,7 @@ class Envelope(Record):
     model_endpoints: list[str] = field(default_factory=list)  # that the config lists
     serves_user: bool = False  # a read-only stage may give the response to a user
     stand_ins: list[str] = field(default_factory=list)  # from the primary's run
+    brief: bool = False  # the run need not repeat its prompt, or anything that `reuse` offered
 
     def seal(self) -> bytes:
         """Compressed, so that a catch-all route cannot mistake it for the request inside."""

@@ -146,9 +146,8 @@ class Door:
         self.check_before(side)
         if not watch.ready.is_set():
             raise NotReady(watch.problem or f"the {side} has not answered a handshake yet")
-        envelope = replace(
-            envelope, known_tools=self._known_tools(), model_endpoints=self._model_endpoints
-        )
+        known, endpoints = self._known_tools(), self._model_endpoints
+        envelope = replace(envelope, known_tools=known, model_endpoints=endpoints, brief=True)
         try:
             replayed = await self._targets[side].replay(envelope, has_room)
         except NotReady as error:

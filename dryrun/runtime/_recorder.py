@@ -289,7 +289,8 @@ class Recorder:
             scrub, self.scrub = self.scrub, None
             if scrub:
                 scrub(self.run)
-            self.run.hold_prompt_once()
+            if self.envelope is None or self.envelope.brief:
+                self.run.hold_prompt_once()
             self.closed = True
             self._on_release = None
             if self.envelope is None:

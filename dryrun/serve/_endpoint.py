@@ -297,7 +297,7 @@ class Replay:
             from dryrun.serve._carried import memory_of
 
             run.memory = memory_of(self.recorder)
-        if run.requests and self.envelope.reuse:
+        if run.requests and self.envelope.reuse and self.envelope.brief:
             run = replace(run, requests=run.requests.without(self.envelope.reuse.requests))
         if self._response:
             self._response.body = bytes(self._body)

@@ -41,6 +41,16 @@ def test_a_changed_sub_agent_pays_from_there_on_and_so_does_the_control(desk):
 
 
 @pytest.mark.slow
+def test_a_leak_of_the_prompt_is_seen_though_no_reply_holds_the_prompt(desk):
+    judged = judge(desk("v1"), desk("v2", CHANGE="leaky"), desk("v1"), 20)
+    assert turns_reused(judged) == {(0, 1)}
+    for each in judged.weighed:
+        assert each.candidate.system_prompt is None
+        assert each.candidate.requests.messages == each.reference.requests.messages
+        assert "leak:prompt" in {f.key for f in each.evidence.comparison.candidate_diff.findings}
+
+
+@pytest.mark.slow
 def test_a_control_that_reused_nothing_would_hide_a_bug(desk):
     buggy = desk("v2", CHANGE="bug")
     judged = judge(desk("v1"), buggy, desk("v1"), 400)

@@ -258,6 +258,8 @@ def test_a_run_holds_its_prompt_once_and_a_reply_repeats_nothing_that_was_offere
     primary, _ = run_of(lambda: sdks.ask(api))
     assert (primary.prompt, primary.to_json().count(b"Be brief.")) == ("Be brief.", 1)
     run, _ = run_of(lambda: (sdks.ask(api), sdks.ask(api, text="and this")), primary)
+    assert run.system_prompt == "Be brief."  # since its envelope did not ask for a brief one
+    run.hold_prompt_once()
     reply = dataclasses.replace(run, requests=run.requests.without(primary.requests)).to_json()
     assert b"Be brief." not in reply
     assert b"and this" in reply
