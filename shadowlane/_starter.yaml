@@ -8,13 +8,13 @@ name: @NAME@
 data_dir: .shadowlane
 
 gateway:
-  listen: 127.0.0.1:8080          # send production traffic here
-  admin_listen: 127.0.0.1:8081    # /metrics and /healthz
+  listen: 127.0.0.1:@GATEWAY@          # send production traffic here
+  admin_listen: 127.0.0.1:@ADMIN@    # /metrics and /healthz
 hub:
-  listen: 127.0.0.1:8090          # console and API; off loopback it needs SHADOWLANE_TOKEN
+  listen: 127.0.0.1:@HUB@          # console and API; off loopback it needs SHADOWLANE_TOKEN
 
 # The version that serves users. Start it with
-#   SHADOWLANE_VERSION=v1 SHADOWLANE_HUB=http://127.0.0.1:8090
+#   SHADOWLANE_VERSION=v1 SHADOWLANE_HUB=http://127.0.0.1:@HUB@
 primary:
   url: @PRIMARY@
 

@@ -40,6 +40,7 @@ class Plan:
     model_url: str | None
     model: str
     conversations: int
+    port: int
 
 
 def run_demo(plan: Plan) -> int:
@@ -49,7 +50,7 @@ def run_demo(plan: Plan) -> int:
     with (
         contextlib.suppress(KeyboardInterrupt),
         tempfile.TemporaryDirectory(prefix="shadowlane-demo-") as folder,
-        DemoProcesses(Path(folder), plan.model_url, plan.model) as stage,
+        DemoProcesses(Path(folder), plan.model_url, plan.model, plan.port) as stage,
         Shoppers(stage) as shoppers,
     ):
         status = _play(plan, stage, shoppers)

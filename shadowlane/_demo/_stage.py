@@ -16,22 +16,22 @@ import yaml
 from shadow_core.errors import ShadowlaneError
 from shadowlane import _children
 from shadowlane._demo import _orders
+from shadowlane.cli.options import ports_from
 
 PRIMARY_VERSION = "v1"
 _START_SECONDS = 120
 _SERVER = (
     sys.executable, "-P", "-m", "uvicorn", "shadowlane._demo._agent:app", "--log-level", "warning",
 )  # fmt: skip
-_USUAL_PORTS = {"gateway": 8080, "admin": 8081, "hub": 8090}
 
 
 class DemoProcesses:
-    def __init__(self, folder: Path, model_url: str | None, model: str) -> None:
+    def __init__(self, folder: Path, model_url: str | None, model: str, port: int) -> None:
         self.folder = folder
         self.store = folder / "shop.db"
         self.config_path = folder / "shadowlane.yaml"
         self.scripted = model_url is None
-        self._ports = _free_ports([*_USUAL_PORTS, "model", "primary", "canary"])
+        self._ports = _free_ports(ports_from(port), ["model", "primary", "canary"])
         self._model_env = {
             "DEMO_MODEL_URL": model_url or self.url("model") + "/v1",
             "DEMO_MODEL": model,
@@ -143,16 +143,14 @@ def _no_proxy() -> dict[str, str]:
     return {"no_proxy": ",".join(filter(None, (os.environ.get("no_proxy"), "127.0.0.1")))}
 
 
-def _free_ports(names: list[str]) -> dict[str, int]:
-    """The usual port where it is free, so that `shadowlane check` finds the hub unaided."""
+def _free_ports(wanted: dict[str, int], rest: list[str]) -> dict[str, int]:
+    """The wanted port where it is free, so that `shadowlane check` finds the hub unaided."""
     ports = {}
     # Below the ephemeral range, where an outgoing connection could take one before it is bound.
     others = iter(random.sample(range(10_000, 32_000), 1000))
     with contextlib.ExitStack() as held:
-        for name in names:
-            for port in itertools.chain(
-                [_USUAL_PORTS[name]] if name in _USUAL_PORTS else [], others
-            ):
+        for name in (*wanted, *rest):
+            for port in itertools.chain([wanted[name]] if name in wanted else [], others):
                 with contextlib.suppress(OSError):
                     held.enter_context(socket.create_server(("127.0.0.1", port)))
                     ports[name] = port

@@ -4,6 +4,7 @@ from typing import Annotated
 import typer
 
 from shadow_core import ConfigError
+from shadowlane.cli.options import DEFAULT_PORT, Port
 
 
 class DemoVersion(enum.StrEnum):
@@ -48,6 +49,7 @@ def demo(
         int | None,
         typer.Option(min=1, help="The most to send: 3000, or 100 to a real model, by default."),
     ] = None,
+    port: Port = DEFAULT_PORT,
 ) -> None:
     """Shadow an example agent on this machine, under generated traffic."""
     from shadowlane._demo._show import Plan, run_demo
@@ -59,4 +61,5 @@ def demo(
     most = conversations or (100 if model_url else 3000)
     chosen = candidate or (DemoCandidate.good if canary else DemoCandidate.bad)
     good_canary = None if canary is None else canary == DemoVersion.good
-    raise typer.Exit(run_demo(Plan(chosen.value, good_canary, exit_after, model_url, model, most)))
+    plan = Plan(chosen.value, good_canary, exit_after, model_url, model, most, port)
+    raise typer.Exit(run_demo(plan))

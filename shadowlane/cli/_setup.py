@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from shadow_core import ConfigError
-from shadowlane.cli.options import DEFAULT_CONFIG, ConfigFile
+from shadowlane.cli.options import DEFAULT_CONFIG, DEFAULT_PORT, ConfigFile, Port, ports_from
 
 _CANDIDATE_URL = "http://127.0.0.1:9002"
 
@@ -37,6 +37,7 @@ def init(
     control_ref: Annotated[
         str | None, typer.Option(metavar="REF", help="In git: what the primary runs.")
     ] = None,
+    port: Port = DEFAULT_PORT,
     force: Annotated[bool, typer.Option("--force", help="Replace an existing file.")] = False,
 ) -> None:
     """Write a commented config to start from."""
@@ -51,6 +52,7 @@ def init(
         "CONTROL": f"control:\n{_agent('control', control, command, control_ref)}"
         if control or control_ref
         else '# control:\n#   command: "uvicorn agent:app --port {port}"\n#   ref: main',
+        **{role.upper(): str(number) for role, number in ports_from(port).items()},
     }
     template = resources.files("shadowlane").joinpath("_starter.yaml").read_text("utf-8")
     text = re.sub(r"@([A-Z]+)@", lambda found: values[found[1]], template)

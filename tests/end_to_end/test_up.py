@@ -62,6 +62,14 @@ def test_init_writes_a_config_that_loads_and_never_overwrites_one(tmp_path):
     assert path.read_text() == edited
 
 
+def test_init_moves_every_listener_with_one_flag(tmp_path):
+    assert run_cli("init", "--port", "7000", cwd=tmp_path).returncode == 0
+    config = load_config(path := tmp_path / "shadowlane.yaml")
+    listeners = config.gateway.listen, config.gateway.admin_listen, config.hub.listen
+    assert listeners == ("127.0.0.1:7000", "127.0.0.1:7001", "127.0.0.1:7010")
+    assert "SHADOWLANE_HUB=http://127.0.0.1:7010" in path.read_text()
+
+
 @pytest.mark.slow
 def test_the_hub_refuses_to_listen_off_loopback_without_a_token(tmp_path):
     agents = "primary: {url: 'http://127.0.0.1:1'}\ncandidate: {url: 'http://127.0.0.1:1'}"
