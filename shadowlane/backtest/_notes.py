@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from diffing import ALPHA, percent
 from shadow_store.skips import explain_skip
+from shadowlane._money import dollars
 from shadowlane.backtest.results import BacktestResult, Spent
 
 
@@ -15,10 +16,6 @@ def moment(at: float) -> str:
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def dollars(amount: float) -> str:
-    return f"${amount:,.2f}" if amount >= 0.1 or not amount else f"${amount:.6f}".rstrip("0")
 
 
 def limits_of(

@@ -8,7 +8,8 @@ from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
-from shadowlane.backtest._notes import counted, dollars
+from shadowlane._money import dollars
+from shadowlane.backtest._notes import counted
 from shadowlane.backtest.config import SpendLimit
 from shadowlane.backtest.results import BacktestResult
 from shadowlane.backtest.run import Backtest

@@ -5,6 +5,7 @@ from pydantic import BeforeValidator, Field, PositiveInt
 
 from shadow_core.config.values import Section, Timeout
 from shadow_store.config import AgentConfig
+from shadowlane._money import dollars
 
 _NUMBER = r"(\d{1,3}(?:,\d{3})+(?:\.\d+)?|[\d_]*\.?\d+)"
 _SCALES = {"": 1, "k": 10**3, "m": 10**6}
@@ -15,7 +16,7 @@ class SpendLimit(NamedTuple):
     unit: Literal["tokens", "dollars"]
 
     def __str__(self) -> str:
-        return f"${self.amount:g}" if self.unit == "dollars" else f"{self.amount:,.0f} tokens"
+        return dollars(self.amount) if self.unit == "dollars" else f"{self.amount:,.0f} tokens"
 
 
 def parse_budget(value: Any) -> SpendLimit:

@@ -17,7 +17,7 @@ from shadow_core.errors import ShadowlaneError
 from shadow_core.record import Json
 from shadow_store.data_dir import private_file
 from shadow_store.stored import StoredComparison
-from shadowlane.backtest._notes import dollars
+from shadowlane._money import dollars
 from shadowlane.backtest.results import BacktestResult, CandidateResult, GroupResult
 from shadowlane.cli.printing import say
 from shadowlane.console.links import FileLinks, anchor

@@ -107,8 +107,8 @@ def describe(check: CanaryCheck) -> str:
         return f"{check.name} at {check.stage}: {check.cause} (limit {check.limit})"
     cause = f"; the commonest cause is {check.cause}" if check.cause else ""
     return (
-        f"{check.name} at {check.stage}: {check.canary:.4g} on the canary against "
-        f"{check.primary:.4g} on the primary (limit {check.limit}){cause}"
+        f"{check.name} at {check.stage}: {check.written(check.canary or 0)} on the canary against "
+        f"{check.written(check.primary or 0)} on the primary (limit {check.limit}){cause}"
     )
 
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, Self
 
 from shadow_core.record import Record
+from shadowlane._money import dollars
 
 StageKind = Literal["shadow", "read_only", "live"]
 Advance = Literal["auto", "approval"]
@@ -87,6 +88,9 @@ class CanaryCheck(Record):
     cause: str = ""
     shown_by: str = ""  # the name under which `Examples` has that cause's conversations
     examples: list[str] = field(default_factory=list)  # their digests, the worst first
+
+    def written(self, mean: float) -> str:
+        return dollars(mean) if self.name == "cost" else f"{mean:.4g}"
 
 
 @dataclass(slots=True)

@@ -100,8 +100,8 @@ def _checks(checks: list[CanaryCheck]) -> Table:
             Text(printable(check.name)),
             check.stage,
             Text(check.state, _COLOURS[check.state]),
-            _mean(check.primary, check.primary_count),
-            _mean(check.canary, check.canary_count),
+            _mean(check, check.primary, check.primary_count),
+            _mean(check, check.canary, check.canary_count),
             check.limit,
             f"{check.evidence:.0%}",
             "none" if not check.bound else "shown" if check.is_under_bound else "not yet shown",
@@ -109,5 +109,5 @@ def _checks(checks: list[CanaryCheck]) -> Table:
     return table
 
 
-def _mean(mean: float | None, count: int) -> str:
-    return "unknown" if mean is None else f"{mean:.4g} (n={count})"
+def _mean(check: CanaryCheck, mean: float | None, count: int) -> str:
+    return "unknown" if mean is None else f"{check.written(mean)} (n={count})"

@@ -9,6 +9,7 @@ from markupsafe import Markup
 
 from shadow_core.record import Json
 from shadow_core.text import unescaped
+from shadowlane import _money
 
 # Control codes, direction marks and half surrogate pairs, which could hide or reorder text.
 _UNSEEN = re.compile(
@@ -51,9 +52,7 @@ def number(value: float | None) -> str:
 
 
 def dollars(amount: float | None) -> str:
-    if amount is None:
-        return UNKNOWN
-    return f"${amount:,.2f}" if amount >= 0.1 else f"${amount:.4f}"
+    return UNKNOWN if amount is None else _money.dollars(amount)
 
 
 def duration(seconds: float | None) -> str:

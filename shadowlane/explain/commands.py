@@ -123,6 +123,7 @@ def _readable(captures: Iterable["Filed"]) -> Iterator["Captured"]:
 
 
 def _show(result: "Explanation") -> None:
+    from shadowlane._money import dollars
     from shadowlane.cli.printing import say
 
     for sentence in result.summary:
@@ -132,6 +133,6 @@ def _show(result: "Explanation") -> None:
             say(f"  {label}: {each.text}")
         if more := len(suspects[_MOST_LISTED:]):
             say(f"  {label}: {more:,} more, which --json lists")
-    cost = f" (${result.cost:,.2f})" if result.cost >= 0.005 else ""
+    cost = f" ({dollars(result.cost)})" if result.cost else ""
     spent = f"{result.replays:,} replays of {result.examples} examples, {result.tokens:,} tokens"
     say(spent + cost, "dim")

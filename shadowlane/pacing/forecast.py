@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from diffing import Verdict
 from shadow_store.evidence import PairEvidence
+from shadowlane._money import dollars
 from shadowlane.config import Store
 from shadowlane.pacing.plan import Intake
 from shadowlane.pacing.store import Paces
@@ -68,7 +69,7 @@ def forecast(
     spend = f" and {float(f'{verdict.tokens_needed:.2g}'):,.0f} tokens" if rates.tokens else ""
     if rates.cost is not None:
         verdict.cost_needed = round(rates.cost * seconds, 4)
-        spend = f" and ${max(verdict.cost_needed, 0.01):,.2f}"
+        spend = f" and {dollars(rates.cost * seconds)}"
     elif rates.tokens:
         spend += " (not every model has a known price)"
     # A check with no estimate may take any time.
