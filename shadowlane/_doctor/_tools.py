@@ -25,7 +25,10 @@ def check_tools(config: Config, handshakes: dict[str, Handshake], out: Results) 
             out.problem(name, "its declarations disagree, so it is a write: correct one of them")
         elif not declared:
             origins = "; ".join(["not declared, so a write", *said])
-        out.tools.append((name, agreed_kind(*declared.values()), origins))
+        shown: str = agreed_kind(*declared.values())
+        if name in policies and (argument := policies[name].rules.sql):
+            shown = f"read or write, by the SQL in `{argument}`"
+        out.tools.append((name, shown, origins))
         known = name in in_code or in_code.intersection(policies[name].aliases)
         if in_code and not known:
             close = difflib.get_close_matches(name, in_code - set(policies), n=1)
