@@ -57,6 +57,6 @@ def history_problems(key: str, total: FindingTotal, compared: int) -> Iterator[s
         yield (
             f"history is not reaching the replay: in {total.control:,} of {compared:,} "
             "comparisons the control's first model request had other messages than the "
-            f"primary's{shown}; declare the store with dryrun.state.store, take times and ids "
-            f"from dryrun.now and dryrun.uuid4, or accept {KEY}"
+            f"primary's{shown}; declare the store with dryrun.state.store, give a declared load a "
+            f"`merge`, take times and ids from dryrun.now and dryrun.uuid4, or accept {KEY}"
         )

@@ -20,7 +20,9 @@ def review(item: ReviewItem, status: TrafficStatus) -> str:
     if item.kind == "skipped":
         return f"Remove the cause, or {_accept(item, status)} to judge without them"
     read = f"Read the examples of {item.key}" if item.examples else f"Look into {item.key}"
-    return f"{read}, then fix the candidate or {_accept(item, status)}"
+    # The control shows lost history too, so the candidate's change is not its cause.
+    mend = "mend the set-up of every version" if item.kind == "history" else "fix the candidate"
+    return f"{read}, then {mend} or {_accept(item, status)}"
 
 
 def work_through(first: ReviewItem, items: Sequence[ReviewItem], status: TrafficStatus) -> str:

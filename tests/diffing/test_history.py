@@ -28,6 +28,12 @@ def test_lost_history_is_said_first_and_shown_until_it_is_accepted():
     assert "history" not in str(tally.verdict({"history:lost"}).waiting_for)
 
 
+def test_the_advice_for_lost_history_does_not_blame_the_candidate():
+    [item] = tally_of(WHOLE[2:]).verdict().review
+    assert "`merge`" in item.detail
+    assert "candidate" not in item.action
+
+
 @pytest.mark.parametrize("replayed", [WHOLE, None])
 def test_the_same_or_unknown_messages_say_nothing(replayed):
     assert not tally_of(replayed).totals
