@@ -22,4 +22,4 @@ if __name__ == "__main__":
             asked = {"message": f"Please refund order {order}."}
             reply = client.post("/chat", json=asked).raise_for_status().json()
             time.sleep(0.02)
-    print(f"{count} customers were served. The last one was told: {reply['answer']}")
+    print(f"Customers served: {count}. The last one was told: {reply['answer']}")
