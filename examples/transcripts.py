@@ -8,7 +8,7 @@ import argparse
 import json
 from pathlib import Path
 
-CHANGES = ("overpays", "rounds-up", "apologises")
+CHANGES = ("overpays", "rounds-up", "apologises", "merges")
 
 
 def call(tool: str, arguments: object, result: object) -> list[dict[str, object]]:
@@ -36,10 +36,28 @@ def run(number: int, change: str | None) -> dict[str, object]:
     return {"id": f"ticket-{number}", "messages": messages}
 
 
+def run_with_two_writes(number: int, change: str | None) -> dict[str, object]:
+    """Every fourth order is cancelled. With the change, one tool does both jobs."""
+    order, action = 1000 + number, "refund" if number % 4 else "cancel"
+    arguments: dict[str, object] = {"id": order} | ({"amount": 20.0} if action == "refund" else {})
+    tool, offered = action, ["refund", "cancel"]
+    if change:
+        tool, offered, arguments = "update_order", ["update_order"], {"action": action} | arguments
+    messages = [
+        {"role": "user", "content": f"Please {action} order {order}."},
+        *call(tool, arguments, {"ok": True}),
+        {"role": "assistant", "content": "That is done."},
+    ]
+    tools = [{"type": "function", "function": {"name": name}} for name in offered]
+    return {"id": f"ticket-{number}", "messages": messages, "tools": tools}
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("change", choices=CHANGES)
-    for name, change in {"v7": None, "v7-again": None, "v8": parser.parse_args().change}.items():
-        lines = (json.dumps(run(number, change)) + "\n" for number in range(250))
+    chosen = parser.parse_args().change
+    make = run_with_two_writes if chosen == "merges" else run
+    for name, change in {"v7": None, "v7-again": None, "v8": chosen}.items():
+        lines = (json.dumps(make(number, change)) + "\n" for number in range(250))
         Path(f"{name}.jsonl").write_text("".join(lines))
     Path("tools.yaml").write_text("tools: {get_order: read, refund: write}\n")
