@@ -72,9 +72,9 @@ def at_ref(folder: str | Path | None, ref: str, checkout: Path, name: str) -> So
         _git(checkout, "-c", "core.hooksPath=/dev/null", "checkout", "--quiet", "--detach", commit)
         version = _git(path, "rev-parse", "--short", commit)
     except ConfigError as error:
-        raise ConfigError(f"{name}.ref: cannot check out {ref!r} from {path}: {error}") from None
+        raise ConfigError(f"cannot check out {ref!r} from {path} for the {name}: {error}") from None
     if not (checkout / inner).is_dir():
-        raise ConfigError(f"{name}.ref: {ref!r} has no folder {inner}")
+        raise ConfigError(f"the {name}'s ref {ref!r} has no folder {inner}")
     return Source(checkout / inner, version)
 
 

@@ -39,7 +39,7 @@ def test_a_ref_is_checked_out_as_deep_as_the_folder_and_leaves_the_repository_al
     source = at_ref(repository.folder / "bot", "v1", tmp_path / "checkout", "control")
     assert (source.version, (source.folder / "agent.py").read_text()) == (commit, "one")
     assert sorted(repository.folder.rglob("*")) == before
-    with pytest.raises(ConfigError, match=r"control\.ref: cannot check out 'v2'.*no such commit"):
+    with pytest.raises(ConfigError, match=r"cannot check out 'v2'.* the control: .*no such commit"):
         at_ref(repository.folder, "v2", tmp_path / "checkout", "control")
 
 
