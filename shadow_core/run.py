@@ -171,6 +171,10 @@ class RunError(Record):
     kind: ErrorKind
     message: str = ""
 
+    @classmethod
+    def of_other_version(cls, control: "Run", primary: "Run") -> "RunError":
+        return cls("unusable", f"it is {control.version}, not {primary.version}")
+
 
 @dataclass(slots=True)
 class FollowUp(Record):

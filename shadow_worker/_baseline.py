@@ -88,9 +88,7 @@ class Baseline:
         if not (
             is_unusable(control) or is_same or (agent and agent.stands_for(reference, control))
         ):
-            control.error = RunError(
-                "unusable", f"it is {control.version}, not {reference.version}"
-            )
+            control.error = RunError.of_other_version(control, reference)
         return control
 
     def _started(

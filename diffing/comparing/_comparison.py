@@ -96,8 +96,8 @@ class Comparison(Record):
     @property
     def control_outdated(self) -> bool:
         """It is another version than the primary, as between the redeploys of the two."""
-        control, primary = self.control and self.control.version, self.primary.version
-        return bool(self.control_erred and control and primary and control != primary)
+        control = self.control
+        return bool(control and control.error == RunError.of_other_version(control, self.primary))
 
     def is_write(self, call: Call) -> bool:
         return is_write(call, self.writes)

@@ -287,3 +287,15 @@ def test_a_numbered_id_is_minted_whether_it_is_passed_on_as_a_number_or_as_text(
 
     assert diff(commenting(41, 41), commenting(42, 42)).effects_match
     assert not diff(commenting(41, 41), commenting(42, 7)).effects_match
+
+
+def test_a_control_that_errs_under_another_name_for_the_primarys_code_is_not_called_outdated():
+    primary = run(REFUND, version="v1")
+
+    def is_outdated(error):
+        control = run(REFUND, version="885a35a", error=error)
+        return compare(primary, primary, control, policy()).control_outdated
+
+    assert not is_outdated(RunError("crash", "the model is away"))
+    assert not is_outdated(RunError("unusable", "it did not answer the handshake"))
+    assert is_outdated(RunError.of_other_version(run(version="885a35a"), primary))
