@@ -230,6 +230,9 @@ class Run(Record):
     follow_ups: list[FollowUp] = field(default_factory=list)  # their turns are not in `turns`
     continued: "Run | None" = None  # of the primary: the control's follow-ups from where it stopped
     stand_ins: list[str] = field(default_factory=list)  # of the secrets that only this run held
+    # Of an entry's replay, the calls on stand-ins for a library's objects. None if it had no such
+    # object. Not stored.
+    stand_in_calls: list[Call] | None = None
 
     @property
     def prompt(self) -> str | None:

@@ -132,7 +132,7 @@ def _is_part_of(outer: Invocation, inner: Invocation) -> bool:
 
 def _record_start(invocation: Invocation, recorder: Recorder) -> None:
     call, tool, enclosing = invocation.call, invocation.tool, invocation.enclosing
-    call.arguments = _copy_arguments(invocation.arguments, recorder)
+    call.arguments = copy_arguments(invocation.arguments, recorder)
     while enclosing and enclosing.recorder is not recorder:
         enclosing = enclosing.enclosing
     if enclosing:
@@ -148,7 +148,7 @@ def _record_start(invocation: Invocation, recorder: Recorder) -> None:
                 call.impact = None if line is None else str(line)[:MAX_MESSAGE]
 
 
-def _copy_arguments(arguments: Any, recorder: Recorder) -> Json:
+def copy_arguments(arguments: Any, recorder: Recorder) -> Json:
     encoder = Encoder(max(recorder.room(), _SMALL_ARGUMENT), recorder.copy_seconds, opens=True)
     try:
         copy = encoder.encode(dict(arguments) if isinstance(arguments, dict) else arguments)
