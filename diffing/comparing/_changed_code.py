@@ -17,7 +17,7 @@ from shadow_core.run import Call, Run, agreed_kind
 Code = dict[str, set[str]]  # each tool's fingerprints, by the config's name for it
 Leaves = dict[tuple[str | int, ...], Json]
 
-_STAMP = re.compile(
+STAMP = re.compile(
     r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d[\d:.]*|\b\d\d:\d\d:\d\d[\d.]*"
     r"|[0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12}"
 )
@@ -177,7 +177,7 @@ def _parts_of(text: str) -> Json:
     if text[:1] in ("{", "["):
         with contextlib.suppress(ValueError, RecursionError):
             return json.loads(text)
-    words = _STAMP.sub("…", text).split()
+    words = STAMP.sub("…", text).split()
     return words if words[1:] else "".join(words)
 
 

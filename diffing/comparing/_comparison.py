@@ -30,6 +30,7 @@ from diffing.comparing._model_output import model_findings
 from diffing.comparing._proposals import all_with_proposals, proposal_findings
 from diffing.comparing._reshaped import reshaped
 from diffing.comparing._rules import rule_findings
+from diffing.comparing._stand_in_calls import stand_in_findings
 from diffing.comparing._state import RunState, further_state_findings, state_findings
 from diffing.comparing._timing import (
     UNREACHED,
@@ -142,6 +143,9 @@ def _compare(primary: Run, candidate: Run, control: Run | None, policy: Policy) 
     reads = changed_reads(primary, candidate, control, policy)
     for diff, found in zip(diffs, (reads.candidate, reads.control), strict=False):
         diff.findings += found
+    if not control_errors:
+        for diff, found in zip(diffs, stand_in_findings(primary, candidate, control), strict=False):
+            diff.findings += found
     if control and not control_errors:
         _add_further(diffs, calls, states)
     if control_diff and control_errors and _both_turned_away(candidate, control):
@@ -193,10 +197,11 @@ def _partners(diff: Diff, calls: list[DiffedCall]) -> Partners:
 
 def _without_user_data(run: Run) -> Run:
     """Comparisons are stored, and these are a user's data that no page shows."""
-    if not (run.caller or run.opening or run.requests or run.code or run.memory or run.response):
+    private = run.caller, run.opening, run.requests, run.code, run.memory, run.response
+    if not (any(private) or run.stand_in_calls):
         return run
     bare = replace(run, caller=None, opening=None, requests=None, code=None)
-    return replace(bare, memory=None, response=None)
+    return replace(bare, memory=None, response=None, stand_in_calls=None)
 
 
 def _both_turned_away(candidate: Run, control: Run | None) -> bool:

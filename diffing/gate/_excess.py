@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from diffing.comparing._check_list import critical_tools, is_major, is_minor
 from diffing.comparing._findings import Finding, FindingTotal
 from diffing.comparing._reshaped import RESHAPED
+from diffing.comparing._stand_in_calls import COMPARED as ON_STAND_INS
 from diffing.comparing._timing import UNREACHED
 from diffing.gate._accepts import FACTORS, Scope, read_size
 from diffing.gate._counts import CONVERSATIONS, USED, WEIGHT, Source
@@ -146,7 +147,8 @@ def _is_shown(seen: Sightings, odds: float) -> bool:
 def _gravity(finding: Finding) -> int:
     if finding.write and not is_minor(finding):
         return _WRITES
-    return _OUTCOME if finding.write or finding.check in ("errors", "answers") else _PATH
+    is_told = finding.check in ("errors", "answers") or finding.kind in ON_STAND_INS
+    return _OUTCOME if finding.write or is_told else _PATH
 
 
 def _order(excess: Excess) -> tuple[int, bool, float, str]:

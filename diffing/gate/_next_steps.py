@@ -3,10 +3,12 @@
 import shlex
 from collections.abc import Sequence
 
+from diffing.comparing._stand_in_calls import COMPARED as ON_STAND_INS, UNSEEN
 from diffing.gate._verdict import Check, ReviewItem, TrafficStatus
 
 MEND = "Mend this first, since more conversations alone will not give a pass"
 SHIP = "Go ahead with the rollout"
+_DECLARE = "make them in a function under `@dryrun.write`"
 
 
 def after_fail(check: Check, items: Sequence[ReviewItem], status: TrafficStatus) -> str:
@@ -19,6 +21,16 @@ def after_fail(check: Check, items: Sequence[ReviewItem], status: TrafficStatus)
 def review(item: ReviewItem, status: TrafficStatus) -> str:
     if item.kind == "skipped":
         return f"Remove the cause, or {_accept(item, status)} to judge without them"
+    if item.key == UNSEEN:
+        return (
+            "Add a control, against which calls on such an object are compared. Or "
+            f"{_DECLARE}, which compares them with the primary's, and then {_accept(item, status)}"
+        )
+    if item.key.partition(":")[0] in ON_STAND_INS:
+        return (
+            f"Read the examples of {item.key}, then fix the candidate or {_accept(item, status)}. "
+            f"To compare such calls with the primary's, {_DECLARE}"
+        )
     read = f"Read the examples of {item.key}" if item.examples else f"Look into {item.key}"
     # The control shows lost history too, so the candidate's change is not its cause.
     mend = "mend the set-up of every version" if item.kind == "history" else "fix the candidate"

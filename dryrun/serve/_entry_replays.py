@@ -31,7 +31,8 @@ def _replayed_call() -> tuple[Recorder, "functools.partial[Any]"]:
             f"this process has no entry {name!r}: import the module that declares it at the start"
         )
     call = json.loads(header(request.headers, CALL_HEADER) or "{}")
-    given = unpacked(revive(json.loads(request.body or b"{}"), call.get("types", {}), {}))
+    sent = revive(json.loads(request.body or b"{}"), call.get("types", {}), {})
+    given = unpacked(sent, recorder)
     args = [given.pop(each) for each in call.get("positional", ())]
     if entries[name].is_method:
         with _owners_lock:

@@ -1,6 +1,7 @@
 """An entry's arguments onto the wire and back, with stand-ins for those that are not data."""
 
 import contextlib
+import copy
 import dataclasses
 import inspect
 import itertools
@@ -11,12 +12,16 @@ from typing import Any
 from dryrun.codec._objects import Instance, flatten, restore
 from dryrun.codec._passive import attributes_of, defines, entries_of, is_own_class, is_row
 from dryrun.codec._values import OPAQUE, Encoder, imported_class, name_of
-from dryrun.runtime._process import process
+from dryrun.runtime._process import log, process
+from dryrun.runtime._recorder import Recorder
 from dryrun.tools._caller import without_secrets
+from dryrun.tools._dispatch import copy_arguments
+from shadow_core.run import Call
 from shadow_core.secret_names import is_secret_field
 
 _ROUTINES = (types.FunctionType, types.MethodType, types.BuiltinFunctionType)
 _DEEPEST = 4
+_LONGEST_NAME = 64
 _MOST_VALUES = 300  # of one library's object, which may lead to all that its client has cached
 _CONNECTIONS = ("client", "connection", "channel", "session", "bot", "app", "application", "pool")
 
@@ -81,50 +86,101 @@ def _has_id(value: Any) -> bool:
     return "id" in attributes_of(value) or defines(type(value), "id")
 
 
-def unpacked(value: Any) -> Any:
-    return restore(_with_stand_ins(value))
+def unpacked(value: Any, recorder: Recorder, name: str = "") -> Any:
+    """`name` is the way to the value from the entry's parameters, such as `message.channel`."""
+    return restore(_with_stand_ins(value, recorder, name))
 
 
-def _with_stand_ins(value: Any) -> Any:
+def _with_stand_ins(value: Any, recorder: Recorder, name: str) -> Any:
     if type(value) is dict:
-        return {key: _with_stand_ins(item) for key, item in value.items()}
+        return {
+            key: _with_stand_ins(item, recorder, _step(name, key)) for key, item in value.items()
+        }
     if type(value) in (list, tuple):
-        return type(value)(map(_with_stand_ins, value))
+        return type(value)(_with_stand_ins(item, recorder, name) for item in value)
     if isinstance(value, Foreign):
-        return StandIn(imported_class(value.cls), unpacked(value.attributes))
+        recorder.run.stand_in_calls = recorder.run.stand_in_calls or []
+        attributes = unpacked(value.attributes, recorder, name)
+        return StandIn(recorder, name, imported_class(value.cls), attributes)
     if isinstance(value, Instance):
-        return Instance(value.cls, _with_stand_ins(value.attributes))
+        return Instance(value.cls, _with_stand_ins(value.attributes, recorder, name))
     return value
 
 
-class StandIn:
-    """Has the data of the primary's object. Calling it, or any method of it, does nothing."""
+def _step(name: str, key: Any) -> str:
+    """A key that is data, such as an id, would give each request's calls a name of their own."""
+    step = key if isinstance(key, str) and key.isidentifier() else "item"
+    return f"{name}.{step}"[-_LONGEST_NAME:].lstrip(".")
 
-    def __init__(self, cls: type | None = None, attributes: dict[str, Any] | None = None) -> None:
-        vars(self).update(attributes or {}, _stands_for=cls)
+
+def _record(recorder: Recorder, name: str, arguments: dict[str, Any]) -> None:
+    process.count("calls_on_stand_ins")
+    named = {k: v._dryrun_name if type(v) is StandIn else v for k, v in arguments.items()}
+    call = Call(name, copy_arguments(named, recorder), source="simulated")
+    with recorder.lock:
+        calls = recorder.run.stand_in_calls
+        if recorder.closed or calls is None:
+            # Like a late write, it is caused by a request, and yet in no comparison.
+            if not recorder.stopped and process.count("writes_after_a_run") == 1:
+                log.warning("%r was called after its run had ended: not compared", name)
+        elif len(calls) >= recorder.limits.max_calls:
+            recorder.hit("max_calls")
+        else:
+            calls.append(call)
+
+
+class StandIn:
+    """Has the data of the primary's object. A call of it or of a method is only recorded."""
+
+    # Not among its data, so that the codec never follows them.
+    __slots__ = ("__dict__", "__weakref__", "_dryrun_class", "_dryrun_name", "_dryrun_recorder")
+
+    def __init__(
+        self,
+        recorder: Recorder,
+        name: str,
+        cls: type | None = None,
+        attributes: dict[str, Any] | None = None,
+    ) -> None:
+        self._dryrun_recorder, self._dryrun_name, self._dryrun_class = recorder, name, cls
+        vars(self).update(attributes or {})
 
     def __getattr__(self, name: str) -> Any:
-        cls = vars(self).get("_stands_for")
         if name.startswith("__"):
             raise AttributeError(name)
         if name.startswith("_"):
             return None  # as a property's cache is before its first use
-        found = inspect.getattr_static(cls, name, None)
+        found = inspect.getattr_static(self._dryrun_class, name, None)
         if isinstance(found, property) and found.fget:
             with contextlib.suppress(Exception):
                 return found.fget(self)
-        return StandIn()
+        return StandIn(self._dryrun_recorder, _step(self._dryrun_name, name))
 
-    def __call__(self, *_: Any, **__: Any) -> "StandIn":
-        process.count("calls_on_stand_ins")
-        return StandIn()
+    def __setattr__(self, name: str, value: Any) -> None:
+        if not name.startswith("_"):  # as in `ticket.status = "closed"`, before `ticket.save()`
+            _record(self._dryrun_recorder, _step(self._dryrun_name, name), {"value": value})
+        object.__setattr__(self, name, value)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> "StandIn":
+        arguments = {str(place): value for place, value in enumerate(args)} | kwargs
+        _record(self._dryrun_recorder, self._dryrun_name, arguments)
+        return StandIn(self._dryrun_recorder, self._dryrun_name)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "StandIn":
+        """The copy belongs to the same run."""
+        same = memo[id(self)] = StandIn(
+            self._dryrun_recorder, self._dryrun_name, self._dryrun_class
+        )
+        vars(same).update(copy.deepcopy(vars(self), memo))
+        return same
 
     def __await__(self) -> Generator[None, None, "StandIn"]:
         yield from ()
         return self
 
-    def __getitem__(self, _: Any) -> "StandIn":
-        return StandIn()
+    def __getitem__(self, key: Any) -> "StandIn":
+        """The key may choose where a later call goes, as in `bot.channels[name].send(text)`."""
+        return StandIn(self._dryrun_recorder, _step(self._dryrun_name, None))(key)
 
     def __iter__(self) -> Iterator[Any]:
         return iter(())

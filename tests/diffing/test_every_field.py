@@ -146,6 +146,7 @@ FEEDS = {
         asking_first,
         "primary",
     ),
+    "Run.stand_in_calls": Feeds([Call("say", {"0": "Go away."})]),
     "Run.turns": Feeds([]),
     "Run.calls": Feeds([]),
     "Run.blocked": Feeds([Blocked("smtp", "mail")]),

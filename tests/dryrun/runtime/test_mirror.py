@@ -1,6 +1,7 @@
 """The mirroring middleware and entries, against a stand-in for the hub."""
 
 import asyncio
+import copy
 import json
 import threading
 from collections import Counter
@@ -217,6 +218,40 @@ async def test_an_entrys_arguments_come_back_in_their_types_and_its_clients_do_n
     assert json.loads(again.response.body) == json.loads(capture.response.body) == {"answer": "ok"}
     assert seen[1] == (bot, "hi", (b"\xff", (1, 2)), "shadowlane-placeholder", "small")
     assert said == ["hi"]
+    assert run.stand_in_calls is None
+    assert [(call.tool, call.arguments) for call in again.run.stand_in_calls] == [
+        ("say", {"0": "hi"})
+    ]
+
+
+async def test_all_that_a_replay_does_with_a_stand_in_is_recorded(hub, lane):
+    kept = []
+
+    @dryrun.entry
+    async def on_message(message, context):
+        if not dryrun.is_shadow():
+            return
+        kept.append(message)
+        await copy.deepcopy(message).reply("hi", to=message, also=[message])
+        message.guild.channels["staff"].send("seen")
+        message.status = "closed"
+        thread = threading.Thread(target=context["say"], args=[message.status])
+        thread.start()
+        thread.join()
+
+    await on_message(threading.Thread(name="a library's"), {"say": print})
+    hub.settle(1)
+    again = await replayed(lane, agent, hub.captures[0], hub.runs[0])
+    first, *rest = [(call.tool, call.arguments) for call in again.run.stand_in_calls]
+    assert first == ("message.reply", {"0": "hi", "to": "message", "also": ["<StandIn>"]})
+    assert rest == [
+        ("message.guild.channels.item", {"0": "staff"}),
+        ("message.guild.channels.item.send", {"0": "seen"}),
+        ("message.status", {"value": "closed"}),
+        ("context.say", {"0": "closed"}),
+    ]
+    kept[0].reply("too late")
+    assert process.counters["writes_after_a_run"] == 1
 
 
 async def test_starting_a_job_is_a_write_of_the_request_and_the_job_is_its_own(hub, lane):
