@@ -12,6 +12,7 @@ from shadow_core.asks import with_proposals
 from shadow_core.cases.format import Case, CaseRequest, Expect, ExpectedAnswer, ExpectedCall
 from shadow_core.cases.matching import changes, quoted, text_fits
 from shadow_core.config.policy import Policy
+from shadow_core.message_headers import headers_in, with_headers
 from shadow_core.received import Received, departures
 from shadow_core.run import Call, Run
 from shadow_core.same_as import stands_for
@@ -150,7 +151,12 @@ def _argument_problems(expected: ExpectedCall, call: Call, policy: Policy) -> li
     if expected.including is not None:
         given = call.arguments if isinstance(call.arguments, dict) else {}
         return changes(expected.including, {k: given.get(k) for k in expected.including}, rules)
-    return [] if expected.arguments is None else changes(expected.arguments, call.arguments, rules)
+    if expected.arguments is None:
+        return []
+    # Many of a message's headers change in every run, so only those that the case names count.
+    named = headers_in(expected.arguments)
+    sent = {name: value for name, value in headers_in(call.arguments).items() if name in named}
+    return changes(expected.arguments, with_headers(call.arguments, sent), rules)
 
 
 def _unpaired(

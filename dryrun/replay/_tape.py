@@ -8,6 +8,7 @@ from typing import Any
 from dryrun.replay._shapes import is_good_example
 from shadow_core.arguments import ArgumentRules, normalise, same_arguments, scope_of
 from shadow_core.errors import RecordError
+from shadow_core.message_headers import without_headers
 from shadow_core.record import Json
 from shadow_core.replay import Envelope, ToolPolicy
 from shadow_core.run import Call, Run
@@ -228,18 +229,20 @@ class Tape:
         return self._by_tool.get(self.group(name), [])
 
     def _matches(self, name: str, arguments: Json) -> list[int]:
-        rules, arguments = self.policy(name).rules, self._as_taped(arguments)
+        # A message's headers may change in every run, and its result does not depend on them.
+        rules, arguments = self.policy(name).rules, without_headers(self._as_taped(arguments))
         if name not in self._alike:
             self._alike[name] = {}
             for index in self.entries(name):
                 if self.calls[index].outcome != "unfinished":
-                    key = _key(self.calls[index].arguments, rules)
+                    key = _key(without_headers(self.calls[index].arguments), rules)
                     self._alike[name].setdefault(key, []).append(index)
         key = _key(arguments, rules)
         alike = self._alike[name].get(key, [])
         if key is not None:
             return alike
-        return [i for i in alike if same_arguments(self.calls[i].arguments, arguments, rules)]
+        taped = ((i, without_headers(self.calls[i].arguments)) for i in alike)
+        return [i for i, theirs in taped if same_arguments(theirs, arguments, rules)]
 
     def _before(self, entries: list[int], index: int) -> list[int]:
         """Those of `entries` that had ended when the call at `index` began."""
