@@ -25,6 +25,7 @@ from diffing.comparing._free_text import free_text_findings
 from diffing.comparing._further import Partners, Reference, further_findings
 from diffing.comparing._headers import header_findings
 from diffing.comparing._history import history_finding, skipped_writes
+from diffing.comparing._message_headers import with_steady_headers
 from diffing.comparing._minted import align_with_minted_ids
 from diffing.comparing._model_output import model_findings
 from diffing.comparing._proposals import all_with_proposals, proposal_findings
@@ -128,7 +129,7 @@ def _compare(primary: Run, candidate: Run, control: Run | None, policy: Policy) 
     ):
         control = replace(control, error=RunError("unusable", "it recorded no turn and no call"))
     runs = all_with_proposals([primary, candidate, *([control] if control else [])], policy)
-    runs = [with_queries_marked(run, policy) for run in runs]
+    runs = with_steady_headers([with_queries_marked(run, policy) for run in runs])
     primary, candidate, control = runs[0], runs[1], control and runs[2]
     tools = tools_of(runs, policy)
     calls = [diffed_calls(run, tools, policy) for run in runs]

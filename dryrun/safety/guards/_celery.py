@@ -1,5 +1,7 @@
 """Celery and kombu, above the transport, so on any broker."""
 
+import functools
+import importlib
 import inspect
 import typing
 import uuid
@@ -9,13 +11,15 @@ from urllib.parse import urlsplit
 from dryrun.replay._plausible import plausible
 from dryrun.runtime._code import tool_code
 from dryrun.runtime._process import process
+from dryrun.runtime._recorder import current_call
 from dryrun.safety.guards._job_options import message_options, with_options
 from dryrun.safety.guards._jobs import HandOff, hands_off, named_arguments, payload
-from dryrun.safety.guards._rules import check_first, guard, is_private
+from dryrun.safety.guards._rules import check_first, guard, is_private, patch
 from dryrun.safety.policy import plain_scheme
+from shadow_core.message_headers import JOB_OPTIONS
 
 _MAX_REMEMBERED = 10_000
-_OPTIONS = ("expires", "priority", "routing_key", "time_limit", "soft_time_limit")
+_OPTIONS = ("expires", "time_limit", "soft_time_limit")
 # The jobs that no worker will run: the task of each, if it is known, and its arguments.
 _never_sent: dict[str, tuple[Any, dict[str, Any]]] = {}
 
@@ -44,19 +48,47 @@ def _listed(signatures: Any) -> list[Any]:
     return [*signatures] if isinstance(signatures, list | tuple) else [*filter(None, [signatures])]
 
 
+class _JobArguments(dict[str, Any]):
+    """Marks the call that hands off a job, so that its route can be added."""
+
+
+def _destination(route: dict[str, Any]) -> dict[str, Any]:
+    queue, exchange = (getattr(route.get(k), "name", route.get(k)) for k in ("queue", "exchange"))
+    return {
+        "queue": None if queue == "celery" else queue,
+        "exchange": exchange,
+        "routing_key": route.get("routing_key"),
+        "priority": route.get("priority"),
+    }
+
+
+def _note_route(original: Any, router: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """A router may keep count or pick at random, so a live process only notes what it chose."""
+    route = original(router, *args, **kwargs)
+    invocation = current_call.get()
+    if invocation and invocation.recorder and type(invocation.arguments) is _JobArguments:
+        with process.guard("job"):
+            call, chosen = invocation.call, with_options({}, **_destination(route))
+            options = call.arguments.pop(JOB_OPTIONS, {})
+            if isinstance(options, dict):  # and not the digest of one that is too large
+                options.pop("queue", None)
+                options |= chosen.get(JOB_OPTIONS, {})
+            call.arguments |= {JOB_OPTIONS: options} if options else {}
+    return route
+
+
 def _options(app: Any, name: str, given: dict[str, Any]) -> dict[str, Any]:
     queue = given.get("queue") or _routed_queue(app, name) or app.conf.task_default_queue
-    queue = getattr(queue, "name", queue)
-    return {option: given.get(option) for option in _OPTIONS} | {
+    return {
+        **{option: given.get(option) for option in _OPTIONS},
+        **_destination(given | {"queue": queue}),
         "countdown": given.get("countdown") or given.get("eta"),
-        "queue": None if queue == "celery" else queue,
-        "exchange": getattr(given.get("exchange"), "name", given.get("exchange")),
         "on_error": [_signature(app, each) for each in _listed(given.get("link_error"))],
     }
 
 
 def _routed_queue(app: Any, name: str) -> Any:
-    """By the tables in `task_routes`. A router that is a function must not be run once more."""
+    """By the tables in `task_routes`. A job that follows another is routed later, by a worker."""
     for table in app.amqp.routes:
         if type(table).__module__ == "celery.app.routes" and (route := table(name)):
             return route.get("queue")
@@ -74,8 +106,16 @@ def _signature(app: Any, signature: Any) -> dict[str, Any]:
 
 
 def _job(
-    app: Any, name: str, args: Any = None, kwargs: Any = None, *rest: Any, **options: Any
+    own: set[str],
+    /,
+    app: Any,
+    name: str,
+    args: Any = None,
+    kwargs: Any = None,
+    *rest: Any,
+    **options: Any,
 ) -> HandOff:
+    """`own` are the parameters of `send_task`, which gives a router only the other options."""
     options = dict(zip(("countdown", "eta", "task_id"), rest, strict=False)) | options
     arguments = _arguments(app, name, args, kwargs)
     later = [
@@ -92,12 +132,21 @@ def _job(
                 _remember(later_id, app.tasks.get(each.get("task")), {})
         return (options.get("result_cls") or app.AsyncResult)(job_id)
 
+    described = _options(app, name, options)
+    if process.shadow:  # where Celery itself never gets as far as its router
+        router, task = options.get("router") or app.amqp.router, options.get("task_type")
+        given = {key: value for key, value in options.items() if key not in own}
+        routed_as = options.get("route_name") or name
+        route = router.route(given, routed_as, args, kwargs, task or app.tasks.get(name))
+        described |= _destination(route)
     return HandOff(
         name,
-        with_options(
-            {} if name == "celery.chord_unlock" else arguments,  # whose own are ids of other jobs
-            **_options(app, name, options),
-            then=[_signature(app, each) for each in later],
+        _JobArguments(
+            with_options(
+                {} if name == "celery.chord_unlock" else arguments,  # whose own are ids of jobs
+                **described,
+                then=[_signature(app, each) for each in later],
+            )
         ),
         handle,
         id_of=lambda result: result.id,
@@ -125,7 +174,9 @@ def _join(original: Any, results: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def install_celery(base: Any) -> None:
-    hands_off(base.Celery, "send_task", _job)
+    named = {*inspect.signature(base.Celery.send_task).parameters}
+    hands_off(base.Celery, "send_task", functools.partial(_job, named))
+    patch(importlib.import_module("celery.app.routes").Router, "route", _note_route)
 
 
 def install_results(module: Any) -> None:

@@ -13,6 +13,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from dryrun.runtime._process import process
+from dryrun.safety.guards._job_options import message_headers, with_options
 from dryrun.safety.guards._jobs import HandOff, hands_off, payload
 from dryrun.safety.guards._rules import (
     answered,
@@ -30,6 +31,7 @@ _ADMIN_WRITES = (
     *("create_", "delete_", "alter_", "incremental_alter_", "elect_", "perform_", "remove_"),
     *("reset_", "update_", "abort_"),
 )
+_ANY_PARTITION = -1
 _TRANSACTIONS = (
     *("init_transactions", "begin_transaction", "commit_transaction", "abort_transaction"),
     "send_offsets_to_transaction",
@@ -88,8 +90,15 @@ def _skip_transactions(owner: Any) -> None:
             guard(owner, name, skip)
 
 
-def _record(producer: Any, topic: str, value: Any, key: Any, handle: Any) -> HandOff:
-    arguments = {"topic": topic, "key": payload(key), "value": payload(value)}
+def _record(
+    producer: Any, topic: str, value: Any, key: Any, handle: Any, options: dict[str, Any]
+) -> HandOff:
+    partition = options.get("partition")
+    arguments = with_options(
+        {"topic": topic, "key": payload(key), "value": payload(value)},
+        partition=None if partition == _ANY_PARTITION else partition,
+        headers=message_headers(options.get("headers")),
+    )
     return HandOff("kafka.produce", arguments, handle, broker=lambda: _url(producer))
 
 
@@ -118,12 +127,13 @@ def install_kafka_python(kafka: Any) -> None:
             return self.value
 
     def record(
-        producer: Any, topic: str, value: Any = None, key: Any = None, *_: Any, **__: Any
+        producer: Any, topic: str, value: Any = None, key: Any = None, *rest: Any, **options: Any
     ) -> HandOff:
         def handle(_: str | None) -> Any:
             return Delivered().success(_metadata(kafka.producer.future.RecordMetadata, topic))
 
-        return _record(producer, topic, value, key, handle)
+        options |= zip(("headers", "partition"), rest, strict=False)
+        return _record(producer, topic, value, key, handle, options)
 
     hands_off(kafka.KafkaProducer, "send", record)
     if process.shadow:
@@ -136,14 +146,15 @@ def install_kafka_python(kafka: Any) -> None:
 
 def install_aiokafka(aiokafka: Any) -> None:
     def record(
-        producer: Any, topic: str, value: Any = None, key: Any = None, *_: Any, **__: Any
+        producer: Any, topic: str, value: Any = None, key: Any = None, *rest: Any, **options: Any
     ) -> HandOff:
         def handle(_: str | None) -> Any:
             delivered = asyncio.get_running_loop().create_future()
             delivered.set_result(_metadata(aiokafka.structs.RecordMetadata, topic))
             return delivered
 
-        return _record(producer, topic, value, key, handle)
+        options |= zip(("partition", "timestamp_ms", "headers"), rest, strict=False)
+        return _record(producer, topic, value, key, handle, options)
 
     hands_off(aiokafka.AIOKafkaProducer, "send", record)
     if process.shadow:
@@ -193,11 +204,13 @@ def install_confluent(module: Any) -> None:
         client: Any, topic: str, value: Any = None, key: Any = None, *rest: Any, **options: Any
     ) -> HandOff:
         def handle(_: str | None) -> None:
-            callbacks = (options.get("on_delivery"), options.get("callback"), *rest[1:3])
+            callbacks = (options.get("on_delivery"), options.get("callback"))
             if callback := next(filter(callable, callbacks), None):
                 callback(None, _delivered_message(topic, key, value))
 
-        return _record(client, topic, value, key, handle)
+        names = ("partition", "callback", "on_delivery", "timestamp", "headers")
+        options |= zip(names, rest, strict=False)
+        return _record(client, topic, value, key, handle, options)
 
     hands_off(producer, "produce", record)
     if not process.shadow:

@@ -8,8 +8,10 @@ import uuid
 import httpx
 import pytest
 
+from diffing import compare
 from harness.processes import ROOT, free_port, wait_for
 from harness.servers import ServerMissing
+from shadow_core.config.policy import Policy
 from shadow_core.replay import REPLAY_PATH, RUN_HEADER, Handshake
 from shadowlane._doctor._results import Results
 from shadowlane._doctor._safety import note_unguarded
@@ -140,6 +142,36 @@ def test_a_job_differs_by_its_time_queue_and_expiry_and_equals_itself(agents, na
     )
     assert first == second
     assert len(set(first)) == len(first) == jobs
+
+
+def live_and_replayed(agents, name):
+    """What each returned, and their runs."""
+    run_id = uuid.uuid4().hex
+    value, live = agents.live(name, run_id), agents.hub.run(run_id)
+    again, run = agents.succeeds(name, tape=live.calls)
+    assert {call.source for call in run.calls} == {"tape"}
+    assert compare(live, run, None, Policy()).candidate_diff.findings == []
+    return (value, again), (live, run)
+
+
+def test_a_kafka_record_has_its_partition_and_headers_and_equals_itself(agents):
+    _, runs = live_and_replayed(agents, "kafka.partitions_and_headers")
+    options = [call.arguments["job_options"] for run in runs for call in run.calls]
+    assert len({each["headers"].pop("request-id") for each in options}) == 12
+    expected = {"partition": 0, "headers": {"authorization": "[secret]", "kind": "refund"}}
+    assert options == [expected] * 12
+
+
+def test_a_function_router_is_asked_once_and_its_choice_is_compared(agents):
+    asked, runs = live_and_replayed(agents, "redis.celery_function_router")
+    assert asked[0] == asked[1] and len(asked[0]) == 4
+    for run in runs:
+        assert [call.arguments.get("job_options") for call in run.calls] == [
+            {"queue": "urgent", "priority": 9},
+            None,
+            {"queue": "routed"},
+            {"queue": "chosen", "priority": 2},
+        ]
 
 
 def test_settings_hold_for_the_agent_and_never_reach_a_poolers_other_client(world, agents):

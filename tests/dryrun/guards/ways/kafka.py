@@ -1,5 +1,7 @@
 """Against librdkafka's mock cluster, which speaks Kafka's protocol on a real socket."""
 
+import uuid
+
 from tests.dryrun.guards.ways import HOST, handed_off, other, port, reads, stopped
 
 RECORD = b'{"order": 7}'
@@ -76,3 +78,27 @@ def reads_assigned_partitions():
     value = client.poll(20).value()
     client.close()  # which would commit
     return value.decode()
+
+
+@other
+async def partitions_and_headers():
+    """Each client is given them by name, and then by position."""
+    from aiokafka import AIOKafkaProducer
+    from confluent_kafka import Producer
+    from kafka import KafkaProducer
+
+    def headers():
+        changing = ("traceparent", "x-datadog-trace-id", "request-id", "authorization")
+        return [("kind", b"refund"), *((name, uuid.uuid4().hex.encode()) for name in changing)]
+
+    native = Producer({"bootstrap.servers": servers()})
+    native.produce("refunds", RECORD, partition=0, headers=dict(headers()))
+    native.produce("refunds", RECORD, None, 0, headers=headers())
+    native.flush()
+    plain = KafkaProducer(bootstrap_servers=servers(), api_version=(2, 1))
+    plain.send("refunds", RECORD, partition=0, headers=headers())
+    plain.send("refunds", RECORD, None, headers(), 0)
+    plain.close()
+    async with AIOKafkaProducer(bootstrap_servers=servers()) as later:
+        await later.send("refunds", RECORD, partition=0, headers=headers())
+        await later.send_and_wait("refunds", RECORD, None, 0, None, headers())

@@ -170,7 +170,24 @@ def celery_options():
     celery.chord([task.s(2), task.s(3)])(task.s())
     task.app.conf.task_routes = {"shop.*": {"queue": "routed"}}
     task.app.amqp.flush_routes()
+    task.app.amqp.router = task.app.amqp.Router()
     task.delay(1)
+
+
+@other
+def celery_function_router():
+    asked = []
+
+    def route(name, args, kwargs, options, task=None):
+        asked.append([name, task.name, *args, options.get("priority")])
+        return {1: {"queue": "urgent", "priority": 9}, 2: "celery"}.get(args[0])
+
+    task = celery_task(f"redis://{HOST}:{port('redis')}/0")
+    task.app.conf.task_routes = (route, {"shop.*": {"queue": "routed"}})
+    for order in (1, 2, 3):
+        task.delay(order)
+    task.apply_async((1,), queue="chosen", priority=2)
+    return asked
 
 
 @other
