@@ -138,7 +138,7 @@ def _compare(primary: Run, candidate: Run, control: Run | None, policy: Policy) 
     control_diff = _diff(primary, calls[0], control, calls[2], usual, policy) if control else None
     control_errors = failures_in(control_diff) if control_diff else []
     diffs = [candidate_diff, *([control_diff] if control_diff else [])]
-    states = [RunState(run, tools) for run in runs]
+    states = [RunState(run, tools, policy) for run in runs]
     for diff, state in zip(diffs, states[1:], strict=True):
         diff.findings += state_findings(states[0], state)
     reads = changed_reads(primary, candidate, control, policy)

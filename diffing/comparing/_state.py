@@ -12,6 +12,7 @@ from diffing.comparing._calls import DiffedTool, inside_effects
 from diffing.comparing._findings import Finding, about_tool, field_path, label, size_of_change
 from diffing.comparing._further import Reference, further_finding
 from diffing.comparing._values import as_number, is_prose, names_an_id, values_in
+from shadow_core.config.policy import Policy
 from shadow_core.record import Json
 from shadow_core.run import Run
 
@@ -31,7 +32,7 @@ class _Use:
 
 
 class RunState:
-    def __init__(self, run: Run, tools: dict[str, DiffedTool]) -> None:
+    def __init__(self, run: Run, tools: dict[str, DiffedTool], policy: Policy) -> None:
         self.run = run
         self.uses: dict[str, _Use] = {}
         self._loads: list[Json] = []
@@ -39,7 +40,7 @@ class RunState:
         if not names:
             return
         inner = inside_effects(run, {name for name, t in tools.items() if t.kind == "write"})
-        made = _made_by_the_model(run)
+        made, renamed = _made_by_the_model(run), _renamed_tools(run, policy)
         for index, call in enumerate(run.calls):
             # Those of `dryrun.` are the user, the time and ids, which are part of the request.
             if call.tool not in names or index in inner or call.tool.startswith("dryrun."):
@@ -53,7 +54,8 @@ class RunState:
                     use.texts.add(value)
                 if len(path) > _DEEPEST_FIELD or any(isinstance(step, int) for step in path):
                     continue
-                use.fields[name := field_path(path)].add(value)
+                # A save may name a tool, as that of a call which waits for approval does.
+                use.fields[name := field_path(path)].add(renamed.get(value, value))
                 is_free = scope and "free_text" in scope.active
                 if is_free or (use.saves and (value in made or _is_content(value))):
                     use.wording.add(name)
@@ -72,6 +74,13 @@ def _made_by_the_model(run: Run) -> set[Json]:
         made |= {turn.text, turn.text.strip(), turn.model, *(asked.id for asked in turn.asked)}
         made |= {turn.input_tokens, turn.output_tokens, turn.tokens}
     return made - {0, ""}
+
+
+def _renamed_tools(run: Run, policy: Policy) -> dict[Json, str]:
+    """The config's name for each tool that this run has, which it may have under an alias."""
+    asked = (each.tool for turn in run.turns for each in turn.asked)
+    names = {*run.offered, *asked, *(call.tool for call in run.calls)}
+    return {name: policy.tool_name(name) for name in names}
 
 
 def _is_content(value: Json) -> bool:

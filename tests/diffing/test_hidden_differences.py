@@ -105,6 +105,19 @@ def test_a_save_may_hold_the_models_own_name_and_short_answer():
     }
 
 
+def test_a_saved_call_of_a_renamed_tool_matches_by_its_alias():
+    def waiting(has, saves):
+        return replace(chatting(pending={"name": saves}), offered=[has, "email"])
+
+    def found(candidate):
+        tools = {"pay": {"kind": "write", "aliases": ["send_money"]}}
+        return keys(diff(waiting("pay", "pay"), candidate, tools))
+
+    assert found(waiting("send_money", "send_money")) == set()
+    assert found(waiting("send_money", "email")) == {"changed_state:save:pending.name"}
+    assert found(waiting("pay", "send_money")) == {"changed_state:save:pending.name"}
+
+
 def test_one_fixed_key_is_told_from_keys_that_each_run_makes_up():
     runs = chatting(user=f"{KEY}1"), chatting(user="default"), chatting(user=f"{KEY}2")
     found = compare(*runs, policy())
