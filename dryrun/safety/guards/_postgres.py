@@ -37,8 +37,6 @@ class Session:
         self._status = status
         self._sealed = False  # the transaction is read-only, and has the settings
         self.is_own_transaction = False  # begun here, for a statement in autocommit mode
-        self._holds_cursor = False
-        self._has_notified = False
         self._settings = Settings()
         self._functions = Functions()
         self._unread: set[str] = set()  # settings that the last statement may have made
@@ -99,16 +97,14 @@ class Session:
             self.stop(self._last)
 
     def ending(self, *, commit: bool) -> str:
-        """The statement that ends the transaction."""
-        commits = commit and self._status() == "open"
-        if commits:
+        """The statement that ends the transaction. Of a commit, only the settings here remain."""
+        if commit and self._status() == "open":
             self._settings.commit()
-        keeps_cursor = commits and self._holds_cursor and self._sealed
         self._forget_transaction()
-        return "COMMIT" if keeps_cursor else "ROLLBACK"
+        return "ROLLBACK"
 
     def _forget_transaction(self) -> None:
-        self._sealed = self._holds_cursor = self._has_notified = False
+        self._sealed = False
         self._settings.roll_back()
 
     def _prepare(
@@ -147,9 +143,8 @@ class Session:
                 yield "RESET SESSION AUTHORIZATION"
                 yield "RESET ROLE"
             return "RESET ALL"
-        if kind in ("read", "held"):
+        if kind == "read":
             yield from self._watch(found, inline)
-        self._holds_cursor |= kind == "held"
         return _NOTHING if kind in ("setup", "ignored") else None
 
     def _seal(self, begins_itself: bool) -> Steps[None]:
@@ -172,10 +167,6 @@ class Session:
         doings = yield from self._functions.doings(statement)
         if doings.write:
             self.stop(f"{statement.summary}: {doings.write}")
-        will_commit = self._holds_cursor or found.kind == "held"
-        if will_commit and (self._has_notified or doings.notifies):
-            self.stop(f"{statement.summary}: a notification, beside a cursor WITH HOLD")
-        self._has_notified |= doings.notifies
         self._unread |= doings.settings
         if doings.computes_a_setting:  # the server lists no custom settings, so it is run again
             self._to_repeat.append((inline() if inline else statement.text, doings.local_settings))

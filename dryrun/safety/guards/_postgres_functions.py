@@ -15,7 +15,6 @@ _START = r"(?:\A|\b(?:begin|then|else|loop|atomic) )"  # of a command, in PL/pgS
 _OUTWARD = re.compile(
     rf"\b(?!pg_notify )({OUTWARD_FUNCTIONS}) \(|{_START}(lock \w|copy .* to (program )?\? )"
 )
-_NOTIFIES = re.compile(rf"\bpg_notify \(|{_START}notify ")
 _SET = (
     r"(?:re)?set\s+(?!\s|(?:constraints|transaction)\b)(?:(local)\s+|session\s+(?!authorization))?"
     r'(session\s+authorization|time\s+zone|[\w."]*)'
@@ -46,7 +45,6 @@ class Doings:
     """Of a statement, with all the functions that it calls."""
 
     write: str | None = None  # what no rollback would undo
-    notifies: bool = False
     settings: set[str] = field(default_factory=set)  # that would last for the session
     local_settings: set[str] = field(default_factory=set)  # that end with the transaction
     computes_a_setting: bool = False  # one whose name is not written out
@@ -68,7 +66,6 @@ class Functions:
             for each in body or ():
                 if outward := _OUTWARD.search(each.outline):
                     found.write = f"{name or 'do'} has {outward[1] or outward[2].split()[0]}"
-                found.notifies |= bool(_NOTIFIES.search(each.outline))
                 for setting, is_local in _settings(each):
                     (found.local_settings if is_local else found.settings).add(setting)
         found.computes_a_setting = _COMPUTED in found.settings

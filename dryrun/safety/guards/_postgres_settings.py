@@ -47,7 +47,7 @@ class Settings:
 
     def note_statement(self, text: str) -> None:
         if "set_config" not in text.lower():
-            # A cursor WITH HOLD makes its transaction commit, which must leave no setting behind.
+            # A test's own line may commit the transaction, which must leave no setting behind.
             self._put(text, _SET.sub("SET LOCAL ", text))
         elif len(_LOCAL.findall(text)) < text.lower().count("set_config"):
             self._put(text, _LASTING.sub(", true)", text))

@@ -17,7 +17,6 @@ Kind = Literal[
     "rollback",
     "setting",  # would last for the session
     "reset",  # of every setting
-    "held",  # a cursor that outlives its transaction
     "ignored",
 ]
 
@@ -55,7 +54,7 @@ _KINDS: list[tuple[re.Pattern[str], Kind]] = [
             (r"set (local|constraints) ", "read"),
             (r"(reset|discard) all ", "reset"),
             (r"(re)?set ", "setting"),
-            (r"declare .*? with hold for ", "held"),
+            (r"declare .*? with hold for ", "write"),  # it lasts only through a commit
             (r"copy .* to stdout ", "read"),
             (r"(select|with|values|table|show|explain|declare|fetch|move|close|call|do) ", "read"),
             (r"(savepoint|release|prepare|execute|deallocate|discard|listen|unlisten|\() ", "read"),

@@ -18,6 +18,7 @@ Waits = Generator[Any, Any, Any]  # yields what the socket must be ready for
 _sessions: weakref.WeakKeyDictionary[Any, Session] = weakref.WeakKeyDictionary()
 _given: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()  # query and values
 _own_queries: weakref.WeakSet[Any] = weakref.WeakSet()
+_holding: weakref.WeakSet[Any] = weakref.WeakSet()  # cursors WITH HOLD, which have all their rows
 
 
 def _session(connection: Any) -> Session | None:
@@ -128,6 +129,40 @@ def _streamed(original: Any, cursor: Any, query: Any, *args: Any, **kwargs: Any)
     return (yield from original(cursor, query, *args, **kwargs))
 
 
+def _declare(original: Any, cursor: Any, /, *args: Any, **kwargs: Any) -> Waits:
+    """The server holds a cursor only through a commit, so the rows of one WITH HOLD come here."""
+    connection = cursor.connection
+    if not (cursor.withhold and _guarding(connection)):
+        return (yield from _streamed(original, cursor, *args, **kwargs))
+    _holding.discard(cursor)
+    cursor._withhold = cursor._described = False
+    try:
+        yield from _streamed(original, cursor, *args, **kwargs)
+        name = sys.modules["psycopg"].sql.Identifier(cursor.name).as_string(connection)
+        rows = yield from connection._exec_command(f"FETCH ALL FROM {name}", cursor._format)
+        yield from cursor._close_gen()
+    finally:
+        cursor._withhold = True
+    cursor.pgresult = rows
+    cursor._tx.set_pgresult(rows, set_loaders=False)
+    _holding.add(cursor)
+
+
+def _fetch(original: Any, cursor: Any, most: int | None) -> Waits:
+    if cursor not in _holding or cursor.closed:
+        return (yield from original(cursor, most))
+    total = cursor.pgresult.ntuples
+    start = min(max(cursor._pos, 0), total)
+    end = total if most is None else min(start + most, total)
+    return cursor._tx.load_rows(start, end, cursor._make_row)
+
+
+def _unless_holding(original: Any, cursor: Any, /, *args: Any) -> Waits:
+    """The server has nothing to move or to close, and the cursor counts its own position."""
+    if cursor not in _holding:
+        yield from original(cursor, *args)
+
+
 def _then_tidy(connection: Any, waits: Waits) -> Waits:
     """A stopped write is returned, since psycopg would take any OSError for a lost connection."""
     if (session := _session(connection)) is None:
@@ -198,7 +233,13 @@ def install(psycopg: Any) -> None:
         ("_start_copy_gen", _streamed),
     ):
         guard(_defining(psycopg.Cursor, name), name, around)
-    guard(_defining(psycopg.ServerCursor, "_declare_gen"), "_declare_gen", _streamed)
+    for name, around in (
+        ("_declare_gen", _declare),
+        ("_fetch_gen", _fetch),
+        ("_scroll_gen", _unless_holding),
+        ("_close_gen", _unless_holding),
+    ):
+        guard(_defining(psycopg.ServerCursor, name), name, around)
     guard(psycopg.Connection, "wait", _wait)
     guard(psycopg.AsyncConnection, "wait", _await)
     # Not `connect` itself, which the agent may have imported by name already.

@@ -1,6 +1,7 @@
 """psycopg2, whose classes are written in C. Every cursor class and `extras` end up here."""
 
 import contextlib
+import functools
 import sys
 import weakref
 from collections.abc import Iterator
@@ -13,11 +14,13 @@ from dryrun.safety.guards._rules import (
     check_first,
     follow,
     guard,
+    guard_assignment,
     is_private,
     opens_connections,
     url_of,
 )
 
+_CHARACTERISTICS = ("isolation_level", "readonly", "deferrable")
 _sessions: weakref.WeakKeyDictionary[Any, Session] = weakref.WeakKeyDictionary()
 _own_cursors: weakref.WeakSet[Any] = weakref.WeakSet()
 
@@ -42,14 +45,16 @@ def _text(cursor: Any, query: Any, values: Any = None) -> str:
     return str(merged.decode(_extensions().encodings[cursor.connection.encoding]))
 
 
+def _query(connection: Any, text: str) -> Any:
+    with _extensions().cursor(connection) as cursor:
+        _own_cursors.add(cursor)
+        cursor.execute(text)
+        return cursor.fetchone()[0] if isinstance(text, ValueQuery) else cursor.rowcount
+
+
 @contextlib.contextmanager
 def _read_only(session: Session, connection: Any, sql: str) -> Iterator[str | None]:
-    def query(text: str) -> Any:
-        with _extensions().cursor(connection) as cursor:
-            _own_cursors.add(cursor)
-            cursor.execute(text)
-            return cursor.fetchone()[0] if isinstance(text, ValueQuery) else cursor.rowcount
-
+    query = functools.partial(_query, connection)
     with session.lock:
         begins = not connection.autocommit and connection.status == _extensions().STATUS_READY
         try:
@@ -124,10 +129,58 @@ def _end(original: Any, connection: Any) -> Any:
     if (session := _session(connection)) is None:
         return original(connection)
     with session.lock:
-        commits = original.__name__ == "commit"
-        if commits and session.ending(commit=True) == "ROLLBACK":
-            return _extensions().connection.rollback(connection)
-        return original(connection)
+        if original.__name__ == "rollback":
+            return original(connection)
+        session.ending(commit=True)
+        return _extensions().connection.rollback(connection)
+
+
+def _cursor(
+    original: Any,
+    connection: Any,
+    name: Any = None,
+    cursor_factory: Any = None,
+    withhold: Any = False,
+    scrollable: Any = None,
+) -> Any:
+    """The server holds a cursor only through a commit. One without a name holds its own rows."""
+    if name and withhold and _session(connection):
+        return original(connection, None, cursor_factory)
+    return original(connection, name, cursor_factory, withhold, scrollable)
+
+
+def _characterise(original: Any, connection: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """In autocommit mode the driver sends SET by itself, so that needs a transaction to undo it."""
+    session = _session(connection) if connection.autocommit and not connection.async_ else None
+    if session is None or LIBPQ_STATUS[connection.get_transaction_status()] != "idle":
+        return original(connection, *args, **kwargs)
+    driver = _extensions().connection
+    with session.lock, contextlib.ExitStack() as afterwards:
+        _query(connection, "BEGIN")
+        if connection.status != _extensions().STATUS_READY:
+            # Inside `with connection`, the driver sees that BEGIN, and would refuse the change.
+            driver.__exit__(connection, None, None, None)
+            afterwards.callback(driver.__enter__, connection)
+            _query(connection, "BEGIN")
+        try:
+            return original(connection, *args, **kwargs)
+        finally:
+            _query(connection, "ROLLBACK")
+            driver.rollback(connection)  # if autocommit is now off, that query began another
+
+
+def _set_session(original: Any, connection: Any, /, *args: Any, **kwargs: Any) -> Any:
+    names = (*_CHARACTERISTICS, "autocommit")
+    if (dict(zip(names, args, strict=False)) | kwargs).get("autocommit"):
+        original(connection, autocommit=True)  # by itself, this sends nothing
+    return _characterise(original, connection, *args, **kwargs)
+
+
+def _set_autocommit(original: Any, connection: Any, value: Any) -> Any:
+    """Frameworks switch it for each transaction, which sends nothing unless more has been set."""
+    if value or all(getattr(connection, name) is None for name in _CHARACTERISTICS):
+        return original(connection, value)
+    return _characterise(original, connection, value)
 
 
 def _refuse(what: str) -> Any:
@@ -153,6 +206,12 @@ def install(psycopg2: Any) -> None:
     check_first(cursor, "copy_from", _refuse("copy from stdin"))
     for name in ("commit", "rollback"):
         guard(connection, name, _end)
+    guard(connection, "cursor", _cursor)
+    guard(connection, "set_session", _set_session)
+    guard(connection, "set_isolation_level", _characterise)
+    guard_assignment(connection, "autocommit", _set_autocommit)
+    for name in _CHARACTERISTICS:
+        guard_assignment(connection, name, _characterise)
     check_first(connection, "lobject", _large_object)
     for name in ("tpc_begin", "tpc_commit", "tpc_rollback"):
         check_first(connection, name, _refuse(name))

@@ -79,10 +79,14 @@ def patch(owner: Any, name: str, around: Around) -> None:
     if not (isinstance(owner, type) and owner.__flags__ & _IMMUTABLE_TYPE):
         patcher.patch(owner, name, around)
         return
+    _put(owner, name, patcher.wrap(require(owner, name), around))
+
+
+def _put(owner: type, name: str, member: Any) -> None:
     # Such a type refuses setattr. A subclass would miss the objects that exist already and
-    # those that the library makes itself, so the method goes into the type's own dictionary.
+    # those that the library makes itself, so the member goes into the type's own dictionary.
     [members] = gc.get_referents(vars(owner))
-    members[name] = patcher.wrap(require(owner, name), around)
+    members[name] = member
     ctypes.pythonapi.PyType_Modified(ctypes.py_object(owner))
 
 
@@ -96,6 +100,19 @@ def guard(owner: Any, name: str, around: Around) -> None:
         return around(original, *args, **kwargs) if is_guarding() else original(*args, **kwargs)
 
     patch(owner, name, if_guarding)
+
+
+def guard_assignment(owner: type, name: str, around: Around) -> None:
+    """`guard`, for assigning to an attribute of a type written in C."""
+    attribute = require(owner, name)
+
+    def assign(instance: Any, value: Any) -> None:
+        if is_guarding():
+            around(attribute.__set__, instance, value)
+        else:
+            attribute.__set__(instance, value)
+
+    _put(owner, name, property(attribute.__get__, assign))
 
 
 def check_first(owner: Any, name: str, check: Callable[..., None]) -> None:
