@@ -12,6 +12,7 @@ import aiohttp
 from yarl import URL
 
 from shadow_core.changes import PutBack
+from shadow_core.conversation_histories import Histories
 from shadow_core.errors import RecordError
 from shadow_core.model_requests import ModelRequests, SentRequest, as_text
 from shadow_core.put_back import put_back, setup_of
@@ -158,6 +159,24 @@ def _is_broken_json(arguments: object) -> bool:
 def _handshake(side: str, config: ServiceConfig, tools: dict[str, DeclaredTool]) -> Handshake:
     mode: Mode = "live" if side == "primary" else "shadow"
     return Handshake(mode, *_identity(side, config), tools, instrumented=True)
+
+
+class ModelConversations:
+    """In the worker and not the gateway, so that no user waits for a history to be read."""
+
+    def __init__(self, config: ServiceConfig) -> None:
+        self._config = config
+        self._histories = Histories()
+
+    def keyed(self, mirrored: Mirrored) -> Mirrored:
+        config = self._config
+        if config.kind != "model" or mirrored.conversation or "none" in config.mirror.conversation:
+            return mirrored
+        try:
+            key = self._histories.conversation(_turn_asked_for(config, mirrored.request))
+        except Skip:
+            return mirrored
+        return replace(mirrored, conversation=str(key), keyed_by=key.source) if key else mirrored
 
 
 class ModelPrimary:
