@@ -20,6 +20,7 @@ from shadow_store.backlog import Entry
 from shadow_store.config import ArchiveConfig
 from shadow_store.link import keep_trying
 from shadow_store.skips import against_coverage
+from shadow_worker._model_target import ModelConversations
 from shadow_worker.replaying import complete
 from shadow_worker.targets import Primary, Skip
 
@@ -36,6 +37,7 @@ class Archiver:
         self.settings = settings
         self._store = store
         self._primary = primary
+        self._conversations = ModelConversations(store.config)
         self._queue = ArchiveQueue(store.link)
         self._archive = open_archive(store.config, to_write=True)
         self._upkeep = Upkeep(self._archive, settings.max_bytes)
@@ -116,7 +118,8 @@ class Archiver:
 
         async def archive(entry: Entry) -> None:
             with contextlib.suppress(Skip, RecordError):
-                await self.capture(entry, entry.mirrored(), can_wait=can_wait)
+                mirrored = self._conversations.keyed(entry.mirrored())
+                await self.capture(entry, mirrored, can_wait=can_wait)
 
         await asyncio.gather(*map(archive, entries))
 

@@ -17,6 +17,7 @@ from shadow_store.link import keep_trying
 from shadow_store.status import Spend, State
 from shadow_store.stored import redactor_of
 from shadow_worker._archiver import Archiver
+from shadow_worker._model_target import ModelConversations
 from shadow_worker.door import Door
 from shadow_worker.pair_keeper import PairKeeper
 from shadow_worker.participants import Chooser, Compared, InPlaceOfReplays, Participant
@@ -45,6 +46,7 @@ class Replayer:
         self._step = ReplayStep(store.config, self._lanes.get("control"), door, store.pauses)
         archive = store.config.archive
         self.archiver = Archiver(store, archive, targets.primary) if archive else None
+        self._conversations = ModelConversations(store.config)
         self._recordings = Recordings(store.config)
         self._pairs = PairKeeper(store)
         self._participants = participants
@@ -134,7 +136,7 @@ class Replayer:
     async def _read(self, entry: Entry) -> Captured:
         attempts = self._config.worker.max_attempts
         try:
-            mirrored = entry.mirrored()
+            mirrored = self._conversations.keyed(entry.mirrored())
             mirrored.at = entry.at
             if not await self._is_chosen(mirrored):
                 await self._pass_over(entry, mirrored)

@@ -84,3 +84,20 @@ def test_only_turns_that_can_write_nothing_are_replayed(ran):
     skipped = service.settle(len(ASKED) + 5)["skipped"]
     assert {reason: n for reason, n in skipped.items() if n} == {"hosted_tool": 2, "not_a_turn": 3}
     assert (primary.calls, candidate.calls) == (before[0] + 2, before[1])
+
+
+@pytest.mark.parametrize(("mirror", "conversations"), [({}, 4), ({"conversation": "none"}, 0)])
+def test_turns_with_no_key_are_counted_by_customer(processes, redis_url, mirror, conversations):
+    with ScriptedModel(default=Reply("Noted.")) as model:
+        sides = {"primary": {"url": model.url}, "candidate": {"url": model.url, "model": "other"}}
+        options = {"redis_url": redis_url, "control": False, "kind": "model", "mirror": mirror}
+        service = Service(processes, **options, **sides).start()
+        for customer in range(4):
+            messages = [{"role": "user", "content": f"Where is order {customer}?"}]
+            for _ in range(3):
+                body = {"model": "gpt-4o", "messages": messages}
+                reply = service.client.post("/v1/chat/completions", json=body).json()
+                messages += [reply["choices"][0]["message"], {"role": "user", "content": "And?"}]
+        assert service.settle(12)["compared"] == 12
+        keys = {each.get("conversation") for each in service.comparisons()}
+        assert len(keys - {None}) == conversations
