@@ -6,27 +6,19 @@ from pydantic import (
     AfterValidator,
     BeforeValidator,
     Field,
-    JsonValue,
     PositiveFloat,
     PositiveInt,
     field_validator,
 )
 
-from shadow_core.config.values import Duration, HeaderValues, Pattern, Section, Timeout, Url
+from shadow_core.config.chat_model import ChatModelConfig
+from shadow_core.config.values import Duration, Pattern, Section, Timeout
 from shadow_core.model_endpoints import checked_base_url
 
 ModelEndpoints = Annotated[
     list[Annotated[str, AfterValidator(checked_base_url)]],
     BeforeValidator(lambda value: [value] if isinstance(value, str) else value or []),
 ]
-
-
-class SimulatedUserConfig(Section):
-    url: Url
-    model: str = Field(min_length=1)
-    headers: HeaderValues = Field(default_factory=dict)
-    ca_file: str | None = None
-    parameters: dict[str, JsonValue] = Field(default_factory=dict)
 
 
 class WorkerConfig(Section):
@@ -49,7 +41,7 @@ class WorkerConfig(Section):
     reuse_turns: bool = True
     reuse_ignore: list[Pattern] = Field(default_factory=list)
     follow_ups: int = Field(default=2, ge=0, le=10)  # to one request, on each side
-    simulated_user: SimulatedUserConfig | None = None
+    simulated_user: ChatModelConfig | None = None
 
     @field_validator("answer")
     @classmethod

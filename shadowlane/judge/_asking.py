@@ -3,13 +3,13 @@
 import asyncio
 from collections.abc import Callable, Sequence
 
-import httpx
 import structlog
 
+from shadow_core.chat_client import ChatClient
 from shadow_core.run import Run, Turn
 from shadow_worker.prices import price
 from shadowlane.config import Link
-from shadowlane.judge._client import ask, http_client, most_tokens
+from shadowlane.judge._client import ask, judge_client, most_tokens
 from shadowlane.judge._comparing import trouble_in
 from shadowlane.judge._questions import Question
 from shadowlane.judge.config import JudgeConfig
@@ -26,7 +26,7 @@ class Asker:
         self.config = config
         self.judgements = Judgements(link, config)
         self._judged = JudgedPairs(link, config.digest)
-        self._client: httpx.AsyncClient | None = None  # most runs of the job ask nothing
+        self._client: ChatClient | None = None  # most runs of the job ask nothing
 
     async def close(self) -> None:
         if self._client:
@@ -44,7 +44,7 @@ class Asker:
         if (day := await self.judgements.reserve(sum(most))) is None:
             await self._judged.note_trouble(BUDGET_SPENT)
             return None
-        client = self._client = self._client or http_client(self.config)
+        client = self._client = self._client or judge_client(self.config)
         turns = await asyncio.gather(*(ask(client, self.config, each) for each in questions))
         spent = sum(m if t.tokens is None else t.tokens for m, t in zip(most, turns, strict=True))
         await self.judgements.settle(day, spent - sum(most))

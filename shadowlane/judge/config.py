@@ -3,9 +3,10 @@ import json
 import re
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, JsonValue, PositiveInt, field_validator, model_validator
+from pydantic import Field, PositiveInt, field_validator, model_validator
 
-from shadow_core.config.values import HeaderValues, Section, Share, Timeout, Url
+from shadow_core.config.chat_model import ChatModelConfig
+from shadow_core.config.values import Share, Timeout
 
 READY_CRITERIA = {
     "task_completion": (
@@ -27,12 +28,7 @@ _MAX_CRITERIA = 20  # each is a metric label
 Side = Literal["primary", "candidate"]
 
 
-class JudgeConfig(Section):
-    url: Url
-    model: str = Field(min_length=1)
-    headers: HeaderValues = Field(default_factory=dict)
-    ca_file: str | None = None
-    parameters: dict[str, JsonValue] = Field(default_factory=dict)
+class JudgeConfig(ChatModelConfig):
     criteria: dict[str, str] = Field(default={"task_completion": READY_CRITERIA["task_completion"]})
     sample: Share = 0.1
     score: list[Side] = Field(default=["primary", "candidate"])

@@ -7,7 +7,7 @@ from shadow_core.errors import ShadowlaneError
 from shadow_core.traffic import without_credentials
 from shadowlane.config import Config, Store
 from shadowlane.judge import _questions as questions
-from shadowlane.judge._client import ask, http_client
+from shadowlane.judge._client import ask, judge_client
 from shadowlane.judge._comparing import trouble_in
 from shadowlane.judge._writer import Shown
 from shadowlane.review.labels.judged import JudgedPairs
@@ -18,7 +18,7 @@ async def lines(config: Config) -> AsyncIterator[tuple[str, str, str]]:
         return
     name, answer = f"{judge.model} at {without_credentials(judge.url)}", Shown("", "", "", "Hello.")
     try:
-        async with http_client(judge) as client:
+        async with judge_client(judge) as client:
             question = questions.compare_question(judge.criteria, "Hello!", answer, answer)
             turn = await ask(client, judge, question)
     except ShadowlaneError as error:

@@ -8,7 +8,7 @@ from diffing import ANSWERS, JudgeOpinion, Verdict
 from shadow_core.run import Turn
 from shadow_store.stored import StoredComparison
 from shadowlane.judge._asking import BUDGET_SPENT
-from shadowlane.judge._client import ask, http_client, most_tokens
+from shadowlane.judge._client import ask, judge_client, most_tokens
 from shadowlane.judge._comparing import has_enough, questions_about, read_comparison
 from shadowlane.judge._questions import Question
 from shadowlane.judge._writer import Writer
@@ -34,7 +34,7 @@ class OfflineJudge:
         self.config = config
         self.tokens = 0
         self.kept: Replies | None = None
-        self._client = http_client(config)
+        self._client = judge_client(config)
         self._trouble = ""
         self._failed = 0
 
