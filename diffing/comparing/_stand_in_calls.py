@@ -10,9 +10,9 @@ from collections.abc import Iterator
 from functools import cached_property
 
 from diffing.comparing._changed_code import STAMP
-from diffing.comparing._findings import Finding, about_tool
+from diffing.comparing._findings import Finding, about_tool, label
 from diffing.comparing._free_text import quoted_facts
-from diffing.comparing._values import as_time, values_in
+from diffing.comparing._values import as_time, is_class_name, values_in
 from shadow_core.arguments import Path
 from shadow_core.record import Json
 from shadow_core.run import Run
@@ -20,6 +20,7 @@ from shadow_core.run import Run
 UNSEEN = "stand_in_unseen"
 COMPARED = ("stand_in_changed", "stand_in_more", "stand_in_fewer")
 
+_A_STAND_IN = "<StandIn>"
 _MOST_METHODS = 12
 _WORD = re.compile(r"[\u3040-\u9fff]|-?\d+(?:\.\d+)?|[^\W\d_]+")
 _LEAST_LOSS = 0.3  # of the answer's words, that the other side sends and this one does not
@@ -61,13 +62,23 @@ def stand_in_findings(
     runs = [primary, candidate, *([control] if control else [])]
     if candidate.error or all(run.stand_in_calls is None for run in runs):
         return [], []
-    usual, ours, theirs = _Side(primary), _Side(candidate), control and _Side(control)
+    usual, ours = _Side(primary), _Side(candidate)
+    theirs = _Side(control) if control else None
     if primary.stand_in_calls is not None:  # in a backtest, a replay takes the primary's place
-        return [*_departures(ours, usual)], [*_departures(theirs, usual)] if theirs else []
+        found = [*_departures(ours, usual)], [*_departures(theirs, usual)] if theirs else []
+        return found[0] + _unrecorded(ours, usual), found[1]
     if theirs is None or any(run.stand_in_calls is None for run in runs[1:]):
         # Another build that makes no call may have dropped the primary's.
-        is_known = candidate.stand_in_calls == [] and "" != candidate.build == primary.build
-        return [] if is_known else [_unseen(ours)], []
+        if candidate.stand_in_calls == [] and _is_one_build(ours, usual):
+            return [], []
+        return [_unseen("there is no control that records its calls")], []
+    found = _between_shadows(usual, ours, theirs)
+    return found[0] + _unrecorded(ours, theirs), found[1]
+
+
+def _between_shadows(
+    usual: _Side, ours: _Side, theirs: _Side
+) -> tuple[list[Finding], list[Finding]]:
     if (ours.path, ours.said, ours.compared) == (theirs.path, theirs.said, theirs.compared):
         return [*_departures(ours, theirs)], []
     # Chance may have led either side elsewhere, so a difference goes to the side that has strayed.
@@ -126,7 +137,19 @@ def _finding(how: str, title: str, method: str, detail: str) -> Finding:
     return about_tool(f"stand_in_{how}", title, method, write=False, detail=detail)
 
 
-def _unseen(side: _Side) -> Finding:
+def _unrecorded(side: _Side, other: _Side) -> list[Finding]:
+    """Of such a value only its class is known, so other code may have filled it otherwise."""
+    for method, calls in () if _is_one_build(side, other) else side.calls.items():
+        for text in (text for call in calls for _, text in call):
+            if is_class_name(text) and text != _A_STAND_IN:
+                return [_unseen(f"{label(method)} is given a {text}, which cannot be recorded")]
+    return []
+
+
+def _is_one_build(side: _Side, other: _Side) -> bool:
+    return "" != side.run.build == other.run.build
+
+
+def _unseen(why: str) -> Finding:
     title = "what an entry does with a library's object is not compared"
-    detail = f"it called {', '.join(sorted(side.calls)[:_MOST_METHODS])}" if side.calls else ""
-    return Finding(UNSEEN, title, UNSEEN, detail=detail)
+    return Finding(UNSEEN, title, UNSEEN, detail=why)

@@ -11,6 +11,7 @@ _PROSE = re.compile(r"[^\W\d] [^\W\d]{1,30} [^\W\d]|[\u3040-\u9fff]{8}")  # CJK 
 _GENERATED = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d.*|(?:\w+[_-])?[0-9a-fA-F-]{16,}")
 _NUMBER = re.compile(r"-?\d{1,18}(?:\.\d{1,18})?")
 _NAMES_AN_ID = re.compile(r"(?:^|[._-])(?i:ids?|number|ref|key)$|[a-z]Ids?$")
+_CLASS_NAME = re.compile(r"<(?:[\w.]+<locals>\.)*\w+>")
 _LARGEST = 1e200  # an int may be too large for a float
 
 
@@ -35,6 +36,11 @@ def is_prose(value: object) -> bool:
 def is_generated(value: object) -> bool:
     """A timestamp or a random key."""
     return isinstance(value, str) and bool(_GENERATED.fullmatch(value))
+
+
+def is_class_name(value: object) -> bool:
+    """As an SDK records a value of which it can copy nothing."""
+    return isinstance(value, str) and bool(_CLASS_NAME.fullmatch(value))
 
 
 def names_an_id(field: str) -> bool:

@@ -8,7 +8,7 @@ from diffing.gate._verdict import Check, ReviewItem, TrafficStatus
 
 MEND = "Mend this first, since more conversations alone will not give a pass"
 SHIP = "Go ahead with the rollout"
-_DECLARE = "make them in a function under `@dryrun.write`"
+_DECLARE = "make them in a function under `@dryrun.write(omit=...)` that omits the object"
 
 
 def after_fail(check: Check, items: Sequence[ReviewItem], status: TrafficStatus) -> str:
@@ -23,8 +23,8 @@ def review(item: ReviewItem, status: TrafficStatus) -> str:
         return f"Remove the cause, or {_accept(item, status)} to judge without them"
     if item.key == UNSEEN:
         return (
-            "Add a control, against which calls on such an object are compared. Or "
-            f"{_DECLARE}, which compares them with the primary's, and then {_accept(item, status)}"
+            "Calls on such an object are compared only with a control's, and only by their plain "
+            f"data. Add a control if there is none, or {_DECLARE} and {_accept(item, status)}"
         )
     if item.key.partition(":")[0] in ON_STAND_INS:
         return (

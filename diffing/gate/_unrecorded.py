@@ -1,15 +1,13 @@
 """The parts of writes and saves that no run records, so that a pass can name them."""
 
-import re
 from collections.abc import Iterator, Mapping
 
 from diffing.comparing._comparison import Comparison
 from diffing.comparing._findings import field_path, label
-from diffing.comparing._values import values_in
+from diffing.comparing._values import is_class_name, values_in
 
 OPAQUE, KEYS_ONLY = "opaque", "keys_only"
 
-_CLASS_NAME = re.compile(r"<(?:[\w.]+<locals>\.)*\w+>")  # as an SDK records such a value
 # Frameworks' memories. Those of their saves that have a `value` are compared by it.
 _MEMORIES = frozenset(
     [
@@ -35,7 +33,7 @@ def unrecorded_keys(comparison: Comparison) -> list[str]:
         f"{OPAQUE}|{label(run.calls[index].tool)}.{field_path(path)}|"
         for index in comparison.effects(run)
         for path, value, _ in values_in(run.calls[index].arguments)
-        if isinstance(value, str) and _CLASS_NAME.fullmatch(value)
+        if is_class_name(value)
     }
     for call in run.calls:
         memory, dot, _ = call.tool.partition(".")

@@ -120,3 +120,10 @@ def test_a_replay_in_the_primarys_place_needs_no_control():
 def test_the_calls_are_not_stored():
     same = bot(TEXTS[0], usual)
     assert b"Your answer" not in compare(bot(TEXTS[0]), same, same, policy()).to_json()
+
+
+def test_a_value_that_cannot_be_recorded_holds_only_another_build():
+    primary, same = bot(TEXTS[0]), bot(TEXTS[0], lambda _: [reply("<Embed>")])
+    assert gate((250, (primary, same, same))).verdict().verdict == "pass"
+    other = replace(same, build="another")
+    assert listed(gate((250, (primary, other, same)))) == ["stand_in_unseen"]

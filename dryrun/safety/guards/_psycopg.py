@@ -233,13 +233,11 @@ def install(psycopg: Any) -> None:
         ("_start_copy_gen", _streamed),
     ):
         guard(_defining(psycopg.Cursor, name), name, around)
-    for name, around in (
-        ("_declare_gen", _declare),
-        ("_fetch_gen", _fetch),
-        ("_scroll_gen", _unless_holding),
-        ("_close_gen", _unless_holding),
-    ):
-        guard(_defining(psycopg.ServerCursor, name), name, around)
+    named = _defining(psycopg.ServerCursor, "_declare_gen")
+    guard(named, "_declare_gen", _declare)
+    guard(named, "_fetch_gen", _fetch)
+    for name in ("_scroll_gen", "_close_gen"):
+        guard(named, name, _unless_holding)
     guard(psycopg.Connection, "wait", _wait)
     guard(psycopg.AsyncConnection, "wait", _await)
     # Not `connect` itself, which the agent may have imported by name already.
