@@ -7,6 +7,7 @@ import pytest
 
 from diffing.cases.grading import _argument_problems
 from diffing.comparing._comparison import compare
+from dryrun.safety.guards._job_options import message_options
 from shadow_core.cases.format import ExpectedCall
 from shadow_core.config.policy import Policy
 from tests.diffing.runs import call, keys, run
@@ -70,3 +71,9 @@ def test_a_case_checks_the_headers_that_it_names():
     expected = ExpectedCall(tool="kafka.produce", arguments=arguments)
     assert _argument_problems(expected, sending().calls[1], Policy()) == []
     assert _argument_problems(expected, sending(kind="charge").calls[1], Policy())
+
+
+def test_an_amqp_messages_headers_are_recorded_without_its_trace():
+    headers = {"region": b"eu", "x-delay": 5, "traceparent": "00-ab-cd-01"}
+    options = message_options({"application_headers": headers})
+    assert (options["headers"], options["delay"]) == ({"region": "eu"}, 5)
