@@ -13,7 +13,7 @@ from gateway._metrics import Metrics
 from shadow_core.credentials import Credentials
 from shadow_core.replay import VERSION_HEADER
 from shadow_core.sampling import Sampler, source_of
-from shadow_core.stand_ins import StandIns
+from shadow_core.stand_ins import StandIns, suspect_body
 from shadow_core.traffic import Headers, Mirrored, Request, Response
 from shadow_store import Store, StoreError
 from shadow_store.config import MirrorConfig
@@ -251,7 +251,8 @@ class Mirror:
             bytes(capture.request_body),
         )
         answered = Response(response.status, self._headers(response), bytes(capture.response_body))
-        if stand_ins := StandIns(asked, answered, self._kept_names):
+        if suspect_body(asked) or suspect_body(answered):
+            stand_ins = StandIns(asked, answered, self._kept_names)
             asked, answered = stand_ins.message(asked), stand_ins.message(answered)
         return Mirrored(
             id=capture.run_id,

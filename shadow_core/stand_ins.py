@@ -192,8 +192,7 @@ class StandIns:
         }
 
     def _find_in(self, message: Request | Response, by_name: dict[str, list[str]]) -> None:
-        body = _decoded(message)
-        if not (body and may_hold_secret(body, is_json=body.startswith(_JSON_STARTS))):
+        if not (body := suspect_body(message)):
             return
 
         def note(field: Field, value: str | int) -> str | int:
@@ -328,6 +327,12 @@ def as_on_tape(primary: Run, shadow: Run) -> StandIns:
     stand_ins = StandIns(Request("", ""), Response(0))
     stand_ins.follow_tape(primary, shadow)
     return stand_ins
+
+
+def suspect_body(message: Request | Response) -> bytes:
+    """The decoded body, or nothing if a fast search shows that it holds no secret."""
+    body = _decoded(message)
+    return body if body and may_hold_secret(body, body.startswith(_JSON_STARTS)) else b""
 
 
 def _decoded(message: Request | Response) -> bytes:

@@ -50,7 +50,10 @@ class Mirrored(Record):
 
 
 def header(headers: Headers, name: str) -> str | None:
-    return next((value for key, value in headers if key == name), None)
+    for key, value in headers:  # a generator would cost the gateway three times as much
+        if key == name:
+            return value
+    return None
 
 
 def has_last_event(body: bytes | bytearray) -> bool:
