@@ -25,18 +25,21 @@ _LOOK_AHEAD = 32_000
 _LARGE = 2**18  # past this, searching all of the text costs more than it saves
 _FEW_ITEMS = 8
 
+# Chinese puts no space before a key, and JSON inside text may have an escape there.
+_AFTER_ESCAPE = r"(?<=\\[nrt])|(?<=\\u[0-9A-Fa-f]{4})"
+_START = rf"(?:\b|{_AFTER_ESCAPE})"
 # Each pattern comes with text that it cannot match without, since `in` is far faster than `re`.
 _SECRETS = [
-    (hints, re.compile(pattern))
+    (hints, re.compile(pattern, re.ASCII))
     for hints, pattern in [
-        (("sk-",), r"\bsk-[A-Za-z0-9_-]{20,}"),
-        (("k_live_", "k_test_"), r"\b[sr]k_(?:live|test)_[A-Za-z0-9]{16,}"),
-        (("AKIA", "ASIA"), r"\b(?:AKIA|ASIA)[A-Z0-9]{16}\b"),
-        (("AIza",), r"\bAIza[A-Za-z0-9_-]{35}"),
-        (("ghp_", "gho_", "ghs_", "github_pat_"), r"\b(?:gh[pos]_|github_pat_)\w{30,}"),
-        (("xox",), r"\bxox[abeprs]-[A-Za-z0-9-]{10,}"),
-        (("whsec_",), r"\bwhsec_[A-Za-z0-9+/=]{20,}"),
-        (("eyJ",), r"(?<![\w-])eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*"),
+        (("sk-",), _START + r"sk-[A-Za-z0-9_-]{20,}"),
+        (("k_live_", "k_test_"), _START + r"[sr]k_(?:live|test)_[A-Za-z0-9]{16,}"),
+        (("AKIA", "ASIA"), _START + r"(?:AKIA|ASIA)[A-Z0-9]{16}\b"),
+        (("AIza",), _START + r"AIza[A-Za-z0-9_-]{35}"),
+        (("ghp_", "gho_", "ghs_", "github_pat_"), _START + r"(?:gh[pos]_|github_pat_)\w{30,}"),
+        (("xox",), _START + r"xox[abeprs]-[A-Za-z0-9-]{10,}"),
+        (("whsec_",), _START + r"whsec_[A-Za-z0-9+/=]{20,}"),
+        (("eyJ",), rf"(?:(?<![\w-])|{_AFTER_ESCAPE})" + r"eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*"),
         (("earer ",), r"(?<=[Bb]earer )(?=[\w.~+/-]{0,200}\d)[\w.~+/-]{16,}=*"),
         (("Stand",), r"Stand-?in1\d{7}x*"),  # of a secret on the tape, which a shadow may give out
         (("://",), r"(?<=://)[^\s/:@\"]{0,200}:[^\s/@\"]{1,200}(?=@)"),
@@ -47,7 +50,10 @@ _ANY_HINT = "|".join(hint for hints, _ in _SECRETS for hint in hints)
 _AT_SIGN = re.compile("@|%40")
 _LONGEST_MAILBOX, _LONGEST_DOMAIN = 64, 255
 _EMAIL = re.compile(r"[\w.+-]{1,64}(?:@|%40)[\w-]{1,63}(?:\.[\w-]{1,63}){1,8}")
-_DIGIT_GROUPS = re.compile(r"(?<![\w.])\d(?:[ -]?\d){12,}(?!\w)")
+_GAP = "[ \u00a0\u2009\u202f\u3000\u2010-\u2013-]"  # as typeset text has them, too
+_DIGIT_GROUPS = re.compile(
+    rf"(?=\d)(?:(?<![\w.])|{_AFTER_ESCAPE})\d(?:{_GAP}?\d){{12,}}(?!\w)", re.ASCII
+)
 # `name: value` and `name=value` inside text, such as JSON that a tool returned as a string.
 _ASSIGNMENT = re.compile(
     r"""(?<![\w-])([\w-]{1,64}(?:(?:\[|%5[Bb])[\w-]{0,64}(?:\]|%5[Dd])){0,4})(\\?["']?\s{0,4}[:=]\s{0,4})(?=("(?:[^"\\]|\\.)*"|'[^']*'|[^\s,&;}\]]+))"""
@@ -261,12 +267,12 @@ def _may_hold_key(text: str) -> bool:
 
 
 def _may_hold_card(text: str) -> bool:
-    return ascii_search("[0-9](?:[ -]*[0-9]){12}")(as_ascii(text))
+    return ascii_search("[0-9](?:[ ?-]{0,3}[0-9]){12}")(as_ascii(text))  # `?` may be a gap
 
 
 def _without_cards(found: re.Match[str]) -> str:
     """A card number may have other numbers beside it, such as its expiry date."""
-    parts = re.split(r"([ -])", found[0])  # groups of digits, at the even places
+    parts = re.split(f"({_GAP})", found[0])  # groups of digits, at the even places
     kept, start = [], 0
     while start < len(parts):
         ends = range(min(start + 9, len(parts)), start, -2) if len(parts[start]) >= 4 else ()

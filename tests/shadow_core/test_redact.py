@@ -102,3 +102,21 @@ def test_a_large_value_keeps_its_shape_and_loses_its_secrets():
     [message] = stored["messages"]
     assert message["content"][0]["image"] == "A" * 40 + "… [cut]"
     assert "Z" not in json.dumps(stored) and message["to"][0].startswith("[email-")
+
+
+@pytest.mark.parametrize("before", ["卡号", "номер", "\\n", "\\u53f7"])
+@pytest.mark.parametrize(
+    ("secret", "label"),
+    [
+        ("4000056655665556", "[card]"),
+        *((gap.join(["4242"] * 4), "[card]") for gap in " \u00a0\u202f\u3000\u2011"),
+        ("sk-" + "a1" * 12, "[secret]"),
+        ("AKIA" + "A" * 16, "[secret]"),
+        ("eyJabcdefgh.abcdefgh.abc", "[secret]"),
+    ],
+)
+def test_a_secret_needs_no_space_beside_a_letter_of_another_script_or_an_escape(
+    before, secret, label
+):
+    value = {"memo": f"{before}{secret}です"}
+    assert Redactor().narrowed([value]).value(value) == {"memo": f"{before}{label}です"}
