@@ -108,7 +108,8 @@ class Redactor:
 
     def text(self, text: str) -> str:
         searched = self._max_text + 2 * _LOOK_AHEAD
-        if self._may_hold_field(text[:searched]):
+        # JSON that a tool returned as a string may spell an address with escapes.
+        if ("@" in text and "\\u" in text) or self._may_hold_field(text[:searched]):
             text, is_long = self._without_fields(text, searched)
         else:
             text, is_long = text[:searched], len(text) > searched

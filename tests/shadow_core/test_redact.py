@@ -120,3 +120,9 @@ def test_a_secret_needs_no_space_beside_a_letter_of_another_script_or_an_escape(
 ):
     value = {"memo": f"{before}{secret}です"}
     assert Redactor().narrowed([value]).value(value) == {"memo": f"{before}{label}です"}
+
+
+@pytest.mark.parametrize("address", ["иван@почта.example", "müller@b.example"])
+def test_an_email_spelled_with_escapes_is_redacted_whole(address):
+    redacted = Redactor().value({"result": json.dumps({"to": address})})
+    assert json.loads(redacted["result"]) == {"to": Redactor().text(address)}
