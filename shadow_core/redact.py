@@ -51,8 +51,10 @@ _AT_SIGN = re.compile("@|%40")
 _LONGEST_MAILBOX, _LONGEST_DOMAIN = 64, 255
 _EMAIL = re.compile(r"[\w.+-]{1,64}(?:@|%40)[\w-]{1,63}(?:\.[\w-]{1,63}){1,8}")
 _GAP = "[ \u00a0\u2009\u202f\u3000\u2010-\u2013-]"  # as typeset text has them, too
+_DIGIT = "[0-9\uff10-\uff19]"  # a keyboard for Chinese or Japanese types the wide ones
+_WIDE_DIGIT = re.compile(rb"\xef\xbc[\x90-\x99]")
 _DIGIT_GROUPS = re.compile(
-    rf"(?=\d)(?:(?<![\w.])|{_AFTER_ESCAPE})\d(?:{_GAP}?\d){{12,}}(?!\w)", re.ASCII
+    rf"(?={_DIGIT})(?:(?<![\w.])|{_AFTER_ESCAPE}){_DIGIT}(?:{_GAP}?{_DIGIT}){{12,}}(?!\w)", re.ASCII
 )
 # `name: value` and `name=value` inside text, such as JSON that a tool returned as a string.
 _ASSIGNMENT = re.compile(
@@ -234,7 +236,7 @@ def _json(value: Json) -> str:
     import pydantic_core  # late, since the wall's launcher has only the standard library
 
     try:
-        return as_ascii(pydantic_core.to_json(value))
+        return _with_ascii_digits(pydantic_core.to_json(value))
     except ValueError:  # half a surrogate pair, or not JSON
         return json.dumps(value, default=str)
 
@@ -268,7 +270,12 @@ def _may_hold_key(text: str) -> bool:
 
 
 def _may_hold_card(text: str) -> bool:
-    return ascii_search("[0-9](?:[ ?-]{0,3}[0-9]){12}")(as_ascii(text))  # `?` may be a gap
+    text = text if text.isascii() else _with_ascii_digits(text.encode(errors="replace"))
+    return ascii_search("[0-9](?:[ ?-]{0,3}[0-9]){12}")(text)  # `?` may be a gap
+
+
+def _with_ascii_digits(text: bytes) -> str:
+    return as_ascii(_WIDE_DIGIT.sub(b"0", text) if b"\xef" in text else text)
 
 
 def _without_cards(found: re.Match[str]) -> str:
@@ -285,6 +292,6 @@ def _without_cards(found: re.Match[str]) -> str:
 
 def _is_card(text: str) -> bool:
     digits = [int(character) for character in reversed(text) if character.isdigit()]
-    if not 13 <= len(digits) <= 19 or text[0] not in "23456":
+    if not 13 <= len(digits) <= 19 or not text[0].isdigit() or not 2 <= digits[-1] <= 6:
         return False
     return (sum(digits[::2]) + sum(sum(divmod(2 * d, 10)) for d in digits[1::2])) % 10 == 0

@@ -109,6 +109,7 @@ def test_a_large_value_keeps_its_shape_and_loses_its_secrets():
     ("secret", "label"),
     [
         ("4000056655665556", "[card]"),
+        ("\u3000".join(["\uff14\uff12" * 2] * 4), "[card]"),
         *((gap.join(["4242"] * 4), "[card]") for gap in " \u00a0\u202f\u3000\u2011"),
         ("sk-" + "a1" * 12, "[secret]"),
         ("AKIA" + "A" * 16, "[secret]"),
