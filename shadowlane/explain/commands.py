@@ -1,8 +1,10 @@
 import asyncio
 import contextlib
+import itertools
 import json
 import math
 import os
+import statistics
 import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -20,6 +22,9 @@ if TYPE_CHECKING:
 
 _UNDECIDED_STATUS, _INTERRUPTED_STATUS = 3, 130
 _MOST_LISTED = 12
+_USUAL_BUDGET = "2M"
+_FEWEST_REPLAYS, _MOST_REPLAYS = 50, 400  # that an answer usually takes
+_PRICED_FROM = 9  # captures
 
 
 def register(app: typer.Typer) -> None:
@@ -32,8 +37,9 @@ def explain(
     ],
     config: ConfigFile = DEFAULT_CONFIG,
     budget: Annotated[
-        str, typer.Option(metavar="AMOUNT", help="Tokens, as in 2M, or dollars: 5usd.")
-    ] = "2M",
+        str | None,
+        typer.Option(metavar="AMOUNT", help="Tokens, as in 2M, the default; or dollars: 5usd."),
+    ] = None,
     candidate: Annotated[
         str | None, typer.Option(metavar="URL", help="Or a name in backtest.candidates.")
     ] = None,
@@ -59,7 +65,7 @@ def explain(
     os.environ.setdefault("SHADOWLANE_LOG_LEVEL", "error")
     configure_logging("explain")
     try:
-        limit = parse_budget(budget)
+        limit = parse_budget(_USUAL_BUDGET if budget is None else budget)
     except ValueError as error:
         raise ConfigError(f"--budget: {error}") from None
     if not (key := key.strip()):
@@ -83,6 +89,8 @@ def explain(
             if not filed:
                 print("Searching the archive for examples.", file=sys.stderr)
             captures = _readable(filed or (each for each, _ in window))
+            if budget is None:
+                captures = _affordable(captures, limit.amount)
             with session.running(settings, contenders, traffic) as (settings, (only,)):
                 # Another candidate need not show what the shadowed one did.
                 is_real = not is_named and _is_beyond_noise(known)
@@ -100,6 +108,21 @@ def explain(
         except ShadowlaneError as error:
             print(f"warning: the console will not show it: {error}", file=sys.stderr)
     raise typer.Exit(_UNDECIDED_STATUS if result.outcome == "undecided" else 0)
+
+
+def _affordable(captures: Iterator["Captured"], tokens: float) -> Iterator["Captured"]:
+    """A budget that nobody chose is not spent on a search that it is too small to end."""
+    from shadow_core import ConfigError
+
+    first = list(itertools.islice(captures, _PRICED_FROM))
+    each = statistics.median([capture.primary.tokens or 0 for capture in first] or [0])
+    if each * _FEWEST_REPLAYS > tokens:
+        raise ConfigError(
+            f"a replay takes about {each:,.0f} tokens, and an answer {_FEWEST_REPLAYS} to "
+            f"{_MOST_REPLAYS} replays, which is more than the default budget of {_USUAL_BUDGET}: "
+            f"allow it with --budget {math.ceil(each * _MOST_REPLAYS / 1e6)}M"
+        )
+    return itertools.chain(first, captures)
 
 
 def _listed(value: str | None) -> list[str]:

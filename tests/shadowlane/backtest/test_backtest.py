@@ -266,3 +266,18 @@ def test_neither_a_hub_that_fails_nor_a_look_at_an_example_costs_a_replay(projec
     assert [*agents.replays().values()] == [1] * 24
     project.backtest("forgetful", flags=["--all", "--fresh"])
     assert [*agents.replays().values()] == [2] * 24
+
+
+@slow
+def test_explain_spends_nothing_if_its_default_budget_would_not_reach_an_answer(project):
+    captures = [order_capture(number) for number in range(12)]
+    for each in captures:
+        each.primary.turns[0].input_tokens = 49_990
+    project.configure(hub={"listen": f"127.0.0.1:{free_port()}"})
+    project.archive.add(Batch([*map(Filed.of, captures)]))
+    command = "explain", "changed_effect:refund:amount", "--candidate", project.agents("double")
+    done = project.cli(*command)
+    assert (done.returncode, "--budget 20M" in done.stderr) == (2, True), done.stderr
+    assert not project.agents.replays()
+    project.cli(*command, "--budget", "200k")
+    assert project.agents.replays()
