@@ -7,11 +7,11 @@ compared with the control's, and without a control they hold the pass.
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
 
 from diffing.comparing._changed_code import STAMP
 from diffing.comparing._findings import Finding, about_tool, label
-from diffing.comparing._free_text import quoted_facts
 from diffing.comparing._values import as_time, is_class_name, values_in
 from shadow_core.arguments import Path
 from shadow_core.record import Json
@@ -22,6 +22,7 @@ COMPARED = ("stand_in_changed", "stand_in_more", "stand_in_fewer")
 
 _A_STAND_IN = "<StandIn>"
 _MOST_METHODS = 12
+_MOST_QUOTED = 300  # characters
 _WORD = re.compile(r"[\u3040-\u9fff]|-?\d+(?:\.\d+)?|[^\W\d_]+")
 _LEAST_LOSS = 0.3  # of the answer's words, that the other side sends and this one does not
 
@@ -104,13 +105,35 @@ def _departures(side: _Side, other: _Side, has_strayed: bool = True) -> Iterator
         if not why and side.share_sent(method) < other.share_sent(method) - _LEAST_LOSS:
             why = "it sends less of its answer"
         if why:
-            yield _finding("changed", "{} is given something else", method, why)
+            found = _finding("changed", "{} is given something else", method, why)
+            yield _quoting(found, method, side.calls[method], other.calls[method])
+
+
+def _quoting(finding: Finding, method: str, ours: list[_Values], theirs: list[_Values]) -> Finding:
+    """Only a whole argument of a single call, since redaction cannot recognise half a secret."""
+    if ours[1:] or theirs[1:]:
+        return finding
+    new, old = dict(ours[0]), dict(theirs[0])
+    for path in new | old:
+        texts = old.get(path), new.get(path)
+        if len(path) == 1 and texts[0] != texts[1]:
+            quoted = " became ".join(map(_quoted, texts))
+            # The detail is then redacted if the method's or the argument's name is a secret's.
+            where = f"{label(method)}.{label(str(path[0]))}"
+            return replace(finding, path=where, detail=f"{finding.detail}: {quoted}")
+    return finding
+
+
+def _quoted(text: str | None) -> str:
+    if text is None:
+        return "nothing"
+    return f"“{text}”" if len(text) <= _MOST_QUOTED else f"a text of {len(text)} characters"
 
 
 def _other_content(side: _Side, other: _Side, method: str) -> str | None:
     new, lost = _own_words(side, other, method), _own_words(other, side, method)
     if new or lost:
-        return f"{quoted_facts(lost)} became {quoted_facts(new)}"
+        return f"words lost {len(lost)}, new {len(new)}"
     is_paired = len(side.calls[method]) == len(other.calls[method])
     return "the same words, in another form" * (is_paired and side.compared == other.compared)
 

@@ -7,7 +7,9 @@ from dataclasses import replace
 import pytest
 
 from diffing.comparing._comparison import compare
+from shadow_core.redact import Redactor
 from shadow_core.run import Call, Run, RunError, Turn
+from shadow_store.stored import Scrubber
 from tests.diffing.runs import policy
 from tests.diffing.test_gate import gate
 
@@ -127,3 +129,29 @@ def test_a_value_that_cannot_be_recorded_holds_only_another_build():
     assert gate((250, (primary, same, same))).verdict().verdict == "pass"
     other = replace(same, build="another")
     assert listed(gate((250, (primary, other, same)))) == ["stand_in_unseen"]
+
+
+def stored_detail(sends):
+    control = bot(TEXTS[0], lambda _: [replace(sends[0], arguments={"0": "Hello"})])
+    made = compare(bot(TEXTS[0]), bot(TEXTS[0], lambda _: sends), control, policy())
+    findings = Scrubber(Redactor(), 1000).comparison(made).candidate_diff.findings
+    return next(each.detail for each in findings if each.kind == "stand_in_changed")
+
+
+@pytest.mark.parametrize(
+    "sends",
+    [
+        [reply("Write to quux@acme.com")],
+        [reply("Your card is 4111 1111 1111 1111")],
+        [reply("Hello", password="quux")],
+        [reply("Hello", login={"password": "quux"})],
+        [Call("user.password", {"0": "quux"})],
+        in_pieces("quux@acme.com"),
+    ],
+)
+def test_no_part_of_a_secret_is_stored(sends):
+    assert not any(part in stored_detail(sends) for part in ("quux", "4111"))
+
+
+def test_a_reviewer_sees_what_was_sent():
+    assert stored_detail([reply("blorp zxq")]).endswith("“Hello” became “blorp zxq”")
