@@ -30,11 +30,11 @@ _Values = list[tuple[Path, str]]  # one call's
 
 
 class _Side:
-    def __init__(self, run: Run) -> None:
-        self.run = run
+    def __init__(self, run: Run, primary: Run) -> None:
+        self.run, self._primary = run, primary
         self.calls: dict[str, list[_Values]] = defaultdict(list)
         for call in run.stand_in_calls or ():
-            values = [(path, _steady(value)) for path, value, _ in values_in(call.arguments)]
+            values = [(path, self._steady(value)) for path, value, _ in values_in(call.arguments)]
             self.calls[call.tool].append(sorted(values, key=repr))
         self.path = [(call.tool, call.outcome) for call in run.calls]
         self.said = [(turn.text, [each.arguments for each in turn.asked]) for turn in run.turns]
@@ -44,7 +44,21 @@ class _Side:
         """What the run made or was given, and the rest of the diff accounts for."""
         calls = [[call.arguments, call.result] for call in self.run.calls]
         parts = [self.run.answer, self.run.told, calls]
-        return {_steady(value) for _, value, _ in values_in(parts)}
+        return {self._steady(value) for _, value, _ in values_in(parts)}
+
+    @cached_property
+    def _known(self) -> str:
+        """Ids that this run did not make up: the entry's own, and those of the primary's tools."""
+        given = [call.result for call in self.run.stand_in_calls or ()]
+        return repr([given, [call.result for call in self._primary.calls]])
+
+    def _steady(self, value: Json) -> str:
+        """Without the times and random ids that no two runs share."""
+
+        def steady(stamp: re.Match[str]) -> str:
+            return stamp[0] if ":" not in stamp[0] and stamp[0] in self._known else "…"
+
+        return "…" if isinstance(value, float) and as_time(value) else STAMP.sub(steady, str(value))
 
     def words(self, method: str) -> set[tuple[Path, str]]:
         values = (each for call in self.calls[method] for each in call)
@@ -63,8 +77,8 @@ def stand_in_findings(
     runs = [primary, candidate, *([control] if control else [])]
     if candidate.error or all(run.stand_in_calls is None for run in runs):
         return [], []
-    usual, ours = _Side(primary), _Side(candidate)
-    theirs = _Side(control) if control else None
+    usual, ours = _Side(primary, primary), _Side(candidate, primary)
+    theirs = _Side(control, primary) if control else None
     if primary.stand_in_calls is not None:  # in a backtest, a replay takes the primary's place
         found = [*_departures(ours, usual)], [*_departures(theirs, usual)] if theirs else []
         return found[0] + _unrecorded(ours, usual), found[1]
@@ -149,11 +163,6 @@ def _own_words(side: _Side, other: _Side, method: str) -> set[str]:
 
 def _words(text: str) -> set[str]:
     return set(_WORD.findall(text.casefold()))
-
-
-def _steady(value: Json) -> str:
-    """Without the times and random ids that no two runs share."""
-    return "…" if isinstance(value, float) and as_time(value) else STAMP.sub("…", str(value))
 
 
 def _finding(how: str, title: str, method: str, detail: str) -> Finding:

@@ -5,6 +5,7 @@ import copy
 import dataclasses
 import inspect
 import itertools
+import re
 import types
 from collections.abc import Generator, Iterator
 from typing import Any
@@ -22,6 +23,7 @@ from shadow_core.secret_names import is_secret_field
 _ROUTINES = (types.FunctionType, types.MethodType, types.BuiltinFunctionType)
 _DEEPEST = 4
 _LONGEST_NAME = 64
+_UUID = re.compile(r"[0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12}")
 _MOST_VALUES = 300  # of one library's object, which may lead to all that its client has cached
 _CONNECTIONS = ("client", "connection", "channel", "session", "bot", "app", "application", "pool")
 
@@ -117,6 +119,9 @@ def _record(recorder: Recorder, name: str, arguments: dict[str, Any]) -> None:
     process.count("calls_on_stand_ins")
     named = {k: v._dryrun_name if type(v) is StandIn else v for k, v in arguments.items()}
     call = Call(name, copy_arguments(named, recorder), source="simulated")
+    # The diff passes over a random id, unless it came with the request, as a chat's may.
+    body = (recorder.envelope and recorder.envelope.request.body) or b""
+    call.result = [each for each in _UUID.findall(str(call.arguments)) if each.encode() in body]
     with recorder.lock:
         calls = recorder.run.stand_in_calls
         if recorder.closed or calls is None:

@@ -155,3 +155,11 @@ def test_no_part_of_a_secret_is_stored(sends):
 
 def test_a_reviewer_sees_what_was_sent():
     assert stored_detail([reply("blorp zxq")]).endswith("“Hello” became “blorp zxq”")
+
+
+def test_an_id_that_a_tool_gave_is_no_random_one():
+    rooms = [str(uuid.UUID(int=n)) for n in (1, 2)]
+    runs = [bot(TEXTS[0]), *(bot(TEXTS[0], lambda t, r=r: [reply(t, room=r)]) for r in rooms)]
+    for run in runs:
+        run.calls.insert(0, Call("get", {}, result=rooms))
+    assert listed(gate((250, runs))) == [CHANGED]

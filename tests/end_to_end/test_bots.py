@@ -11,7 +11,11 @@ MODULE = "tests.end_to_end.replying_bot"
 
 @pytest.mark.parametrize(
     ("changes", "review"),
-    [({}, []), ({"REPLY": "blorp zxq"}, ["stand_in_changed:message.set_payload"])],
+    [
+        ({}, []),
+        ({"REPLY": "blorp zxq"}, ["stand_in_changed:message.set_payload"]),
+        ({"ROOM": "1"}, ["stand_in_changed:message.add_header"]),
+    ],
 )
 def test_only_a_bot_that_replies_otherwise_waits_for_a_person(processes, changes, review):
     service = Service(processes)
