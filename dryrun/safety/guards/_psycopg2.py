@@ -183,6 +183,20 @@ def _set_autocommit(original: Any, connection: Any, value: Any) -> Any:
     return _characterise(original, connection, value)
 
 
+def _reset(original: Any, connection: Any) -> None:
+    """The driver would send DISCARD ALL by itself, and the settings kept here would outlast it."""
+    if connection.async_ or (session := _session(connection)) is None:
+        original(connection)
+        return
+    driver = _extensions().connection  # since a subclass's own methods would not run either
+    with session.lock:
+        driver.rollback(connection)
+        connection.autocommit = True
+        with _extensions().cursor(connection) as cursor:
+            cursor.execute("DISCARD ALL")
+        driver.set_session(connection, "DEFAULT", "DEFAULT", "DEFAULT", False)
+
+
 def _refuse(what: str) -> Any:
     def check(owner: Any, *_: Any, **__: Any) -> None:
         if session := _session(getattr(owner, "connection", owner)):
@@ -207,6 +221,7 @@ def install(psycopg2: Any) -> None:
     for name in ("commit", "rollback"):
         guard(connection, name, _end)
     guard(connection, "cursor", _cursor)
+    guard(connection, "reset", _reset)
     guard(connection, "set_session", _set_session)
     guard(connection, "set_isolation_level", _characterise)
     guard_assignment(connection, "autocommit", _set_autocommit)

@@ -174,6 +174,9 @@ def test_a_held_cursor_gives_its_rows_and_commits_nothing(port):
         "db.autocommit = True\nwith db: db.readonly = True; db.cursor().execute('SELECT 1')",
         "db.readonly = True; db.autocommit = True; db.autocommit = False",
         "db.readonly = True; db.autocommit = True; db.set_isolation_level(3)",
+        "db.set_session(3, True, True, True); db.reset()",
+        "(c := db.cursor()).execute('SET search_path = tenant'); db.commit(); db.reset()\n"
+        "c.execute('SHOW search_path'); print(c.fetchone())",
     ],
 )
 def test_psycopg2s_session_characteristics_never_reach_a_poolers_next_client(port, lines):
