@@ -3,6 +3,9 @@
 Each turn repeats its conversation so far, so the first user's message names the conversation. That
 fails where many begin alike, with "Hi" or a prompt's examples. Such a beginning shows itself by the
 many ways in which it goes on, and the message after it then names the conversation.
+
+A client may drop its oldest messages. What then comes first was seen later in an earlier turn,
+whose name it takes.
 """
 
 import hashlib
@@ -20,6 +23,7 @@ SOURCE = "their first messages"
 
 _MOST_WAYS = 8  # in which one conversation goes on from one message, by retries and edits
 _MOST_MESSAGES = 60
+_OVERLAP = 3  # messages in a row, by which a shortened history is known again
 _REMEMBERED = 50_000
 # A client moves its cache marks with each turn, and may send a text as a list of parts.
 _FRAMING = ("cache_control", "cachePoint", "type")
@@ -31,6 +35,7 @@ class Histories:
 
     def __init__(self) -> None:
         self._ways: dict[str, set[str]] = {}  # by the digest of some messages: what came next
+        self._seen_in: dict[str, str] = {}  # by the digest of later messages: their conversation
 
     def conversation(self, call: ModelCall) -> Conversation | None:
         messages = _messages(call.body)[:_MOST_MESSAGES]
@@ -38,13 +43,26 @@ class Histories:
         if first is None:
             return None
         key = so_far = _digest("", messages[: first + 1])
-        for message in messages[first + 1 :]:
-            before, so_far = so_far, _digest(so_far, message)
-            key = so_far if self._is_shared(before, so_far) else key
+        each, naming = [_digest("", message) for message in messages], first
+        for place in range(first + 1, len(messages)):
+            before, so_far = so_far, _digest(so_far, each[place])
+            if self._is_shared(before, so_far):
+                key, naming = so_far, place
+        key = self._continued(key, each[naming:])
         # The instructions may hold the time, so they count only where nothing else differs.
         whole = _digest(so_far, system_prompt(call.api, call.body))
         is_template = len(messages) < _MOST_MESSAGES and self._is_shared(f"{so_far}.", whole)
         return Conversation.of(whole if is_template else key, SOURCE)
+
+    def _continued(self, key: str, messages: list[str]) -> str:
+        """`messages` are digests, from the one that would name the conversation."""
+        starts = range(len(messages) - _OVERLAP + 1)
+        rows = [_digest("", [*messages[at : at + _OVERLAP]]) for at in starts]
+        key = self._seen_in.get(rows[0], key) if rows else key
+        self._seen_in |= dict.fromkeys(rows[1:], key)
+        if len(self._seen_in) > _REMEMBERED:
+            self._seen_in = dict([*self._seen_in.items()][-_REMEMBERED // 2 :])
+        return key
 
     def _is_shared(self, beginning: str, way: str) -> bool:
         ways = self._ways.pop(beginning, set())

@@ -71,3 +71,17 @@ def test_images_under_one_caption_differ():
 
 def test_a_request_with_no_users_message_has_no_key():
     assert Histories().conversation(chat([said("system", "Be brief.")])) is None
+
+
+@pytest.mark.parametrize(("pinned", "kept"), [(0, 5), (0, 10), (0, 81), (1, 9), (2, 9)])
+def test_a_client_that_drops_old_messages_does_not_count_with_each_turn(pinned, kept):
+    def customer(name):
+        history = []
+        for turn in range(100):
+            history.append(said("user", f"Question {turn} of {name}"))
+            yield history[:pinned] + history[pinned:][-kept:]
+            history.append(said("assistant", f"Answer {turn} to {name}"))
+
+    keys = keys_of([customer(name) for name in range(3)])
+    assert [len(own) for own in keys] == [1] * 3
+    assert len(set.union(*keys)) == 3
