@@ -12,11 +12,11 @@ from dryrun.replay._plausible import plausible
 from dryrun.runtime._code import tool_code
 from dryrun.runtime._process import process
 from dryrun.runtime._recorder import current_call
-from dryrun.safety.guards._job_options import message_options, with_options
+from dryrun.safety.guards._job_options import message_headers, message_options, with_options
 from dryrun.safety.guards._jobs import HandOff, hands_off, named_arguments, payload
 from dryrun.safety.guards._rules import check_first, guard, is_private, patch
 from dryrun.safety.policy import plain_scheme
-from shadow_core.message_headers import JOB_OPTIONS
+from shadow_core.message_headers import HEADERS, JOB_OPTIONS
 
 _MAX_REMEMBERED = 10_000
 _OPTIONS = ("expires", "time_limit", "soft_time_limit")
@@ -132,7 +132,7 @@ def _job(
                 _remember(later_id, app.tasks.get(each.get("task")), {})
         return (options.get("result_cls") or app.AsyncResult)(job_id)
 
-    described = _options(app, name, options)
+    described = _options(app, name, options) | {HEADERS: message_headers(options.get("headers"))}
     if process.shadow:  # where Celery itself never gets as far as its router
         router, task = options.get("router") or app.amqp.router, options.get("task_type")
         given = {key: value for key, value in options.items() if key not in own}

@@ -170,7 +170,7 @@ def test_a_function_router_is_asked_once_and_its_choice_is_compared(agents):
             {"queue": "urgent", "priority": 9},
             None,
             {"queue": "routed"},
-            {"queue": "chosen", "priority": 2},
+            {"queue": "chosen", "priority": 2, "headers": {"tenant": "acme"}},
         ]
 
 

@@ -186,7 +186,7 @@ def celery_function_router():
     task.app.conf.task_routes = (route, {"shop.*": {"queue": "routed"}})
     for order in (1, 2, 3):
         task.delay(order)
-    task.apply_async((1,), queue="chosen", priority=2)
+    task.apply_async((1,), queue="chosen", priority=2, headers={"tenant": "acme"})
     return asked
 
 
