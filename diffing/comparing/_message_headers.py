@@ -14,6 +14,7 @@ from shadow_core.record import Json
 from shadow_core.run import Call, Run
 
 _SAME_MOMENT = 3600  # seconds by which a replay may follow the primary
+_A_TICK = 60  # seconds by which one shadow may follow the other
 _ANY_VALUE = "(another in each run)"
 
 _Header = tuple[str, str]  # a tool, and the header's name
@@ -45,7 +46,7 @@ def _headers(run: Run) -> dict[_Header, list[Json]]:
 
 def _changes(primary: Run, usual: list[Json], sent: list[list[Json]]) -> bool:
     if any(value in usual for values in sent for value in values):
-        return False
+        return all(_has_ticked(primary, usual, values) for values in sent)
     if not all(sent):  # on both, it is one that only production has
         return len(sent) > 1 and bool(usual)
     if len(sent) == 1:
@@ -57,15 +58,30 @@ def _changes(primary: Run, usual: list[Json], sent: list[list[Json]]) -> bool:
     return not (further(usual[0], ours, theirs) or further(usual[0], theirs, ours))
 
 
+def _has_ticked(primary: Run, usual: list[Json], values: list[Json]) -> bool:
+    """A clock in whole seconds may give a quick shadow the primary's time, and not the other."""
+
+    def ticked(first: Json, value: Json) -> bool:
+        before, after = as_time(first), as_time(value)
+        if before is None or after is None:
+            return False
+        return 0 <= after - before < _A_TICK and not _is_data(primary, first)
+
+    return len(usual) == len(values) and all(map(ticked, usual, values))
+
+
 def _is_made_up(primary: Run, usual: Json, value: Json) -> bool:
-    """With one shadow, only the values can tell. An id that the run used elsewhere is data."""
+    """With one shadow, only the values can tell."""
     before, after = as_time(usual), as_time(value)
     if before is not None and after is not None:
         return abs(after - before) < _SAME_MOMENT
-    if not (is_generated(usual) and is_generated(value)):
-        return False
+    return is_generated(usual) and is_generated(value) and not _is_data(primary, usual)
+
+
+def _is_data(primary: Run, value: Json) -> bool:
+    """The run used it elsewhere."""
     calls = [[without_headers(call.arguments), call.result] for call in primary.calls]
-    return usual not in json.dumps([calls, primary.opening], default=str)
+    return str(value) in json.dumps([calls, primary.opening], default=str)
 
 
 def _steady(run: Run, changing: dict[_Header, bool]) -> Run:

@@ -77,3 +77,9 @@ def test_an_amqp_messages_headers_are_recorded_without_its_trace():
     headers = {"region": b"eu", "x-delay": 5, "traceparent": "00-ab-cd-01"}
     options = message_options({"application_headers": headers})
     assert (options["headers"], options["delay"]) == ({"region": "eu"}, 5)
+
+
+@pytest.mark.parametrize(("late", "differs"), [(1, False), (-1, True), (300, True)])
+def test_a_clock_may_tick_for_the_candidate_alone(late, differs):
+    runs = [sending(sent=str(1_800_000_000 + each)) for each in (0, late, 0)]
+    assert found(*runs) == ({CHANGED + "headers.sent"} if differs else set())
