@@ -41,6 +41,7 @@ class Excess:
     holding: list[str]  # the sizes in `part`, if it is not the whole
     is_sure: bool  # chance is no likely cause
     grave: str  # why only its own noise can excuse it, if that is so
+    in_requests: bool  # no conversation that shows it has ended, so its requests were counted
 
 
 class Findings:
@@ -54,6 +55,7 @@ class Findings:
         self._counts = sources
         self._critical = critical_tools(policy)
         self._seen = {source: read_sightings(each, WEIGHT) for source, each in sources.items()}
+        self._counted = {key for seen in self._seen.values() for key in seen}
         self._add_uncounted()
         self._noisy = {
             key
@@ -123,8 +125,8 @@ class Findings:
             if part.above > part.fewer and _is_shown(part, ODDS * chances):
                 is_sure = _is_shown(part, _SURE_ODDS * max(chances, 1))
                 size = self._counts[source].get(CONVERSATIONS, 0)
-                holding = [*filter(None, names)]
-                return Excess(key, total, source, size, seen[""], part, holding, is_sure, grave)
+                about = [*filter(None, names)], is_sure, grave, key not in self._counted
+                return Excess(key, total, source, size, seen[""], part, *about)
         return None
 
     def _why_grave(self, finding: Finding) -> str:

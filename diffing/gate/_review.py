@@ -77,7 +77,8 @@ class Review:
 
     def _of_excess(self, excess: Excess) -> ReviewItem:
         part, more = excess.part, round(excess.part.above)
-        where = f"in {max(1, more):,} {'of the ' * (more < 2)}{AMONG[excess.source]}"
+        among = "requests" if excess.in_requests else AMONG[excess.source]
+        where = f"in {max(1, more):,} {'of the ' * (more < 2)}{among}"
         what = "it at such sizes" if excess.holding else "it"
         if not self.status.has_control:
             detail = f"The candidate showed {what} {where}, with no control to excuse it"

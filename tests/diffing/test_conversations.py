@@ -195,3 +195,16 @@ def test_changed_facts_hold_the_pass_and_fail_only_with_a_limit():
     assert (held.verdict, check(held, "free_text").estimate) == ("wait", 1)
     limited = policy(tools, gate={"limits": {"free_text": 0.05}})
     assert gate(traffic, config=limited).verdict().verdict == "fail"
+
+
+def test_the_requests_of_an_open_conversation_are_not_called_conversations():
+    made = EvidenceTally(policy(), TrafficStatus(write_tools=["refund"]))
+    for _ in range(5):
+        made.add(evidence_of(USUAL, EXTRA, USUAL, made.policy, "key"))
+
+    def details():
+        return " ".join(item.detail for item in made.verdict().review)
+
+    assert "in 5 requests" in details()
+    made.close_conversations()
+    assert "in 1 of the conversations" in details()
