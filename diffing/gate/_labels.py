@@ -197,7 +197,8 @@ class Heard:
             verdict.labels_needed = wanted[verdict.labels_for[0]]
         if (check := self.open_labels) and is_wanted:
             verdict.checks.append(check)
-            verdict.notes.append(f"{check.reason}: {_how_to_label(self.is_live)}")
+            if all(each.name in (ANSWERS, JUDGE.name) for each in failed):  # they lift no other
+                verdict.notes.append(f"{check.reason}: {_how_to_label(self.is_live)}")
         elif check and check.n:
             verdict.checks.append(_only_reported(check))
 

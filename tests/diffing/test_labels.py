@@ -114,6 +114,16 @@ def test_labels_can_vouch_for_a_finding_on_writes(score, expected):
     assert (verdict.verdict, verdict.labels_for) == (expected, [])
 
 
+def test_labels_on_answers_are_asked_for_only_where_they_could_help(held):
+    def asks(verdict):
+        return any("more labels are needed" in note for note in verdict.notes)
+
+    mails_and_refuses = gate(run(OTHER.answer, *MAILS.calls))()
+    assert (mails_and_refuses.verdict, asks(mails_and_refuses)) == ("fail", False)
+    assert asks(held())
+    assert asks(held(judge=judge(worse=73, same=27)))
+
+
 def test_a_judge_fails_a_candidate_by_default_until_people_overrule_it(held):
     harsh = judge(worse=73, same=27)
     assert held(judge=harsh).verdict == "fail"
