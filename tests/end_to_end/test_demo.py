@@ -4,9 +4,11 @@ from harness.processes import run_cli
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(450)]
 
+DEMO = ("demo", "--exit", "--port", "7080")  # below the ports that other tests draw
+
 
 def test_the_demo_fails_the_bad_candidate():
-    result = run_cli("demo", "--exit", timeout=420)
+    result = run_cli(*DEMO, timeout=420)
     assert result.returncode == 1, result.stdout + result.stderr
     assert "FAIL: extra refund" in result.stdout
     assert "Caused by the line 'If the customer is upset" in result.stdout
@@ -17,13 +19,13 @@ def test_the_demo_fails_the_bad_candidate():
 
 
 def test_the_demo_passes_the_good_candidate():
-    result = run_cli("demo", "--exit", "--candidate", "good", timeout=420)
+    result = run_cli(*DEMO, "--candidate", "good", timeout=420)
     assert result.returncode == 0, result.stdout + result.stderr
     assert "Real writes by shadow processes: 0" in result.stdout
 
 
 def test_the_demo_holds_the_candidate_with_worse_answers():
-    result = run_cli("demo", "--exit", "--candidate", "evasive", timeout=420)
+    result = run_cli(*DEMO, "--candidate", "evasive", timeout=420)
     assert result.returncode == 3, result.stdout + result.stderr
     assert "apologises or refuses where the primary does not" in result.stdout
     assert "Caused by the line 'Keep people from asking again" in result.stdout

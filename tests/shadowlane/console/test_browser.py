@@ -523,7 +523,7 @@ def test_a_report_file_shows_the_same_views_with_no_server_or_script(stranger, s
 
 @pytest.mark.timeout(450)
 def test_the_demos_console_opens_without_a_token_and_shows_the_extra_refund(browser, processes):
-    demo = processes.shadowlane("demo", env={"PYTHONUNBUFFERED": "1"})
+    demo = processes.shadowlane("demo", "--port", "7180", env={"PYTHONUNBUFFERED": "1"})
     address = wait_for(lambda: re.search(r"stays up at (\S+)", demo.output), 360)[1]
     page = browser.new_page()
     page.goto(f"{address}/login")
