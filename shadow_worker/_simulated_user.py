@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 import structlog
 
-from shadow_core.chat_client import ChatClient, chat_body
 from shadow_core.config.chat_model import ChatModelConfig
 from shadow_core.redact import Redactor
 from shadow_core.run import Turn
+from shadow_worker.chat_client import ChatClient, chat_body
 
 log = structlog.get_logger()
 

@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 
 import structlog
 
-from shadow_core.chat_client import ChatClient
 from shadow_core.run import Run, Turn
+from shadow_worker.chat_client import ChatClient
 from shadow_worker.prices import price
 from shadowlane.config import Link
 from shadowlane.judge._client import ask, judge_client, most_tokens

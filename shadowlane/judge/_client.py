@@ -3,8 +3,8 @@
 import json
 from typing import Any
 
-from shadow_core.chat_client import ChatClient, chat_body
 from shadow_core.run import Turn
+from shadow_worker.chat_client import ChatClient, chat_body
 from shadowlane.judge._questions import Question
 from shadowlane.judge.config import JudgeConfig
 
