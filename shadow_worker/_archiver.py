@@ -20,7 +20,7 @@ from shadow_store.backlog import Entry
 from shadow_store.config import ArchiveConfig
 from shadow_store.link import keep_trying
 from shadow_store.skips import against_coverage
-from shadow_worker._model_target import ModelConversations
+from shadow_worker._model_conversations import ModelConversations
 from shadow_worker.replaying import complete
 from shadow_worker.targets import Primary, Skip
 

@@ -12,7 +12,6 @@ import aiohttp
 from yarl import URL
 
 from shadow_core.changes import PutBack
-from shadow_core.conversation_histories import Histories
 from shadow_core.errors import RecordError
 from shadow_core.model_requests import ModelRequests, SentRequest, as_text
 from shadow_core.put_back import put_back, setup_of
@@ -101,7 +100,7 @@ def _identity(side: str, config: ServiceConfig) -> tuple[str, str]:
     return version, build[:12]
 
 
-def _turn_asked_for(config: ServiceConfig, request: Request) -> ModelCall:
+def turn_asked_for(config: ServiceConfig, request: Request) -> ModelCall:
     """Raises Skip for all else, so files, batches and deletes are never sent a second time."""
     path = request.target.partition("?")[0]
     try:
@@ -161,24 +160,6 @@ def _handshake(side: str, config: ServiceConfig, tools: dict[str, DeclaredTool])
     return Handshake(mode, *_identity(side, config), tools, instrumented=True)
 
 
-class ModelConversations:
-    """In the worker and not the gateway, so that no user waits for a history to be read."""
-
-    def __init__(self, config: ServiceConfig) -> None:
-        self._config = config
-        self._histories = Histories()
-
-    def keyed(self, mirrored: Mirrored) -> Mirrored:
-        config = self._config
-        if config.kind != "model" or mirrored.conversation or "none" in config.mirror.conversation:
-            return mirrored
-        try:
-            key = self._histories.conversation(_turn_asked_for(config, mirrored.request))
-        except Skip:
-            return mirrored
-        return replace(mirrored, conversation=str(key), keyed_by=key.source) if key else mirrored
-
-
 class ModelPrimary:
     def __init__(self, config: ServiceConfig, tools: dict[str, DeclaredTool]) -> None:
         self._config = config
@@ -189,7 +170,7 @@ class ModelPrimary:
 
     async def run_of(self, mirrored: Mirrored) -> Run:
         config = self._config
-        call = _turn_asked_for(config, mirrored.request)
+        call = turn_asked_for(config, mirrored.request)
         if config.primary.model not in (None, call.model):
             raise Skip("other_model")
         # Replays use the config's key, which must not be spent on a client that the API refused.
@@ -308,7 +289,7 @@ class ModelTarget:
         self, request: Request, adapts: bool, undone: PutBack | None
     ) -> tuple[URL, dict[str, str], ModelCall]:
         agent = self._agent
-        asked = _turn_asked_for(self._config, request)
+        asked = turn_asked_for(self._config, request)
         path, _, query = request.target.partition("?")
         base = URL(self._url)
         path, body = base.raw_path.rstrip("/") + re.sub("%3[aA]", ":", path), asked.body

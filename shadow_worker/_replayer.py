@@ -17,7 +17,7 @@ from shadow_store.link import keep_trying
 from shadow_store.status import Spend, State
 from shadow_store.stored import redactor_of
 from shadow_worker._archiver import Archiver
-from shadow_worker._model_target import ModelConversations
+from shadow_worker._model_conversations import ModelConversations
 from shadow_worker.door import Door
 from shadow_worker.pair_keeper import PairKeeper
 from shadow_worker.participants import Chooser, Compared, InPlaceOfReplays, Participant

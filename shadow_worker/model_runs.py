@@ -7,9 +7,9 @@ from shadow_core.wire import model_call, offered_tools
 from shadow_store.config import ServiceConfig
 from shadow_worker._model_target import (
     _run,
-    _turn_asked_for,
     changes_the_prompt as changes_the_prompt,
     model_targets as model_targets,
+    turn_asked_for,
 )
 from shadow_worker.targets import Skip
 
@@ -26,6 +26,6 @@ def run_of_turn(run_id: str, version: str, request: Request, turn: Turn) -> Run:
 
 def tools_offered_in(request: Request, config: ServiceConfig) -> list[str]:
     try:
-        return list(offered_tools(_turn_asked_for(config, request).body))
+        return list(offered_tools(turn_asked_for(config, request).body))
     except Skip:
         return []
