@@ -13,6 +13,12 @@ def act(place, label, **fields):
     place.get_by_role("button", name=label, exact=True).click()
 
 
+def open_link(page, name):
+    """A click returns once the next page begins to load, before its rows and its script."""
+    with page.expect_navigation():
+        page.get_by_role("link", name=name).click()
+
+
 def sign_in(page, token=TOKEN):
     page.locator("[name=token]").fill(token)
     page.get_by_role("button", name="Sign in").click()

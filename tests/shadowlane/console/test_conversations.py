@@ -19,7 +19,7 @@ from shadowlane.console._chat import user_message
 from shadowlane.hub.times import parse_time
 from tests.shadowlane.console import features
 from tests.shadowlane.console.scene import MARKUP, TOKEN, Scene, extra_refunds, read, run, write
-from tests.shadowlane.console.tabs import act, download, sign_in
+from tests.shadowlane.console.tabs import act, download, open_link, sign_in
 
 pytestmark = pytest.mark.slow
 
@@ -91,7 +91,7 @@ def test_paging_under_traffic_repeats_no_row(page, scene, path):
     page.goto(path)
     shown = page.locator("tbody a code[title]").all_inner_texts()
     scene.record(extra_refunds(20, every=1))
-    page.get_by_role("link", name="Older").click()
+    open_link(page, "Older")
     expect(page.get_by_role("link", name="Latest")).to_be_visible()
     assert sorted(shown + page.locator("tbody a code[title]").all_inner_texts()) == sorted(ids)
 

@@ -24,6 +24,7 @@ from shadowlane.judge.worker import JudgeSampler
 from tests.shadowlane.cases.support import refund_case, shop_environment
 from tests.shadowlane.console import features
 from tests.shadowlane.console.scene import MARKUP, TOKEN, Scene, extra_refunds, read, run, write
+from tests.shadowlane.console.tabs import open_link
 from tests.shadowlane.judge.judges import fair
 
 pytestmark = pytest.mark.slow
@@ -130,7 +131,7 @@ def test_a_drills_count_leads_to_the_run_with_the_fault(page, scene):
         ["write", "fault: timeout", "raised", "write"]
     )
     expect(page.locator(".heading")).to_contain_text("conversation c-7")
-    page.get_by_role("link", name="Without the fault").click()
+    open_link(page, "Without the fault")
     assert id in page.url
 
 

@@ -4,6 +4,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.shadowlane.console.scene import MARKUP, read, run, write
+from tests.shadowlane.console.tabs import open_link
 
 pytestmark = pytest.mark.slow
 
@@ -42,7 +43,7 @@ def test_the_keyboard_alone_labels_skips_notes_and_undoes(scene, page):
     while page.locator(".side").count():
         press(page, "a" if "voucher" in page.locator(".side").first.inner_text() else "b")
     expect(page.locator("#finished")).to_contain_text("No more labels are needed")
-    page.get_by_role("link", name="Label more").click()
+    open_link(page, "Label more")
     press(page, "k")
     page.goto("/review/labels")
     expect(page.locator("tbody")).to_contain_text("a bad refund")
