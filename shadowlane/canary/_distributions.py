@@ -153,9 +153,10 @@ def check_of_subject(subject: Subject, rollout: Rollout, threshold: float) -> Ca
     tested = [each for each in every if each.family == SIZE and each.clearness > 1] or every
     shown = tested[0]
     check.primary, check.canary = mean(shown.primary), mean(shown.canary)
+    check.limit = f"+{shown.margin:.2g}"
     shares = f"in {check.canary:.0%} of the canary's conversations against {check.primary:.0%}"
     if evidence:
-        check.cause, check.limit = f"{shown.cause} {shares}", f"+{shown.margin:.2g}"
+        check.cause = f"{shown.cause} {shares}"
         check.shown_by = cause_name(subject.name, shown.trait) if shown.trait else subject.name
     if subject.name != ANSWERS and SIZE in subject.canary and SIZE in subject.primary:
         check.primary, check.canary = (

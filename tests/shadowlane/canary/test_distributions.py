@@ -300,3 +300,13 @@ def test_a_stage_waits_for_an_outcome_that_nobody_posts(bound):
     rollout, counts = counted(paying(), paying(), 10, config)
     reason = waiting_for(rollout, counts, judge(rollout, counts, config.canary))
     assert reason.startswith("the outcome `resolved`, which none of the canary's")
+
+
+def test_a_check_shows_the_limit_of_the_figures_beside_it():
+    def has_two_answers(total):
+        return paying(answer=SETTLED if total < 58 else SETTLED.replace("mail", "post"))(total)
+
+    checks = judge(*counted(has_two_answers, paying(), 200), CONFIG.canary)
+    [check] = (each for each in checks if each.name == "answers")
+    assert 0.1 < check.canary - check.primary < 0.4
+    assert (check.state, check.limit) == ("ok", "+0.4")
