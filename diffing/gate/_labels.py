@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 
+from diffing.answers._departures import ANSWERS
 from diffing.comparing._check_list import JUDGE, LABELS, is_about_effects
 from diffing.comparing._findings import Finding
 from diffing.gate._checks import ALPHA
@@ -25,8 +26,6 @@ from diffing.gate._verdict import Check, ReviewItem, TrafficStatus, Verdict, per
 from diffing.stats._assisted import LABEL_BETS, is_shown_above, is_shown_below
 from diffing.stats._betting import PASS_BETS, Below
 from shadow_core.config.policy import Policy
-
-ANSWERS = "answers"  # the key of the hold on answers
 
 _JUDGE_DOWN = "judge:down"
 
