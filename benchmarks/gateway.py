@@ -5,6 +5,7 @@ Needs nginx and wrk. Peers run in the same rounds, interleaved, and every figure
 
 import argparse
 import asyncio
+import json
 import random
 import re
 import resource
@@ -20,6 +21,7 @@ import psutil
 import uvloop
 
 from benchmarks import gateway_peers as peers
+from benchmarks.real_size_text import PASSAGES
 from harness.processes import Processes, find_program, free_port, wait_for
 from harness.raw_gateway import Gateway
 from harness.service import Service
@@ -27,12 +29,23 @@ from shadowlane.canary.records import Rollout, Stage
 from shadowlane.canary.store import Canary
 
 SECONDS = 2
+FILLER = """
+wrk.body = string.rep("x", %d)
+wrk.headers["X-Conversation-Id"] = "a-conversation"
+"""
+# Each of 1,000 conversations comes back, or the gateway would learn that this is no key.
+CHAT = """
+local messages, sent = [====[%s]====], 0
+function request()
+  sent = sent + 1
+  local body = '{"conversation_id": "c-' .. sent %% 1000 .. '", "messages": ' .. messages .. '}'
+  return wrk.format(nil, nil, nil, body)
+end
+"""
 SCRIPT = """
 wrk.method = "POST"
-wrk.body = string.rep("x", %d)
 wrk.headers["Content-Type"] = "application/json"
 wrk.headers["Authorization"] = "Bearer 0123456789abcdef"
-wrk.headers["X-Conversation-Id"] = "a-conversation"
 function done(summary, latency)
   local e = summary.errors
   print("result", summary.requests, summary.duration, latency:percentile(50),
@@ -48,10 +61,11 @@ class Load:
     median_microseconds: float
 
 
-def wrk(processes, port, connections, size=2000, seconds=SECONDS, pause_ms=0):
+def wrk(processes, port, connections, size=2000, seconds=SECONDS, pause_ms=0, is_chat=False):
     script = processes.folder / f"load-{port}.lua"
     pause = f"function delay() return {pause_ms} end" if pause_ms else ""
-    script.write_text(SCRIPT % size + pause)
+    messages = [{"role": "user", "content": each} for each in PASSAGES[: size // 1000]]
+    script.write_text(SCRIPT + (CHAT % json.dumps(messages) if is_chat else FILLER % size) + pause)
     options = ["-t1", f"-c{connections}", f"-d{seconds}s", "--timeout=30s", "-s", script]
     command = [find_program("wrk"), *options, f"http://127.0.0.1:{port}/chat"]
     output = subprocess.run(command, capture_output=True, text=True, check=True).stdout
@@ -88,9 +102,11 @@ def drained(gateway):
 
 
 def cpu(processes, rounds):
-    for connections, size in ((64, 2000), (640, 2000), (64, 20_000)):
-        _, primary = peers.nginx_answering(processes, size)
-        gateway, valkey = start_gateway(processes, primary)
+    filler = (64, 2000, False), (640, 2000, False), (64, 20_000, False)
+    for connections, size, is_chat in (*filler, (64, 2000, True), (64, 20_000, True)):
+        _, primary = peers.nginx_answering(processes, size, is_chat)
+        finds_key = {"conversation": []} if is_chat else {}
+        gateway, valkey = start_gateway(processes, primary, **finds_key)
         proxies = {
             "gateway": (gateway.process, gateway.port),
             "nginx": peers.nginx_mirror(processes, primary, primary),
@@ -103,7 +119,7 @@ def cpu(processes, rounds):
         for _ in range(rounds):
             for name, (process, port) in proxies.items():
                 before, redis_before = cpu_seconds(process), cpu_seconds(valkey)
-                load = wrk(processes, port, connections, size)
+                load = wrk(processes, port, connections, size, is_chat=is_chat)
                 requests = load.requests
                 if name == "gateway":
                     rates.append(load.per_second)
@@ -114,9 +130,10 @@ def cpu(processes, rounds):
                     mirrored.append(drained(gateway))
         cost = {name: statistics.median(each) for name, each in costs.items()}
         figures = ", ".join(f"{name} {micros:.0f}" for name, micros in cost.items())
+        bodies = f"{size // 1000} KB of {'chat' if is_chat else 'filler'}"
         ratios = {name: cost["gateway"] / cost[name] for name in proxies if name != "gateway"}
         yield (
-            f"CPU, {connections} connections, {size // 1000} KB (µs a request): {figures}; "
+            f"CPU, {connections} connections, {bodies} (µs a request): {figures}; "
             + ", ".join(f"{ratio:.2f} times {name}" for name, ratio in ratios.items())
             + f"; {min(mirrored):.1%} mirrored, at up to {max(rates):.0f} a second",
             ratios["nginx"] <= 3 and ratios.get("FastAPI", 0) <= 0.1 and min(mirrored) > 0.99,

@@ -1,7 +1,9 @@
 """What the gateway's benchmark runs beside it: nginx, a FastAPI proxy, and small upstreams."""
 
 import asyncio
+import json
 import os
+import re
 import resource
 import sys
 from pathlib import Path
@@ -11,6 +13,7 @@ import uvloop
 from fastapi import FastAPI, Request, Response
 
 import dryrun
+from benchmarks.real_size_text import PROMPT
 from harness.processes import find_program, free_port
 
 EVENTS = 10
@@ -47,10 +50,12 @@ def nginx_mirror(processes, primary, candidate, more=""):
     return nginx(processes, server, upstreams)
 
 
-def nginx_answering(processes, size):
+def nginx_answering(processes, size, is_chat=False):
     # One parameter of nginx's config holds at most 4 KB.
-    body = "$part" * (size // 1000)
-    return nginx(processes, f"set $part {'x' * 1000}; location / {{ return 200 '{body}'; }}")
+    part, body = "x" * 1000, "$part" * (size // 1000)
+    if is_chat:
+        part, body = re.sub(r"[^A-Za-z.,]", " ", PROMPT[:1000]), json.dumps({"answer": body})
+    return nginx(processes, f"set $part '{part}'; location / {{ return 200 '{body}'; }}")
 
 
 fastapi_proxy = FastAPI()

@@ -1,4 +1,4 @@
-"""Real English for `real_size`: the paragraphs of Python's own manual, each once."""
+"""Real English for the benchmarks: the paragraphs of Python's own manual, each once."""
 
 import random
 from pydoc_data.topics import topics
